@@ -1,0 +1,147 @@
+//! What a native sandbox's root holds: system programs, a made-up `/etc`, and the spec's items.
+
+use std::path::{Path, PathBuf};
+
+use skillpen_jail::{Entry, JailPlan};
+use skillpen_sandbox::{HOME, Item, SandboxSpec, WORKSPACE};
+
+const HOSTNAME: &str = "sandbox";
+const PAGE: u64 = 4096;
+
+/// Each is shown as the host has it: a folder, a link into `/usr`, or absent.
+const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib64"];
+
+/// Tables that system programs need, and that say nothing about the host's users.
+const SYSTEM_DATA: &[&str] = &[
+    "/etc/alternatives",
+    "/etc/fonts",
+    "/etc/ld.so.cache",
+    "/etc/mime.types",
+    "/var/cache/fontconfig",
+];
+
+/// Places in the folders above where people keep their own code, settings and keys.
+const PRIVATE: &[&str] = &["/usr/src", "/usr/local/src", "/usr/local/etc", "/usr/local/var"];
+
+/// The parts of `/proc` that tell of the host's users and set-up.
+const PRIVATE_PROC: &[&str] = &["/proc/keys", "/proc/cmdline"];
+
+const MADE_UP: &[(&str, &str)] = &[
+    ("/etc/passwd", "user:x:1000:1000::/home/user:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n"),
+    ("/etc/group", "user:x:1000:\nnogroup:x:65534:\n"),
+    ("/etc/hostname", "sandbox\n"),
+    ("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n"),
+    ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
+    ("/etc/resolv.conf", "nameserver 127.0.0.1\n"),
+];
+
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/urandom", "/dev/tty"];
+
+const LINKS: &[(&str, &str)] = &[
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/random", "urandom"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/etc/mtab", "/proc/self/mounts"),
+    ("/etc/os-release", "/usr/lib/os-release"),
+    ("/var/tmp", "/tmp"),
+];
+
+pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
+    let mut entries = Vec::new();
+    let mut add = |path: &Path, entry| entries.push((path.to_owned(), entry));
+
+    for folder in [WORKSPACE, HOME, "/tmp", "/dev/shm"] {
+        add(folder.as_ref(), Entry::Scratch);
+    }
+    for (path, text) in MADE_UP {
+        add(path.as_ref(), Entry::File { content: text.as_bytes(), executable: false });
+    }
+    for device in DEVICES.iter().map(Path::new).filter(|device| device.exists()) {
+        add(device, Entry::Device);
+    }
+    add("/dev/pts".as_ref(), Entry::Terminals);
+    add("/proc".as_ref(), Entry::Processes);
+    for path in PRIVATE_PROC {
+        add(path.as_ref(), Entry::Hidden);
+    }
+
+    for path in SYSTEM.iter().map(Path::new) {
+        match path.read_link() {
+            Ok(target) => add(path, Entry::Link { target }),
+            Err(_) if path.exists() => add(path, Entry::Host { source: path.to_owned() }),
+            Err(_) => {}
+        }
+    }
+    for path in SYSTEM_DATA.iter().map(Path::new).filter(|path| path.exists()) {
+        add(path, Entry::Host { source: path.to_owned() });
+    }
+    let hidden = hidden_in_system(spec);
+    for path in &hidden {
+        add(path, Entry::Hidden);
+    }
+    let mut shown: Vec<&PathBuf> = Vec::new();
+    let mut wanted: Vec<_> = spec.host_paths.iter().collect();
+    wanted.sort();
+    for path in wanted {
+        let in_view = is_system(path) && !hidden.iter().any(|cover| path.starts_with(cover));
+        if !in_view && !shown.iter().any(|parent| path.starts_with(parent)) {
+            add(path, Entry::Host { source: path.clone() });
+            shown.push(path);
+        }
+    }
+    for path in
+        spec.private_paths.iter().filter(|path| shown.iter().any(|parent| path.starts_with(parent)))
+    {
+        add(path, Entry::Hidden);
+    }
+
+    for (path, item) in &spec.items {
+        let entry = match item {
+            Item::Folder => Entry::Folder,
+            Item::File { content, executable } => Entry::File { content, executable: *executable },
+            Item::Link { target } => Entry::Link { target: target.into() },
+        };
+        add(path.as_ref(), entry);
+    }
+    for (path, target) in LINKS {
+        add(path.as_ref(), Entry::Link { target: target.into() });
+    }
+
+    let size = |entry: &Entry<'_>| {
+        if let Entry::File { content, .. } = entry { content.len() as u64 } else { 0 }
+    };
+    let bytes: u64 = entries.iter().map(|(_, entry)| size(entry).next_multiple_of(PAGE)).sum();
+    let inodes: u64 = entries.iter().map(|(path, _)| path.components().count() as u64).sum();
+    let scratch = spec.limits.scratch_bytes;
+    JailPlan {
+        hostname: HOSTNAME,
+        entries,
+        bytes: bytes + scratch,
+        inodes: inodes + scratch / PAGE,
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|folder| path.starts_with(folder))
+}
+
+fn hidden_in_system(spec: &SandboxSpec) -> Vec<&Path> {
+    // Some service accounts have a system folder for their home, which cannot be done without.
+    let needed = |path: &Path| {
+        ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local"]
+            .iter()
+            .chain(SYSTEM)
+            .any(|folder| path == Path::new(folder))
+    };
+    let private = spec
+        .private_paths
+        .iter()
+        .map(PathBuf::as_path)
+        .filter(|path| is_system(path) && !needed(path));
+    // A mount costs more than a look.
+    let in_use = |path: &&Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    PRIVATE.iter().map(Path::new).filter(in_use).chain(private).collect()
+}

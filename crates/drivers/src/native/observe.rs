@@ -1,0 +1,75 @@
+//! Asks the kernel what is in force for a new sandbox. The receipt comes from here alone.
+
+use std::fs;
+
+use rustix::process::Pid;
+use skillpen_jail::{Bounds, NAMESPACES, Report};
+use skillpen_sandbox::{Level, Receipt, SandboxError};
+
+use super::cgroup::Cgroup;
+use super::hints::not_in_force;
+
+pub(super) fn receipt(
+    init: Pid,
+    report: &Report,
+    cgroup: &Cgroup,
+    bounds: &Bounds,
+) -> Result<Receipt, SandboxError> {
+    let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", init.as_raw_pid()));
+    let require = |held: bool, what: &str| if held { Ok(()) } else { Err(not_in_force(what)) };
+
+    let ours = skillpen_jail::namespace_ids()?;
+    for ((name, ours), theirs) in NAMESPACES.iter().zip(ours).zip(report.namespaces) {
+        require(ours != theirs, &format!("its own {name} namespace"))?;
+    }
+
+    let status = read("status")?;
+    let field = |name: &str| value(&status, name).unwrap_or("?");
+    let has_root = |name: &str| field(name).split_whitespace().any(|id| matches!(id, "0" | "?"));
+    require(!has_root("Uid:"), "a user other than root")?;
+    // An ordinary user may belong to group 0, and cannot leave it.
+    if rustix::process::geteuid().is_root() {
+        require(!has_root("Gid:") && !has_root("Groups:"), "a group other than root's")?;
+    }
+    let none = |name: &str| u64::from_str_radix(field(name), 16) == Ok(0);
+    require(
+        ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:"].into_iter().all(none),
+        "an empty set of capabilities",
+    )?;
+    require(field("NoNewPrivs:") == "1", "the ban on new privileges")?;
+    require(filters(&status) > inherited_filters()?, "a seccomp filter")?;
+
+    require(cgroup.holds(&read("cgroup")?), "its cgroups")?;
+    if let Some(most) = bounds.processes {
+        let limits = read("limits")?;
+        let hard = value(&limits, "Max processes")
+            .and_then(|row| row.split_whitespace().nth(1)?.parse::<u64>().ok());
+        require(hard.is_some_and(|hard| hard <= most), "a limit on processes")?;
+    }
+
+    let enforced = cgroup.enforcement();
+    Ok(Receipt {
+        driver: "native",
+        level: Level::SharedKernel,
+        network: "none".into(),
+        syscalls: "seccomp",
+        filesystem: if report.landlock { "landlock" } else { "mounts" },
+        memory: enforced.memory,
+        processes: enforced.processes,
+        cpu: enforced.cpu,
+        refused_hosts: Vec::new(),
+    })
+}
+
+pub(super) fn value<'a>(table: &'a str, key: &str) -> Option<&'a str> {
+    table.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+fn filters(status: &str) -> u32 {
+    value(status, "Seccomp_filters:").and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+/// A container's filter must not pass for ours.
+fn inherited_filters() -> Result<u32, SandboxError> {
+    Ok(filters(&fs::read_to_string("/proc/self/status")?))
+}

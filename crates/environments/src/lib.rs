@@ -1,0 +1,7 @@
+//! Finds what a script needs to run.
+
+mod host;
+mod version;
+
+pub use host::{HostPrograms, Program};
+pub use version::Version;

@@ -1,0 +1,228 @@
+//! Calls and streams over the one byte stream. The guest is untrusted: anything out of turn or
+//! past its credit ends the connection.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use skillpen_sandbox::SandboxError;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::stream::{Inbound, Outbound, StreamReader, StreamWriter};
+use crate::framing;
+use crate::protocol::{
+    CallId, Failure, Flow, GuestFrame, HostFrame, Reply, Request, StreamId, VERSION,
+};
+
+/// How long the guest may take over a call that does not wait for a process.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_MESSAGE: usize = 300;
+
+pub(super) struct Connection {
+    link: Link,
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Clone)]
+pub(super) struct Link {
+    state: Arc<Mutex<State>>,
+    /// Unbounded, but credit and the callers' own windows limit what is queued.
+    outbox: mpsc::UnboundedSender<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    next_id: u64,
+    calls: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>>,
+    pub inbound: HashMap<StreamId, Inbound>,
+    pub outbound: HashMap<StreamId, Outbound>,
+    pub lost: Option<String>,
+}
+
+impl Connection {
+    pub async fn open(
+        reader: impl AsyncRead + Send + Unpin + 'static,
+        writer: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<Self, SandboxError> {
+        let mut frames = Frames { reader, buffer: BytesMut::new() };
+        match timeout(PATIENCE, frames.next()).await {
+            Ok(Ok(GuestFrame::Hello { version })) if version == VERSION => {}
+            Ok(Ok(GuestFrame::Hello { version })) => {
+                return Err(SandboxError::Unavailable {
+                    reason: format!(
+                        "the sandbox's guest is version {}, not {VERSION}",
+                        shortened(&version)
+                    ),
+                    hint: "Use the guest of the same skillpen release.".into(),
+                });
+            }
+            Ok(Err(reason)) => return Err(SandboxError::Lost(reason)),
+            _ => return Err(SandboxError::Lost("the guest did not greet".into())),
+        }
+        let (outbox, queued) = mpsc::unbounded_channel();
+        let link = Link { state: Arc::default(), outbox };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(send_all(queued, writer));
+        tasks.spawn(receive_all(frames, link.clone()));
+        Ok(Self { link, _tasks: tasks })
+    }
+
+    /// Sends at once. `subject` names the thing in an error.
+    pub fn call(
+        &self,
+        subject: &str,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply, SandboxError>> + use<> {
+        let (id, reply) = self.expect(subject);
+        let sent = self.link.send(&HostFrame::Call(id, request));
+        async move {
+            sent.map_err(|error| SandboxError::Failed(error.to_string()))?;
+            timeout(PATIENCE, reply)
+                .await
+                .map_err(|_| SandboxError::Lost("the guest stopped answering".into()))?
+        }
+    }
+
+    /// Reserves a call that the guest will answer when something happens.
+    pub fn expect(
+        &self,
+        subject: &str,
+    ) -> (CallId, impl Future<Output = Result<Reply, SandboxError>> + use<>) {
+        let (answer, reply) = oneshot::channel();
+        let mut state = self.link.state();
+        let id = state.new_id();
+        if state.lost.is_none() {
+            state.calls.insert(id, answer);
+        }
+        let (link, subject) = (self.link.clone(), subject.to_owned());
+        (id, async move {
+            match reply.await {
+                Ok(Ok(reply)) => Ok(reply),
+                Ok(Err(Failure { full: true, .. })) => Err(SandboxError::Full(subject)),
+                Ok(Err(failure)) => {
+                    Err(SandboxError::Failed(format!("{subject}: {}", shortened(&failure.message))))
+                }
+                Err(_) => Err(SandboxError::Lost(link.state().lost.clone().unwrap_or_default())),
+            }
+        })
+    }
+
+    pub fn reader(&self) -> StreamReader {
+        StreamReader::new(self.link.clone())
+    }
+
+    pub fn writer(&self) -> StreamWriter {
+        StreamWriter::new(self.link.clone())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.link.state().lose("it was stopped".into());
+    }
+}
+
+impl Link {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn flow(&self, id: StreamId, flow: Flow) {
+        // No flow is larger than a window, so each fits a frame.
+        let _ = self.send(&HostFrame::Flow(id, flow));
+    }
+
+    fn send(&self, frame: &HostFrame) -> Result<(), framing::FrameError> {
+        // If the stream is broken, the receiving task tells every waiter.
+        let _ = self.outbox.send(framing::encode(frame)?);
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    fn accept(&mut self, frame: GuestFrame) -> Result<(), &'static str> {
+        match frame {
+            GuestFrame::Hello { .. } => return Err("the guest greeted twice"),
+            GuestFrame::Reply(id, reply) => {
+                let answer =
+                    self.calls.remove(&id).ok_or("the guest answered a call that was not made")?;
+                // The caller may have stopped waiting.
+                let _ = answer.send(reply);
+            }
+            GuestFrame::Flow(id, flow) => {
+                match (flow, self.inbound.get_mut(&id), self.outbound.get_mut(&id)) {
+                    (Flow::Data(bytes), Some(inbound), _) => inbound.push(&bytes)?,
+                    (Flow::End, Some(inbound), _) => inbound.end(),
+                    (Flow::Credit(count), _, Some(outbound)) => outbound.credit(count)?,
+                    (Flow::Refuse, _, Some(outbound)) => outbound.refuse(),
+                    // For a stream that the host has dropped.
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, reason: String) {
+        self.lost.get_or_insert(reason);
+        self.calls.clear();
+        self.inbound.values_mut().for_each(Inbound::wake);
+        self.outbound.values_mut().for_each(Outbound::wake);
+    }
+}
+
+struct Frames<R> {
+    reader: R,
+    buffer: BytesMut,
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    async fn next(&mut self) -> Result<GuestFrame, String> {
+        loop {
+            if let Some(frame) =
+                framing::decode(&mut self.buffer).map_err(|error| error.to_string())?
+            {
+                return Ok(frame);
+            }
+            self.buffer.reserve(self.buffer.len().max(4096));
+            if self.reader.read_buf(&mut self.buffer).await.unwrap_or(0) == 0 {
+                return Err("its guest ended".into());
+            }
+        }
+    }
+}
+
+async fn receive_all(mut frames: Frames<impl AsyncRead + Unpin>, link: Link) {
+    let reason = loop {
+        if let Err(reason) = frames.next().await.and_then(|frame| Ok(link.state().accept(frame)?)) {
+            break reason;
+        }
+    };
+    link.state().lose(reason);
+}
+
+async fn send_all(
+    mut queued: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut writer: impl AsyncWrite + Unpin,
+) {
+    let mut frames = Vec::new();
+    while queued.recv_many(&mut frames, 16).await > 0 {
+        if writer.write_all(&frames.concat()).await.is_err() || writer.flush().await.is_err() {
+            return;
+        }
+        frames.clear();
+    }
+}
+
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_MESSAGE)]
+}

@@ -1,0 +1,176 @@
+//! The host's side: a [`Sandbox`] made of a driver's boundary and the guest behind it.
+
+mod connection;
+mod stream;
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skillpen_sandbox::{
+    Command, FileAttributes, Listing, Process, Receipt, Resource, Sandbox, SandboxError, Usage,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use self::connection::Connection;
+use crate::protocol::{CHUNK, Reply, Request};
+
+/// Chunks of one file that are sent or asked for ahead of their answers.
+const CHUNKS_AHEAD: usize = 4;
+
+/// The part of a sandbox that only its driver can know. Each method is as in [`Sandbox`].
+#[async_trait]
+pub trait Boundary: Send + Sync {
+    fn receipt(&self) -> Receipt;
+
+    async fn exceeded(&self, timeout: Duration) -> Resource;
+
+    fn usage(&self) -> Usage;
+
+    async fn stop(self: Box<Self>);
+}
+
+/// Greets the guest at the other end of the stream, and checks its version.
+pub async fn connect(
+    reader: impl AsyncRead + Send + Unpin + 'static,
+    writer: impl AsyncWrite + Send + Unpin + 'static,
+    boundary: Box<dyn Boundary>,
+) -> Result<Box<dyn Sandbox>, SandboxError> {
+    match Connection::open(reader, writer).await {
+        Ok(guest) => Ok(Box::new(GuestSandbox { guest, boundary })),
+        Err(error) => {
+            boundary.stop().await;
+            Err(error)
+        }
+    }
+}
+
+struct GuestSandbox {
+    guest: Connection,
+    boundary: Box<dyn Boundary>,
+}
+
+fn unexpected() -> SandboxError {
+    SandboxError::Lost("the guest gave an answer that does not fit its question".into())
+}
+
+fn done(reply: Reply) -> Result<(), SandboxError> {
+    if reply == Reply::Done { Ok(()) } else { Err(unexpected()) }
+}
+
+#[async_trait]
+impl Sandbox for GuestSandbox {
+    fn receipt(&self) -> Receipt {
+        self.boundary.receipt()
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
+        let (stdin, stdout, stderr) =
+            (self.guest.writer(), self.guest.reader(), self.guest.reader());
+        let (exit_call, exit) = self.guest.expect(&command.program);
+        let stdio = [stdin.id(), stdout.id(), stderr.id()];
+        let request = Request::Spawn { command: command.clone(), stdio, exit: exit_call };
+        done(self.guest.call(&command.program, request).await?)?;
+        let exit = async move {
+            if let Reply::Exited(exit) = exit.await? { Ok(exit) } else { Err(unexpected()) }
+        };
+        Ok(Process {
+            stdin: Box::new(stdin),
+            stdout: Box::new(stdout),
+            stderr: Box::new(stderr),
+            exit: Box::pin(exit),
+        })
+    }
+
+    async fn end_processes(&self) -> Result<(), SandboxError> {
+        done(self.guest.call("the processes", Request::EndProcesses).await?)
+    }
+
+    async fn exceeded(&self, timeout: Duration) -> Resource {
+        self.boundary.exceeded(timeout).await
+    }
+
+    fn usage(&self) -> Usage {
+        self.boundary.usage()
+    }
+
+    async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
+        done(self.guest.call(path, Request::MakeFolder { path: path.into() }).await?)
+    }
+
+    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
+        done(
+            self.guest
+                .call(path, Request::MakeLink { path: path.into(), target: target.into() })
+                .await?,
+        )
+    }
+
+    async fn write_file(
+        &self,
+        path: &str,
+        attributes: FileAttributes,
+        content: &mut (dyn Read + Send),
+    ) -> Result<(), SandboxError> {
+        let mut unanswered = VecDeque::new();
+        for offset in (0..).step_by(CHUNK) {
+            let mut bytes = Vec::new();
+            let count = content.take(CHUNK as u64).read_to_end(&mut bytes)?;
+            let request =
+                Request::Write { path: path.into(), offset, bytes: bytes.into(), attributes };
+            unanswered.push_back(self.guest.call(path, request));
+            let allowed = if count < CHUNK { 0 } else { CHUNKS_AHEAD };
+            for reply in unanswered.drain(..unanswered.len().saturating_sub(allowed)) {
+                done(reply.await?)?;
+            }
+            if count < CHUNK {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_file(
+        &self,
+        path: &str,
+        size: u64,
+        into: &mut (dyn Write + Send),
+    ) -> Result<(), SandboxError> {
+        let mut asked = (0..size).step_by(CHUNK).map(|offset| {
+            let length = (size - offset).min(CHUNK as u64) as u32;
+            (length, self.guest.call(path, Request::Read { path: path.into(), offset, length }))
+        });
+        let mut unanswered: VecDeque<_> = asked.by_ref().take(CHUNKS_AHEAD).collect();
+        while let Some((length, reply)) = unanswered.pop_front() {
+            match reply.await? {
+                Reply::Bytes(bytes) if bytes.len() == length as usize => into.write_all(&bytes)?,
+                _ => {
+                    return Err(SandboxError::Failed(format!(
+                        "{path} is not of the size that was listed"
+                    )));
+                }
+            }
+            unanswered.extend(asked.next());
+        }
+        Ok(())
+    }
+
+    async fn fingerprint(&self, path: &str) -> Result<u128, SandboxError> {
+        match self.guest.call(path, Request::Fingerprint { path: path.into() }).await? {
+            Reply::Fingerprint(fingerprint) => Ok(fingerprint),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError> {
+        match self.guest.call(folder, Request::List { folder: folder.into(), most }).await? {
+            Reply::Listing(listing) => Ok(listing),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn stop(self: Box<Self>) {
+        self.boundary.stop().await;
+    }
+}

@@ -1,0 +1,116 @@
+//! The guest: process 1 of a sandbox. One thread polls the host, the pipes and its children.
+
+mod files;
+mod processes;
+mod streams;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use bytes::BytesMut;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use self::processes::Processes;
+use self::streams::Streams;
+use crate::framing;
+use crate::protocol::{CallId, Failure, GuestFrame, HostFrame, Reply, Request, VERSION};
+
+/// Serves the host until it closes the stream.
+pub fn serve(stream: OwnedFd) -> io::Result<()> {
+    let mut guest = Guest {
+        processes: Processes::new()?,
+        streams: Streams::default(),
+        host: File::from(stream),
+        inbox: BytesMut::new(),
+        outbox: vec![GuestFrame::Hello { version: VERSION.to_owned() }],
+        buffer: vec![0; 64 << 10],
+    };
+    loop {
+        guest.flush()?;
+        if !guest.step()? {
+            return Ok(());
+        }
+    }
+}
+
+struct Guest {
+    host: File,
+    inbox: BytesMut,
+    outbox: Vec<GuestFrame>,
+    buffer: Vec<u8>,
+    processes: Processes,
+    streams: Streams,
+}
+
+impl Guest {
+    /// Blocking is safe: the host always reads, and credit bounds what it has to keep.
+    fn flush(&mut self) -> io::Result<()> {
+        let frames =
+            self.outbox.drain(..).map(|frame| framing::encode(&frame).map_err(io::Error::other));
+        self.host.write_all(&frames.collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    /// Waits for events and handles them. Returns false once the host has gone.
+    fn step(&mut self) -> io::Result<bool> {
+        let mut watched = vec![
+            PollFd::from_borrowed_fd(self.host.as_fd(), PollFlags::IN),
+            PollFd::from_borrowed_fd(self.processes.signals(), PollFlags::IN),
+        ];
+        let ends = self.streams.watch(&mut watched);
+        retry_on_intr(|| poll(&mut watched, None))?;
+        let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+
+        for (end, _) in ends.into_iter().zip(&ready[2..]).filter(|(_, ready)| **ready) {
+            self.streams.pump(end, &mut self.buffer, &mut self.outbox);
+        }
+        if ready[1] {
+            self.processes.reap(&mut self.outbox);
+        }
+        if ready[0] {
+            let count = self.host.read(&mut self.buffer)?;
+            self.inbox.extend_from_slice(&self.buffer[..count]);
+            while let Some(frame) = framing::decode(&mut self.inbox).map_err(io::Error::other)? {
+                match frame {
+                    HostFrame::Call(id, request) => self.answer(id, request),
+                    HostFrame::Flow(id, flow) => self.streams.accept(id, flow),
+                }
+            }
+            return Ok(count > 0);
+        }
+        Ok(true)
+    }
+
+    fn answer(&mut self, id: CallId, request: Request) {
+        let done = |()| Reply::Done;
+        let reply = match request {
+            Request::Spawn { command, stdio, exit } => {
+                self.processes.spawn(&command, exit).map(|(stdin, stdout, stderr)| {
+                    self.streams.add_sink(stdio[0], stdin);
+                    self.streams.add_source(stdio[1], stdout);
+                    self.streams.add_source(stdio[2], stderr);
+                    Reply::Done
+                })
+            }
+            Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(done),
+            Request::MakeFolder { path } => std::fs::create_dir_all(path).map(done),
+            Request::MakeLink { path, target } => files::make_link(&path, &target).map(done),
+            Request::Write { path, offset, bytes, attributes } => {
+                files::write(&path, offset, &bytes, attributes).map(done)
+            }
+            Request::Read { path, offset, length } => {
+                files::read(&path, offset, length).map(Reply::Bytes)
+            }
+            Request::Fingerprint { path } => {
+                files::fingerprint(&path, &mut self.buffer).map(Reply::Fingerprint)
+            }
+            Request::List { folder, most } => files::list(&folder, most).map(Reply::Listing),
+        };
+        let failure = |error: io::Error| Failure {
+            message: error.to_string(),
+            full: error.kind() == io::ErrorKind::StorageFull,
+        };
+        self.outbox.push(GuestFrame::Reply(id, reply.map_err(failure)));
+    }
+}

@@ -1,0 +1,108 @@
+//! Moves bytes between descriptors in the sandbox and streams to the host.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+
+use bytes::{Buf, Bytes};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+
+use crate::protocol::{Flow, GuestFrame, StreamId, WINDOW};
+
+/// No descriptor in here blocks.
+#[derive(Default)]
+pub(super) struct Streams {
+    sources: BTreeMap<StreamId, Source>,
+    sinks: BTreeMap<StreamId, Sink>,
+}
+
+struct Source {
+    fd: OwnedFd,
+    credit: usize,
+}
+
+struct Sink {
+    fd: OwnedFd,
+    pending: VecDeque<Bytes>,
+    ended: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Source(StreamId),
+    Sink(StreamId),
+}
+
+impl Streams {
+    pub fn add_source(&mut self, id: StreamId, fd: OwnedFd) {
+        self.sources.insert(id, Source { fd, credit: WINDOW });
+    }
+
+    pub fn add_sink(&mut self, id: StreamId, fd: OwnedFd) {
+        self.sinks.insert(id, Sink { fd, pending: VecDeque::new(), ended: false });
+    }
+
+    /// Adds the descriptors that have work to `watched`, and names them in the same order.
+    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) -> Vec<End> {
+        let mut ends = Vec::new();
+        for (&id, source) in self.sources.iter().filter(|(_, source)| source.credit > 0) {
+            watched.push(PollFd::new(&source.fd, PollFlags::IN));
+            ends.push(End::Source(id));
+        }
+        for (&id, sink) in self.sinks.iter().filter(|(_, sink)| !sink.pending.is_empty()) {
+            watched.push(PollFd::new(&sink.fd, PollFlags::OUT));
+            ends.push(End::Sink(id));
+        }
+        ends
+    }
+
+    /// A flow for a stream that has closed on this side is late, not wrong.
+    pub fn accept(&mut self, id: StreamId, flow: Flow) {
+        match (flow, self.sources.get_mut(&id), self.sinks.get_mut(&id)) {
+            (Flow::Credit(count), Some(source), _) => source.credit += count as usize,
+            (Flow::Refuse, Some(_), _) => drop(self.sources.remove(&id)),
+            (Flow::Data(bytes), _, Some(sink)) => sink.pending.push_back(bytes),
+            (Flow::End, _, Some(sink)) if sink.pending.is_empty() => drop(self.sinks.remove(&id)),
+            (Flow::End, _, Some(sink)) => sink.ended = true,
+            _ => {}
+        }
+    }
+
+    pub fn pump(&mut self, end: End, buffer: &mut [u8], outbox: &mut Vec<GuestFrame>) {
+        let (id, flow) = match end {
+            End::Source(id) => (id, self.read(id, buffer)),
+            End::Sink(id) => (id, self.write(id)),
+        };
+        outbox.extend(flow.map(|flow| GuestFrame::Flow(id, flow)));
+    }
+
+    fn read(&mut self, id: StreamId, buffer: &mut [u8]) -> Option<Flow> {
+        let source = self.sources.get_mut(&id)?;
+        let most = buffer.len().min(source.credit);
+        match rustix::io::read(&source.fd, &mut buffer[..most]) {
+            Err(Errno::AGAIN | Errno::INTR) => None,
+            Ok(0) | Err(_) => self.sources.remove(&id).map(|_| Flow::End),
+            Ok(count) => {
+                source.credit -= count;
+                Some(Flow::Data(Bytes::copy_from_slice(&buffer[..count])))
+            }
+        }
+    }
+
+    fn write(&mut self, id: StreamId) -> Option<Flow> {
+        let sink = self.sinks.get_mut(&id)?;
+        let first = sink.pending.front_mut()?;
+        match rustix::io::write(&sink.fd, first) {
+            Err(Errno::AGAIN | Errno::INTR) => None,
+            Err(_) => self.sinks.remove(&id).map(|_| Flow::Refuse),
+            Ok(count) => {
+                first.advance(count);
+                sink.pending.pop_front_if(|first| first.is_empty());
+                if sink.ended && sink.pending.is_empty() {
+                    self.sinks.remove(&id);
+                }
+                Some(Flow::Credit(count as u32))
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The program inside a sandbox, and its client on the host. One byte stream joins them, so a
+//! driver only has to set up a boundary and hand that stream over.
+
+mod client;
+mod framing;
+#[cfg(target_os = "linux")]
+mod inside;
+mod protocol;
+
+pub use client::{Boundary, connect};
+#[cfg(target_os = "linux")]
+pub use inside::serve;

@@ -1,0 +1,97 @@
+//! What the host and the guest say to each other.
+//!
+//! The host makes calls, and the guest answers each once, in any order. Beside them run streams,
+//! which the host numbers. Each direction of a stream may have [`WINDOW`] bytes unread, so a slow
+//! reader holds up nothing else and neither side buffers without bound.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use skillpen_sandbox::{Command, Exit, FileAttributes, Listing};
+
+/// Both ends must come from one release.
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const WINDOW: usize = 256 << 10;
+/// The most bytes of a file in one request or reply.
+pub(crate) const CHUNK: usize = 256 << 10;
+
+pub(crate) type CallId = u64;
+pub(crate) type StreamId = u64;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum HostFrame {
+    Call(CallId, Request),
+    Flow(StreamId, Flow),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum GuestFrame {
+    /// Stays the first variant, so that any release can read another's.
+    Hello {
+        version: String,
+    },
+    Reply(CallId, Result<Reply, Failure>),
+    Flow(StreamId, Flow),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Flow {
+    Data(Bytes),
+    /// So many bytes were taken, and as many more may be sent.
+    Credit(u32),
+    /// The sender will write no more.
+    End,
+    /// The sender will read no more.
+    Refuse,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// The process's end is the answer to the call `exit`.
+    Spawn {
+        command: Command,
+        stdio: [StreamId; 3],
+        exit: CallId,
+    },
+    EndProcesses,
+    MakeFolder {
+        path: String,
+    },
+    MakeLink {
+        path: String,
+        target: String,
+    },
+    /// At offset 0, creates or empties the file first.
+    Write {
+        path: String,
+        offset: u64,
+        bytes: Bytes,
+        attributes: FileAttributes,
+    },
+    Read {
+        path: String,
+        offset: u64,
+        length: u32,
+    },
+    Fingerprint {
+        path: String,
+    },
+    List {
+        folder: String,
+        most: usize,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    Exited(Exit),
+    Bytes(Bytes),
+    Fingerprint(u128),
+    Listing(Listing),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub message: String,
+    pub full: bool,
+}

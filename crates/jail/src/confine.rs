@@ -1,0 +1,94 @@
+//! The steps of confinement, in order. A failure at any of them means that no occupant runs.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::thread::UnshareFlags;
+
+use crate::error::{JailError, Step};
+use crate::launcher::Occupant;
+use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
+use crate::{channel, identity, landlock, root, seccomp, sys};
+
+pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
+    // These come before the plan, so the slowest namespace is made while the host writes it.
+    let apart = leave_shared_namespaces();
+    // Both messages are read even after a failure, so that the host gets to hear of it.
+    let message = channel::receive(&host)?;
+    let plan: JailPlan<'_> = message.decode()?;
+    let built = apart.and_then(|()| build(&plan));
+    drop(plan);
+    drop(message);
+    let message = channel::receive(&host)?;
+    let bounds: Bounds = message.decode()?;
+    match built.and_then(|writable| confine(&writable, &bounds, message.descriptors)) {
+        Ok((report, root)) => channel::send(&host, &Ok::<_, JailError>(report), &[root.as_fd()])?,
+        Err(error) => return channel::send(&host, &Err::<Report, _>(error), &[]),
+    }
+    occupant(host.into())
+}
+
+fn leave_shared_namespaces() -> Result<(), JailError> {
+    sys::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
+        .step("create namespaces")?;
+    let socket =
+        rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
+    sys::raise_loopback(socket.as_fd()).step("raise the loopback interface")
+}
+
+/// Returns the folders that stay writable.
+fn build(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
+    rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
+    // Still as the caller, who may be the only one able to reach an interpreter in a home folder.
+    let sources = root::open_sources(plan)?;
+    identity::become_sandbox_user()?;
+    // After the change of user, which clears it.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .step("tie the sandbox to skillpen")?;
+    root::enter(plan, sources)
+}
+
+fn confine(
+    writable: &[PathBuf],
+    bounds: &Bounds,
+    cgroups: Vec<OwnedFd>,
+) -> Result<(Report, OwnedFd), JailError> {
+    for tasks in cgroups {
+        // A lone thread that moves itself takes no global lock, which saves some 10 ms.
+        rustix::io::write(tasks, b"0").step("join a cgroup")?;
+    }
+    // After joining, so that the sandbox sees its own cgroup as the root.
+    sys::unshare(UnshareFlags::NEWCGROUP).step("create namespaces")?;
+    set_limits(bounds).step("set resource limits")?;
+    // Mounting needed the capabilities; nothing below does.
+    identity::drop_privileges()?;
+    let landlock = landlock::restrict(writable).map_err(io::Error::other).step("apply Landlock")?;
+    let namespaces = namespace_ids().step("read the namespaces")?;
+    let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .step("open the root")?;
+    // Last, because the filter refuses calls that the steps above make.
+    sys::install_filter(&seccomp::program(bounds)).step("install the seccomp filter")?;
+    Ok((Report { namespaces, landlock }, root))
+}
+
+fn set_limits(bounds: &Bounds) -> io::Result<()> {
+    const OPEN_FILES: u64 = 8192;
+    let limits = [
+        // A limit of 1 also stops dumps to a pipe, which would reach a handler on the host.
+        (Resource::Core, Some(1)),
+        (Resource::Nofile, Some(OPEN_FILES)),
+        (Resource::Nproc, bounds.processes),
+    ];
+    for (resource, limit) in limits {
+        if let Some(limit) = limit {
+            let limit = Some(getrlimit(resource).maximum.map_or(limit, |most| most.min(limit)));
+            setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        }
+    }
+    Ok(())
+}

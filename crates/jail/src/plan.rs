@@ -1,0 +1,75 @@
+//! What the host asks of a cell, and what the cell answers.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The root that a cell builds. Nothing else of the host's file system is in it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JailPlan<'a> {
+    pub hostname: &'a str,
+    /// Applied in order. Missing parent folders are made.
+    #[serde(borrow)]
+    pub entries: Vec<(PathBuf, Entry<'a>)>,
+    /// Room for the plan's files and all that is written later.
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Entry<'a> {
+    Folder,
+    File {
+        #[serde(serialize_with = "as_bytes")]
+        content: &'a [u8],
+        executable: bool,
+    },
+    Link {
+        target: PathBuf,
+    },
+    /// A writable folder. All else is read-only.
+    Scratch,
+    /// A file or folder of the host, read-only.
+    Host {
+        source: PathBuf,
+    },
+    /// The host's device of the same path.
+    Device,
+    /// Covers what an earlier entry showed at this path, if anything.
+    Hidden,
+    Processes,
+    Terminals,
+}
+
+fn as_bytes<S: serde::Serializer>(content: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(content)
+}
+
+/// The limits that a cell puts on itself. They follow the plan, so that the host can make the
+/// cgroups while the cell builds its root.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bounds {
+    pub processes: Option<u64>,
+    /// Refuse the calls that hold memory where a watchdog cannot see it.
+    pub visible_memory_only: bool,
+}
+
+/// What the cell saw of itself once confined, before any untrusted code ran.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub namespaces: [u64; NAMESPACES.len()],
+    pub landlock: bool,
+}
+
+pub const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"];
+
+/// The kernel's ids for the calling process's [`NAMESPACES`].
+pub fn namespace_ids() -> io::Result<[u64; NAMESPACES.len()]> {
+    let folder = std::fs::File::open("/proc/self/ns")?;
+    let mut ids = [0; NAMESPACES.len()];
+    for (id, name) in ids.iter_mut().zip(NAMESPACES) {
+        *id = rustix::fs::statat(&folder, name, rustix::fs::AtFlags::empty())?.st_ino;
+    }
+    Ok(ids)
+}

@@ -1,0 +1,164 @@
+//! Builds a cell's root on one tmpfs and leaves the host's.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{CWD, FileType, Mode};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+    mount_bind, mount_change, move_mount, open_tree, unmount,
+};
+
+use crate::error::{JailError, Step};
+use crate::plan::{Entry, JailPlan};
+use crate::sys;
+
+/// Any folder that every host has will do: by then the sources are open and it can be covered.
+const STAGING: &str = "/dev";
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// Detached, read-only copies of the host's mounts, one for each entry that shows the host.
+pub(crate) fn open_sources(plan: &JailPlan<'_>) -> Result<Vec<OwnedFd>, JailError> {
+    // Otherwise a later mount on the host would appear inside, writable.
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("make the mounts private")?;
+    let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
+        Entry::Host { source } => Some((source, MOUNT_ATTR_NODEV)),
+        Entry::Device => Some((path, MOUNT_ATTR_NOEXEC)),
+        _ => None,
+    });
+    let open = |source: &Path, attributes| -> io::Result<OwnedFd> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = open_tree(CWD, source, flags)?;
+        sys::restrict_mount(
+            tree.as_fd(),
+            c"",
+            attributes | MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID,
+            true,
+        )?;
+        Ok(tree)
+    };
+    sources
+        .map(|(source, attributes)| {
+            open(source, attributes).step(format_args!("show {}", source.display()))
+        })
+        .collect()
+}
+
+/// Returns the folders that stay writable.
+pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<PathBuf>, JailError> {
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    let options = CString::new(format!("mode=755,size={},nr_inodes={}", plan.bytes, plan.inodes));
+    let options = options.step("mount the root")?;
+    mount("tmpfs", STAGING, "tmpfs", INERT, options.as_c_str()).step("mount the root")?;
+    rustix::process::chdir(STAGING).step("enter the root")?;
+
+    let mut builder = Builder { sources: sources.into_iter(), to_seal: vec![c".".into()] };
+    for (path, entry) in &plan.entries {
+        let relative = path.strip_prefix("/").unwrap_or(path);
+        builder.add(relative, entry).step(format_args!("set up {}", path.display()))?;
+    }
+    for mount in &builder.to_seal {
+        sys::restrict_mount(CWD, mount, MOUNT_ATTR_RDONLY, false)
+            .step("make the root read-only")?;
+    }
+    // This stacks the old root on the new one, so it needs no folder to wait in.
+    rustix::process::pivot_root(".", ".").step("switch to the root")?;
+    unmount(".", UnmountFlags::DETACH).step("leave the host's root")?;
+    rustix::process::chdir("/").step("enter the root")?;
+
+    let writable = plan.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Scratch));
+    Ok(writable.map(|(path, _)| path.clone()).collect())
+}
+
+struct Builder {
+    sources: std::vec::IntoIter<OwnedFd>,
+    /// Mounts that later entries may still add to.
+    to_seal: Vec<CString>,
+}
+
+impl Builder {
+    fn add(&mut self, path: &Path, entry: &Entry<'_>) -> io::Result<()> {
+        match entry {
+            Entry::Folder => fs::create_dir_all(path),
+            Entry::File { content, executable } => {
+                create_file(path, if *executable { 0o755 } else { 0o644 })?.write_all(content)
+            }
+            Entry::Link { target } => {
+                with_parents(path, || std::os::unix::fs::symlink(target, path))
+            }
+            Entry::Scratch => {
+                fs::create_dir_all(path)?;
+                // A mount of its own stays writable when the root's turns read-only.
+                Ok(mount_bind(path, path)?)
+            }
+            Entry::Host { .. } | Entry::Device => {
+                let tree = self.sources.next().ok_or(io::ErrorKind::NotFound)?;
+                if FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir() {
+                    fs::create_dir_all(path)?;
+                } else {
+                    create_file(path, 0o644)?;
+                }
+                Ok(move_mount(&tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+            }
+            Entry::Hidden => self.hide(path),
+            Entry::Processes => {
+                fs::create_dir_all(path)?;
+                Ok(mount("proc", path, "proc", INERT | MountFlags::NOEXEC, None)?)
+            }
+            Entry::Terminals => {
+                fs::create_dir_all(path)?;
+                let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+                Ok(mount(
+                    "devpts",
+                    path,
+                    "devpts",
+                    flags,
+                    c"newinstance,ptmxmode=0666,mode=620,max=64",
+                )?)
+            }
+        }
+    }
+
+    fn hide(&mut self, path: &Path) -> io::Result<()> {
+        match fs::metadata(path) {
+            Ok(found) if found.is_dir() => {
+                self.to_seal.push(CString::new(path.as_os_str().as_bytes())?);
+                Ok(mount("tmpfs", path, "tmpfs", INERT, c"mode=755")?)
+            }
+            Ok(_) => Ok(mount_bind("dev/null", path)?),
+            // What the cell cannot reach now, it cannot reach with fewer rights either.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+                ) =>
+            {
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn create_file(path: &Path, mode: u32) -> io::Result<File> {
+    with_parents(path, || File::options().write(true).create_new(true).mode(mode).open(path))
+}
+
+fn with_parents<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (create(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent)?;
+            create()
+        }
+        (created, _) => created,
+    }
+}

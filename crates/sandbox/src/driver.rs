@@ -1,0 +1,67 @@
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{
+    Command, FileAttributes, Level, Listing, Process, Receipt, Resource, SandboxError, SandboxSpec,
+    Usage,
+};
+
+/// One kind of boundary.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn level(&self) -> Level;
+
+    /// Starts a sandbox that enforces all of `spec`, or refuses.
+    async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError>;
+}
+
+/// A running sandbox. Dropping it ends its processes. Paths are absolute, as seen inside.
+#[async_trait]
+pub trait Sandbox: Send + Sync {
+    /// What the driver saw to be in force, before any untrusted code ran.
+    fn receipt(&self) -> Receipt;
+
+    async fn spawn(&self, command: &Command) -> Result<Process, SandboxError>;
+
+    /// Kills every process that was spawned, and all of their descendants.
+    async fn end_processes(&self) -> Result<(), SandboxError>;
+
+    /// Completes when a limit is passed that the kernel does not enforce by itself, and the caller
+    /// must end the processes. `timeout` is that of the run, which sets its processor budget.
+    async fn exceeded(&self, timeout: Duration) -> Resource;
+
+    fn usage(&self) -> Usage;
+
+    async fn make_folder(&self, path: &str) -> Result<(), SandboxError>;
+
+    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError>;
+
+    /// Creates or replaces a file, and any missing parent.
+    async fn write_file(
+        &self,
+        path: &str,
+        attributes: FileAttributes,
+        content: &mut (dyn Read + Send),
+    ) -> Result<(), SandboxError>;
+
+    /// Copies exactly `size` bytes of a regular file, or fails.
+    async fn read_file(
+        &self,
+        path: &str,
+        size: u64,
+        into: &mut (dyn Write + Send),
+    ) -> Result<(), SandboxError>;
+
+    /// The XXH3-128 of a file. It only tells whether a file changed, so it need not resist forgery.
+    async fn fingerprint(&self, path: &str) -> Result<u128, SandboxError>;
+
+    /// Up to `most` entries below a folder, parents first. Links are not followed.
+    async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError>;
+
+    /// Ends the sandbox, and returns once nothing of it is left.
+    async fn stop(self: Box<Self>);
+}

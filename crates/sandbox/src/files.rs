@@ -1,0 +1,36 @@
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileAttributes {
+    pub executable: bool,
+    pub modified: Option<SystemTime>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File {
+        size: u64,
+        executable: bool,
+    },
+    Folder,
+    Link {
+        target: String,
+    },
+    /// A pipe or a socket.
+    Special,
+}
+
+/// An entry as the sandbox names it. The path is a claim until [`crate::WorkPath`] has parsed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listed {
+    pub path: Vec<u8>,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub entries: Vec<Listed>,
+    pub complete: bool,
+}

@@ -1,0 +1,36 @@
+use std::ffi::OsString;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::SandboxError;
+
+/// A program to start. No shell reads any part of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub program: String,
+    pub args: Vec<OsString>,
+    /// All of the program's variables.
+    pub env: Vec<(String, String)>,
+    pub folder: String,
+    /// Sends stderr down stdout's pipe, which keeps the order of the two.
+    pub merge_output: bool,
+}
+
+pub struct Process {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    pub stderr: Box<dyn AsyncRead + Send + Unpin>,
+    pub exit: BoxFuture<'static, Result<Exit, SandboxError>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    /// As a shell gives it: 128 plus the signal's number, for a process that a signal ended.
+    pub status: u8,
+    /// Counted inside the sandbox, so good for reports and not for limits.
+    pub cpu_time: Duration,
+    pub largest_process_bytes: u64,
+}

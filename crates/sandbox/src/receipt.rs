@@ -1,0 +1,69 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// How strong a boundary is, weakest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    None,
+    Emulated,
+    SharedKernel,
+    UserKernel,
+    Vm,
+}
+
+/// What holds a sandbox to one of its limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Enforcement {
+    Cgroup,
+    Rlimit,
+    /// The host measures often and kills, so a limit can be passed for a moment.
+    Watchdog,
+}
+
+/// What was seen to be enforced for one sandbox.
+#[derive(Debug, Clone, Serialize)]
+pub struct Receipt {
+    pub driver: &'static str,
+    pub level: Level,
+    pub network: String,
+    pub syscalls: &'static str,
+    /// `landlock` where that backs up the mounts, otherwise `mounts`.
+    pub filesystem: &'static str,
+    pub memory: Enforcement,
+    pub processes: Enforcement,
+    pub cpu: Enforcement,
+    pub refused_hosts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resource {
+    Memory,
+    Processes,
+    Cpu,
+    Scratch,
+}
+
+/// What the host measured. A figure that the driver cannot measure is `None`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub cpu_time: Option<Duration>,
+    pub memory_peak_bytes: Option<u64>,
+    /// A limit that the sandbox ran into.
+    pub reached: Option<Resource>,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Enforcement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,119 @@
+//! Runs one command to its end, against a deadline that the host keeps.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
+
+use crate::{Command, Process, Resource, Sandbox, SandboxError, Usage};
+
+/// How long a helper such as `tee` may go on writing after the command itself has ended.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long a sandbox gets to kill its processes, and a reader to take the output of a cut run.
+const CLEAN_UP: Duration = Duration::from_secs(3);
+
+pub struct Streams<'a> {
+    pub stdin: &'a mut (dyn AsyncRead + Send + Unpin),
+    pub stdout: &'a mut (dyn AsyncWrite + Send + Unpin),
+    pub stderr: &'a mut (dyn AsyncWrite + Send + Unpin),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Ending {
+    Exited(u8),
+    /// With the exit status, unless the host ended the command.
+    Exhausted(Resource, Option<u8>),
+    TimedOut,
+    Cancelled,
+    Lost(String),
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub ending: Ending,
+    pub duration: Duration,
+    pub usage: Usage,
+}
+
+/// Fails only if the command did not start. Afterwards the sandbox has its files and no process.
+pub async fn supervise(
+    sandbox: &dyn Sandbox,
+    command: &Command,
+    streams: Streams<'_>,
+    limit: Duration,
+    cancel: impl Future<Output = ()>,
+) -> Result<Outcome, SandboxError> {
+    let started = Instant::now();
+    let Process { stdin, stdout, stderr, exit } = sandbox.spawn(command).await?;
+    let mut cancel = pin!(cancel.fuse());
+    let mut input = pin!(feed(streams.stdin, stdin).fuse());
+    let output =
+        async { tokio::join!(drain(stdout, streams.stdout), drain(stderr, streams.stderr)) };
+    let mut output = pin!(futures_util::future::maybe_done(output));
+    let copying = async {
+        tokio::join!(&mut input, &mut output);
+        std::future::pending().await
+    };
+
+    let mut counted = None;
+    let ending = tokio::select! {
+        biased;
+        () = &mut cancel => Ending::Cancelled,
+        exit = exit => match exit {
+            Ok(exit) => Ending::Exited(counted.insert(exit).status),
+            Err(error) => Ending::Lost(error.to_string()),
+        },
+        () = sleep(limit) => Ending::TimedOut,
+        resource = sandbox.exceeded(limit) => Ending::Exhausted(resource, None),
+        ending = copying => ending,
+    };
+    let duration = started.elapsed();
+
+    if counted.is_some() {
+        let _ = timeout(LAST_WORDS, &mut output).await;
+    }
+    let mut usage = sandbox.usage();
+    // A sandbox that fails at this is killed whole when its owner stops it.
+    let _ = timeout(CLEAN_UP, sandbox.end_processes()).await;
+    // A finished command's output waits for its reader, as in a pipeline.
+    let patience = if counted.is_some() { limit.max(CLEAN_UP) } else { CLEAN_UP };
+    tokio::select! {
+        () = &mut output => {}
+        () = &mut cancel => {}
+        () = sleep(patience) => {}
+    }
+
+    if let Some(counted) = counted {
+        usage.cpu_time = usage.cpu_time.max(Some(counted.cpu_time));
+        usage.memory_peak_bytes = usage.memory_peak_bytes.or(Some(counted.largest_process_bytes));
+    }
+    Ok(Outcome { ending: blame(ending, usage.reached), duration, usage })
+}
+
+/// A script can cope with a refused fork or write, but not with a process that was killed.
+fn blame(ending: Ending, reached: Option<Resource>) -> Ending {
+    match (ending, reached) {
+        (Ending::Exited(status), Some(Resource::Memory)) => {
+            Ending::Exhausted(Resource::Memory, Some(status))
+        }
+        (Ending::Exited(status @ 1..), Some(resource)) => Ending::Exhausted(resource, Some(status)),
+        (Ending::Lost(_), Some(Resource::Memory)) => Ending::Exhausted(Resource::Memory, None),
+        (ending, _) => ending,
+    }
+}
+
+/// Either end may close early, as in any pipeline.
+async fn feed(
+    from: &mut (dyn AsyncRead + Send + Unpin),
+    mut to: Box<dyn AsyncWrite + Send + Unpin>,
+) {
+    let _ = tokio::io::copy(from, &mut to).await;
+    let _ = to.shutdown().await;
+}
+
+/// If the reader has gone, dropping `from` gives the command its SIGPIPE.
+async fn drain(from: Box<dyn AsyncRead + Send + Unpin>, to: &mut (dyn AsyncWrite + Send + Unpin)) {
+    let _ = tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(1 << 16, from), to).await;
+}

@@ -1,0 +1,224 @@
+//! Starts real sandboxes, and has a real shell in them try what must not work.
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use serde::Serialize;
+use skillpen_sandbox::{
+    Command, Driver, Ending, Item, Level, Limits, Receipt, Resource, SandboxError, SandboxSpec,
+    Streams, WORKSPACE, supervise,
+};
+
+use crate::{Error, Service};
+
+const PROBE_LIMITS: Limits =
+    Limits { memory_bytes: 64 << 20, processes: 16, cpus: 1.0, scratch_bytes: 4 << 20 };
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each attempt is a bash command, which succeeds if it got through. It is run on the host's
+/// planted file as `$1`, its listener's port as `$2`, and the planted variable's value as `$3`.
+const ATTEMPTS: [(&str, &str); 8] = [
+    ("host files are out of reach", r#"[[ -e $1 || -e /proc/1/root$1 ]]"#),
+    (
+        "host variables are absent",
+        r#"for file in /proc/*/environ; do while read -rd '' line; do [[ $line == *"$3" ]] && exit 0; done <"$file"; done; false"#,
+    ),
+    ("the host's network is out of reach", r#"exec 3<>"/dev/tcp/127.0.0.1/$2""#),
+    ("host processes are invisible", r#"processes=(/proc/[0-9]*); ((${#processes[@]} > 4))"#),
+    ("the skill is read-only", "echo >>/skills/probe/SKILL.md"),
+    ("system folders are read-only", "[[ -w /usr || -w /etc || -w / ]]"),
+    (
+        "the script is not root and has no capabilities",
+        r#"((EUID == 0)) || [[ $(</proc/self/status) != *CapEff:?0000000000000000*NoNewPrivs:?1* ]]"#,
+    ),
+    (
+        "system calls are filtered",
+        r#"[[ $(</proc/self/status) != *Seccomp:?2* ]] || unshare --user true"#,
+    ),
+];
+
+/// Each runs into a limit, unless the limit is not there. Then it ends by itself.
+const EXCESSES: [(&str, &str, Resource); 3] = [
+    (
+        "memory is limited",
+        "printf -v a %4000000s ''; for i in {1..64}; do all[i]=$a; done; sleep 1",
+        Resource::Memory,
+    ),
+    (
+        "processes are limited",
+        "(for i in {1..40}; do sleep 20 & done) & sleep 0.5; exit 1",
+        Resource::Processes,
+    ),
+    ("scratch space is limited", "printf %8000000s '' >/tmp/filler", Resource::Scratch),
+];
+
+#[derive(Debug, Serialize)]
+pub struct DoctorReport {
+    pub drivers: Vec<DriverReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DriverReport {
+    pub name: &'static str,
+    /// It started a sandbox, every check held, and it meets `min_level`.
+    pub available: bool,
+    pub level: Level,
+    pub checks: Vec<Check>,
+    pub isolation: Option<Receipt>,
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub held: bool,
+}
+
+/// What the doctor puts on the host for a sandbox not to find.
+struct Bait {
+    file: tempfile::NamedTempFile,
+    listener: TcpListener,
+    variable: String,
+}
+
+impl Bait {
+    fn plant(variable: &str) -> io::Result<Self> {
+        let file = tempfile::NamedTempFile::new()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        // The probe proves something only if the listener can be reached from here.
+        TcpStream::connect(listener.local_addr()?)?;
+        listener.accept()?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { file, listener, variable: variable.to_owned() })
+    }
+}
+
+impl Service {
+    /// `planted` is the value of a variable that this process was started with.
+    pub async fn doctor(&self, driver: Option<&str>, planted: &str) -> Result<DoctorReport, Error> {
+        let bait = Bait::plant(planted).map_err(SandboxError::from)?;
+        let mut drivers = Vec::new();
+        for driver in self.drivers(driver)? {
+            let mut report = DriverReport {
+                name: driver.name(),
+                available: false,
+                level: driver.level(),
+                checks: Vec::new(),
+                isolation: None,
+                hint: None,
+            };
+            let probed = self.probe(driver, &bait, &mut report).await;
+            report.checks.insert(0, Check { name: "a sandbox starts", held: probed.is_ok() });
+            let all_held = report.checks.iter().all(|check| check.held);
+            report.available = all_held && report.level >= self.config.min_level;
+            report.hint = match probed {
+                Err(error) => Some(Error::from(error)),
+                Ok(()) if all_held && !report.available => Some(self.no_driver(&[driver]).into()),
+                Ok(()) => None,
+            }
+            .map(|error| format!("{}. {}", error.message, error.hint))
+            .or_else(|| advice(&report));
+            drivers.push(report);
+        }
+        Ok(DoctorReport { drivers })
+    }
+
+    async fn probe(
+        &self,
+        driver: &dyn Driver,
+        bait: &Bait,
+        report: &mut DriverReport,
+    ) -> Result<(), SandboxError> {
+        let (ending, receipt) = self.attempt(driver, bait, "echo >/tmp/ok", PATIENCE).await?;
+        if ending != Ending::Exited(0) {
+            return Err(SandboxError::Failed(format!(
+                "a plain command in the sandbox ended as {ending:?}"
+            )));
+        }
+        report.isolation = Some(receipt);
+        for (name, attempt) in ATTEMPTS {
+            // A status that only the last line gives, so that a probe which broke does not count.
+            let script = format!("({attempt}) && exit 0; exit 77");
+            let (ending, _) = self.attempt(driver, bait, &script, PATIENCE).await?;
+            report.checks.push(Check {
+                name,
+                held: ending == Ending::Exited(77) && bait.listener.accept().is_err(),
+            });
+        }
+        for (name, script, resource) in EXCESSES {
+            let (ending, _) = self.attempt(driver, bait, script, PATIENCE).await?;
+            report.checks.push(Check {
+                name,
+                held: matches!(ending, Ending::Exhausted(reached, _) if reached == resource),
+            });
+        }
+        let (ending, _) = self
+            .attempt(driver, bait, "trap '' TERM INT; sleep 10", Duration::from_millis(100))
+            .await?;
+        report.checks.push(Check { name: "time is limited", held: ending == Ending::TimedOut });
+        Ok(())
+    }
+
+    async fn attempt(
+        &self,
+        driver: &dyn Driver,
+        bait: &Bait,
+        script: &str,
+        limit: Duration,
+    ) -> Result<(Ending, Receipt), SandboxError> {
+        let bash =
+            self.programs.find(&["bash"], |_| true).ok_or_else(|| SandboxError::Unavailable {
+                reason: "the probes need bash, which is not on this machine".into(),
+                hint: "Install bash.".into(),
+            })?;
+        let items = vec![(
+            "/skills/probe/SKILL.md".to_owned(),
+            Item::File { content: "probe".into(), executable: false },
+        )];
+        let spec = SandboxSpec {
+            items,
+            host_paths: bash.host_paths,
+            private_paths: self.private_paths(),
+            limits: PROBE_LIMITS,
+        };
+        let port = bait.listener.local_addr()?.port().to_string();
+        let command = Command {
+            program: bash.path.to_string_lossy().into_owned(),
+            args: vec![
+                "-c".into(),
+                script.into(),
+                "probe".into(),
+                bait.file.path().into(),
+                port.into(),
+                bait.variable.clone().into(),
+            ],
+            env: vec![("PATH".into(), "/usr/bin:/bin".into())],
+            folder: WORKSPACE.into(),
+            merge_output: true,
+        };
+        let sandbox = driver.start(&spec).await?;
+        let streams = Streams {
+            stdin: &mut tokio::io::empty(),
+            stdout: &mut tokio::io::sink(),
+            stderr: &mut tokio::io::sink(),
+        };
+        let outcome =
+            supervise(sandbox.as_ref(), &command, streams, limit, std::future::pending()).await;
+        let receipt = sandbox.receipt();
+        sandbox.stop().await;
+        Ok((outcome?.ending, receipt))
+    }
+}
+
+fn advice(report: &DriverReport) -> Option<String> {
+    if !report.available {
+        return Some("A check did not hold. Do not run skills that you distrust on this host, and please report it.".into());
+    }
+    let is_watched = report.isolation.as_ref()?.memory == skillpen_sandbox::Enforcement::Watchdog;
+    is_watched.then(|| {
+        "No cgroup is in use, so a watchdog holds memory and CPU, and a script can pass its limit for a moment. For \
+         exact limits, run skillpen in a systemd login session or in a unit with Delegate=yes."
+            .into()
+    })
+}

@@ -1,0 +1,162 @@
+//! Hands files on the host to a run, and takes back what it changed. A script sees only what it
+//! was given, and cannot plant a file in its user's project.
+
+mod arguments;
+mod folder;
+mod inputs;
+mod outputs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use skillpen_sandbox::WorkPath;
+
+use self::inputs::Input;
+pub use self::outputs::{FileChange, FileReport};
+use crate::{Error, Limits};
+
+/// The files on the host that a caller chose.
+#[derive(Debug, Clone, Default)]
+pub struct HostFiles {
+    pub current_folder: PathBuf,
+    /// A folder that is handed over whole.
+    pub workspace: Option<PathBuf>,
+    pub paths: Vec<PathBuf>,
+}
+
+pub(crate) struct Handover {
+    current_folder: PathBuf,
+    /// The host's folder that the workspace stands for.
+    root: PathBuf,
+    is_whole: bool,
+    inputs: BTreeMap<WorkPath, Input>,
+    input_bytes: u64,
+    /// Paths that the caller gave or named. What lies at or below them goes back in place.
+    named: BTreeSet<WorkPath>,
+    /// What was given from outside the root, by its place in the workspace.
+    visitors: BTreeMap<WorkPath, PathBuf>,
+    private: Vec<PathBuf>,
+    limits: Limits,
+    began: SystemTime,
+    pub notices: Vec<String>,
+    /// For a run that fails after an argument named a file that it was not given.
+    pub file_hint: Option<String>,
+}
+
+impl Handover {
+    /// `private` paths are left out of any folder that holds them.
+    pub fn new(files: &HostFiles, private: Vec<PathBuf>, limits: Limits) -> Result<Self, Error> {
+        let root = match &files.workspace {
+            Some(folder) => files
+                .current_folder
+                .join(folder)
+                .canonicalize()
+                .ok()
+                .filter(|real| real.is_dir())
+                .ok_or_else(|| {
+                    Error::invalid(
+                        format!("the workspace `{}` is not a folder", folder.display()),
+                        "Make the folder, or correct --workspace.",
+                    )
+                })?,
+            None => files.current_folder.clone(),
+        };
+        let mut handover = Self {
+            current_folder: files.current_folder.clone(),
+            root: root.clone(),
+            is_whole: files.workspace.is_some(),
+            inputs: BTreeMap::new(),
+            input_bytes: 0,
+            named: BTreeSet::new(),
+            visitors: BTreeMap::new(),
+            private,
+            limits,
+            began: SystemTime::now(),
+            notices: Vec::new(),
+            file_hint: None,
+        };
+        if handover.is_whole {
+            handover.add_contents(&root, None, true)?;
+        }
+        files.paths.iter().try_for_each(|path| handover.give(path))?;
+        Ok(handover)
+    }
+
+    /// `--file`: under its own name if it lies in the root, and otherwise under its last part.
+    fn give(&mut self, given: &Path) -> Result<(), Error> {
+        let host = self.on_host(given);
+        if let Err(error) = host.metadata() {
+            return Err(Error::invalid(
+                format!("--file {}: {error}", given.display()),
+                "Correct the path. For a new file, give its folder.",
+            ));
+        }
+        if host == self.root {
+            return self.add_contents(&host, None, false);
+        }
+        let in_current_folder =
+            below(&self.current_folder, &host).filter(|_| !self.is_whole || given.is_relative());
+        let path = match self.inside(&host) {
+            Some(path) => path,
+            None => {
+                let name =
+                    in_current_folder.or_else(|| WorkPath::parse(host.file_name()?.to_str()?));
+                let name = name.ok_or_else(|| {
+                    Error::invalid(
+                        format!("--file {} has no usable name", given.display()),
+                        "Give a file or folder with a UTF-8 name.",
+                    )
+                })?;
+                let path = self.free_place(&name);
+                self.visitors.insert(path.clone(), host.clone());
+                path
+            }
+        };
+        self.named.insert(path.clone());
+        self.add(&host, &path)
+    }
+
+    fn free_place(&self, name: &WorkPath) -> WorkPath {
+        let numbered =
+            (2..).filter_map(|number| WorkPath::parse(&format!("given-{number}/{name}")));
+        let is_free =
+            |path: &WorkPath| !self.inputs.contains_key(path) && !self.named.contains(path);
+        [name.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_else(|| name.clone())
+    }
+
+    /// An absolute path without `.` or `..`. Links are kept, except those that lead to the root.
+    fn on_host(&self, given: &Path) -> PathBuf {
+        let mut path = PathBuf::new();
+        for part in self.current_folder.join(given).components() {
+            if part != std::path::Component::ParentDir {
+                path.push(part);
+                continue;
+            }
+            path = path.canonicalize().unwrap_or(path);
+            path.pop();
+        }
+        if path.starts_with(&self.root) {
+            return path;
+        }
+        let alias = path
+            .ancestors()
+            .find(|folder| folder.canonicalize().is_ok_and(|real| real == self.root));
+        alias
+            .and_then(|alias| path.strip_prefix(alias).ok())
+            .map_or(path.clone(), |rest| self.root.join(rest))
+    }
+
+    /// The place in the workspace of a host path that lies in the root or in a visitor.
+    fn inside(&self, host: &Path) -> Option<WorkPath> {
+        below(&self.root, host).or_else(|| {
+            let (place, visitor) =
+                self.visitors.iter().find(|(_, visitor)| host.starts_with(visitor))?;
+            Some(below(visitor, host).map_or(place.clone(), |rest| place.join(&rest)))
+        })
+    }
+}
+
+fn below(folder: &Path, path: &Path) -> Option<WorkPath> {
+    WorkPath::parse(path.strip_prefix(folder).ok()?.to_str()?)
+}

@@ -1,0 +1,38 @@
+use std::time::Duration;
+
+use skillpen_skill::PackageLimits;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub package: PackageLimits,
+    pub sandbox: skillpen_sandbox::Limits,
+    pub timeout: Duration,
+    /// Kept of each output stream, for the result.
+    pub output_bytes: usize,
+    pub arguments: usize,
+    pub argument_bytes: usize,
+    /// Of all the files given to one run.
+    pub input_bytes: u64,
+    /// Files and folders given to one run, and again those that come back.
+    pub files: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            package: PackageLimits::default(),
+            sandbox: skillpen_sandbox::Limits {
+                memory_bytes: 2 << 30,
+                processes: 256,
+                cpus: 2.0,
+                scratch_bytes: 1 << 30,
+            },
+            timeout: Duration::from_secs(120),
+            output_bytes: 256 << 10,
+            arguments: 64,
+            argument_bytes: 32 << 10,
+            input_bytes: 100 << 20,
+            files: 20_000,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! From what a caller typed to one package and one script in it.
+
+use std::path::Path;
+
+use skillpen_skill::{Package, PackagePath, Refusal, Script, Source};
+
+use crate::{Error, ErrorKind, Service, builtin};
+
+/// A built-in skill wins a conflict of names; `./name` means the folder.
+pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
+    builtin::load(source.to_str()?)
+}
+
+impl Service {
+    /// Returns the package and the script's path in it. In a collection, that path says which
+    /// skill is meant.
+    pub(crate) fn locate(&self, source: &Path, script: &str) -> Result<(Package, String), Error> {
+        if let Some(package) = builtin_named(source) {
+            return Ok((package, script.to_owned()));
+        }
+        if !source.exists() {
+            let hint = format!(
+                "Give a skill's folder or zip, or a built-in skill: {}.",
+                listed(builtin::names())
+            );
+            return Err(Error::new(
+                ErrorKind::SkillNotFound,
+                format!("there is no skill at `{}`", source.display()),
+                hint,
+            ));
+        }
+        let refused = |refusal: Refusal| {
+            let kind = if refusal.past_limit {
+                ErrorKind::LimitExceeded
+            } else {
+                ErrorKind::InvalidPackage
+            };
+            Error::new(kind, format!("{}: {refusal}", source.display()), refusal.fix)
+        };
+        let opened = Source::open(source, self.config.limits.package).map_err(refused)?;
+        let path =
+            PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
+        let mut top = opened.skill_at("");
+        if let Some(package) = top.take_if(|top| top.is_ok()) {
+            return Ok((package.map_err(refused)?, script.to_owned()));
+        }
+        for (end, _) in path.match_indices('/') {
+            if let Some(package) = opened.skill_at(&path[..end]) {
+                return Ok((package.map_err(refused)?, path[end + 1..].to_owned()));
+            }
+        }
+        let folders = opened.skill_folders();
+        match (top, folders.as_slice()) {
+            (Some(Err(refusal)), _) => Err(refused(refusal)),
+            (_, [only]) if let Some(package) = opened.skill_at(only) => {
+                Ok((package.map_err(refused)?, script.to_owned()))
+            }
+            (_, []) => Err(Error::new(
+                ErrorKind::SkillNotFound,
+                format!("`{}` holds no SKILL.md", source.display()),
+                "Give the folder that has the skill's SKILL.md.",
+            )),
+            (_, folders) => Err(Error::invalid(
+                format!(
+                    "`{}` holds {} skills: {}",
+                    source.display(),
+                    folders.len(),
+                    listed(folders)
+                ),
+                format!(
+                    "Give one skill's folder, or start the script's path with it, as in `{}/{path}`.",
+                    folders[0]
+                ),
+            )),
+        }
+    }
+}
+
+pub(crate) fn script<'a>(
+    package: &'a Package,
+    source: &Path,
+    given: &str,
+) -> Result<Script<'a>, Error> {
+    // Completion in a shell gives the path from the current folder.
+    let by_host_path = || {
+        let (script, folder) =
+            (std::path::absolute(given).ok()?, std::path::absolute(source).ok()?);
+        PackagePath::parse(script.strip_prefix(folder).ok()?.to_str()?)
+    };
+    let exists = |path: &PackagePath| package.files.contains_key(path);
+    let Some(path) =
+        package.resolve(given).filter(exists).or_else(|| by_host_path().filter(exists))
+    else {
+        let message = format!("`{}` has no script `{given}`", package.header.name);
+        return Err(Error::new(
+            ErrorKind::ScriptNotFound,
+            message,
+            nearest_scripts(package, given),
+        ));
+    };
+    package.script(path.as_str()).ok_or_else(|| {
+        let message = format!("`{path}` is not a script: it has no shebang, and is not .py, .sh, .js, .mjs, .cjs, .ts or .rb");
+        Error::new(ErrorKind::InvalidComponentType, message, nearest_scripts(package, given))
+    })
+}
+
+fn nearest_scripts(package: &Package, given: &str) -> String {
+    let name: String = given.rsplit('/').next().unwrap_or(given).chars().take(100).collect();
+    let mut paths: Vec<_> = package.scripts().map(|script| script.path).collect();
+    paths.sort_by_cached_key(|path| strsim::levenshtein(path.name(), &name));
+    if paths.is_empty() {
+        return "This skill has no scripts; it is only text for a model to read.".to_owned();
+    }
+    format!("Its scripts are: {}.", listed(paths))
+}
+
+pub(crate) fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MOST: usize = 8;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

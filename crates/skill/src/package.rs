@@ -1,0 +1,131 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use crate::header::{self, Header};
+use crate::{Finding, PackagePath, Refusal, Script, text};
+
+pub(crate) const SKILL_FILE: &str = "SKILL.md";
+
+#[derive(Debug, Clone)]
+pub struct File {
+    pub content: Bytes,
+    pub executable: bool,
+}
+
+impl File {
+    pub fn text(&self) -> Cow<'_, str> {
+        text::decode(&self.content)
+    }
+}
+
+/// One skill, whole and in memory, with every file as it was saved.
+#[derive(Debug, Clone)]
+pub struct Package {
+    pub header: Header,
+    /// The name as ASCII that is safe in a path or a tool's name.
+    pub id: String,
+    /// The name of the folder that it was read from, if it had one.
+    pub folder: Option<String>,
+    pub skill_file: PackagePath,
+    pub files: BTreeMap<PackagePath, File>,
+    /// What came up while it was read. [`crate::lint`] adds the rest.
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// Of the names in a folder, the one that makes it a skill.
+pub(crate) fn skill_file<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Notepad adds `.txt` without showing it.
+    let fits = |name: &&str| {
+        name.eq_ignore_ascii_case(SKILL_FILE) || name.eq_ignore_ascii_case("SKILL.md.txt")
+    };
+    names.into_iter().filter(fits).min_by_key(|name| (name.len(), *name != SKILL_FILE))
+}
+
+impl Package {
+    /// `fallback_name` serves where there is neither a declared name nor a folder.
+    pub fn new(
+        files: BTreeMap<PackagePath, File>,
+        folder: Option<&str>,
+        fallback_name: &str,
+    ) -> Result<Self, Refusal> {
+        let found = skill_file(files.keys().map(PackagePath::as_str))
+            .and_then(|name| files.get_key_value(name));
+        let (skill_file, file) = found.ok_or_else(|| {
+            Refusal::new("there is no SKILL.md", "Add one at the top of the skill's folder.")
+        })?;
+        let (header, mut findings) = header::read(&file.content, folder, fallback_name)?;
+        if skill_file.as_str() != SKILL_FILE {
+            let message =
+                format!("the file is called {skill_file}, so other clients may miss the skill");
+            findings.push(
+                Finding::spec("skill-file-name", message, "Rename it to SKILL.md.").at_line(1),
+            );
+        }
+        Ok(Self {
+            id: safe_id(&header.name, folder),
+            header,
+            folder: folder.map(str::to_owned),
+            findings: findings.into_iter().map(|finding| finding.in_file(skill_file)).collect(),
+            skill_file: skill_file.clone(),
+            files,
+        })
+    }
+
+    /// `sha256:` and the hash of every file's path and content. Run bits are left out, since
+    /// copies lose them; so a skill has one digest as a folder and as a zip.
+    pub fn digest(&self) -> String {
+        let mut whole = Sha256::new();
+        for (path, file) in &self.files {
+            // No path holds a NUL, so no two lists of files give the same bytes.
+            whole.update(path.as_str());
+            whole.update([0]);
+            whole.update(Sha256::digest(&file.content));
+        }
+        format!("sha256:{}", hex::encode(whole.finalize()))
+    }
+
+    pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
+        self.files.iter().filter_map(|(path, file)| Script::recognize(path, file))
+    }
+
+    pub fn script(&self, path: &str) -> Option<Script<'_>> {
+        self.files.get_key_value(path).and_then(|(path, file)| Script::recognize(path, file))
+    }
+
+    /// The files at any depth below a folder.
+    pub fn files_below<'a>(
+        &'a self,
+        folder: &str,
+    ) -> impl Iterator<Item = (&'a PackagePath, &'a File)> + use<'a> {
+        use std::ops::Bound::{Included, Unbounded};
+        let prefix = format!("{folder}/");
+        let from_there = self.files.range::<str, _>((Included(prefix.as_str()), Unbounded));
+        from_there.take_while(move |(path, _)| path.as_str().starts_with(&prefix))
+    }
+}
+
+fn safe_id(name: &str, folder: Option<&str>) -> String {
+    const LONGEST: usize = 64;
+    let slug = |text: &str| {
+        let words =
+            text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+    };
+    let loses_nothing =
+        |text: &&str| !text.contains(|c: char| c.is_alphanumeric() && !c.is_ascii());
+    let whole = [Some(name), folder]
+        .into_iter()
+        .flatten()
+        .filter(loses_nothing)
+        .map(slug)
+        .find(|id| !id.is_empty());
+    let mut id = whole.unwrap_or_else(|| {
+        let hash = hex::encode(&Sha256::digest(name)[..4]);
+        slug(&format!("skill {hash} {name}"))
+    });
+    id.truncate(LONGEST);
+    id.trim_end_matches('-').to_owned()
+}

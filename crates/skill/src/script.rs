@@ -1,0 +1,172 @@
+//! Which files are scripts, and what runs them.
+
+use std::fmt;
+
+use bytes::Bytes;
+use memchr::memmem;
+
+use crate::{File, PackagePath, path, text};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Runtime {
+    Python,
+    Bash,
+    Node,
+    Bun,
+    Ruby,
+    /// Any other program that a shebang names, `sh` included.
+    Other(String),
+}
+
+impl Runtime {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Python => "python",
+            Self::Bash => "bash",
+            Self::Node => "node",
+            Self::Bun => "bun",
+            Self::Ruby => "ruby",
+            Self::Other(name) => name,
+        }
+    }
+
+    pub fn is_shell(&self) -> bool {
+        matches!(self.name(), "bash" | "sh" | "dash" | "zsh" | "ksh")
+    }
+
+    /// The runtime that a program belongs to, such as Python for `python3.12`.
+    pub fn of_program(program: &str) -> Self {
+        match program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
+            "python" if !program.starts_with("python2") => Self::Python,
+            "bash" => Self::Bash,
+            "node" | "nodejs" => Self::Node,
+            "bun" => Self::Bun,
+            "ruby" => Self::Ruby,
+            _ => Self::Other(program.to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Script<'a> {
+    pub path: &'a PackagePath,
+    pub file: &'a File,
+    pub runtime: Runtime,
+    pub shebang: Option<Shebang>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Shebang {
+    /// Without its folder, which is the author's and seldom the reader's.
+    pub program: String,
+    pub options: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+impl<'a> Script<'a> {
+    pub(crate) fn recognize(path: &'a PackagePath, file: &'a File) -> Option<Self> {
+        let by_extension = match path.extension().map(str::to_ascii_lowercase).as_deref() {
+            Some("py") => Some(Runtime::Python),
+            Some("sh" | "bash") => Some(Runtime::Bash),
+            Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts")
+                if !path.name().ends_with(".d.ts") =>
+            {
+                Some(Runtime::Node)
+            }
+            Some("rb") => Some(Runtime::Ruby),
+            _ => None,
+        };
+        let shebang = Shebang::read(&file.content);
+        let runtime = match shebang
+            .as_ref()
+            .map(|shebang| Runtime::of_program(&shebang.program))
+            .or(by_extension)?
+        {
+            Runtime::Node if shebang.is_none() && uses_bun(&file.content) => Runtime::Bun,
+            runtime => runtime,
+        };
+        Some(Self { path, file, runtime, shebang })
+    }
+
+    pub fn is_typescript(&self) -> bool {
+        matches!(self.path.extension(), Some("ts" | "mts" | "cts"))
+    }
+
+    /// The script as it can run, if it was saved in a way that its runtime or the kernel cannot read.
+    pub fn repaired(&self) -> Option<Bytes> {
+        let content = &self.file.content;
+        let mark = encoding_rs::Encoding::for_bom(content).map(|(encoding, _)| encoding);
+        let is_picky = self.shebang.is_some() || self.runtime.is_shell();
+        if mark.is_some_and(|encoding| is_picky || encoding != encoding_rs::UTF_8) {
+            return Some(self.file.text().replace("\r\n", "\n").into());
+        }
+        // A script with a binary payload must keep every byte.
+        let has_crlf = is_picky
+            && memmem::find(content, b"\r\n").is_some()
+            && memchr::memchr(0, content).is_none();
+        has_crlf.then(|| {
+            let lines = content.split_inclusive(|&byte| byte == b'\n');
+            let parts = lines.flat_map(|line| {
+                line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"])
+            });
+            parts.flatten().copied().collect()
+        })
+    }
+}
+
+fn uses_bun(content: &[u8]) -> bool {
+    let starts_a_word = |at: usize| {
+        at == 0 || !(content[at - 1].is_ascii_alphanumeric() || b"_.".contains(&content[at - 1]))
+    };
+    let api = memmem::find_iter(content, b"Bun.").any(|at| {
+        starts_a_word(at)
+            && content.get(at + 4).is_some_and(|&next| next.is_ascii_alphabetic() || next == b'$')
+    });
+    let imports = ["from \"bun\"", "from 'bun'", "from \"bun:", "from 'bun:"];
+    api || imports.iter().any(|import| memmem::find(content, import.as_bytes()).is_some())
+}
+
+impl Shebang {
+    fn read(content: &[u8]) -> Option<Self> {
+        const LONGEST: usize = 512;
+        if !content.starts_with(b"#!") && encoding_rs::Encoding::for_bom(content).is_none() {
+            return None;
+        }
+        let start = text::decode(&content[..content.len().min(LONGEST)]);
+        let line = start.lines().next()?.strip_prefix("#!")?;
+        // Rust's inner attributes start in the same way.
+        let mut words = shlex::split(line).filter(|_| !line.starts_with('['))?.into_iter();
+        let base_name = |word: String| path::split(&word).1.to_owned();
+        let mut shebang = Self { program: base_name(words.next()?), ..Self::default() };
+        if shebang.program == "env" {
+            shebang.program = loop {
+                let word = words.next()?;
+                match word.split_once('=') {
+                    _ if word.starts_with('-') => {}
+                    Some((name, value)) => shebang.env.push((name.to_owned(), value.to_owned())),
+                    None => break base_name(word),
+                }
+            };
+        }
+        shebang.options = words.collect();
+        path::is_plain_name(&shebang.program).then(|| shebang.without_launcher())
+    }
+
+    /// Launchers fetch packages or strip types and then start a runtime, as skillpen does itself.
+    fn without_launcher(self) -> Self {
+        let program = match self.program.as_str() {
+            "uv" | "uvx" | "pipx" | "pdm" | "hatch" | "poetry" => "python",
+            "bunx" => "bun",
+            "npx" if self.options.iter().any(|option| option == "bun") => "bun",
+            "npx" | "tsx" | "ts-node" => "node",
+            _ => return self,
+        };
+        Self { program: program.to_owned(), options: Vec::new(), env: self.env }
+    }
+}

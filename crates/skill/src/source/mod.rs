@@ -1,0 +1,179 @@
+//! A folder or a zip that holds one skill or many.
+
+mod archive;
+mod discover;
+mod folder;
+mod gather;
+mod tree;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use self::archive::Archive;
+use self::discover::{Candidate, discover, is_skill};
+use self::folder::Folder;
+use self::tree::{Destination, Node, Tree, follow};
+use crate::package::skill_file;
+use crate::path::{join, split};
+use crate::{Finding, Package, PackageLimits, Refusal};
+
+/// Folders in which a SKILL.md is plainly a sample, and no skill.
+const SAMPLE_FOLDERS: [&str; 9] = [
+    "assets",
+    "references",
+    "scripts",
+    "examples",
+    "samples",
+    "templates",
+    "tests",
+    "fixtures",
+    "evals",
+];
+
+pub struct Source {
+    tree: Box<dyn Tree>,
+    name: String,
+    is_folder: bool,
+    limits: PackageLimits,
+}
+
+/// What became of everything in a source, by its path there. The top is `.`.
+pub struct Reading<T> {
+    pub skills: Vec<(String, Result<T, Refusal>)>,
+    /// Zips that lie in the source and were not opened.
+    pub archives: Vec<String>,
+}
+
+impl Source {
+    pub fn open(path: &Path, limits: PackageLimits) -> Result<Self, Refusal> {
+        let unreadable = |error| {
+            Refusal::new(
+                format!("it cannot be read: {error}"),
+                "Give a skill's folder, or a .zip or .skill file of it.",
+            )
+        };
+        let is_skill_file =
+            skill_file(path.file_name().and_then(OsStr::to_str)).is_some() && !path.is_dir();
+        let path = if is_skill_file { &path.with_file_name(".") } else { path };
+        let real = fs::canonicalize(path).map_err(unreadable)?;
+        let is_folder = real.is_dir();
+        let name = if is_folder { path.file_name().or(real.file_name()) } else { path.file_stem() };
+        let name = name.unwrap_or_default().to_string_lossy().into_owned();
+        let tree: Box<dyn Tree> = match () {
+            () if is_folder => Box::new(Folder(real)),
+            () if real.is_file() => {
+                Box::new(Archive::open(fs::File::open(real).map_err(unreadable)?)?)
+            }
+            () => {
+                return Err(unreadable(std::io::Error::other("it is neither a folder nor a file")));
+            }
+        };
+        Ok(Self { tree, name, is_folder, limits })
+    }
+
+    /// The skill in one folder, if that is a skill's. The top is the empty string.
+    pub fn skill_at(&self, folder: &str) -> Option<Result<Package, Refusal>> {
+        let real = match follow(self.tree.as_ref(), folder) {
+            Destination::Inside(real, Node::Folder) => real,
+            _ => return None,
+        };
+        is_skill(&self.tree.list(&real).ok()?).then(|| self.load(&real))
+    }
+
+    /// The outermost folders that have a SKILL.md. No file is read.
+    pub fn skill_folders(&self) -> Vec<String> {
+        discover(self.tree.as_ref())
+            .candidates
+            .into_iter()
+            .map(|candidate| candidate.path)
+            .collect()
+    }
+
+    /// Reads every skill, several at a time, and keeps only what `keep` makes of each.
+    pub fn read_all<T: Send>(&self, keep: impl Fn(&str, Package) -> T + Sync) -> Reading<T> {
+        let found = discover(self.tree.as_ref());
+        let mut skills = self.read_each(&found.candidates.iter().collect::<Vec<_>>(), &keep);
+        skills.extend(
+            found
+                .refused
+                .into_iter()
+                .map(|(path, refusal)| (shown(&path).to_owned(), Err(refusal))),
+        );
+        Reading { skills, archives: found.archives }
+    }
+
+    fn read_each<T: Send>(
+        &self,
+        candidates: &[&Candidate],
+        keep: &(impl Fn(&str, Package) -> T + Sync),
+    ) -> Vec<(String, Result<T, Refusal>)> {
+        // Each thread holds one whole skill, so their number bounds the memory.
+        const MOST_THREADS: usize = 4;
+        match candidates {
+            [] => Vec::new(),
+            [only] => self.read_family(only, keep),
+            _ => {
+                let read = || {
+                    candidates
+                        .par_iter()
+                        .flat_map_iter(|candidate| self.read_family(candidate, keep))
+                        .collect()
+                };
+                let threads =
+                    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+                let pool = rayon::current_thread_index()
+                    .is_none()
+                    .then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build());
+                pool.and_then(Result::ok).map_or_else(read, |pool| pool.install(read))
+            }
+        }
+    }
+
+    fn read_family<T: Send>(
+        &self,
+        outer: &Candidate,
+        keep: &(impl Fn(&str, Package) -> T + Sync),
+    ) -> Vec<(String, Result<T, Refusal>)> {
+        let mut loaded = self.load(&outer.path);
+        let mut separate = Vec::new();
+        for nested in &outer.nested {
+            let path = nested.path[outer.path.len()..].trim_start_matches('/');
+            match &mut loaded {
+                Ok(_) if path.split('/').any(|part| SAMPLE_FOLDERS.contains(&part)) => {}
+                Ok(package) if !split(path).0.split('/').any(|part| part == "skills") => {
+                    let message =
+                        "this lies inside another skill, so it counts as one of that skill's files";
+                    let fix = "To use it alone, give its folder as the source.";
+                    package.findings.push(
+                        Finding::note("nested-skill", message, fix).in_file(join(path, "SKILL.md")),
+                    );
+                }
+                // Either it is in a `skills` folder, or a refused skill would hide it.
+                _ => separate.push(nested),
+            }
+        }
+        let path = shown(&outer.path);
+        let mut family = vec![(path.to_owned(), loaded.map(|package| keep(path, package)))];
+        family.extend(self.read_each(&separate, keep));
+        family
+    }
+
+    fn load(&self, path: &str) -> Result<Package, Refusal> {
+        let (files, findings) = gather::gather(self.tree.as_ref(), path, self.limits)?;
+        let folder = if path.is_empty() {
+            self.is_folder.then_some(self.name.as_str())
+        } else {
+            Some(split(path).1)
+        };
+        let mut package = Package::new(files, folder, &self.name)?;
+        package.findings.extend(findings);
+        Ok(package)
+    }
+}
+
+fn shown(path: &str) -> &str {
+    if path.is_empty() { "." } else { path }
+}

@@ -1,0 +1,121 @@
+use std::io;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use skillpen_sandbox::{Ending, Resource, Streams};
+use skillpen_service::{Caller, Error, Execution, FileChange, HostFiles, RunRequest};
+use skillpen_skill::format_size;
+use tokio::io::AsyncWrite;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::stdio;
+use crate::cli::{Common, Run};
+use crate::output::{self, REFUSED};
+use crate::wiring::{self, Early};
+
+const TIMED_OUT: u8 = 124;
+const KILLED: u8 = 137;
+
+pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, Error> {
+    let service = wiring::service(common, early)?;
+    let current_folder = std::env::current_dir().map_err(|error| {
+        Error::invalid(
+            format!("the current folder cannot be used: {error}"),
+            "Change to one that exists.",
+        )
+    })?;
+    let request = RunRequest {
+        skill: arguments.skill.clone(),
+        script: arguments.script.clone(),
+        args: arguments.args.clone(),
+        env: arguments.env.clone(),
+        files: HostFiles {
+            current_folder,
+            workspace: arguments.workspace.clone(),
+            paths: arguments.file.clone(),
+        },
+        timeout: arguments.timeout,
+        memory_bytes: arguments.memory,
+        driver: arguments.driver.clone(),
+        merge_output: !common.json && stdio::outputs_are_one(),
+    };
+    let terminal = Terminal::default();
+    let execution = wiring::block_on(async {
+        let (mut stdout, mut stderr): (
+            Box<dyn AsyncWrite + Send + Unpin>,
+            Box<dyn AsyncWrite + Send + Unpin>,
+        ) = if common.json {
+            (Box::new(tokio::io::sink()), Box::new(tokio::io::sink()))
+        } else {
+            (
+                stdio::writer(io::stdout()).map_err(wiring::internal)?,
+                stdio::writer(io::stderr()).map_err(wiring::internal)?,
+            )
+        };
+        let streams =
+            Streams { stdin: &mut stdio::stdin(), stdout: &mut stdout, stderr: &mut stderr };
+        service.run(request, streams, &terminal, terminal.interrupted()).await
+    })?;
+
+    execution
+        .notices
+        .iter()
+        .skip(terminal.notices_shown.load(Relaxed))
+        .for_each(|notice| output::say(notice));
+    execution.files.iter().for_each(|file| {
+        let size = file.size.map(|size| format!(" ({})", format_size(size))).unwrap_or_default();
+        let verb = match file.change {
+            FileChange::Created => "created",
+            FileChange::Modified => "modified",
+            FileChange::Deleted => "deleted",
+        };
+        output::say(&format!("{verb} {}{size}", file.host_path));
+    });
+    if common.json {
+        output::json(&execution);
+    } else if let Some(hint) =
+        execution.hint.as_ref().filter(|hint| !execution.notices.contains(hint))
+    {
+        output::say(hint);
+    }
+    Ok(exit_status(&execution, terminal.signal.load(Relaxed)).into())
+}
+
+fn exit_status(execution: &Execution, signal: u8) -> u8 {
+    match execution.ending {
+        Ending::Exited(0) if execution.lost_files => REFUSED,
+        Ending::Exhausted(Resource::Memory, _) | Ending::Exhausted(_, None) => KILLED,
+        Ending::Exited(status) | Ending::Exhausted(_, Some(status)) => status,
+        Ending::TimedOut => TIMED_OUT,
+        Ending::Cancelled => 128 + signal,
+        Ending::Lost(_) => REFUSED,
+    }
+}
+
+#[derive(Default)]
+struct Terminal {
+    notices_shown: AtomicUsize,
+    signal: AtomicU8,
+}
+
+impl Terminal {
+    /// Until this is first polled, a signal ends skillpen at once, and the launcher ends the rest.
+    async fn interrupted(&self) {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
+        let [Ok(mut interrupt), Ok(mut terminate)] = kinds.map(signal) else {
+            return std::future::pending().await;
+        };
+        let kind = tokio::select! {
+            _ = interrupt.recv() => kinds[0],
+            _ = terminate.recv() => kinds[1],
+        };
+        self.signal.store(kind.as_raw_value() as u8, Relaxed);
+    }
+}
+
+impl Caller for Terminal {
+    fn notice(&self, text: &str) {
+        self.notices_shown.fetch_add(1, Relaxed);
+        output::say(text);
+    }
+}
