@@ -1,7 +1,7 @@
 //! The host's side of confinement.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::process::Pid;
@@ -9,11 +9,15 @@ use rustix::process::Pid;
 use crate::channel;
 use crate::error::{JailError, Step};
 use crate::plan::{Bounds, JailPlan, Report};
+use crate::spawn::{self, Init, Occupant};
+use crate::sys::SingleThreaded;
 
 /// A child in fresh namespaces that waits for its plan. It ends if this is dropped.
 #[derive(Debug)]
 pub struct Cell {
     stream: UnixStream,
+    /// Unknown until a launcher has answered.
+    init: Option<Init>,
 }
 
 /// A cell in which the occupant has started.
@@ -26,18 +30,36 @@ pub struct Confined {
 }
 
 impl Cell {
-    pub(crate) fn new(stream: UnixStream) -> Self {
-        Self { stream }
+    /// Clones a cell from this very process, which saves starting a launcher. The cell gets a copy
+    /// of its memory, so call this first thing in `main`, before any setting or secret is read.
+    pub fn from_here(
+        cgroup: Option<BorrowedFd<'_>>,
+        occupant: Occupant,
+    ) -> Result<Self, JailError> {
+        let process = SingleThreaded::check().step("start a sandbox")?;
+        let (stream, theirs) = UnixStream::pair().step("open a stream to the sandbox")?;
+        let init = spawn::cell(&process, theirs.as_fd(), cgroup, occupant)?;
+        Ok(Self { stream, init: Some(init) })
     }
 
-    /// Has the cell start on its root. Returns its id and a pidfd: killing it ends the sandbox.
-    pub fn build(&self, plan: &JailPlan<'_>) -> Result<(Pid, OwnedFd), JailError> {
+    pub(crate) fn from_launcher(stream: UnixStream) -> Self {
+        Self { stream, init: None }
+    }
+
+    /// Has the cell start on its root, and returns without waiting for that.
+    pub fn build(&mut self, plan: &JailPlan<'_>) -> Result<Init, JailError> {
+        let init = self.init.take().map_or_else(|| self.launched(), Ok)?;
+        channel::send(&self.stream, plan, &[]).step("send the sandbox its plan")?;
+        Ok(init)
+    }
+
+    fn launched(&self) -> Result<Init, JailError> {
         let mut answer = channel::receive(&self.stream).step("reach the launcher")?;
         let pid = answer.decode::<Result<i32, JailError>>().step("reach the launcher")??;
-        let process = Pid::from_raw(pid).zip(answer.descriptors.pop());
-        let process = process.ok_or(io::ErrorKind::InvalidData).step("watch the sandbox")?;
-        channel::send(&self.stream, plan, &[]).step("send the sandbox its plan")?;
-        Ok(process)
+        let init = Pid::from_raw(pid).zip(answer.descriptors.pop());
+        init.map(|(pid, pidfd)| Init { pid, pidfd })
+            .ok_or(io::ErrorKind::InvalidData)
+            .step("watch the sandbox")
     }
 
     /// Has the cell join the v1 cgroups whose `tasks` files are given, and confine itself.

@@ -11,8 +11,8 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{JailError, Step};
-use crate::launcher::Occupant;
 use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
+use crate::spawn::Occupant;
 use crate::{channel, identity, landlock, root, seccomp, sys};
 
 pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {

@@ -7,11 +7,11 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use crate::error::{JailError, Step};
 
 /// The one user and group inside a sandbox.
-pub const SANDBOX_ID: u32 = 1000;
+const SANDBOX_ID: u32 = 1000;
 /// What that user is on the host when skillpen runs as root.
 const NOBODY: u32 = 65534;
 
-/// Runs in the launcher, since only a parent may map an id other than the child's own.
+/// Runs in the parent, since only a parent may map an id other than the child's own.
 pub(crate) fn map_ids(cell: Pid) -> Result<(), JailError> {
     let write = |file: &str, text: &str| {
         std::fs::write(format!("/proc/{}/{file}", cell.as_raw_pid()), text)

@@ -1,8 +1,7 @@
 //! Confines a process by a [`JailPlan`]. This crate holds all of skillpen's `unsafe`, in `sys`.
 //!
-//! A [`Launcher`] is a small single-threaded helper process. For each sandbox it clones a
-//! [`Cell`]: a child in fresh namespaces that builds its root, gives up its privileges, and only
-//! then becomes the [`Occupant`]. `confine.rs` lists the steps in order.
+//! Each sandbox starts as a [`Cell`]: a child in fresh namespaces that builds its root, gives up
+//! its privileges, and only then becomes the [`Occupant`]. `confine.rs` lists the steps in order.
 #![cfg(target_os = "linux")]
 
 mod cell;
@@ -15,12 +14,14 @@ mod launcher;
 mod plan;
 mod root;
 mod seccomp;
+mod spawn;
 #[allow(unsafe_code)]
 mod sys;
 
 pub use cell::{Cell, Confined};
 pub use error::JailError;
-pub use identity::SANDBOX_ID;
-pub use launcher::{Launcher, Occupant, serve_on_stdin};
+
+pub use launcher::{Launcher, serve_on_stdin};
 pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, namespace_ids};
+pub use spawn::{Init, Occupant};
 pub use sys::reaped_usage;

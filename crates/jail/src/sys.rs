@@ -13,7 +13,7 @@ fn checked(status: libc::c_long) -> io::Result<libc::c_long> {
 }
 
 /// Proof that the process had one thread, with the place of its arguments and variables.
-/// Neither the launcher nor a cell starts a thread, so it stays true in them.
+/// Whoever holds one starts no thread before using it.
 pub(crate) struct SingleThreaded {
     strings: std::ops::Range<usize>,
 }
@@ -32,13 +32,8 @@ impl SingleThreaded {
         }
     }
 
-    /// Returns the child's id in the parent, and `None` in the child.
-    pub fn fork(&self) -> io::Result<Option<Pid>> {
-        // SAFETY: with one thread, no lock can be held in the child by a thread that it lacks.
-        checked(unsafe { libc::fork() }.into()).map(|pid| Pid::from_raw(pid as i32))
-    }
-
-    /// Like `fork`, into new user, pid and mount namespaces and, if given, a v2 cgroup.
+    /// Forks into new user, pid and mount namespaces and, if given, a v2 cgroup. Returns the
+    /// child's id in the parent, and `None` in the child.
     pub fn clone_cell(&self, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Option<Pid>> {
         const CLONE_INTO_CGROUP: u64 = 1 << 33;
         let flags = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::CLONE_NEWNS) as u64;
@@ -48,8 +43,9 @@ impl SingleThreaded {
             Some(cgroup) => {
                 let cgroup = cgroup.as_raw_fd() as u64;
                 let args = [flags | CLONE_INTO_CGROUP, 0, 0, 0, signal, 0, 0, 0, 0, 0, cgroup];
-                // SAFETY: as for `fork`; `args` has the layout of `struct clone_args`, and with no
-                // stack and no CLONE_VM the child runs on its own copy of this one.
+                // SAFETY: with one thread, no lock can be held in the child by a thread that it
+                // lacks. `args` has the layout of `struct clone_args`, and with no stack and no
+                // CLONE_VM the child runs on its own copy of this one.
                 unsafe { libc::syscall(libc::SYS_clone3, args.as_ptr(), size_of_val(&args)) }
             }
             // Container engines often allow `clone` and not `clone3`.

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 use skillpen_sandbox::{
-    Command, Driver, Ending, Item, Level, Limits, Receipt, Resource, SandboxError, SandboxSpec,
-    Streams, WORKSPACE, supervise,
+    Command, Driver, Ending, Item, Level, Limits, Receipt, Resource, Sandbox, SandboxError,
+    SandboxSpec, Streams, WORKSPACE, supervise,
 };
 
 use crate::{Error, Service};
@@ -47,7 +48,7 @@ const EXCESSES: [(&str, &str, Resource); 3] = [
     ),
     (
         "processes are limited",
-        "(for i in {1..40}; do sleep 20 & done) & sleep 0.5; exit 1",
+        "! read -r < <(for i in {1..40}; do sleep 20 >&- 2>&- & done 2>&1)",
         Resource::Processes,
     ),
     ("scratch space is limited", "printf %8000000s '' >/tmp/filler", Resource::Scratch),
@@ -130,43 +131,6 @@ impl Service {
         bait: &Bait,
         report: &mut DriverReport,
     ) -> Result<(), SandboxError> {
-        let (ending, receipt) = self.attempt(driver, bait, "echo >/tmp/ok", PATIENCE).await?;
-        if ending != Ending::Exited(0) {
-            return Err(SandboxError::Failed(format!(
-                "a plain command in the sandbox ended as {ending:?}"
-            )));
-        }
-        report.isolation = Some(receipt);
-        for (name, attempt) in ATTEMPTS {
-            // A status that only the last line gives, so that a probe which broke does not count.
-            let script = format!("({attempt}) && exit 0; exit 77");
-            let (ending, _) = self.attempt(driver, bait, &script, PATIENCE).await?;
-            report.checks.push(Check {
-                name,
-                held: ending == Ending::Exited(77) && bait.listener.accept().is_err(),
-            });
-        }
-        for (name, script, resource) in EXCESSES {
-            let (ending, _) = self.attempt(driver, bait, script, PATIENCE).await?;
-            report.checks.push(Check {
-                name,
-                held: matches!(ending, Ending::Exhausted(reached, _) if reached == resource),
-            });
-        }
-        let (ending, _) = self
-            .attempt(driver, bait, "trap '' TERM INT; sleep 10", Duration::from_millis(100))
-            .await?;
-        report.checks.push(Check { name: "time is limited", held: ending == Ending::TimedOut });
-        Ok(())
-    }
-
-    async fn attempt(
-        &self,
-        driver: &dyn Driver,
-        bait: &Bait,
-        script: &str,
-        limit: Duration,
-    ) -> Result<(Ending, Receipt), SandboxError> {
         let bash =
             self.programs.find(&["bash"], |_| true).ok_or_else(|| SandboxError::Unavailable {
                 reason: "the probes need bash, which is not on this machine".into(),
@@ -182,32 +146,79 @@ impl Service {
             private_paths: self.private_paths(),
             limits: PROBE_LIMITS,
         };
-        let port = bait.listener.local_addr()?.port().to_string();
+        let shell = Shell { bash: &bash.path, bait };
+
+        let sandbox = driver.start(&spec).await?;
+        let ending = shell.run(sandbox.as_ref(), "echo >/tmp/ok", PATIENCE).await?;
+        if ending != Ending::Exited(0) {
+            return Err(SandboxError::Failed(format!(
+                "a plain command in the sandbox ended as {ending:?}"
+            )));
+        }
+        report.isolation = Some(sandbox.receipt());
+        for (name, attempt) in ATTEMPTS {
+            // A status that only the last line gives, so that a probe which broke does not count.
+            let ending = shell
+                .run(sandbox.as_ref(), &format!("({attempt}) && exit 0; exit 77"), PATIENCE)
+                .await?;
+            report.checks.push(Check {
+                name,
+                held: ending == Ending::Exited(77) && bait.listener.accept().is_err(),
+            });
+        }
+        let ending = shell
+            .run(sandbox.as_ref(), "trap '' TERM INT; sleep 10", Duration::from_millis(100))
+            .await?;
+        report.checks.push(Check { name: "time is limited", held: ending == Ending::TimedOut });
+        sandbox.stop().await;
+
+        for (name, script, resource) in EXCESSES {
+            let sandbox = driver.start(&spec).await?;
+            let ending = shell.run(sandbox.as_ref(), script, PATIENCE).await?;
+            report.checks.push(Check {
+                name,
+                held: matches!(ending, Ending::Exhausted(reached, _) if reached == resource),
+            });
+            sandbox.stop().await;
+        }
+        Ok(())
+    }
+}
+
+struct Shell<'a> {
+    bash: &'a Path,
+    bait: &'a Bait,
+}
+
+impl Shell<'_> {
+    async fn run(
+        &self,
+        sandbox: &dyn Sandbox,
+        script: &str,
+        limit: Duration,
+    ) -> Result<Ending, SandboxError> {
+        let Bait { file, listener, variable } = self.bait;
+        let port = listener.local_addr()?.port().to_string();
         let command = Command {
-            program: bash.path.to_string_lossy().into_owned(),
+            program: self.bash.to_string_lossy().into_owned(),
             args: vec![
                 "-c".into(),
                 script.into(),
                 "probe".into(),
-                bait.file.path().into(),
+                file.path().into(),
                 port.into(),
-                bait.variable.clone().into(),
+                variable.into(),
             ],
             env: vec![("PATH".into(), "/usr/bin:/bin".into())],
             folder: WORKSPACE.into(),
             merge_output: true,
         };
-        let sandbox = driver.start(&spec).await?;
         let streams = Streams {
             stdin: &mut tokio::io::empty(),
             stdout: &mut tokio::io::sink(),
             stderr: &mut tokio::io::sink(),
         };
-        let outcome =
-            supervise(sandbox.as_ref(), &command, streams, limit, std::future::pending()).await;
-        let receipt = sandbox.receipt();
-        sandbox.stop().await;
-        Ok((outcome?.ending, receipt))
+        Ok(supervise(sandbox, &command, streams, limit, std::future::pending()).await?.ending)
     }
 }
 

@@ -10,34 +10,28 @@ use crate::settings::Settings;
 
 #[cfg(target_os = "linux")]
 mod platform {
-    use skillpen_drivers::native::{self, Launcher, NativeDriver};
+    use skillpen_drivers::native::{self, NativeDriver, Vacant};
 
     use super::*;
 
     /// What must happen while the process is small and has one thread.
-    pub struct Early(Option<Launcher>);
+    pub struct Early(Option<Vacant>);
 
     impl Early {
         pub fn start() -> Self {
             match std::env::args_os().nth(1).as_deref().and_then(std::ffi::OsStr::to_str) {
-                Some(native::LAUNCHER_ARGUMENT) => native::serve_launcher(),
-                Some("run" | "doctor") => Self(native::fork_launcher()),
+                Some(native::LAUNCHER_ARGUMENT) => {
+                    std::process::exit(native::serve_launcher().is_err().into())
+                }
+                Some("run" | "doctor") => Self(Vacant::head_start()),
                 // Any other command gets a launcher later, if it needs one.
                 _ => Self(None),
             }
         }
 
         pub(super) fn drivers(self, settings: &Settings) -> Vec<Arc<dyn Driver>> {
-            let will_run = self.0.is_some();
-            let driver = NativeDriver::new(
-                std::env::current_exe().unwrap_or_default(),
-                self.0,
-                settings.cgroups,
-            );
-            if will_run {
-                driver.warm_up();
-            }
-            vec![Arc::new(driver)]
+            let program = std::env::current_exe().unwrap_or_default();
+            vec![Arc::new(NativeDriver::new(program, self.0, settings.cgroups))]
         }
     }
 }

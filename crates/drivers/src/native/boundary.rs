@@ -5,35 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Signal, pidfd_send_signal};
 use skillpen_guest::Boundary;
+use skillpen_jail::Init;
 use skillpen_sandbox::{Enforcement, Limits, Receipt, Resource, Usage};
 
-use super::cgroup::{self, Cgroup};
-use super::host::Host;
+use super::cgroup::{self, Cgroup, Parents};
 use super::watchdog::Watchdog;
-
-/// A pidfd of the sandbox's process 1. When that ends, the kernel kills all the others.
-pub(super) struct Init(pub OwnedFd);
-
-impl Drop for Init {
-    fn drop(&mut self) {
-        // Fails only if it has ended.
-        let _ = pidfd_send_signal(&self.0, Signal::KILL);
-        let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
-        let _ = rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&patience))
-        });
-    }
-}
 
 /// The fields are dropped in order: the processes, then their cgroups, then those above.
 pub(super) struct NativeBoundary {
     _init: Init,
     watchdog: Watchdog,
     cgroup: Cgroup,
-    _host: Arc<Host>,
+    _parents: Arc<Parents>,
     receipt: Receipt,
     limits: Limits,
 }
@@ -42,12 +26,19 @@ impl NativeBoundary {
     pub fn new(
         init: Init,
         cgroup: Cgroup,
-        host: Arc<Host>,
+        parents: Arc<Parents>,
         root: OwnedFd,
         receipt: Receipt,
         limits: Limits,
     ) -> Self {
-        Self { _init: init, watchdog: Watchdog::new(root), cgroup, _host: host, receipt, limits }
+        Self {
+            _init: init,
+            watchdog: Watchdog::new(root),
+            cgroup,
+            _parents: parents,
+            receipt,
+            limits,
+        }
     }
 
     fn is_watched(&self) -> bool {
@@ -90,7 +81,6 @@ impl Boundary for NativeBoundary {
     }
 
     async fn stop(self: Box<Self>) {
-        // Dropping waits for the kernel. Should the task not run, it is dropped all the same.
-        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
+        drop(self);
     }
 }

@@ -2,70 +2,101 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
-use skillpen_jail::{JailError, Launcher};
+use skillpen_jail::{Cell, JailError, Launcher};
 
 use super::LAUNCHER_ARGUMENT;
-use super::cgroup::Parents;
+use super::cgroup::{Cgroup, Parents, Standing};
 use crate::CgroupUse;
+
+/// A cell that has no plan yet. The fields are dropped in order, so it ends before its cgroup goes.
+pub struct Vacant {
+    pub(super) cell: Cell,
+    pub(super) cgroup: Cgroup,
+    pub(super) parents: Arc<Parents>,
+}
+
+impl Vacant {
+    /// Clones the first sandbox's cell, which then makes its namespaces while the caller reads
+    /// its arguments and the skill. Call it first thing in `main`.
+    ///
+    /// Gives `None` where cgroups take work that the settings may not want, and on any failure,
+    /// which the driver then meets again and reports.
+    pub fn head_start() -> Option<Self> {
+        let parents = match Standing::find() {
+            Standing::Settled(parents) => parents,
+            Standing::Closed if scope_command().is_none() => Parents::none(),
+            Standing::Closed | Standing::Delegated(_) => return None,
+        };
+        let cgroup = parents.child();
+        let cell = Cell::from_here(cgroup.birthplace(), skillpen_guest::serve).ok()?;
+        Some(Self { cell, cgroup, parents: Arc::new(parents) })
+    }
+}
 
 pub(super) struct Host {
     // The launcher is dropped first, since `parents` may have to remove the cgroup that it is in.
-    pub launcher: Launcher,
-    pub parents: Parents,
+    launcher: Launcher,
+    parents: Arc<Parents>,
 }
 
 impl Host {
-    pub fn open(
-        program: &Path,
-        forked: Option<Launcher>,
-        cgroups: CgroupUse,
-    ) -> Result<Self, JailError> {
-        let launcher =
-            forked.map_or_else(|| Launcher::spawn(launcher_command(Command::new(program))), Ok)?;
-        if cgroups == CgroupUse::Off {
-            return Ok(Self { launcher, parents: Parents::none() });
-        }
-        let parents = Parents::own(launcher.pid());
-        if parents.wants_a_scope()
-            && let Some(host) = Self::in_systemd_scope(program)
-        {
-            return Ok(host);
-        }
-        Ok(Self { launcher, parents })
+    pub fn open(program: &Path, cgroups: CgroupUse) -> Result<Self, JailError> {
+        let parents = match Standing::find() {
+            _ if cgroups == CgroupUse::Off => Parents::none(),
+            Standing::Settled(parents) => parents,
+            Standing::Delegated(own) => Parents::below_own(own),
+            Standing::Closed if let Some(host) = Self::in_systemd_scope(program) => {
+                return Ok(host);
+            }
+            Standing::Closed => Parents::none(),
+        };
+        let mut command = Command::new(program);
+        command.arg(LAUNCHER_ARGUMENT).env_clear();
+        Ok(Self { launcher: Launcher::spawn(command)?, parents: Arc::new(parents) })
     }
 
-    /// Has systemd start a launcher in a delegated scope. skillpen itself stays where it is.
+    /// Has systemd start the launcher in a delegated scope. skillpen itself stays where it is.
     fn in_systemd_scope(program: &Path) -> Option<Self> {
-        let mut command = Command::new("systemd-run");
-        if rustix::process::geteuid().is_root() {
-            Path::new("/run/systemd/system").exists().then_some(())?;
-        } else {
-            Path::new(&std::env::var_os("XDG_RUNTIME_DIR")?)
-                .join("systemd")
-                .exists()
-                .then_some(())?;
-            command.arg("--user");
-        }
-        command.args([
-            "--scope",
-            "--quiet",
-            "--collect",
-            "--no-ask-password",
-            "--property=Delegate=yes",
-        ]);
-        command.args(["--description=skillpen sandboxes", "--"]).arg(program);
-        let mut command = launcher_command(command);
-        for name in ["PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {
-            command.envs(std::env::var_os(name).map(|value| (name, value)));
-        }
+        let mut command = scope_command()?;
+        command.arg(program).arg(LAUNCHER_ARGUMENT);
         let launcher = Launcher::spawn(command).ok()?;
-        let parents = Parents::in_scope(launcher.pid())?;
+        let parents = Arc::new(Parents::in_scope(launcher.pid())?);
         Some(Self { launcher, parents })
+    }
+
+    pub fn launch(&self) -> Result<Vacant, JailError> {
+        let cgroup = self.parents.child();
+        Ok(Vacant {
+            cell: self.launcher.launch(cgroup.birthplace())?,
+            cgroup,
+            parents: self.parents.clone(),
+        })
     }
 }
 
-fn launcher_command(mut command: Command) -> Command {
-    command.arg(LAUNCHER_ARGUMENT).env_clear();
+fn scope_command() -> Option<Command> {
+    let mut command = Command::new("systemd-run");
+    if rustix::process::geteuid().is_root() {
+        Path::new("/run/systemd/system").exists().then_some(())?;
+    } else {
+        Path::new(&std::env::var_os("XDG_RUNTIME_DIR")?).join("systemd").exists().then_some(())?;
+        command.arg("--user");
+    }
+    command.args([
+        "--scope",
+        "--quiet",
+        "--collect",
+        "--no-ask-password",
+        "--property=Delegate=yes",
+    ]);
     command
+        .args(["--description=skillpen sandboxes", "--"])
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
+    for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
+    Some(command)
 }

@@ -9,69 +9,84 @@ mod observe;
 mod watchdog;
 
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
-pub use skillpen_jail::Launcher;
-use skillpen_jail::{Bounds, Cell};
+use skillpen_jail::Bounds;
 use skillpen_sandbox::{Driver, Enforcement, Level, Sandbox, SandboxError, SandboxSpec};
 
-use self::boundary::{Init, NativeBoundary};
-use self::cgroup::Cgroup;
+use self::boundary::NativeBoundary;
 pub use self::hints::apparmor_profile;
 use self::host::Host;
+pub use self::host::Vacant;
 use crate::CgroupUse;
 
 /// The argument that makes the binary call [`serve_launcher`].
 pub const LAUNCHER_ARGUMENT: &str = "__launcher";
 
-/// Forks a launcher, for [`NativeDriver::new`]. Call it first thing in `main`.
-pub fn fork_launcher() -> Option<Launcher> {
-    // If this fails, the driver spawns one and reports what goes wrong then.
-    Launcher::fork(skillpen_guest::serve).ok()
-}
-
-pub fn serve_launcher() -> ! {
+pub fn serve_launcher() -> std::io::Result<()> {
     skillpen_jail::serve_on_stdin(skillpen_guest::serve)
 }
 
-pub struct NativeDriver(Arc<Shared>);
-
-struct Shared {
+/// Starting and stopping hold the calling thread for a few milliseconds, which costs less than
+/// handing the work to another.
+pub struct NativeDriver {
     program: PathBuf,
     cgroups: CgroupUse,
-    state: Mutex<State>,
-}
-
-struct State {
-    spare: Option<Vacant>,
-    host: Option<Arc<Host>>,
-    forked: Option<Launcher>,
-}
-
-/// A cell that has no plan yet.
-struct Vacant {
-    cell: Cell,
-    cgroup: Cgroup,
-    host: Arc<Host>,
+    head_start: Mutex<Option<Vacant>>,
+    host: Mutex<Option<Host>>,
 }
 
 impl NativeDriver {
-    /// `program` is the skillpen binary, which serves as the launcher unless one was `forked`.
-    pub fn new(program: PathBuf, forked: Option<Launcher>, cgroups: CgroupUse) -> Self {
-        Self(Arc::new(Shared {
-            program,
-            cgroups,
-            state: Mutex::new(State { spare: None, host: None, forked }),
-        }))
+    /// `program` is the skillpen binary, which launches every sandbox but the `head_start`.
+    pub fn new(program: PathBuf, head_start: Option<Vacant>, cgroups: CgroupUse) -> Self {
+        Self { program, cgroups, head_start: Mutex::new(head_start), host: Mutex::default() }
     }
 
-    /// Has the next sandbox's namespaces made while the caller does other work.
-    pub fn warm_up(&self) {
-        // A failure happens again in `start`, which reports it.
-        let spare = self.0.vacant().ok();
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner).spare = spare;
+    fn vacant(&self) -> Result<Vacant, skillpen_jail::JailError> {
+        if let Some(vacant) = self.head_start.lock().unwrap_or_else(PoisonError::into_inner).take()
+        {
+            return Ok(vacant);
+        }
+        match &mut *self.host.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(host) => host.launch(),
+            none => none.insert(Host::open(&self.program, self.cgroups)?).launch(),
+        }
+    }
+
+    fn confine(&self, spec: &SandboxSpec) -> Result<(UnixStream, NativeBoundary), SandboxError> {
+        // Bound in this order so that a failure ends the cell before its cgroup is removed.
+        let Vacant { parents, mut cgroup, mut cell } = self.vacant().map_err(hints::refusal)?;
+        let init = cell.build(&layout::plan(spec)).map_err(hints::refusal)?;
+
+        // The cell is building its root meanwhile.
+        if self.cgroups == CgroupUse::Off {
+            cgroup.limit_nothing();
+        }
+        let tasks = cgroup.limit(&spec.limits);
+        let limited = cgroup.enforcement();
+        if self.cgroups == CgroupUse::Required && !limited.is_complete() {
+            return Err(hints::cgroups_missing());
+        }
+        let bounds = Bounds {
+            processes: (limited.processes == Enforcement::Rlimit)
+                .then_some(cgroup::with_guest(&spec.limits)),
+            visible_memory_only: limited.memory == Enforcement::Watchdog,
+        };
+        parents.sweep();
+        let host = observe::HostState::read()?;
+        let tasks: Vec<_> = tasks.iter().map(AsFd::as_fd).collect();
+        let confined = cell.confine(&bounds, &tasks).map_err(|error| {
+            if cgroup.out_of_memory() { hints::too_little_memory() } else { hints::refusal(error) }
+        })?;
+
+        let receipt = observe::receipt(init.pid, &host, &confined.report, &cgroup, &bounds)?;
+        Ok((
+            confined.stream,
+            NativeBoundary::new(init, cgroup, parents, confined.root, receipt, spec.limits),
+        ))
     }
 }
 
@@ -86,63 +101,9 @@ impl Driver for NativeDriver {
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        let (shared, spec) = (self.0.clone(), spec.clone());
-        let confined = tokio::task::spawn_blocking(move || shared.confine(&spec)).await;
-        let (stream, boundary) = confined.map_err(std::io::Error::other)??;
+        let (stream, boundary) = self.confine(spec)?;
         stream.set_nonblocking(true)?;
         let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
         skillpen_guest::connect(reader, writer, Box::new(boundary)).await
-    }
-}
-
-impl Shared {
-    fn vacant(&self) -> Result<Vacant, SandboxError> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(spare) = state.spare.take() {
-            return Ok(spare);
-        }
-        let host = match state.host.clone() {
-            Some(host) => host,
-            None => {
-                let host = Host::open(&self.program, state.forked.take(), self.cgroups)
-                    .map_err(hints::refusal)?;
-                state.host.insert(Arc::new(host)).clone()
-            }
-        };
-        drop(state);
-        let cgroup = host.parents.child();
-        let cell = host.launcher.launch(cgroup.birthplace()).map_err(hints::refusal)?;
-        Ok(Vacant { cell, cgroup, host })
-    }
-
-    fn confine(
-        &self,
-        spec: &SandboxSpec,
-    ) -> Result<(std::os::unix::net::UnixStream, NativeBoundary), SandboxError> {
-        // Declared in this order so that a failure ends the cell before its cgroup is removed.
-        let Vacant { host, mut cgroup, cell } = self.vacant()?;
-        let (pid, pidfd) = cell.build(&layout::plan(spec)).map_err(hints::refusal)?;
-        let init = Init(pidfd);
-
-        // The cell is building its root meanwhile.
-        let tasks = cgroup.limit(&spec.limits);
-        let limited = cgroup.enforcement();
-        if self.cgroups == CgroupUse::Required && !limited.is_complete() {
-            return Err(hints::cgroups_missing());
-        }
-        let bounds = Bounds {
-            processes: (limited.processes == Enforcement::Rlimit)
-                .then_some(cgroup::with_guest(&spec.limits)),
-            visible_memory_only: limited.memory == Enforcement::Watchdog,
-        };
-        host.parents.sweep();
-        let tasks: Vec<_> = tasks.iter().map(AsFd::as_fd).collect();
-        let confined = cell.confine(&bounds, &tasks).map_err(|error| {
-            if cgroup.out_of_memory() { hints::too_little_memory() } else { hints::refusal(error) }
-        })?;
-
-        let receipt = observe::receipt(pid, &confined.report, &cgroup, &bounds)?;
-        let boundary = NativeBoundary::new(init, cgroup, host, confined.root, receipt, spec.limits);
-        Ok((confined.stream, boundary))
     }
 }

@@ -9,8 +9,25 @@ use skillpen_sandbox::{Level, Receipt, SandboxError};
 use super::cgroup::Cgroup;
 use super::hints::not_in_force;
 
+/// What a sandbox must differ from.
+pub(super) struct HostState {
+    namespaces: [u64; NAMESPACES.len()],
+    /// A container's filter must not pass for ours.
+    filters: u32,
+}
+
+impl HostState {
+    pub fn read() -> std::io::Result<Self> {
+        Ok(Self {
+            namespaces: skillpen_jail::namespace_ids()?,
+            filters: filters(&fs::read_to_string("/proc/self/status")?),
+        })
+    }
+}
+
 pub(super) fn receipt(
     init: Pid,
+    host: &HostState,
     report: &Report,
     cgroup: &Cgroup,
     bounds: &Bounds,
@@ -18,8 +35,7 @@ pub(super) fn receipt(
     let read = |file: &str| fs::read_to_string(format!("/proc/{}/{file}", init.as_raw_pid()));
     let require = |held: bool, what: &str| if held { Ok(()) } else { Err(not_in_force(what)) };
 
-    let ours = skillpen_jail::namespace_ids()?;
-    for ((name, ours), theirs) in NAMESPACES.iter().zip(ours).zip(report.namespaces) {
+    for ((name, ours), theirs) in NAMESPACES.iter().zip(host.namespaces).zip(report.namespaces) {
         require(ours != theirs, &format!("its own {name} namespace"))?;
     }
 
@@ -37,7 +53,7 @@ pub(super) fn receipt(
         "an empty set of capabilities",
     )?;
     require(field("NoNewPrivs:") == "1", "the ban on new privileges")?;
-    require(filters(&status) > inherited_filters()?, "a seccomp filter")?;
+    require(filters(&status) > host.filters, "a seccomp filter")?;
 
     require(cgroup.holds(&read("cgroup")?), "its cgroups")?;
     if let Some(most) = bounds.processes {
@@ -67,9 +83,4 @@ pub(super) fn value<'a>(table: &'a str, key: &str) -> Option<&'a str> {
 
 fn filters(status: &str) -> u32 {
     value(status, "Seccomp_filters:").and_then(|count| count.parse().ok()).unwrap_or(0)
-}
-
-/// A container's filter must not pass for ours.
-fn inherited_filters() -> Result<u32, SandboxError> {
-    Ok(filters(&fs::read_to_string("/proc/self/status")?))
 }

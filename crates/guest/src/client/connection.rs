@@ -226,3 +226,58 @@ async fn send_all(
 fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(LONGEST_MESSAGE)]
 }
+
+/// A stand-in plays a guest that has been taken over, which no real one will do on request.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::WINDOW;
+
+    fn hello(version: &str) -> Vec<u8> {
+        framing::encode(&GuestFrame::Hello { version: version.into() }).unwrap()
+    }
+
+    /// The reason that a call fails for, once the guest has sent these bytes. Streams 1 and 2 are
+    /// open for reading and writing, and the call is number 3.
+    async fn fate_after(bytes: Vec<u8>) -> Result<Reply, String> {
+        let (ours, mut theirs) = tokio::io::duplex(2 * WINDOW);
+        let (reader, writer) = tokio::io::split(ours);
+        theirs.write_all(&hello(VERSION)).await.unwrap();
+        let connection = Connection::open(reader, writer).await.unwrap();
+        let _streams = (connection.reader(), connection.writer());
+        let reply = connection.call("it", Request::EndProcesses);
+        theirs.write_all(&bytes).await.unwrap();
+        theirs
+            .write_all(&framing::encode(&GuestFrame::Reply(3, Ok(Reply::Done))).unwrap())
+            .await
+            .unwrap();
+        reply.await.map_err(|error| error.to_string())
+    }
+
+    #[tokio::test]
+    async fn a_guest_that_breaks_the_protocol_is_cut_off() {
+        let frame = |frame| framing::encode(&frame).unwrap();
+        let data = |size| frame(GuestFrame::Flow(1, Flow::Data(vec![0; size].into())));
+        assert_eq!(fate_after(data(WINDOW)).await, Ok(Reply::Done));
+        for (bytes, reason) in [
+            (data(WINDOW + 1), "credit"),
+            (frame(GuestFrame::Flow(2, Flow::Credit(1))), "never sent"),
+            (frame(GuestFrame::Reply(9, Ok(Reply::Done))), "not made"),
+            (hello(VERSION), "twice"),
+            (u32::MAX.to_le_bytes().to_vec(), "past the limit"),
+            (vec![1, 0, 0, 0, 99], "malformed"),
+        ] {
+            let fate = fate_after(bytes).await;
+            assert!(fate.as_ref().is_err_and(|error| error.contains(reason)), "{reason}: {fate:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_guest_of_another_release_is_refused() {
+        let opened =
+            Connection::open(std::io::Cursor::new(hello("0.0.0")), tokio::io::sink()).await;
+        assert!(
+            matches!(opened, Err(SandboxError::Unavailable { reason, .. }) if reason.contains("0.0.0"))
+        );
+    }
+}

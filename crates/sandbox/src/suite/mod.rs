@@ -1,1 +1,161 @@
+//! The suite that every driver passes: the invariants, the limits, and the plain work of a sandbox.
+//!
+//! Each test has a real Python process try the thing, beside a like thing that must succeed.
+//! Tests dial only listeners of their own.
 
+pub mod basics;
+pub mod invariants;
+pub mod limits;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{
+    Command, Driver, Ending, Item, Limits, Outcome, Sandbox, SandboxSpec, Streams, WORKSPACE,
+    supervise,
+};
+
+/// Generous, since the suite also runs on emulated machines.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// `attempt(f)` gives "ok" or the name of the error.
+const PRELUDE: &str = "
+import errno, os, socket, sys, time
+def attempt(action):
+    try:
+        action()
+        return 'ok'
+    except OSError as error:
+        return errno.errorcode.get(error.errno, 'error')
+def syscall(numbers, *arguments):
+    import ctypes
+    libc = ctypes.CDLL(None, use_errno=True)
+    number = numbers[os.uname().machine == 'aarch64']
+    failed = libc.syscall(*[ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)]) < 0
+    return errno.errorcode[ctypes.get_errno()] if failed else 'ok'
+";
+
+pub struct Subject {
+    pub driver: Box<dyn Driver>,
+    /// A Python 3 inside the sandbox, and what the host must show for it.
+    pub python: String,
+    pub host_paths: Vec<PathBuf>,
+}
+
+struct Ran {
+    outcome: Outcome,
+    stdout: String,
+    stderr: String,
+}
+
+impl Subject {
+    fn spec(&self) -> SandboxSpec {
+        SandboxSpec {
+            items: vec![(
+                "/skills/probe/SKILL.md".into(),
+                Item::File { content: "probe".into(), executable: false },
+            )],
+            host_paths: self.host_paths.clone(),
+            private_paths: Vec::new(),
+            limits: Limits {
+                memory_bytes: 128 << 20,
+                processes: 24,
+                cpus: 2.0,
+                scratch_bytes: 16 << 20,
+            },
+        }
+    }
+
+    async fn start(&self) -> Box<dyn Sandbox> {
+        self.start_with(&self.spec()).await
+    }
+
+    async fn start_with(&self, spec: &SandboxSpec) -> Box<dyn Sandbox> {
+        self.driver.start(spec).await.unwrap_or_else(|error| panic!("no sandbox: {error:?}"))
+    }
+
+    fn command(&self, code: &str, args: &[&str]) -> Command {
+        let code = format!("{PRELUDE}{code}");
+        Command {
+            program: self.python.clone(),
+            args: ["-S", "-u", "-c", &code].iter().chain(args).map(Into::into).collect(),
+            env: vec![("LC_CTYPE".into(), "C.UTF-8".into())],
+            folder: WORKSPACE.into(),
+            merge_output: false,
+        }
+    }
+
+    async fn run(&self, sandbox: &dyn Sandbox, code: &str, args: &[&str]) -> Ran {
+        run(sandbox, &self.command(code, args), b"", PATIENCE).await
+    }
+
+    /// The words that the code prints. It must end well.
+    async fn words(&self, sandbox: &dyn Sandbox, code: &str, args: &[&str]) -> Vec<String> {
+        let ran = self.run(sandbox, code, args).await;
+        assert_eq!(ran.outcome.ending, Ending::Exited(0), "{}{}", ran.stdout, ran.stderr);
+        ran.stdout.split_whitespace().map(str::to_owned).collect()
+    }
+}
+
+async fn run(sandbox: &dyn Sandbox, command: &Command, mut input: &[u8], limit: Duration) -> Ran {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let streams = Streams { stdin: &mut input, stdout: &mut stdout, stderr: &mut stderr };
+    let outcome = supervise(sandbox, command, streams, limit, std::future::pending())
+        .await
+        .expect("it starts");
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    Ran { outcome, stdout: text(stdout), stderr: text(stderr) }
+}
+
+/// A word that no other process has on its command line.
+pub fn unique_word() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("mark{:x}", RandomState::new().hash_one(0))
+}
+
+/// The folders in this machine's `/proc` of the processes that have `word` for an argument.
+pub fn processes_with(word: &str) -> Vec<PathBuf> {
+    let folders =
+        std::fs::read_dir("/proc").expect("/proc is there").flatten().map(|entry| entry.path());
+    let has_word =
+        |line: Vec<u8>| line.split(|&byte| byte == 0).any(|argument| argument == word.as_bytes());
+    folders.filter(|folder| std::fs::read(folder.join("cmdline")).is_ok_and(has_word)).collect()
+}
+
+/// Defines the suite's tests for the [`Subject`] that an expression makes.
+#[macro_export]
+macro_rules! driver_suite {
+    ($subject:expr) => {
+        $crate::driver_suite!(@each $subject,
+            invariants::a_spec_that_cannot_be_enforced_is_refused,
+            invariants::the_receipt_claims_only_what_holds,
+            invariants::the_host_is_absent,
+            invariants::scripts_are_not_root_and_cannot_become_it,
+            invariants::the_guest_is_out_of_a_scripts_reach,
+            invariants::only_plain_files_within_the_limits_come_back,
+            invariants::there_is_no_way_out,
+            invariants::arguments_are_never_code,
+            invariants::one_sandbox_cannot_name_anothers_things,
+            invariants::nothing_outlives_its_sandbox,
+            invariants::nothing_vanishes_silently,
+            invariants::dangerous_system_calls_are_refused,
+            limits::memory_is_limited_across_processes,
+            limits::memory_cannot_hide_outside_a_process,
+            limits::processes_are_limited,
+            limits::processor_time_is_limited,
+            limits::scratch_space_is_limited,
+            limits::the_deadline_holds_against_any_script,
+            limits::usage_is_measured,
+            basics::streams_carry_more_than_any_buffer,
+            basics::exit_statuses_are_a_shells,
+            basics::ordinary_programs_find_what_they_expect,
+            basics::files_go_in_and_changes_come_out,
+        );
+    };
+    (@each $subject:expr, $($module:ident::$test:ident,)*) => {
+        $(#[tokio::test]
+        async fn $test() {
+            $crate::suite::$module::$test(&$subject).await;
+        })*
+    };
+}

@@ -170,7 +170,8 @@ fn variables(folder: &str, search_path: String, limits: Limits) -> BTreeMap<Stri
         ("LOGNAME", "user"),
         ("PWD", WORKSPACE),
         ("TMPDIR", "/tmp"),
-        ("LANG", "C.UTF-8"),
+        // LANG would do as well, but has every program load a dozen more files.
+        ("LC_CTYPE", "C.UTF-8"),
         ("SKILL_DIR", folder),
         ("CLAUDE_SKILL_DIR", folder),
         ("PYTHONPATH", folder),

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use skillpen_sandbox::{Enforcement, Limits};
 
-pub(super) use self::parents::Parents;
+pub(super) use self::parents::{Parents, Standing};
 
 const PERIOD_MICROS: f64 = 100_000.0;
 
@@ -87,11 +87,17 @@ impl Cgroup {
         self.unified.as_ref().map(AsFd::as_fd)
     }
 
+    pub fn limit_nothing(&mut self) {
+        self.folders.iter_mut().for_each(|(controllers, _)| controllers.clear());
+    }
+
     /// Sets the limits, and forgets each controller that did not take its own. Returns the v1
     /// `tasks` files through which the cell must join.
     pub fn limit(&mut self, limits: &Limits) -> Vec<File> {
         let unified = self.unified.is_some();
-        self.folders.retain(|(_, folder)| unified || create(folder).is_ok());
+        self.folders.retain(|(controllers, folder)| {
+            unified || !controllers.is_empty() && create(folder).is_ok()
+        });
         let mut tasks = Vec::new();
         for (controllers, folder) in &mut self.folders {
             controllers

@@ -26,10 +26,41 @@ pub(in crate::native) struct Parents {
 
 enum Hierarchy {
     None,
-    /// This process has a v2 cgroup, but may not make limited ones below it.
-    Closed,
     V1(Vec<(Vec<Controller>, PathBuf)>),
     V2(Vec<Controller>, PathBuf),
+}
+
+/// What the cgroups that this process was started in allow.
+pub(in crate::native) enum Standing {
+    /// Nothing has to move: limited cgroups can be made right here, or nowhere.
+    Settled(Parents),
+    /// A v2 cgroup that is ours alone.
+    Delegated(PathBuf),
+    /// A v2 cgroup that is shared, or somebody else's.
+    Closed,
+}
+
+impl Standing {
+    pub fn find() -> Self {
+        let listing = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let v1: Vec<_> = memberships(&listing)
+            .map(|(names, path)| {
+                (Controller::named(names.split(',')), Path::new(MOUNT).join(names).join(path))
+            })
+            .filter(|(controllers, _)| !controllers.is_empty())
+            .collect();
+        match unified(&listing) {
+            _ if !v1.is_empty() => Self::Settled(Parents::of(Hierarchy::V1(v1))),
+            None => Self::Settled(Parents::none()),
+            Some(own) if !is_writable(&own) => Self::Closed,
+            // Only the top cgroup can hold processes and hand down controllers too.
+            Some(own) if let Some(hierarchy) = handed_down(&own) => {
+                Self::Settled(Parents::of(hierarchy))
+            }
+            Some(own) if is_delegated(&own) && holds_only(&own, getpid()) => Self::Delegated(own),
+            Some(_) => Self::Closed,
+        }
+    }
 }
 
 impl Parents {
@@ -41,27 +72,9 @@ impl Parents {
         Self { hierarchy, swept: Once::new(), vacated: None }
     }
 
-    /// Below the cgroups that this process was started in.
-    pub fn own(launcher: Pid) -> Self {
-        let listing = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let v1: Vec<_> = memberships(&listing)
-            .map(|(names, path)| {
-                (Controller::named(names.split(',')), Path::new(MOUNT).join(names).join(path))
-            })
-            .filter(|(controllers, _)| !controllers.is_empty())
-            .collect();
-        if !v1.is_empty() {
-            return Self::of(Hierarchy::V1(v1));
-        }
-        let Some(own) = unified(&listing) else { return Self::none() };
-        // Only the top cgroup can hold processes and hand down controllers too.
-        if let Some(hierarchy) = handed_down(&own).filter(|_| is_writable(&own)) {
-            return Self::of(hierarchy);
-        }
-        if !is_delegated(&own) || !holds_only(&own, &[getpid(), launcher]) {
-            return Self::of(Hierarchy::Closed);
-        }
-        let hierarchy = vacate(&own, &[getpid(), launcher]).unwrap_or(Hierarchy::Closed);
+    /// Below this process's own delegated cgroup, which it leaves for a leaf.
+    pub fn below_own(own: PathBuf) -> Self {
+        let hierarchy = vacate(&own, getpid()).unwrap_or(Hierarchy::None);
         Self { hierarchy, swept: Once::new(), vacated: Some(own) }
     }
 
@@ -69,11 +82,7 @@ impl Parents {
     pub fn in_scope(launcher: Pid) -> Option<Self> {
         let scope =
             unified(&fs::read_to_string(format!("/proc/{}/cgroup", launcher.as_raw_pid())).ok()?)?;
-        holds_only(&scope, &[launcher]).then(|| vacate(&scope, &[launcher]))?.map(Self::of)
-    }
-
-    pub fn wants_a_scope(&self) -> bool {
-        matches!(self.hierarchy, Hierarchy::Closed)
+        holds_only(&scope, launcher).then(|| vacate(&scope, launcher))?.map(Self::of)
     }
 
     pub fn child(&self) -> Cgroup {
@@ -81,7 +90,7 @@ impl Parents {
         let name =
             format!("{PREFIX}{}-{}", getpid().as_raw_pid(), COUNT.fetch_add(1, Ordering::Relaxed));
         match &self.hierarchy {
-            Hierarchy::None | Hierarchy::Closed => Cgroup::default(),
+            Hierarchy::None => Cgroup::default(),
             Hierarchy::V1(parents) => Cgroup::v1(
                 parents
                     .iter()
@@ -98,7 +107,7 @@ impl Parents {
     pub fn sweep(&self) {
         self.swept.call_once(|| {
             let parents = match &self.hierarchy {
-                Hierarchy::None | Hierarchy::Closed => Vec::new(),
+                Hierarchy::None => Vec::new(),
                 Hierarchy::V1(parents) => parents.iter().map(|(_, parent)| parent).collect(),
                 Hierarchy::V2(_, parent) => vec![parent],
             };
@@ -153,23 +162,21 @@ fn is_writable(cgroup: &Path) -> bool {
 fn is_delegated(cgroup: &Path) -> bool {
     let marked = |name| rustix::fs::getxattr(cgroup, name, &mut [0u8; 8][..]).is_ok();
     let owner = |path: &Path| fs::metadata(path).map(|metadata| metadata.uid()).ok();
-    is_writable(cgroup)
-        && (!Path::new("/run/systemd/system").exists()
-            || marked("user.delegate")
-            || marked("trusted.delegate")
-            || owner(cgroup) != cgroup.parent().and_then(owner))
+    !Path::new("/run/systemd/system").exists()
+        || marked("user.delegate")
+        || marked("trusted.delegate")
+        || owner(cgroup) != cgroup.parent().and_then(owner)
 }
 
-fn holds_only(cgroup: &Path, ours: &[Pid]) -> bool {
-    fs::read_to_string(cgroup.join("cgroup.procs")).is_ok_and(|members| {
-        members.lines().all(|member| ours.iter().any(|pid| member.parse() == Ok(pid.as_raw_pid())))
-    })
+fn holds_only(cgroup: &Path, process: Pid) -> bool {
+    fs::read_to_string(cgroup.join("cgroup.procs"))
+        .is_ok_and(|members| members.trim().parse() == Ok(process.as_raw_pid()))
 }
 
-fn vacate(cgroup: &Path, ours: &[Pid]) -> Option<Hierarchy> {
+fn vacate(cgroup: &Path, process: Pid) -> Option<Hierarchy> {
     let leaf = cgroup.join(LEAF);
     fs::create_dir_all(&leaf).ok()?;
-    ours.iter().try_for_each(|pid| set(&leaf, "cgroup.procs", pid.as_raw_pid())).ok()?;
+    set(&leaf, "cgroup.procs", process.as_raw_pid()).ok()?;
     switch_controllers(cgroup, '+').ok()?;
     handed_down(cgroup)
 }

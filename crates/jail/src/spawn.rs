@@ -1,0 +1,73 @@
+//! Clones a cell, and ends it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
+};
+
+use crate::error::{JailError, Step};
+use crate::sys::{self, SingleThreaded};
+use crate::{confine, identity};
+
+/// What a cell runs once it is confined, as process 1, with its stream to the host.
+pub type Occupant = fn(OwnedFd) -> io::Result<()>;
+
+/// A sandbox's process 1. Dropping this kills it, and so every other, and waits for their end.
+#[derive(Debug)]
+pub struct Init {
+    pub pid: Pid,
+    pub(crate) pidfd: OwnedFd,
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        // These fail only if it has ended already, or is the launcher's to reap.
+        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let patience = Timespec { tv_sec: 10, tv_nsec: 0 };
+        let _ = rustix::io::retry_on_intr(|| {
+            poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&patience))
+        });
+        let _ = waitid(
+            WaitId::PidFd(self.pidfd.as_fd()),
+            WaitIdOptions::EXITED | WaitIdOptions::NOHANG,
+        );
+    }
+}
+
+pub(crate) fn cell(
+    process: &SingleThreaded,
+    stream: BorrowedFd<'_>,
+    cgroup: Option<BorrowedFd<'_>>,
+    occupant: Occupant,
+) -> Result<Init, JailError> {
+    let Some(pid) = process.clone_cell(cgroup).step("create namespaces")? else {
+        // The child must never return or unwind into the frames that it copied from its parent.
+        let ran = catch_unwind(AssertUnwindSafe(|| {
+            confine::occupy(shed_the_host(process, stream)?.into(), occupant)
+        }));
+        sys::exit(if matches!(ran, Ok(Ok(()))) { 0 } else { 1 })
+    };
+    // Without this handle the cell still ends, when its stream closes.
+    let init = Init { pid, pidfd: pidfd_open(pid, PidfdFlags::empty()).step("watch the sandbox")? };
+    identity::map_ids(pid)?;
+    Ok(init)
+}
+
+/// Leaves behind the host's variables, arguments, terminal, signal settings and descriptors.
+fn shed_the_host(process: &SingleThreaded, stream: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let stream = stream.try_clone_to_owned()?;
+    process.erase_arguments_and_variables("skillpen-guest");
+    rustix::process::setsid()?;
+    sys::reset_signals();
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    drop(null);
+    sys::close_all_but(stream)
+}

@@ -1,0 +1,128 @@
+//! Each limit stops a script that passes it, and spares one that does not.
+
+use std::time::Duration;
+
+use super::{Subject, run};
+use crate::{Ending, Enforcement, Resource};
+
+fn assert_reached(ending: &Ending, resource: Resource) {
+    assert!(matches!(ending, Ending::Exhausted(reached, _) if *reached == resource), "{ending:?}");
+}
+
+pub async fn memory_is_limited_across_processes(subject: &Subject) {
+    let sandbox = subject.start().await;
+    // Six processes that share 60 MB use 60 MB.
+    let shared = "a = b'x' * (60 << 20)\nfor _ in range(5): os.fork() or (time.sleep(0.3), os._exit(0))\nfor _ in range(5): os.wait()";
+    subject.words(sandbox.as_ref(), shared, &[]).await;
+    let apart = "for _ in range(5): os.fork() or (b'x' * (60 << 20), time.sleep(60))\nos.wait()";
+    assert_reached(
+        &subject.run(sandbox.as_ref(), apart, &[]).await.outcome.ending,
+        Resource::Memory,
+    );
+}
+
+pub async fn memory_cannot_hide_outside_a_process(subject: &Subject) {
+    let mut spec = subject.spec();
+    spec.limits.scratch_bytes = 1 << 30;
+    let fill = "\nfor _ in range(300): os.write(fd, b'x' * (1 << 20))\ntime.sleep(20)";
+    let in_a_file = "fd = os.open('/tmp/big', os.O_CREAT | os.O_WRONLY)";
+    let in_no_file = format!("try: fd = os.memfd_create('big')\nexcept OSError: {in_a_file}");
+    for open in [in_a_file, &in_no_file] {
+        let sandbox = subject.start_with(&spec).await;
+        assert_reached(
+            &subject.run(sandbox.as_ref(), &format!("{open}{fill}"), &[]).await.outcome.ending,
+            Resource::Memory,
+        );
+    }
+}
+
+pub async fn processes_are_limited(subject: &Subject) {
+    let sandbox = subject.start().await;
+    let code = "
+count = 1
+while count < 100 and attempt(lambda: os.fork() or (os.close(1), os.close(2), time.sleep(120))) == 'ok': count += 1
+print(count); sys.exit(1)";
+    let ran = subject.run(sandbox.as_ref(), code, &[]).await;
+    assert_eq!(ran.stdout.trim(), subject.spec().limits.processes.to_string());
+    assert_reached(&ran.outcome.ending, Resource::Processes);
+}
+
+pub async fn processor_time_is_limited(subject: &Subject) {
+    let mut spec = subject.spec();
+    spec.limits.cpus = 0.05;
+    let sandbox = subject.start_with(&spec).await;
+    if sandbox.receipt().cpu == Enforcement::Cgroup {
+        let ran = run(
+            sandbox.as_ref(),
+            &subject.command("while True: pass", &[]),
+            b"",
+            Duration::from_secs(3),
+        )
+        .await;
+        // A slow machine only lowers the share.
+        let share = ran
+            .outcome
+            .usage
+            .cpu_time
+            .expect("it is measured")
+            .div_duration_f64(ran.outcome.duration);
+        assert!(
+            ran.outcome.ending == Ending::TimedOut && share < spec.limits.cpus * 2.5,
+            "{:?}",
+            ran.outcome
+        );
+    } else {
+        let ran = run(
+            sandbox.as_ref(),
+            &subject.command("while True: pass", &[]),
+            b"",
+            Duration::from_secs(30),
+        )
+        .await;
+        assert_reached(&ran.outcome.ending, Resource::Cpu);
+    }
+}
+
+pub async fn scratch_space_is_limited(subject: &Subject) {
+    let sandbox = subject.start().await;
+    subject.words(sandbox.as_ref(), "open('/tmp/a', 'wb').write(b'x' * (10 << 20))", &[]).await;
+    let ran = subject
+        .run(sandbox.as_ref(), "open('/workspace/b', 'wb').write(b'x' * (10 << 20))", &[])
+        .await;
+    assert_reached(&ran.outcome.ending, Resource::Scratch);
+
+    let sandbox = subject.start().await;
+    let ran =
+        subject.run(sandbox.as_ref(), "for name in range(20000): open(str(name), 'w')", &[]).await;
+    assert_reached(&ran.outcome.ending, Resource::Scratch);
+}
+
+pub async fn the_deadline_holds_against_any_script(subject: &Subject) {
+    let mut spec = subject.spec();
+    spec.limits.cpus = 64.0;
+    let sandbox = subject.start_with(&spec).await;
+    let stubborn = [
+        "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32)); os.close(1); os.close(2); time.sleep(120)",
+        "os.kill(0, 19)",
+        "while True: os.write(2, b'x' * 64)",
+    ];
+    for code in stubborn {
+        let ran =
+            run(sandbox.as_ref(), &subject.command(code, &[]), b"", Duration::from_millis(500))
+                .await;
+        assert_eq!(ran.outcome.ending, Ending::TimedOut, "{code}");
+    }
+    let others = "print(len([name for name in os.listdir('/proc') if name.isdigit()]) - 2)";
+    assert_eq!(subject.words(sandbox.as_ref(), others, &[]).await, ["0"]);
+}
+
+pub async fn usage_is_measured(subject: &Subject) {
+    let sandbox = subject.start().await;
+    let code = "a = b'x' * (50 << 20)\nwhile time.process_time() < 0.3: pass\ntime.sleep(0.2)";
+    let usage = subject.run(sandbox.as_ref(), code, &[]).await.outcome.usage;
+    assert!(usage.cpu_time >= Some(Duration::from_millis(280)), "{usage:?}");
+    assert!(
+        usage.memory_peak_bytes.is_some_and(|peak| (50 << 20..128 << 20).contains(&peak)),
+        "{usage:?}"
+    );
+}
