@@ -1,0 +1,1 @@
+//! Decides and carries outbound traffic, and puts secrets into it.

@@ -1,0 +1,1 @@
+//! What skillpen keeps on disk.
