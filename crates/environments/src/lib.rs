@@ -1,7 +1,154 @@
-//! Finds what a script needs to run.
+//! From a script's needs to locked, read-only environments. Each is built once, and a run then
+//! needs no network for it.
 
+mod assess;
+mod browser;
+mod error;
 mod host;
-mod version;
+mod install;
+mod plan;
+mod provision;
+mod recipe;
+mod registry;
+mod shelf;
+mod tool;
 
-pub use host::{HostPrograms, Program};
-pub use version::Version;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use skillpen_egress::Policy;
+use skillpen_skill::{Runtime, VersionRange};
+
+pub use self::assess::{Assessment, Request};
+pub use self::error::InstallError;
+pub use self::host::{HostPrograms, Program};
+pub use self::install::{Installed, Workshop};
+pub use self::plan::{Lack, Planned, describe};
+pub use self::provision::Provision;
+pub use self::recipe::Ecosystem;
+use self::registry::{Host, NpmSettings};
+pub use self::shelf::{Collected, Freed};
+use self::shelf::Shelf;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Narrows what installers may reach.
+    pub download_hosts: Option<Policy>,
+    /// A mirror of conda-forge.
+    pub conda_channel: Option<String>,
+    /// For one step of an install.
+    pub timeout: Duration,
+    pub memory_bytes: u64,
+    /// On disk, for one environment and its downloads.
+    pub size_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { download_hosts: None, conda_channel: None, timeout: Duration::from_secs(1800), memory_bytes: 4 << 30, size_bytes: 20 << 30 }
+    }
+}
+
+/// The script for which an environment is kept.
+#[derive(Debug, Clone, Copy)]
+pub struct User<'a> {
+    /// What stands for its skill, such as a folder's path.
+    pub owner: &'a str,
+    pub script: &'a str,
+}
+
+/// The host's own settings are read only when something is missing.
+pub struct Environments {
+    home: PathBuf,
+    settings: Settings,
+    shelf: Shelf,
+    programs: HostPrograms,
+    host: OnceLock<Host>,
+    host_uv: OnceLock<Option<Program>>,
+    python_source: OnceLock<String>,
+    npm_source: OnceLock<String>,
+    conda_channel: OnceLock<String>,
+}
+
+impl Environments {
+    /// `home` is skillpen's data folder.
+    pub fn new(home: &Path, settings: Settings) -> Self {
+        Self {
+            home: home.to_owned(),
+            settings,
+            shelf: Shelf::new(&home.join("environments")),
+            programs: HostPrograms::new(home.join("cache/interpreters")),
+            host: OnceLock::new(),
+            host_uv: OnceLock::new(),
+            python_source: OnceLock::new(),
+            npm_source: OnceLock::new(),
+            conda_channel: OnceLock::new(),
+        }
+    }
+
+    pub fn host_programs(&self) -> &HostPrograms {
+        &self.programs
+    }
+
+    /// Tells `gc` that the script uses these environments.
+    pub fn record_use(&self, user: User<'_>, provision: &Provision) -> io::Result<()> {
+        if provision.entries.is_empty() { Ok(()) } else { self.shelf.record_use(user, &provision.entries) }
+    }
+
+    /// Frees downloads, and each environment that is neither running nor was used within `recent`
+    /// by an owner that still `exists`.
+    pub fn collect(&self, recent: Duration, exists: impl Fn(&str) -> bool) -> io::Result<Collected> {
+        let mut downloads = 0;
+        if let Ok(guard) = File::open(self.downloads()) && guard.try_lock().is_ok() {
+            // Environments link to these files, so only what shrinks the whole counts as freed.
+            let size = || shelf::size_of_tree(&self.downloads()) + shelf::size_of_tree(&self.home.join("environments"));
+            let before = size();
+            std::fs::read_dir(self.downloads())?.try_for_each(|entry| shelf::remove_tree(&entry?.path()))?;
+            downloads = before.saturating_sub(size());
+        }
+        let collected = self.shelf.collect(recent, exists)?;
+        Ok(Collected { freed_bytes: collected.freed_bytes + downloads, ..collected })
+    }
+
+    /// conda-forge's index and packages. Only skillpen itself writes there, and no sandbox sees it.
+    fn downloads(&self) -> PathBuf {
+        self.home.join("cache/conda")
+    }
+
+    fn hold_downloads(&self) -> io::Result<File> {
+        std::fs::create_dir_all(self.downloads())?;
+        let guard = File::open(self.downloads())?;
+        guard.lock_shared().map(|()| guard)
+    }
+
+    fn host(&self) -> &Host {
+        self.host.get_or_init(Host::current)
+    }
+
+    fn npm_settings(&self) -> NpmSettings {
+        let node = self.host_runtime(&Runtime::Node, VersionRange::default(), None);
+        self.host().npm_settings(node.as_ref().and_then(|node| node.path.ancestors().nth(2)))
+    }
+
+    fn python_source(&self) -> &str {
+        self.python_source.get_or_init(|| self.host().python_settings().unwrap_or_default().source())
+    }
+
+    fn npm_source(&self) -> &str {
+        self.npm_source.get_or_init(|| self.npm_settings().source())
+    }
+
+    fn conda_channel(&self) -> &str {
+        self.conda_channel.get_or_init(|| self.settings.conda_channel.clone().unwrap_or_else(|| self.host().conda_channel()))
+    }
+
+    fn conda_source(&self) -> String {
+        match url::Url::parse(self.conda_channel()) {
+            Ok(mirror) => format!("conda-forge at {}", mirror.host_str().unwrap_or(mirror.path())),
+            Err(_) => self.conda_channel().to_owned(),
+        }
+    }
+}

@@ -64,8 +64,9 @@ impl Boundary for NativeBoundary {
 
     fn usage(&self) -> Usage {
         let seen = if self.is_watched() { self.watchdog.look_again() } else { Default::default() };
+        // The process that was refused may have ended before any look.
         let at_process_limit = self.receipt.processes == Enforcement::Rlimit
-            && seen.threads >= cgroup::with_guest(&self.limits);
+            && seen.threads + 1 >= cgroup::with_guest(&self.limits);
         let reached = if self.cgroup.out_of_memory() {
             Some(Resource::Memory)
         } else if self.cgroup.refused_a_process() || at_process_limit {

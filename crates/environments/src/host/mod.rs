@@ -9,9 +9,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use skillpen_skill::Runtime;
+use skillpen_skill::{Runtime, Version};
 
-use crate::Version;
+
 
 /// Every native sandbox shows these.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"];

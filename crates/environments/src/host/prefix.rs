@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use skillpen_skill::Runtime;
+use skillpen_skill::{Runtime, Version};
 
-use crate::Version;
+
 
 /// Not `etc`, nor the prefix itself: version managers keep registry tokens and other projects there.
 const PARTS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "share"];

@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use skillpen_skill::Runtime;
+use skillpen_skill::{Runtime, Version};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::Version;
+
 
 /// Where version managers keep the user's choice, below the home folder.
 const CHOICES: [&str; 4] = [

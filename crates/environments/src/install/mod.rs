@@ -1,0 +1,94 @@
+//! Builds environments. No package's code ever runs on the host, or in a sandbox that has the
+//! host's registry credentials or can reach a private address.
+
+mod conda;
+mod npm;
+mod python;
+mod step;
+mod transcript;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
+
+pub(crate) use self::npm::NpmOrder;
+pub(crate) use self::python::{PythonOrder, find_uv};
+use crate::shelf::{Entry, Environment};
+use crate::tool::Supply;
+use crate::{Assessment, Environments, InstallError};
+
+/// Where installers run, and who is watching.
+#[async_trait]
+pub trait Workshop: Sync {
+    /// The spec has no private paths yet.
+    async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError>;
+
+    fn progress(&self, line: &str);
+
+    /// Whether progress bars may be drawn on stderr.
+    fn has_terminal(&self) -> bool;
+}
+
+#[derive(Debug)]
+pub(crate) enum Order {
+    Tool { supply: Supply, optional: bool },
+    Python(Box<PythonOrder>),
+    Npm(Box<NpmOrder>),
+}
+
+/// Keeps new environments from `gc` until their use is on record.
+#[derive(Default)]
+pub struct Installed {
+    held: Vec<Arc<Environment>>,
+    /// What could not be had, and the script may do without.
+    pub notices: Vec<String>,
+}
+
+struct Job<'a> {
+    environments: &'a Environments,
+    workshop: &'a dyn Workshop,
+}
+
+impl Environments {
+    /// Carries out a plan, which the caller has had approved. Dropping the future stops the
+    /// install and leaves nothing of it.
+    pub async fn install(&self, assessment: &Assessment, workshop: &dyn Workshop) -> Result<Installed, InstallError> {
+        self.shelf.sweep();
+        let (job, mut installed) = (Job { environments: self, workshop }, Installed::default());
+        for order in &assessment.orders {
+            let made: Option<(Entry, Arc<Environment>)> = match order {
+                Order::Tool { supply, optional } => match job.tool(supply).await {
+                    Err(error @ InstallError::Failed { .. }) if *optional => {
+                        installed.notices.push(error.to_string());
+                        None
+                    }
+                    tool => tool?.installed,
+                },
+                Order::Python(order) => Some(job.python(order).await?),
+                Order::Npm(order) => Some(job.npm(order).await?),
+            };
+            let Some((entry, environment)) = made else { continue };
+            installed.notices.extend(entry.left_out.iter().map(|spec| format!("{spec} could not be installed, and was left out")));
+            installed.held.push(environment);
+        }
+        Ok(installed)
+    }
+}
+
+impl Job<'_> {
+    fn say(&self, line: &str) {
+        self.workshop.progress(line);
+    }
+
+    async fn turn(&self, name: &str) -> Result<File, InstallError> {
+        let on_wait = || self.say("waiting for another install of the same packages");
+        Ok(self.environments.shelf.turn(name, on_wait).await?)
+    }
+
+    fn too_slow(&self) -> InstallError {
+        let what = format!("its time limit of {} s", self.environments.settings.timeout.as_secs_f64());
+        InstallError::PastLimit { what, setting: "timeout_seconds" }
+    }
+}

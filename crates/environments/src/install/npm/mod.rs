@@ -1,0 +1,228 @@
+//! npm packages. They are downloaded with every script switched off; install scripts, git and
+//! URLs get a step of their own.
+
+mod manifest;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use skillpen_skill::Requirement;
+
+use super::Job;
+use super::python::names;
+use super::step::{Complaint, Reach, Step, UNNAMED};
+use crate::recipe::{Ecosystem, Recipe, digest};
+use crate::registry::NpmSettings;
+use crate::shelf::{self, About, Entry, Environment, Staging};
+use crate::tool::{CondaOrder, Supply, Tool};
+use crate::{Environments, InstallError, User};
+
+const NPMRC: &str = "/etc/skillpen/npmrc";
+const LOCK: &str = "package-lock.json";
+
+/// npm has prepared git dependencies in spite of `ignore-scripts`, so each way there is shut.
+const RUN_NOTHING: [(&str, &str); 5] = [
+    ("npm_config_ignore_scripts", "true"),
+    ("npm_config_script_shell", "/bin/false"),
+    ("npm_config_git", "/bin/false"),
+    ("npm_config_allow_git", "none"),
+    ("npm_config_allow_remote", "none"),
+];
+
+#[derive(Debug)]
+pub(crate) struct NpmOrder {
+    pub requirements: Vec<Requirement>,
+    /// The text of the skill's own lock.
+    pub lock: Option<String>,
+    pub node: Supply,
+    pub git: Option<Supply>,
+}
+
+impl NpmOrder {
+    fn recipe(&self) -> Recipe {
+        // Compiled addons work with one major version of Node.
+        let node = self.node.version().map_or(0, |version| version.0);
+        let setting = format!("node {node} {}", digest(self.lock.as_deref()));
+        Recipe { ecosystem: Ecosystem::Npm, setting, specs: self.requirements.iter().map(spec_of).collect() }
+    }
+
+    /// An environment that serves: its own, or a larger one of the same skill.
+    pub fn find(&self, shelf: &shelf::Shelf, user: Option<User<'_>>) -> Option<(Entry, Arc<Environment>)> {
+        let essential: Vec<_> = self.requirements.iter().filter(|wanted| wanted.essential).map(spec_of).collect();
+        shelf.candidates(self.recipe(), essential, user).next()
+    }
+
+    /// The Node that installs: the script's own, unless that came without npm.
+    pub fn installer(&self, environments: &Environments) -> Supply {
+        match &self.node {
+            Supply::Here(node) if npm_of(node).is_none() => environments.conda(CondaOrder::node(node.version.map_or(0, |version| version.0).max(20))),
+            node => node.clone(),
+        }
+    }
+}
+
+fn spec_of(requirement: &Requirement) -> String {
+    format!("{}@{}", requirement.name, requirement.spec)
+}
+
+fn npm_of(node: &Tool) -> Option<PathBuf> {
+    let mut places = ["lib/node_modules/npm/bin/npm-cli.js", "share/nodejs/npm/bin/npm-cli.js"].map(|place| node.prefix().join(place)).into_iter();
+    places.find(|path| node.installed.is_some() || path.exists())
+}
+
+struct Npm<'a> {
+    job: &'a Job<'a>,
+    staging: &'a Staging,
+    settings: &'a NpmSettings,
+    node: Tool,
+    git: Option<Tool>,
+}
+
+impl Job<'_> {
+    pub(super) async fn npm(&self, order: &NpmOrder) -> Result<(Entry, Arc<Environment>), InstallError> {
+        let (shelf, recipe) = (&self.environments.shelf, order.recipe());
+        let _turn = self.turn(&recipe.id()).await?;
+        if let Some(found) = order.find(shelf, None) {
+            return Ok(found);
+        }
+        let node = self.tool(&order.installer(self.environments)).await?;
+        let git = match &order.git {
+            Some(git) => Some(self.tool(git).await?),
+            None => None,
+        };
+        let (settings, staging) = (self.environments.npm_settings(), shelf.staging()?);
+        let npm = Npm { job: self, staging: &staging, settings: &settings, node, git };
+        let what = names(&order.requirements);
+        self.say(&format!("resolving {what}"));
+        let (resolved, left_out) = npm.solve(order).await?;
+
+        let lock = Staging::read(&staging.root().join(LOCK))?;
+        let runs_code = resolved.apart || manifest::has_install_scripts(&lock);
+        // What a package's code has touched must not be able to take a clean lock's key.
+        let built_for = if runs_code || resolved.packed { recipe.id() } else { String::new() };
+        let key = digest([lock.as_str(), &built_for]);
+        let _turn = self.turn(&key).await?;
+        let environment = match shelf.open(&key) {
+            Some(environment) => environment,
+            None => {
+                let inside = shelf::inside(&key);
+                let step = if resolved.apart { npm.build_step(staging.root(), &inside) } else { npm.download_step(&inside) };
+                npm.run(&step.shown(), &["ci", "--ignore-scripts"]).await?.map_err(|complaint| complaint.about(&what))?;
+                staging.clear_work()?;
+                if runs_code {
+                    self.say("running install scripts, in a sandbox without registry credentials");
+                    let step = npm.build_step(staging.root(), &inside);
+                    npm.run(&step, &["rebuild"]).await?.map_err(|complaint| complaint.about(&what))?;
+                }
+                shelf.publish(staging, &key, &lock, About { label: format!("npm: {what}"), ..About::default() })?
+            }
+        };
+        let entry = Entry { recipe, key, left_out };
+        shelf.remember(&entry)?;
+        Ok((entry, environment))
+    }
+}
+
+#[derive(Default)]
+struct Resolved {
+    /// A dependency of a dependency is a URL, so no step may have credentials from here on.
+    apart: bool,
+    packed: bool,
+}
+
+impl<'a> Npm<'a> {
+    /// Leaves a lock in the root. Returns what it had to leave out too.
+    async fn solve(&self, order: &NpmOrder) -> Result<(Resolved, Vec<String>), InstallError> {
+        let (essential, others): (Vec<_>, Vec<_>) = order.requirements.iter().partition(|wanted| wanted.essential);
+        match self.lock(order.requirements.iter().collect(), order).await {
+            Err(InstallError::Failed { .. }) if !others.is_empty() && !essential.is_empty() => {
+                Ok((self.lock(essential, order).await?, others.into_iter().map(spec_of).collect()))
+            }
+            resolved => Ok((resolved?, Vec::new())),
+        }
+    }
+
+    async fn lock(&self, requirements: Vec<&Requirement>, order: &NpmOrder) -> Result<Resolved, InstallError> {
+        let (mut resolved, mut dependencies) = (Resolved::default(), BTreeMap::new());
+        for (number, requirement) in requirements.iter().enumerate() {
+            resolved.packed |= requirement.is_url;
+            let spec = if requirement.is_url { self.pack(requirement, number).await? } else { requirement.spec.clone() };
+            dependencies.insert(requirement.name.as_str(), spec);
+        }
+        let (root, words) = (self.staging.root(), ["install", "--package-lock-only", "--ignore-scripts"]);
+        let _ = std::fs::remove_file(root.join("package.json"));
+        let _ = std::fs::remove_file(root.join(LOCK));
+        Staging::write(&root.join("package.json"), &manifest::with(&dependencies))?;
+        if let Some(lock) = order.lock.as_deref().and_then(manifest::without_places) {
+            Staging::write(&root.join(LOCK), &lock)?;
+        }
+        let mut outcome = self.run(&self.download_step(UNNAMED), &words).await?;
+        resolved.apart = match &outcome {
+            Ok(()) => manifest::has_urls(&Staging::read(&root.join(LOCK))?),
+            Err(complaint) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"].iter().any(|words| complaint.mentions(words)),
+        };
+        if resolved.apart {
+            self.job.say("a dependency comes from git or a URL, so all are fetched without registry credentials");
+            self.staging.clear_work()?;
+            outcome = self.run(&self.build_step(root, UNNAMED), &words).await?;
+        }
+        outcome.map_err(|complaint| complaint.about(&names(requirements)))?;
+        Ok(resolved)
+    }
+
+    /// Fetches a git or URL dependency, and returns a spec for its tarball.
+    async fn pack(&self, requirement: &Requirement, number: usize) -> Result<String, InstallError> {
+        self.job.say(&format!("fetching {}, in a sandbox without registry credentials", requirement.name));
+        let folder = self.staging.make_work_folder(&format!("pack-{number}"))?;
+        let packed = self.run(&self.build_step(folder.clone(), UNNAMED), &["pack", "--", &requirement.spec]).await?;
+        packed.map_err(|complaint| complaint.about(&requirement.name))?;
+        let files = std::fs::read_dir(folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        let tarball = files.map(|entry| entry.path()).find(|path| path.extension().is_some_and(|ending| ending == "tgz"));
+        let tarball = tarball.ok_or_else(|| InstallError::failed(&requirement.name, "npm made no tarball of it"))?;
+        let name = format!("packed-{number}.tgz");
+        std::fs::rename(tarball, self.staging.root().join(&name))?;
+        Ok(format!("file:{name}"))
+    }
+
+    fn download_step(&self, inside: &str) -> Step<'a> {
+        let step = self.step(Reach::Registries(&self.settings.access), self.staging.root(), inside);
+        let cache = format!("{}/cache", Staging::work_inside(inside));
+        step.file(NPMRC, self.settings.npmrc(true)).variables(&RUN_NOTHING).variables(&[("npm_config_cache", &cache)])
+    }
+
+    fn build_step(&self, folder: PathBuf, inside: &str) -> Step<'a> {
+        let step = self.git.iter().fold(self.step(Reach::Public, folder, inside), Step::tool);
+        let headers = self.node.prefix().join("include/node");
+        let has_headers = self.node.installed.is_some() || headers.exists();
+        let nodedir = if has_headers { self.node.prefix() } else { Path::new("") };
+        step.show(&headers).file(NPMRC, self.settings.npmrc(false)).variables(&[
+            ("npm_config_nodedir", &nodedir.to_string_lossy()),
+            ("npm_config_dangerously_allow_all_scripts", "true"),
+            ("npm_config_allow_git", "all"),
+            ("npm_config_allow_remote", "all"),
+            ("npm_config_fetch_retries", "0"),
+            ("GIT_TERMINAL_PROMPT", "0"),
+            // The home folder, where they would put a browser, is not kept.
+            ("PUPPETEER_SKIP_DOWNLOAD", "1"),
+            ("PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD", "1"),
+        ])
+    }
+
+    fn step(&self, reach: Reach<'a>, folder: PathBuf, inside: &str) -> Step<'a> {
+        Step::new(reach, folder, inside).tool(&self.node).in_folder(inside).variables(&[
+            ("npm_config_userconfig", NPMRC),
+            ("npm_config_omit_lockfile_registry_resolved", "true"),
+            ("npm_config_audit", "false"),
+            ("npm_config_fund", "false"),
+            ("npm_config_update_notifier", "false"),
+            ("npm_config_logs_max", "0"),
+            ("npm_config_loglevel", "error"),
+        ])
+    }
+
+    async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+        let npm = npm_of(&self.node).unwrap_or_default();
+        self.job.run(step, &[&[&self.node.path, &*npm.to_string_lossy()], words].concat()).await
+    }
+}

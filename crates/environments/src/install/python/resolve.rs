@@ -1,0 +1,147 @@
+//! From requirements to a lock. It tries wheels, then another Python, then builds, and last
+//! leaves out what the script does not seem to need.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use skillpen_skill::{Version, VersionRange};
+
+use super::build::Sdist;
+use super::uv::{Mode, Uv};
+use super::{PythonOrder, names};
+use crate::InstallError;
+use crate::install::step::Complaint;
+use crate::tool::PYTHONS;
+
+const OTHER_PYTHONS: usize = 5;
+const MOST_BUILDS: usize = 32;
+
+pub(super) struct Solution {
+    pub lock: String,
+    pub other_python: Option<Version>,
+    pub left_out: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct PyLock {
+    #[serde(default)]
+    packages: Vec<Locked>,
+}
+
+#[derive(Deserialize)]
+struct Locked {
+    name: String,
+    sdist: Option<Sdist>,
+}
+
+impl Uv<'_> {
+    pub async fn solve(&mut self, order: &PythonOrder) -> Result<Solution, InstallError> {
+        let what = names(&order.requirements);
+        self.job.say(&format!("resolving {what}"));
+        let (mut essential, mut others, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+        for requirement in &order.requirements {
+            let spec = if requirement.is_url { self.build_url(requirement, order.git.as_ref()).await } else { Ok(requirement.spec.clone()) };
+            match spec {
+                Ok(spec) if requirement.essential => essential.push(spec),
+                Ok(spec) => others.push((spec, &requirement.spec)),
+                Err(InstallError::Failed { .. }) if !requirement.essential => left_out.push(requirement.spec.clone()),
+                Err(error) => return Err(error),
+            }
+        }
+        let all: Vec<_> = essential.iter().chain(others.iter().map(|(spec, _)| spec)).cloned().collect();
+        match self.solve_set(&all, order.versions, &what).await {
+            Ok(solution) => return Ok(Solution { left_out, ..solution }),
+            // An index that is out of reach must not pass for a package that does not exist.
+            Err(InstallError::Failed { reason, .. }) if !others.is_empty() && !is_outage(&reason) => {}
+            Err(error) => return Err(error),
+        }
+
+        let what = names(order.requirements.iter().filter(|requirement| requirement.essential));
+        let mut solution = self.solve_set(&essential, order.versions, &what).await?;
+        let mode = solution.other_python.map_or(Mode::Wheels, Mode::WheelsFor);
+        for (spec, written) in others {
+            essential.push(spec);
+            match self.compile(&essential, mode).await? {
+                Ok(lock) => solution.lock = lock,
+                Err(_) => left_out.extend(essential.pop().map(|_| written.clone())),
+            }
+        }
+        Ok(Solution { left_out, ..solution })
+    }
+
+    async fn solve_set(&mut self, specs: &[String], versions: VersionRange, what: &str) -> Result<Solution, InstallError> {
+        let solution = |lock, other_python| Solution { lock, other_python, left_out: Vec::new() };
+        let complaint = match self.compile(specs, Mode::Wheels).await? {
+            Ok(lock) => return Ok(solution(self.freshen(specs, lock).await?, None)),
+            Err(complaint) => complaint,
+        };
+        if complaint.mentions("No solution found") && !complaint.mentions("not found in the") && !self.has_built() {
+            let others = PYTHONS.into_iter().take(OTHER_PYTHONS).map(|minor| Version(3, minor));
+            for version in others.filter(|version| versions.contains(*version) && Some(*version) != self.python.version) {
+                if let Ok(lock) = self.compile(specs, Mode::WheelsFor(version)).await? {
+                    return Ok(solution(lock, Some(version)));
+                }
+            }
+        }
+        Ok(solution(self.solve_with_builds(specs, complaint, what).await?, None))
+    }
+
+    /// To avoid a dependency that has no wheel, uv goes back to any release, however old.
+    async fn freshen(&mut self, specs: &[String], lock: String) -> Result<String, InstallError> {
+        let newest = self.compile(specs, Mode::Newest).await?.unwrap_or_default();
+        let pin = |line: &str| line.split_whitespace().next().map(str::to_owned);
+        let locked: BTreeSet<_> = lock.lines().filter_map(pin).collect();
+        let mut wanted = specs.to_vec();
+        for held_back in newest.lines().filter_map(pin).filter(|pin| pin.contains("==") && !locked.contains(pin)) {
+            let alone = self.compile(std::slice::from_ref(&held_back), Mode::Wheels).await?;
+            if alone.is_err_and(|complaint| lacking_wheels(&complaint).next().is_some()) {
+                wanted.push(held_back);
+            }
+        }
+        if wanted.len() == specs.len() {
+            return Ok(lock);
+        }
+        let Err(complaint) = self.compile(&wanted, Mode::Wheels).await? else { return Ok(lock) };
+        match self.solve_with_builds(&wanted, complaint, "").await {
+            Err(InstallError::Failed { .. }) => Ok(self.compile(specs, Mode::Wheels).await?.unwrap_or(lock)),
+            fresh => fresh,
+        }
+    }
+
+    async fn solve_with_builds(&mut self, specs: &[String], mut complaint: Complaint, what: &str) -> Result<String, InstallError> {
+        let (mut sources, mut built) = (BTreeSet::new(), BTreeSet::new());
+        loop {
+            let known = sources.len();
+            sources.extend(lacking_wheels(&complaint).filter(|name| !built.contains(name)));
+            if sources.len() == known || self.builds + sources.len() > MOST_BUILDS {
+                return Err(complaint.about(what));
+            }
+            let located = match self.compile(specs, Mode::Sources(&sources)).await? {
+                Ok(text) => toml::from_str::<PyLock>(&text).map_err(|error| InstallError::failed(what, error.message()))?,
+                Err(next) => {
+                    complaint = next;
+                    continue;
+                }
+            };
+            for Locked { name, sdist } in located.packages {
+                if let Some(sdist) = sdist.filter(|_| sources.contains(&name)) {
+                    self.build_sdist(&name, &sdist).await?;
+                }
+            }
+            built.append(&mut sources);
+            match self.compile(specs, Mode::Wheels).await? {
+                Ok(lock) => return Ok(lock),
+                Err(next) => complaint = next,
+            }
+        }
+    }
+}
+
+fn lacking_wheels(complaint: &Complaint) -> impl Iterator<Item = String> {
+    let names = complaint.0.iter().filter_map(|line| line.split_once("Wheels are required for `")?.1.split('`').next());
+    names.filter(|name| name.starts_with(|c: char| c.is_ascii_alphanumeric())).map(str::to_owned)
+}
+
+fn is_outage(reason: &str) -> bool {
+    ["Failed to fetch", "Request failed", "error sending request", "could not be queried"].iter().any(|words| reason.contains(words))
+}

@@ -1,0 +1,159 @@
+//! uv's commands, each in a download step. None of them may build.
+
+use std::collections::BTreeSet;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use skillpen_skill::Version;
+
+use crate::install::Job;
+use crate::install::step::{Complaint, Reach, Step, UNNAMED};
+use crate::registry::PythonSettings;
+use crate::shelf::Staging;
+use crate::tool::{CondaOrder, Supply, Tool};
+use crate::{Environments, InstallError};
+
+/// The first with flat indexes and `pylock.toml` as they are used here.
+const OLDEST: Version = Version(0, 8);
+const CONFIG: &str = "/etc/skillpen/uv.toml";
+const INPUT: &str = "/etc/skillpen/requirements.txt";
+pub(super) const WHEELS: &str = "wheels";
+
+pub(crate) fn find_uv(environments: &Environments) -> Supply {
+    let on_host = environments.host_uv.get_or_init(|| {
+        environments.programs.find(&["uv"], |uv| {
+            let output = Command::new(&uv.path).arg("--version").current_dir("/").stdin(Stdio::null()).output();
+            output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1).and_then(Version::parse) >= Some(OLDEST))
+        })
+    });
+    match on_host {
+        Some(uv) => Supply::Here(uv.clone().into()),
+        None => environments.conda(CondaOrder::new(&format!("uv >={OLDEST}"), "uv")),
+    }
+}
+
+pub(super) struct Uv<'a> {
+    pub job: &'a Job<'a>,
+    pub staging: &'a Staging,
+    pub settings: &'a PythonSettings,
+    program: Tool,
+    pub python: Tool,
+    /// How many builds have been started.
+    pub builds: usize,
+}
+
+/// A way to resolve.
+#[derive(Clone, Copy)]
+pub(super) enum Mode<'a> {
+    Wheels,
+    WheelsFor(Version),
+    /// Only the newest version of each package that is named.
+    Newest,
+    /// Takes these packages from source, and gives a `pylock.toml`. uv is told that they depend on
+    /// nothing, so that it has no metadata to build.
+    Sources(&'a BTreeSet<String>),
+}
+
+impl<'a> Uv<'a> {
+    pub fn new(job: &'a Job<'a>, staging: &'a Staging, settings: &'a PythonSettings, program: Tool, python: Tool) -> Result<Self, InstallError> {
+        staging.make_work_folder(WHEELS)?;
+        Ok(Self { job, staging, settings, program, python, builds: 0 })
+    }
+
+    pub fn has_built(&self) -> bool {
+        self.builds > 0
+    }
+
+    pub async fn compile(&self, specs: &[String], mode: Mode<'_>) -> Result<Result<String, Complaint>, InstallError> {
+        let name = if matches!(mode, Mode::Sources(_)) { "pylock.toml" } else { "lock.txt" };
+        let (output, inside) = (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
+        // uv would prefer the versions of an earlier try.
+        let _ = std::fs::remove_file(&output);
+        let mut words = vec!["pip", "compile", INPUT, "--quiet", "--no-header", "--no-annotate", "--output-file", &inside];
+        words.extend(["--python", &self.python.path, "--only-binary", ":all:"]);
+        let (mut config, version);
+        config = self.config(UNNAMED);
+        match mode {
+            Mode::Wheels => words.push("--generate-hashes"),
+            Mode::WheelsFor(other) => {
+                version = other.to_string();
+                words.extend(["--generate-hashes", "--python-version", &version]);
+            }
+            Mode::Newest => words.push("--no-deps"),
+            Mode::Sources(names) => {
+                for name in names {
+                    words.extend(["--no-binary", name]);
+                    config += &format!("[[dependency-metadata]]\nname = {}\nrequires-dist = []\n", quoted(name));
+                }
+            }
+        }
+        let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
+        Ok(match self.run(&step, &words).await? {
+            Ok(()) => Ok(Staging::read(&output)?),
+            Err(complaint) => Err(complaint),
+        })
+    }
+
+    /// Makes the root, which is shown at `inside`, a virtual environment that holds the lock.
+    pub async fn install(&self, lock: &str, inside: &str) -> Result<(), InstallError> {
+        let step = self.step(inside, self.config(inside)).file(INPUT, lock.to_owned());
+        self.make_venv(&step, inside).await?;
+        let sync = ["pip", "sync", INPUT, "--python", inside, "--only-binary", ":all:", "--require-hashes", "--allow-empty-requirements"];
+        self.run(&step.shown(), &sync).await?.map_err(|complaint| complaint.about("the Python packages"))
+    }
+
+    /// Makes a virtual environment for a build. Its files are copies, since the build can write them.
+    pub async fn install_tools(&self, specs: &[String], venv: &str) -> Result<Result<(), Complaint>, InstallError> {
+        let step = self.download_step().file(INPUT, specs.join("\n"));
+        self.make_venv(&step, venv).await?;
+        self.run(&step, &["pip", "install", "-r", INPUT, "--python", venv, "--only-binary", ":all:", "--link-mode", "copy"]).await
+    }
+
+    pub fn download_step(&self) -> Step<'a> {
+        self.step(UNNAMED, self.config(UNNAMED))
+    }
+
+    async fn make_venv(&self, step: &Step<'_>, inside: &str) -> Result<(), InstallError> {
+        let words = ["venv", inside, "--quiet", "--no-project", "--allow-existing", "--python", &self.python.path];
+        self.run(step, &words).await?.map_err(|complaint| complaint.about("a virtual environment"))
+    }
+
+    async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+        self.job.run(step, &[&[self.program.path.as_str()], words].concat()).await
+    }
+
+    fn step(&self, inside: &str, config: String) -> Step<'a> {
+        let access = &self.settings.access;
+        let step = Step::new(Reach::Registries(access), self.staging.root(), inside).tool(&self.program).tool(&self.python);
+        let local = access.registries.iter().filter(|url| url.scheme() == "file").filter_map(|url| url.to_file_path().ok());
+        local.fold(step, |step, path| step.show(&path)).file(CONFIG, config).variables(&[
+            ("UV_CONFIG_FILE", CONFIG),
+            ("UV_CACHE_DIR", &format!("{}/cache", Staging::work_inside(inside))),
+            ("UV_PYTHON_DOWNLOADS", "never"),
+            ("UV_HTTP_TIMEOUT", "180"),
+        ])
+    }
+
+    fn config(&self, inside: &str) -> String {
+        let PythonSettings { index, extra_indexes, find_links, no_index, trusted_hosts, .. } = self.settings;
+        let built = self.has_built().then(|| format!("{}/{WHEELS}", Staging::work_inside(inside)));
+        let links = find_links.iter().map(ToString::to_string).chain(built.clone().filter(|_| *no_index));
+        let mut config = format!(
+            "no-index = {no_index}\nfind-links = {}\nallow-insecure-host = {}\n",
+            Value::from_iter(links),
+            Value::from_iter(trusted_hosts.iter().cloned())
+        );
+        // uv takes a package from the first index that has it.
+        let indexes = built.iter().map(|folder| (folder.as_str(), "format = 'flat'\n"));
+        let indexes = indexes.chain(extra_indexes.iter().map(|url| (url.as_str(), "")));
+        for (url, more) in indexes.chain(index.iter().map(|url| (url.as_str(), "default = true\n"))) {
+            config += &format!("[[index]]\nurl = {}\n{more}", quoted(url));
+        }
+        config
+    }
+}
+
+/// A JSON string is a TOML string too.
+fn quoted(text: &str) -> Value {
+    text.into()
+}

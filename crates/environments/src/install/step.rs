@@ -1,0 +1,198 @@
+//! One command of an installer, in a sandbox of its own.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use skillpen_egress::{Egress, Outside, Policy};
+use skillpen_sandbox::{Command, Ending, HOME, Item, Limits, Mount, Resource, SandboxSpec, Streams, WORKSPACE, supervise};
+use skillpen_skill::format_size;
+
+use super::Job;
+use super::transcript::Transcript;
+use crate::InstallError;
+use crate::provision::SYSTEM_PATH;
+use crate::registry::Access;
+use crate::shelf::size_of_tree;
+use crate::tool::Tool;
+
+/// Where an environment is while its key is still unknown.
+pub(super) const UNNAMED: &str = "/env/install";
+const LINES_OF_REASON: usize = 24;
+
+#[derive(Clone, Copy)]
+pub(super) enum Reach<'a> {
+    Nothing,
+    /// For a command that runs no package's code.
+    Registries(&'a Access),
+    Public,
+}
+
+#[derive(Clone)]
+pub(super) struct Step<'a> {
+    reach: Reach<'a>,
+    /// The one folder of the host that it may write.
+    writable: Mount,
+    mounts: Vec<Mount>,
+    search_path: Vec<String>,
+    items: Vec<(String, Item)>,
+    variables: BTreeMap<String, String>,
+    folder: String,
+    is_shown: bool,
+}
+
+/// What an installer said when it gave up.
+pub(super) struct Complaint(pub Vec<String>);
+
+impl Complaint {
+    pub fn mentions(&self, words: &str) -> bool {
+        self.0.iter().any(|line| line.contains(words))
+    }
+
+    pub fn about(self, what: &str) -> InstallError {
+        let last = &self.0[self.0.len().saturating_sub(LINES_OF_REASON)..];
+        InstallError::failed(what, format!("the installer said:\n{}", last.join("\n")))
+    }
+}
+
+impl<'a> Step<'a> {
+    pub fn new(reach: Reach<'a>, folder: PathBuf, inside: &str) -> Self {
+        let variables = [("HOME", HOME), ("TMPDIR", "/tmp"), ("LC_CTYPE", "C.UTF-8"), ("NO_COLOR", "1")];
+        Self {
+            reach,
+            writable: Mount { source: folder, target: inside.into(), writable: true },
+            mounts: Vec::new(),
+            search_path: Vec::new(),
+            items: Vec::new(),
+            variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            folder: WORKSPACE.into(),
+            is_shown: false,
+        }
+    }
+
+    pub fn tool(mut self, tool: &Tool) -> Self {
+        self.mounts.extend(tool.mounts());
+        self.on_path(tool.folder())
+    }
+
+    pub fn on_path(mut self, folder: Option<&str>) -> Self {
+        self.search_path.extend(folder.map(str::to_owned));
+        self
+    }
+
+    /// Shows a path of the host read-only, if it is there.
+    pub fn show(mut self, path: &Path) -> Self {
+        self.mounts.extend(path.exists().then(|| Mount::in_place(path.to_owned())));
+        self
+    }
+
+    pub fn file(mut self, path: &str, text: String) -> Self {
+        self.items.push((path.into(), Item::File { content: text.into(), executable: false }));
+        self
+    }
+
+    pub fn variables(mut self, variables: &[(&str, &str)]) -> Self {
+        self.variables.extend(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        self
+    }
+
+    pub fn in_folder(self, folder: &str) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    /// Passes its output on as progress.
+    pub fn shown(self) -> Self {
+        Self { is_shown: true, ..self }
+    }
+}
+
+impl Job<'_> {
+    pub(super) async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+        let settings = &self.environments.settings;
+        let limits = Limits {
+            memory_bytes: settings.memory_bytes,
+            processes: 1024,
+            cpus: std::thread::available_parallelism().map_or(2.0, |cores| cores.get() as f64),
+            scratch_bytes: settings.memory_bytes,
+        };
+        let mounts = step.mounts.iter().chain([&step.writable]).cloned().collect();
+        let mut spec = SandboxSpec { items: step.items.clone(), mounts, private_paths: Vec::new(), limits, gateway: None };
+        let mut variables = step.variables.clone();
+        variables.insert("PATH".into(), [step.search_path.as_slice(), &[SYSTEM_PATH.into()]].concat().join(":"));
+        let egress = self.connect(step.reach, &mut spec, &mut variables)?;
+        let command = Command {
+            program: words[0].into(),
+            args: words[1..].iter().map(Into::into).collect(),
+            env: variables.into_iter().collect(),
+            folder: step.folder.clone(),
+            merge_output: true,
+        };
+
+        let show = |line: &str| {
+            if step.is_shown {
+                self.say(&format!("  {}", line.trim_start()));
+            }
+        };
+        let credentials = if let Reach::Registries(access) = step.reach { &access.credentials[..] } else { &[] };
+        let mut transcript = Transcript::new(&show, credentials);
+        let streams = Streams { stdin: &mut tokio::io::empty(), stdout: &mut transcript, stderr: &mut tokio::io::sink() };
+        let sandbox = self.workshop.start(spec).await?;
+        let overfull = grows_past(&step.writable.source, settings.size_bytes);
+        let outcome = supervise(sandbox.as_ref(), &command, streams, settings.timeout, overfull).await;
+        let refused = sandbox.receipt().refused_hosts;
+        sandbox.stop().await;
+
+        let past = |what: &str, bytes, setting| InstallError::PastLimit { what: format!("its {what} limit of {}", format_size(bytes)), setting };
+        let mut lines = transcript.finish();
+        match outcome?.ending {
+            Ending::Cancelled => return Err(past("size", settings.size_bytes, "size")),
+            _ if size_of_tree(&step.writable.source) > settings.size_bytes => return Err(past("size", settings.size_bytes, "size")),
+            Ending::Exited(0) => return Ok(Ok(())),
+            Ending::TimedOut | Ending::Exhausted(Resource::Cpu, _) => return Err(self.too_slow()),
+            Ending::Exhausted(Resource::Memory | Resource::Scratch, _) => return Err(past("memory", settings.memory_bytes, "memory")),
+            Ending::Lost(reason) => lines.push(reason),
+            Ending::Exited(_) | Ending::Exhausted(Resource::Processes, _) => {}
+        }
+        lines.extend(egress.iter().flat_map(|egress| egress.problems()));
+if !refused.is_empty() {
+            let rule = match step.reach {
+                Reach::Registries(_) => "environments.download_hosts",
+                _ => "a build reaches only public hosts, within environments.download_hosts",
+            };
+            lines.push(format!("skillpen refused {} ({rule})", refused.join(", ")));
+        }
+        Ok(Err(Complaint(lines)))
+    }
+
+    fn connect(&self, reach: Reach<'_>, spec: &mut SandboxSpec, variables: &mut BTreeMap<String, String>) -> Result<Option<Arc<Egress>>, InstallError> {
+        let hosts = self.environments.settings.download_hosts.clone();
+        let (policy, outside) = match reach {
+            Reach::Nothing => return Ok(None),
+            Reach::Public => (Policy::builds(hosts), Outside::from_host()),
+            Reach::Registries(access) => {
+                let mut policy = Policy::downloads(hosts);
+                for url in &access.registries {
+                    if let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) {
+                        policy.allow(host, port)?;
+                    }
+                }
+                let outside = access.ca_files.iter().try_fold(Outside::from_host(), |outside, file| outside.with_ca_file(file))?;
+                (policy, access.proxy.iter().fold(outside, |outside, proxy| outside.with_proxy(proxy)))
+            }
+        };
+        let egress = Arc::new(Egress::new(policy, Vec::new(), Arc::new(outside))?);
+        variables.extend(egress.equip(spec)?);
+        Ok(Some(egress))
+    }
+}
+
+async fn grows_past(folder: &Path, most: u64) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let folder = folder.to_owned();
+        if tokio::task::spawn_blocking(move || size_of_tree(&folder)).await.is_ok_and(|size| size > most) {
+            return;
+        }
+    }
+}

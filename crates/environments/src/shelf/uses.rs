@@ -1,0 +1,51 @@
+//! Which environments each script last ran with.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Environment, Shelf, children, read_json, write_json};
+use crate::User;
+use crate::recipe::{Recipe, digest};
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct Use {
+    pub owner: String,
+    pub entries: Vec<Entry>,
+}
+
+fn folder_of(user: User<'_>) -> String {
+    format!("uses/{}", digest([user.owner]))
+}
+
+impl Shelf {
+    pub fn record_use(&self, user: User<'_>, entries: &[Entry]) -> io::Result<()> {
+        let (folder, name) = (folder_of(user), digest([user.script]));
+        let path = self.top.join(&folder).join(&name);
+        let now = Use { owner: user.owner.into(), entries: entries.to_vec() };
+        if read_json(&path).as_ref() == Some(&now) {
+            return File::open(path)?.set_modified(SystemTime::now());
+        }
+        write_json(&self.folder(&folder)?, &name, &now)
+    }
+
+    /// The environments that have all that is `essential`: the recipe's own, then larger ones that
+    /// the same skill uses. Another skill's would bring packages that this one never asked for.
+    pub fn candidates<'a>(&'a self, recipe: Recipe, essential: Vec<String>, user: Option<User<'a>>) -> impl Iterator<Item = (Entry, Arc<Environment>)> + 'a {
+        let own = self.entry(&recipe);
+        let beside = user.into_iter().flat_map(|user| self.entries_beside(user));
+        own.into_iter()
+            .chain(beside.filter(move |entry| entry.recipe.covers(&recipe)))
+            .filter(move |entry| !entry.left_out.iter().any(|spec| essential.contains(spec)))
+            .filter_map(|entry| self.open(&entry.key).map(|environment| (entry, environment)))
+    }
+
+    fn entries_beside(&self, user: User<'_>) -> impl Iterator<Item = Entry> + use<> {
+        children(&self.top.join(folder_of(user)))
+.filter_map(|path| read_json::<Use>(&path))
+            .flat_map(|used| used.entries)
+    }
+}

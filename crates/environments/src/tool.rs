@@ -1,0 +1,150 @@
+//! Where a runtime or a program comes from: the host if it can, and otherwise conda-forge.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use skillpen_sandbox::Mount;
+use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
+
+use crate::recipe::Recipe;
+use crate::shelf::{Entry, Environment};
+use crate::{Environments, Program};
+
+/// Best first. A Python that is a little behind the newest has the most wheels.
+pub(crate) const PYTHONS: [u32; 8] = [12, 13, 11, 14, 10, 15, 9, 8];
+const NODES: [u32; 5] = [24, 22, 26, 20, 18];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Tool {
+    /// As a sandbox sees it.
+    pub path: String,
+    pub version: Option<Version>,
+    pub host_paths: Vec<PathBuf>,
+    pub installed: Option<(Entry, Arc<Environment>)>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct CondaOrder {
+    pub spec: String,
+    pub program: String,
+    pub version: Option<Version>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Supply {
+    Here(Tool),
+    Order(CondaOrder),
+}
+
+impl From<Program> for Tool {
+    fn from(Program { path, version, host_paths }: Program) -> Self {
+        Self { path: path.to_string_lossy().into_owned(), version, host_paths, installed: None }
+    }
+}
+
+impl Tool {
+    pub fn installed(order: &CondaOrder, entry: Entry, environment: Arc<Environment>) -> Self {
+        Self {
+            path: format!("{}/bin/{}", environment.inside(), order.program),
+            version: order.version,
+            host_paths: Vec::new(),
+            installed: Some((entry, environment)),
+        }
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.installed.as_ref().map(|(_, environment)| environment.key.as_str())
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = Mount> {
+        let installed = self.installed.iter().map(|(_, environment)| environment.mount());
+        self.host_paths.iter().cloned().map(Mount::in_place).chain(installed)
+    }
+
+    /// Its folder, if the programs beside it are in view too.
+    pub fn folder(&self) -> Option<&str> {
+        let folder = Path::new(&self.path).parent()?;
+        let is_shown = self.installed.is_some() || self.host_paths.iter().any(|path| path == folder);
+        folder.to_str().filter(|_| is_shown)
+    }
+
+    pub fn prefix(&self) -> &Path {
+        Path::new(&self.path).ancestors().nth(2).unwrap_or(Path::new("/"))
+    }
+}
+
+impl Supply {
+    pub fn version(&self) -> Option<Version> {
+        match self {
+            Self::Here(tool) => tool.version,
+            Self::Order(order) => order.version,
+        }
+    }
+
+    /// The same before and after it is installed.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Here(Tool { installed: Some((entry, _)), .. }) => entry.recipe.specs.iter().cloned().collect(),
+            Self::Here(tool) => format!("{} {:?}", tool.path, tool.version.map(|Version(major, minor)| [major, minor])),
+            Self::Order(order) => order.spec.clone(),
+        }
+    }
+}
+
+impl CondaOrder {
+    pub fn new(spec: &str, program: &str) -> Self {
+        Self { spec: spec.into(), program: program.into(), version: None }
+    }
+
+    pub fn python(version: Version) -> Self {
+        Self { version: Some(version), ..Self::new(&format!("python {version}.*"), "python") }
+    }
+
+    pub fn node(major: u32) -> Self {
+        // The last release of the series is the one that gets installed.
+        Self { version: Some(Version(major, 99)), ..Self::new(&format!("nodejs {major}.*"), "node") }
+    }
+}
+
+impl Environments {
+    /// `named` is the program in the script's shebang.
+    pub(crate) fn runtime(&self, runtime: &Runtime, versions: VersionRange, named: Option<&str>) -> Option<Supply> {
+        if let Some(program) = self.host_runtime(runtime, versions, named) {
+            return Some(Supply::Here(program.into()));
+        }
+        let choices = match runtime {
+            Runtime::Python => PYTHONS.map(|minor| CondaOrder::python(Version(3, minor))).to_vec(),
+            Runtime::Node => NODES.map(CondaOrder::node).to_vec(),
+            Runtime::Bun | Runtime::Ruby | Runtime::Bash => vec![CondaOrder::new(runtime.name(), runtime.name())],
+            Runtime::Other(name) => vec![CondaOrder::new(conda_package_for(name)?, name)],
+        };
+        let fitting = choices.into_iter().filter(|order| order.version.is_none_or(|version| versions.contains(version)));
+        // The best that is installed already, or else the best.
+        fitting.map(|order| self.conda(order)).min_by_key(|supply| matches!(supply, Supply::Order(_)))
+    }
+
+    pub(crate) fn host_runtime(&self, runtime: &Runtime, versions: VersionRange, named: Option<&str>) -> Option<Program> {
+        let fits = |program: &Program| {
+            program.version.is_none_or(|version| versions.contains(version))
+                && (*runtime != Runtime::Python || program.version >= Some(Version(3, 0)))
+        };
+        let usual = if *runtime == Runtime::Python { vec!["python3", "python"] } else { vec![runtime.name()] };
+        let named = named.filter(|name| !usual.contains(name) && Runtime::of_program(name) == *runtime);
+        self.programs.find(&named.into_iter().chain(usual).collect::<Vec<_>>(), fits)
+    }
+
+    pub(crate) fn program(&self, name: &str, package: Option<&str>) -> Option<Supply> {
+        match self.programs.find(&[name], |_| true) {
+            Some(program) => Some(Supply::Here(program.into())),
+            None => Some(self.conda(CondaOrder::new(package?, name))),
+        }
+    }
+
+    pub(crate) fn conda(&self, order: CondaOrder) -> Supply {
+        let entry = self.shelf.entry(&Recipe::conda(&order.spec));
+        match entry.and_then(|entry| Some((self.shelf.open(&entry.key)?, entry))) {
+            Some((environment, entry)) => Supply::Here(Tool::installed(&order, entry, environment)),
+            None => Supply::Order(order),
+        }
+    }
+}
