@@ -1,22 +1,32 @@
-//! From files to a validated [`Package`], with its findings and digest. No async, no network.
+//! From files to a validated [`Package`], with its findings, needs and digest.
+//! No async, no network.
 
+mod facts;
 mod finding;
 mod header;
 mod limits;
 mod lint;
+mod needs;
 mod package;
 mod path;
 mod placeholder;
 mod python;
 mod script;
 mod source;
+mod tables;
 mod text;
+mod version;
 
 pub use finding::{Finding, Refusal, Severity};
 pub use header::Header;
 pub use limits::{PackageLimits, format_size};
 pub use lint::{lint, similar_descriptions};
+pub use needs::{
+    Basis, Evidence, Needs, NpmProject, ProgramNeed, Requirement, RuntimeNeed, Survey, VariableNeed,
+};
 pub use package::{File, Package};
 pub use path::PackagePath;
 pub use script::{Runtime, Script, Shebang};
 pub use source::{Reading, Source};
+pub use tables::{conda_package_for, npm_package_for, python_package_for};
+pub use version::{Version, VersionRange};

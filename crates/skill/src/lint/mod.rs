@@ -5,17 +5,24 @@ mod evaluation;
 mod hidden;
 mod references;
 mod similar;
+mod undeclared;
 
 use std::borrow::Cow;
 
 use regex::bytes::{Regex, RegexBuilder};
 
 pub use self::similar::similar_descriptions;
-use crate::{File, Finding, Package, Script};
+use crate::{File, Finding, Package, Script, Survey};
 
 /// All of a package's findings, by file and line. `strict` makes errors of the spec's rules.
 pub fn lint(package: &Package, strict: bool) -> Vec<Finding> {
+    findings(&Survey::new(package), strict)
+}
+
+pub(crate) fn findings(survey: &Survey<'_>, strict: bool) -> Vec<Finding> {
+    let package = survey.package;
     let mut findings = package.findings.clone();
+    findings.extend(undeclared::find(survey));
     findings.extend(references::missing_scripts(package));
     for (path, file) in &package.files {
         let Some(text) = text_of(file) else { continue };

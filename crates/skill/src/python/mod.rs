@@ -1,14 +1,17 @@
 //! What can be learnt of Python source without running it.
 
+mod calls;
+mod guards;
+mod reader;
 mod taint;
+mod versions;
 
 use ruff_python_ast::{Expr, ModModule, PythonVersion};
 use ruff_python_parser::{Mode, ParseOptions, Parsed};
 
+pub(crate) use self::reader::facts;
 pub(crate) use self::taint::evaluation_line;
-
-/// Larger files are data or generated code.
-const LARGEST: usize = 512 << 10;
+use crate::facts::LARGEST;
 
 /// Parses with recovery from errors, noting each construct that Python 3.7 lacks.
 fn with_module<T>(source: &str, inspect: impl FnOnce(&Parsed<ModModule>) -> T) -> Option<T> {

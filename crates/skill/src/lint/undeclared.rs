@@ -1,0 +1,44 @@
+//! Needs that a skill does not state, so that other clients find them only by failing.
+
+use std::collections::HashSet;
+
+use crate::{Basis, Evidence, Finding, Runtime, Survey};
+
+/// Scripts share modules, so following each one's imports can cost the square of their number.
+const MOST_SCRIPTS: usize = 200;
+
+pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
+    let (mut findings, mut named) = (Vec::new(), HashSet::new());
+    for script in survey.package.scripts().take(MOST_SCRIPTS) {
+        let needs = survey.needs(&script);
+        let python = needs.python.into_iter().map(|it| (it, "a PEP 723 block or requirements.txt"));
+        let npm = needs.npm.into_iter().flat_map(|it| it.packages).map(|it| (it, "package.json"));
+        for (package, place) in python.chain(npm) {
+            if package.basis == Basis::Guessed && named.insert((package.name.clone(), place)) {
+                let (name, reason) = (&package.name, &package.evidence.reason);
+                let message = format!(
+                    "the script {reason}, but no package is declared for it; {name} is a guess"
+                );
+                let fix = format!("If {name} is right, list it in {place}.");
+                findings.push(at(
+                    Finding::warning("undeclared-import", message, fix),
+                    &package.evidence,
+                ));
+            }
+        }
+        if script.runtime == Runtime::Python
+            && let Some(need) = survey.unstated_python(&script)
+        {
+            let (versions, reason) = (need.versions, &need.evidence.reason);
+            let message =
+                format!("the script {reason}, so it needs Python {versions} and does not say so");
+            let fix = format!("Put `requires-python = \"{versions}\"` in a PEP 723 block.");
+            findings.push(at(Finding::warning("newer-python", message, fix), &need.evidence));
+        }
+    }
+    findings
+}
+
+fn at(finding: Finding, evidence: &Evidence) -> Finding {
+    finding.in_file(&evidence.file).at_line(evidence.line.unwrap_or(1))
+}

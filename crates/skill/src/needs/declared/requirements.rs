@@ -1,0 +1,62 @@
+//! pip's requirements files. Their options are ignored: a package never chooses the index.
+
+use std::collections::HashSet;
+
+use super::{Declarations, MOST};
+use crate::facts::LARGEST;
+use crate::needs::{Basis, Evidence, Requirement};
+use crate::{Package, PackagePath, path};
+
+const MOST_INCLUDES: usize = 16;
+
+pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations> {
+    let is_one = path.name().starts_with("requirements")
+        || path.name().ends_with("requirements.txt")
+        || path::split(path.folder()).1 == "requirements";
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut ahead = vec![is_one.then(|| path.clone())?];
+    while let Some(path) = ahead.pop().filter(|_| seen.len() < MOST_INCLUDES) {
+        let Some(file) = package.files.get(&path) else { continue };
+        if file.content.len() > LARGEST || !seen.insert(path.clone()) {
+            continue;
+        }
+        for (number, line) in logical_lines(&file.text()) {
+            if let Some(included) = option(&line, "-r", "--requirement") {
+                ahead.extend(PackagePath::normalize(&path::join(path.folder(), included)));
+            } else if found.len() < MOST {
+                let line = option(&line, "-e", "--editable").unwrap_or(&line);
+                let text = line.split(" --").next().unwrap_or(line);
+                let evidence = Evidence::at(&path, number, "lists it");
+                found.extend(Requirement::python(text, Basis::Declared, evidence));
+            }
+        }
+    }
+    let declarations = Declarations { folder: path.folder().to_owned(), ..Declarations::default() };
+    Some(match path.name() {
+        "requirements.txt" => Declarations { general: found, ..declarations },
+        _ => Declarations { on_request: found, ..declarations },
+    })
+}
+
+fn option<'a>(line: &'a str, short: &str, long: &str) -> Option<&'a str> {
+    let value = line.strip_prefix(long).or_else(|| line.strip_prefix(short))?;
+    Some(value.trim_start_matches([' ', '=']))
+}
+
+/// Lines without comments and with continuations joined, each with its first line's number.
+fn logical_lines(text: &str) -> Vec<(usize, String)> {
+    let mut lines: Vec<(usize, String)> = Vec::new();
+    let mut continues = false;
+    for (number, line) in (1..).zip(text.lines()) {
+        let line = format!(" {}", line.replace('\t', " "));
+        let line = line.split(" #").next().unwrap_or_default().trim();
+        let content = line.trim_end_matches('\\').trim_end();
+        match lines.last_mut() {
+            Some((_, last)) if continues => last.extend([" ", content]),
+            _ if line.is_empty() => {}
+            _ => lines.push((number, content.to_owned())),
+        }
+        continues = line.ends_with('\\');
+    }
+    lines
+}

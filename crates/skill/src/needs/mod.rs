@@ -1,0 +1,85 @@
+//! What a script must have before it can run, found without running it.
+
+mod declared;
+mod local;
+mod npm;
+mod programs;
+mod pypi;
+mod reach;
+mod requirement;
+mod runtimes;
+mod survey;
+mod variables;
+
+use serde::Serialize;
+
+pub use self::requirement::Requirement;
+pub use self::survey::Survey;
+use crate::{PackagePath, Runtime, VersionRange};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Needs {
+    pub runtime: RuntimeNeed,
+    /// The other runtimes that it starts.
+    pub companions: Vec<RuntimeNeed>,
+    pub python: Vec<Requirement>,
+    pub npm: Option<NpmProject>,
+    pub programs: Vec<ProgramNeed>,
+    pub variables: Vec<VariableNeed>,
+    pub ruby_gems: Vec<Requirement>,
+}
+
+/// Where a name comes from, the most trusted first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    Declared,
+    Prose,
+    /// Only an import or a call gives the name, so a package of that name may be a squatter's.
+    Guessed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Evidence {
+    pub file: String,
+    pub line: Option<usize>,
+    pub reason: String,
+}
+
+impl Evidence {
+    pub(crate) fn at(file: &PackagePath, line: usize, reason: impl Into<String>) -> Self {
+        Self { file: file.to_string(), line: Some(line), reason: reason.into() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RuntimeNeed {
+    pub runtime: Runtime,
+    pub versions: VersionRange,
+    pub evidence: Evidence,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct NpmProject {
+    /// That of the nearest package.json; empty for the top, or where there is none.
+    pub folder: String,
+    pub lock: Option<PackagePath>,
+    pub packages: Vec<Requirement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ProgramNeed {
+    pub name: String,
+    pub conda_package: Option<&'static str>,
+    /// Declared as required, or called on every run with no fallback.
+    pub essential: bool,
+    pub basis: Basis,
+    pub evidence: Evidence,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct VariableNeed {
+    pub name: String,
+    pub required: bool,
+    pub evidence: Evidence,
+}

@@ -1,0 +1,110 @@
+//! The programs that a script calls.
+
+use std::collections::HashSet;
+
+use super::reach::{Reach, Seen};
+use super::{Basis, ProgramNeed, Survey, local};
+use crate::Runtime;
+use crate::facts::Certainty::{Always, Optional};
+use crate::facts::Kind;
+use crate::tables::{EVERYWHERE, Words, conda_package_for};
+
+/// Programs of other systems, of a desktop or of an administrator. No sandbox has a use for them.
+const ELSEWHERE: Words = Words(
+    "apk apt apt-get brew choco dnf pacman port scoop snap winget yum zypper sudo su systemctl \
+     launchctl open xdg-open start explorer osascript pbcopy pbpaste say afplay sips sw_vers sysctl \
+     defaults mdfind screencapture system_profiler vm_stat xcrun xcode-select cmd cls where \
+     powershell wmic taskkill tasklist cygpath wslpath py",
+);
+const MOST: usize = 200;
+
+/// The runtime that brings a program, if one does.
+pub(super) fn runtime_of(program: &str) -> Option<Runtime> {
+    match (program, Runtime::of_program(program)) {
+        ("pip" | "pip3", _) => Some(Runtime::Python),
+        ("npm" | "npx", _) => Some(Runtime::Node),
+        ("bunx", _) => Some(Runtime::Bun),
+        (_, Runtime::Other(_) | Runtime::Bash) => None,
+        (_, runtime) => Some(runtime),
+    }
+}
+
+/// Each call of a program or test for one, by the program's name.
+pub(super) fn calls<'s>(reach: &'s Reach<'s>) -> impl Iterator<Item = (&'s str, Seen<'s>)> {
+    let in_shell = reach.all(Kind::Define).filter(|seen| seen.code.runtime.is_shell());
+    let functions: HashSet<_> = in_shell.map(|seen| seen.mention.name.as_str()).collect();
+    reach.mentions().filter(|seen| seen.certainty > Optional).filter_map(move |seen| {
+        let written = seen.mention.name.as_str();
+        let folders = ["/usr/bin/", "/bin/", "/usr/local/bin/"];
+        let installed = folders.iter().find_map(|folder| written.strip_prefix(folder));
+        let name = match seen.mention.kind {
+            Kind::Call | Kind::Probe => installed.unwrap_or(written),
+            Kind::Start => installed?,
+            _ => return None,
+        };
+        (is_program_name(name) && !functions.contains(name)).then_some((name, seen))
+    })
+}
+
+pub(super) fn is_program_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.contains(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+}
+
+/// The program that a Python library is a front for.
+fn behind(module: &str) -> Option<&'static str> {
+    Some(match module.split('.').next()? {
+        "pydub" | "ffmpeg" | "whisper" => "ffmpeg",
+        "pdf2image" => "pdftoppm",
+        "pytesseract" => "tesseract",
+        "graphviz" | "pydot" | "diagrams" => "dot",
+        "pypandoc" => "pandoc",
+        "git" => "git",
+        "tabula" => "java",
+        _ => return None,
+    })
+}
+
+pub(super) fn of<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec<ProgramNeed> {
+    let probed: HashSet<_> = reach.all(Kind::Probe).map(|seen| &*seen.mention.name).collect();
+    let python = reach.imports().filter(|seen| seen.code.runtime == Runtime::Python);
+    let fronted = python.filter_map(|seen| Some((behind(&seen.mention.name)?, seen)));
+    // skillpen does the work of uv itself, unless the script calls it.
+    let is_wanted = |need: &&ProgramNeed| runtime_of(&need.name).is_none() && need.name != "uv";
+    let mut list: Vec<_> = survey.declared_programs().iter().filter(is_wanted).cloned().collect();
+    for (name, seen) in calls(reach).chain(fronted) {
+        if EVERYWHERE.has(name)
+            || ELSEWHERE.has(name)
+            || name.ends_with(".exe")
+            || runtime_of(name).is_some()
+            || local::started(survey, seen.code, name).is_some()
+        {
+            continue;
+        }
+        let (is_vital, reason) = match seen.mention.kind {
+            Kind::Probe => (true, format!("looks for {name}")),
+            Kind::Import => (false, format!("imports a library that runs {name}")),
+            _ => (!probed.contains(name), format!("calls {name}")),
+        };
+        let essential = is_vital && seen.certainty == Always;
+        if let Some(known) = list.iter_mut().find(|known| known.name == name) {
+            known.essential |= essential;
+        } else if list.len() < MOST {
+            let conda_package = conda_package_for(name);
+            let in_prose = || {
+                let mut named = survey.prose().iter().filter_map(|line| line.program());
+                named.any(|package| package == name || Some(package) == conda_package)
+            };
+            let basis = match survey.stated().mention_of(name) {
+                Some(_) => Basis::Declared,
+                None if in_prose() => Basis::Prose,
+                None => Basis::Guessed,
+            };
+            let (name, evidence) = (name.to_owned(), seen.evidence(reason));
+            list.push(ProgramNeed { name, conda_package, essential, basis, evidence });
+        }
+    }
+    list
+}

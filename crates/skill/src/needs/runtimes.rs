@@ -1,0 +1,154 @@
+//! Which runtimes a script needs, and in which versions.
+
+use super::reach::Reach;
+use super::{Evidence, RuntimeNeed, Survey, programs};
+use crate::facts::Certainty::Optional;
+use crate::facts::Kind;
+use crate::path::ancestors;
+use crate::{PackagePath, Runtime, Script, Version, VersionRange};
+
+/// A range of versions, and what asks for it.
+pub(super) type Limit = (VersionRange, Evidence);
+
+/// The first Node that can strip types.
+const TYPESCRIPT: Version = Version(22, 0);
+/// What a reader may take a script that names no version to run on.
+const ASSUMED_PYTHON: Version = Version(3, 10);
+
+/// The script's own runtime, and the others that it starts.
+pub(super) fn of<'s>(
+    survey: &Survey<'_>,
+    script: &Script<'_>,
+    reach: &'s Reach<'s>,
+    has_python_packages: bool,
+) -> (RuntimeNeed, Vec<RuntimeNeed>) {
+    let only_bun = only_bun(reach);
+    let need = |runtime: Runtime, evidence: Evidence| {
+        let (runtime, evidence) = match (runtime, &only_bun) {
+            (Runtime::Node | Runtime::Bun, Some(evidence)) => (Runtime::Bun, evidence.clone()),
+            (runtime, _) => (runtime, evidence),
+        };
+        let mut limits = shown(reach, &runtime);
+        if let Some(code) = reach.code.iter().find(|code| code.runtime == runtime) {
+            limits.extend(declared(survey, code.entry, &runtime, has_python_packages));
+        }
+        narrowed(RuntimeNeed { runtime, versions: VersionRange::default(), evidence }, limits)
+    };
+    let reason = match &script.shebang {
+        Some(shebang) => format!("its first line names {}", shebang.program),
+        None => format!("ends in .{}", script.path.extension().unwrap_or_default()),
+    };
+    let line = script.shebang.as_ref().map(|_| 1);
+    let own =
+        need(script.runtime.clone(), Evidence { file: script.path.to_string(), line, reason });
+
+    let calls = programs::calls(reach).filter(|(_, seen)| seen.mention.kind != Kind::Probe);
+    let called = calls.filter_map(|(name, seen)| {
+        Some((programs::runtime_of(name)?, seen.evidence(format!("calls {name}"))))
+    });
+    let started = reach.code.iter().filter(|code| code.certainty > Optional);
+    let started = started.filter(|code| code.runtime != script.runtime && !code.runtime.is_shell());
+    let started = started.map(|code| {
+        let reason = format!("is started by {}", script.path.name());
+        (code.runtime.clone(), Evidence { file: code.path.to_string(), line: None, reason })
+    });
+    let (mut asked, mut companions) = (vec![script.runtime.clone()], Vec::<RuntimeNeed>::new());
+    for (runtime, evidence) in called.chain(started) {
+        if !asked.contains(&runtime) && asked.len() < 16 {
+            asked.push(runtime.clone());
+            // A command that names Node runs Node, whatever would suit its script better.
+            let is_node = runtime == Runtime::Node && only_bun.is_some();
+            let companion = match is_node && evidence.line.is_some() {
+                true => RuntimeNeed { runtime, versions: VersionRange::default(), evidence },
+                false => need(runtime, evidence),
+            };
+            if companions.iter().chain([&own]).all(|it| it.runtime != companion.runtime) {
+                companions.push(companion);
+            }
+        }
+    }
+    (own, companions)
+}
+
+fn only_bun(reach: &Reach<'_>) -> Option<Evidence> {
+    let found = reach.code.iter().filter(|code| code.certainty > Optional).find_map(|code| {
+        code.facts.only_bun.map(|(line, reason)| Evidence::at(code.path, line, reason))
+    });
+    found.or_else(|| reach.only_bun.clone())
+}
+
+/// What the code itself rules out.
+fn shown(reach: &Reach<'_>, runtime: &Runtime) -> Vec<Limit> {
+    let mut limits = Vec::new();
+    for code in reach.code.iter().filter(|it| it.runtime == *runtime && it.certainty > Optional) {
+        if *runtime == Runtime::Node && matches!(code.path.extension(), Some("ts" | "mts" | "cts"))
+        {
+            let evidence = Evidence {
+                file: code.path.to_string(),
+                line: None,
+                reason: "is TypeScript".into(),
+            };
+            limits.push((VersionRange::at_least(TYPESCRIPT), evidence));
+        }
+        let features = code.facts.features.iter().filter(|_| *runtime != Runtime::Bun);
+        limits
+            .extend(features.map(|it| (it.versions, Evidence::at(code.path, it.line, &it.reason))));
+    }
+    limits
+}
+
+/// The first of the declarations that gives a range.
+fn declared(
+    survey: &Survey<'_>,
+    entry: &PackagePath,
+    runtime: &Runtime,
+    has_python_packages: bool,
+) -> Option<Limit> {
+    let in_header = || survey.stated().versions_of(runtime);
+    match runtime {
+        Runtime::Python => {
+            let inline = survey.inline(entry).and_then(|block| block.python.clone());
+            inline.or_else(|| {
+                let files = survey.python_files(entry).into_iter();
+                let mut above =
+                    files.filter(|file| ancestors(entry.folder()).any(|it| it == file.folder));
+                let (range, evidence) =
+                    above.find_map(|file| file.python.clone()).or_else(in_header)?;
+                // A skill's upper limit is that of its libraries.
+                let below = range.below.filter(|_| has_python_packages);
+                Some((VersionRange { below, ..range }, evidence))
+            })
+        }
+        Runtime::Node => {
+            let engine = survey.manifest(entry).and_then(|manifest| manifest.node.clone());
+            engine.or_else(in_header)
+        }
+        _ => in_header(),
+    }
+}
+
+/// Applies limits in turn. One that would leave no version yields to those before it.
+fn narrowed(mut need: RuntimeNeed, limits: Vec<Limit>) -> RuntimeNeed {
+    for (range, evidence) in limits {
+        let versions = need.versions.intersect(range);
+        if !versions.is_empty() && versions != need.versions {
+            need = RuntimeNeed { versions, evidence, ..need };
+        }
+    }
+    need
+}
+
+pub(super) fn unstated_python(survey: &Survey<'_>, script: &Script<'_>) -> Option<RuntimeNeed> {
+    let features = &survey.facts(script.path, &Runtime::Python).features;
+    let newest = features.iter().filter(|it| !it.is_stated).max_by_key(|it| it.versions.from)?;
+    let checked = features.iter().filter(|it| it.is_stated).filter_map(|it| it.versions.from).max();
+    let declared = declared(survey, script.path, &Runtime::Python, false);
+    let claimed = declared.and_then(|(range, _)| range.from).max(checked);
+    // "Python 3" claims no version in particular.
+    let claimed = claimed.filter(|version| *version > Version(3, 0)).unwrap_or(ASSUMED_PYTHON);
+    (newest.versions.from? > claimed).then(|| RuntimeNeed {
+        runtime: Runtime::Python,
+        versions: newest.versions,
+        evidence: Evidence::at(script.path, newest.line, &newest.reason),
+    })
+}

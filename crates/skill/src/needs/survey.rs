@@ -1,0 +1,139 @@
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use super::declared::{self, Declarations, Install, Manifest, Stated};
+use super::{Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reach, runtimes, variables};
+use crate::facts::Facts;
+use crate::{Finding, Package, PackagePath, Runtime, Script};
+
+/// A package with all that has been learnt of it. Each file is read when it is first wanted.
+pub struct Survey<'a> {
+    pub(crate) package: &'a Package,
+    files: OnceLock<HashMap<&'a PackagePath, Learnt>>,
+    by_name: OnceLock<HashMap<&'a str, Vec<&'a PackagePath>>>,
+    stated: OnceLock<Stated>,
+    python_files: OnceLock<Vec<Declarations>>,
+    prose: OnceLock<Vec<Install>>,
+}
+
+#[derive(Default)]
+struct Learnt {
+    facts: OnceLock<Box<Facts>>,
+    inline: OnceLock<Option<Box<Declarations>>>,
+    manifest: OnceLock<Box<Manifest>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(package: &'a Package) -> Self {
+        Self {
+            package,
+            files: OnceLock::new(),
+            by_name: OnceLock::new(),
+            stated: OnceLock::new(),
+            python_files: OnceLock::new(),
+            prose: OnceLock::new(),
+        }
+    }
+
+    pub fn needs(&self, script: &Script<'_>) -> Needs {
+        let reach = reach::from(self, script);
+        let python = pypi::requirements(self, &reach);
+        let (runtime, companions) = runtimes::of(self, script, &reach, !python.is_empty());
+        Needs {
+            npm: npm::project(self, &reach),
+            programs: programs::of(self, &reach),
+            variables: variables::of(self, &reach),
+            ruby_gems: reach.gems(),
+            runtime,
+            companions,
+            python,
+        }
+    }
+
+    /// As [`crate::lint`], but what it reads serves [`Self::needs`] too.
+    pub fn lint(&self, strict: bool) -> Vec<Finding> {
+        crate::lint::findings(self, strict)
+    }
+
+    /// What the header asks for on behalf of the whole skill, which may have no script.
+    pub fn declared_programs(&self) -> &[ProgramNeed] {
+        &self.stated().programs
+    }
+
+    pub fn declared_variables(&self) -> &[VariableNeed] {
+        &self.stated().variables
+    }
+
+    /// A Python script's need of a version above the lowest that it claims to run on.
+    pub(crate) fn unstated_python(&self, script: &Script<'_>) -> Option<super::RuntimeNeed> {
+        runtimes::unstated_python(self, script)
+    }
+
+    fn learnt(&self, path: &PackagePath) -> &Learnt {
+        let paths = self.package.files.keys();
+        &self.files.get_or_init(|| paths.map(|path| (path, Learnt::default())).collect())[path]
+    }
+
+    pub(super) fn facts(&self, path: &PackagePath, runtime: &Runtime) -> &Facts {
+        self.learnt(path).facts.get_or_init(|| {
+            Box::new(Facts::of(runtime, path.extension(), &self.package.files[path].text()))
+        })
+    }
+
+    /// A script's PEP 723 block.
+    pub(super) fn inline(&self, path: &PackagePath) -> Option<&Declarations> {
+        let read = || declared::inline(path, &self.package.files[path].text()).map(Box::new);
+        self.learnt(path).inline.get_or_init(read).as_deref()
+    }
+
+    /// The package.json that is nearest to a file.
+    pub(super) fn manifest(&self, near: &PackagePath) -> Option<&Manifest> {
+        let mut folders = crate::path::ancestors(near.folder());
+        let path = folders.find_map(|folder| self.file(folder, "package.json"))?;
+        let read = || Box::new(Manifest::read(path, &self.package.files[path].text()));
+        Some(self.learnt(path).manifest.get_or_init(read))
+    }
+
+    pub(super) fn stated(&self) -> &Stated {
+        self.stated.get_or_init(|| Stated::read(self.package))
+    }
+
+    /// Every requirements file and pyproject.toml, those in the nearest folder first.
+    pub(super) fn python_files(&self, near: &PackagePath) -> Vec<&Declarations> {
+        let all = self.python_files.get_or_init(|| declared::python_files(self.package));
+        let mut files: Vec<_> = all.iter().collect();
+        files.sort_by_key(|file| {
+            let distance = crate::path::ancestors(near.folder()).position(|it| it == file.folder);
+            (distance.unwrap_or(usize::MAX), file.general.is_empty())
+        });
+        files
+    }
+
+    pub(super) fn prose(&self) -> &[Install] {
+        self.prose.get_or_init(|| declared::prose(self.package))
+    }
+
+    pub(super) fn file(&self, folder: &str, relative: &str) -> Option<&'a PackagePath> {
+        let path = crate::path::join(folder, relative);
+        let found = match relative.contains("./") {
+            true => self.package.files.get_key_value(&PackagePath::normalize(&path)?),
+            false => self.package.files.get_key_value(path.as_str()),
+        };
+        found.map(|(path, _)| path)
+    }
+
+    /// A file in any folder whose path ends with these parts.
+    pub(super) fn file_anywhere(&self, ending: &str) -> Option<&'a PackagePath> {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = HashMap::<_, Vec<_>>::new();
+            for path in self.package.files.keys() {
+                by_name.entry(path.name()).or_default().push(path);
+            }
+            by_name
+        });
+        by_name.get(crate::path::split(ending).1)?.iter().take(100).copied().find(|path| {
+            let start = path.as_str().strip_suffix(ending);
+            start.is_some_and(|start| start.is_empty() || start.ends_with('/'))
+        })
+    }
+}
