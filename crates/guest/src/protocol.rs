@@ -6,11 +6,13 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use skillpen_sandbox::{Command, Exit, FileAttributes, Listing};
+use skillpen_sandbox::{Command, Destination, Door, Exit, FileAttributes, Listing};
 
 /// Both ends must come from one release.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const WINDOW: usize = 256 << 10;
+/// How many of a sandbox's connections are carried at once. Further ones wait.
+pub(crate) const MOST_CONNECTIONS: usize = 256;
 /// The most bytes of a file in one request or reply.
 pub(crate) const CHUNK: usize = 256 << 10;
 
@@ -79,6 +81,17 @@ pub(crate) enum Request {
         folder: String,
         most: usize,
     },
+    OpenDoors {
+        doors: Vec<Door>,
+    },
+    /// Decides the last name that was looked up, and is answered with the next.
+    AwaitName {
+        ports_of_last: Vec<u16>,
+    },
+    /// Answered when a script connects. The streams lead to the script, and from it.
+    AwaitConnection {
+        streams: [StreamId; 2],
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +101,8 @@ pub(crate) enum Reply {
     Bytes(Bytes),
     Fingerprint(u128),
     Listing(Listing),
+    Name(String),
+    Connection(Destination),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -6,14 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{JailError, Step};
 use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
 use crate::spawn::Occupant;
-use crate::{channel, identity, landlock, root, seccomp, sys};
+use crate::{channel, identity, landlock, network, root, seccomp, sys};
 
 pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
     // These come before the plan, so the slowest namespace is made while the host writes it.
@@ -36,14 +35,15 @@ pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
 fn leave_shared_namespaces() -> Result<(), JailError> {
     sys::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
         .step("create namespaces")?;
-    let socket =
-        rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
-    sys::raise_loopback(socket.as_fd()).step("raise the loopback interface")
+    network::raise_loopback()
 }
 
 /// Returns the folders that stay writable.
 fn build(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
     rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
+    for &address in &plan.addresses {
+        network::add_address(address).step(format_args!("stand in for {address}"))?;
+    }
     // Still as the caller, who may be the only one able to reach an interpreter in a home folder.
     let sources = root::open_sources(plan)?;
     identity::become_sandbox_user()?;

@@ -11,6 +11,7 @@ mod error;
 mod identity;
 mod landlock;
 mod launcher;
+mod network;
 mod plan;
 mod root;
 mod seccomp;

@@ -1,6 +1,7 @@
 //! What the host asks of a cell, and what the cell answers.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JailPlan<'a> {
     pub hostname: &'a str,
+    /// Given to the loopback interface, beside its own.
+    pub addresses: Vec<IpAddr>,
     /// Applied in order. Missing parent folders are made.
     #[serde(borrow)]
     pub entries: Vec<(PathBuf, Entry<'a>)>,
@@ -28,11 +31,12 @@ pub enum Entry<'a> {
     Link {
         target: PathBuf,
     },
-    /// A writable folder. All else is read-only.
+    /// A writable folder.
     Scratch,
-    /// A file or folder of the host, read-only.
+    /// A file or folder of the host.
     Host {
         source: PathBuf,
+        writable: bool,
     },
     /// The host's device of the same path.
     Device,

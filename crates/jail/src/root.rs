@@ -23,14 +23,15 @@ use crate::sys;
 const STAGING: &str = "/dev";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Detached, read-only copies of the host's mounts, one for each entry that shows the host.
+/// Detached copies of the host's mounts, one for each entry that shows the host.
 pub(crate) fn open_sources(plan: &JailPlan<'_>) -> Result<Vec<OwnedFd>, JailError> {
     // Otherwise a later mount on the host would appear inside, writable.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step("make the mounts private")?;
     let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
-        Entry::Host { source } => Some((source, MOUNT_ATTR_NODEV)),
-        Entry::Device => Some((path, MOUNT_ATTR_NOEXEC)),
+        Entry::Host { source, writable: true } => Some((source, MOUNT_ATTR_NODEV)),
+        Entry::Host { source, .. } => Some((source, MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY)),
+        Entry::Device => Some((path, MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)),
         _ => None,
     });
     let open = |source: &Path, attributes| -> io::Result<OwnedFd> {
@@ -38,12 +39,7 @@ pub(crate) fn open_sources(plan: &JailPlan<'_>) -> Result<Vec<OwnedFd>, JailErro
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
         let tree = open_tree(CWD, source, flags)?;
-        sys::restrict_mount(
-            tree.as_fd(),
-            c"",
-            attributes | MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID,
-            true,
-        )?;
+        sys::restrict_mount(tree.as_fd(), c"", attributes | MOUNT_ATTR_NOSUID, true)?;
         Ok(tree)
     };
     sources
@@ -75,7 +71,10 @@ pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<Pa
     unmount(".", UnmountFlags::DETACH).step("leave the host's root")?;
     rustix::process::chdir("/").step("enter the root")?;
 
-    let writable = plan.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Scratch));
+    let writable = plan
+        .entries
+        .iter()
+        .filter(|(_, entry)| matches!(entry, Entry::Scratch | Entry::Host { writable: true, .. }));
     Ok(writable.map(|(path, _)| path.clone()).collect())
 }
 

@@ -22,7 +22,8 @@ pub trait Driver: Send + Sync {
 /// A running sandbox. Dropping it ends its processes. Paths are absolute, as seen inside.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
-    /// What the driver saw to be in force, before any untrusted code ran.
+    /// What the driver saw to be in force, before any untrusted code ran, and the hosts that have
+    /// been refused since.
     fn receipt(&self) -> Receipt;
 
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError>;

@@ -1,22 +1,44 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
+
+use crate::Gateway;
 
 /// The working directory of every run.
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/user";
 
-/// All that a sandbox holds and may use. It has no network.
+/// All that a sandbox holds and may use.
 #[derive(Debug, Clone)]
 pub struct SandboxSpec {
     /// What is in place from the start, by absolute path. It is read-only, unless it lies in
     /// [`WORKSPACE`], [`HOME`] or `/tmp`.
     pub items: Vec<(String, Item)>,
-    /// Host files and folders shown read-only at the same paths, such as an interpreter's.
-    pub host_paths: Vec<PathBuf>,
-    /// Host folders that must stay out of sight, even if they lie in one that is shown.
+    pub mounts: Vec<Mount>,
+    /// Host folders that must stay out of sight, even if they lie in one that is shown. A mount
+    /// may still show something from inside one.
     pub private_paths: Vec<PathBuf>,
     pub limits: Limits,
+    /// `None` is no network.
+    pub gateway: Option<Arc<dyn Gateway>>,
+}
+
+/// A file or folder of the host, shown inside.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    /// What is written goes straight to the host, and counts towards no limit on files.
+    pub writable: bool,
+}
+
+impl Mount {
+    /// Read-only, at the path that it has on the host.
+    pub fn in_place(path: impl Into<PathBuf>) -> Self {
+        let source = path.into();
+        Self { target: source.clone(), source, writable: false }
+    }
 }
 
 #[derive(Debug, Clone)]

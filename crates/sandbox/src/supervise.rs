@@ -14,6 +14,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How long a sandbox gets to kill its processes, and a reader to take the output of a cut run.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 
+/// Each output is shut down when the command's has ended.
 pub struct Streams<'a> {
     pub stdin: &'a mut (dyn AsyncRead + Send + Unpin),
     pub stdout: &'a mut (dyn AsyncWrite + Send + Unpin),
@@ -116,4 +117,5 @@ async fn feed(
 /// If the reader has gone, dropping `from` gives the command its SIGPIPE.
 async fn drain(from: Box<dyn AsyncRead + Send + Unpin>, to: &mut (dyn AsyncWrite + Send + Unpin)) {
     let _ = tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(1 << 16, from), to).await;
+    let _ = to.shutdown().await;
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use skillpen_sandbox::{
-    Command, Driver, Ending, Item, Level, Limits, Receipt, Resource, Sandbox, SandboxError,
+    Command, Driver, Ending, Item, Level, Limits, Mount, Receipt, Resource, Sandbox, SandboxError,
     SandboxSpec, Streams, WORKSPACE, supervise,
 };
 
@@ -142,9 +142,10 @@ impl Service {
         )];
         let spec = SandboxSpec {
             items,
-            host_paths: bash.host_paths,
+            mounts: bash.host_paths.into_iter().map(Mount::in_place).collect(),
             private_paths: self.private_paths(),
             limits: PROBE_LIMITS,
+            gateway: None,
         };
         let shell = Shell { bash: &bash.path, bait };
 

@@ -1,5 +1,6 @@
 //! What a native sandbox's root holds: system programs, a made-up `/etc`, and the spec's items.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use skillpen_jail::{Entry, JailPlan};
@@ -71,31 +72,19 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
     for path in SYSTEM.iter().map(Path::new) {
         match path.read_link() {
             Ok(target) => add(path, Entry::Link { target }),
-            Err(_) if path.exists() => add(path, Entry::Host { source: path.to_owned() }),
+            Err(_) if path.exists() => add(path, read_only(path)),
             Err(_) => {}
         }
     }
     for path in SYSTEM_DATA.iter().map(Path::new).filter(|path| path.exists()) {
-        add(path, Entry::Host { source: path.to_owned() });
+        add(path, read_only(path));
     }
     let hidden = hidden_in_system(spec);
     for path in &hidden {
         add(path, Entry::Hidden);
     }
-    let mut shown: Vec<&PathBuf> = Vec::new();
-    let mut wanted: Vec<_> = spec.host_paths.iter().collect();
-    wanted.sort();
-    for path in wanted {
-        let in_view = is_system(path) && !hidden.iter().any(|cover| path.starts_with(cover));
-        if !in_view && !shown.iter().any(|parent| path.starts_with(parent)) {
-            add(path, Entry::Host { source: path.clone() });
-            shown.push(path);
-        }
-    }
-    for path in
-        spec.private_paths.iter().filter(|path| shown.iter().any(|parent| path.starts_with(parent)))
-    {
-        add(path, Entry::Hidden);
+    for (path, entry) in mounts(spec, &hidden) {
+        add(&path, entry);
     }
 
     for (path, item) in &spec.items {
@@ -118,10 +107,48 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
     let scratch = spec.limits.scratch_bytes;
     JailPlan {
         hostname: HOSTNAME,
+        addresses: addresses(spec),
         entries,
         bytes: bytes + scratch,
         inodes: inodes + scratch / PAGE,
     }
+}
+
+fn read_only(path: &Path) -> Entry<'static> {
+    Entry::Host { source: path.to_owned(), writable: false }
+}
+
+/// The spec's mounts, parents first, each followed by covers for the private paths in it.
+fn mounts(spec: &SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'static>)> {
+    let mut wanted: Vec<_> = spec.mounts.iter().collect();
+    wanted.sort_by_key(|mount| &mount.target);
+    let mut entries: Vec<(PathBuf, Entry<'_>)> = Vec::new();
+    for mount in wanted {
+        let path = &mount.target;
+        let in_view = match entries.iter().rfind(|(above, _)| path.starts_with(above)) {
+            Some((above, Entry::Host { source, writable: false })) => above == source,
+            Some(_) => false,
+            None => is_system(path) && !hidden.iter().any(|cover| path.starts_with(cover)),
+        };
+        if in_view && mount.source == *path && !mount.writable {
+            continue;
+        }
+        let (source, writable) = (mount.source.clone(), mount.writable);
+        entries.push((path.clone(), Entry::Host { source, writable }));
+        let private = spec.private_paths.iter();
+        let below = private.filter_map(|private| private.strip_prefix(&mount.source).ok());
+        entries.extend(below.map(|below| (path.iter().chain(below).collect(), Entry::Hidden)));
+    }
+    entries
+}
+
+/// Where the guest must be able to listen, for clients that dial a granted address by number.
+fn addresses(spec: &SandboxSpec) -> Vec<IpAddr> {
+    // With 127.0.0.1 alone, glibc fails lookups that ask for IPv4 if the machine has it.
+    const SIGN_OF_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
+    let Some(gateway) = &spec.gateway else { return Vec::new() };
+    let doors = gateway.doors().into_iter().map(|door| door.address.ip());
+    doors.filter(|address| !address.is_loopback()).chain([SIGN_OF_IPV4]).collect()
 }
 
 fn is_system(path: &Path) -> bool {

@@ -104,6 +104,6 @@ impl Driver for NativeDriver {
         let (stream, boundary) = self.confine(spec)?;
         stream.set_nonblocking(true)?;
         let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
-        skillpen_guest::connect(reader, writer, Box::new(boundary)).await
+        skillpen_guest::connect(reader, writer, Box::new(boundary), spec.gateway.clone()).await
     }
 }

@@ -2,6 +2,7 @@
 //! past its credit ends the connection.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use tokio::time::timeout;
 use super::stream::{Inbound, Outbound, StreamReader, StreamWriter};
 use crate::framing;
 use crate::protocol::{
-    CallId, Failure, Flow, GuestFrame, HostFrame, Reply, Request, StreamId, VERSION,
+    CallId, Failure, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
+    VERSION, WINDOW,
 };
 
 /// How long the guest may take over a call that does not wait for a process.
 const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_MESSAGE: usize = 300;
+/// More than every window together. Only a guest that answers without reading gets past it.
+const MOST_UNSENT: usize = 2 * MOST_CONNECTIONS * WINDOW;
 
 pub(super) struct Connection {
     link: Link,
@@ -32,6 +36,7 @@ pub(super) struct Link {
     state: Arc<Mutex<State>>,
     /// Unbounded, but credit and the callers' own windows limit what is queued.
     outbox: mpsc::UnboundedSender<Vec<u8>>,
+    unsent_bytes: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -64,9 +69,9 @@ impl Connection {
             _ => return Err(SandboxError::Lost("the guest did not greet".into())),
         }
         let (outbox, queued) = mpsc::unbounded_channel();
-        let link = Link { state: Arc::default(), outbox };
+        let link = Link { state: Arc::default(), outbox, unsent_bytes: Arc::default() };
         let mut tasks = JoinSet::new();
-        tasks.spawn(send_all(queued, writer));
+        tasks.spawn(send_all(queued, writer, link.unsent_bytes.clone()));
         tasks.spawn(receive_all(frames, link.clone()));
         Ok(Self { link, _tasks: tasks })
     }
@@ -85,6 +90,14 @@ impl Connection {
                 .await
                 .map_err(|_| SandboxError::Lost("the guest stopped answering".into()))?
         }
+    }
+
+    /// A call that the guest answers when something happens, however long that takes.
+    pub async fn wait_for(&self, request: Request) -> Result<Reply, SandboxError> {
+        let (id, reply) = self.expect("the network");
+        let sent = self.link.send(&HostFrame::Call(id, request));
+        sent.map_err(|error| SandboxError::Failed(error.to_string()))?;
+        reply.await
     }
 
     /// Reserves a call that the guest will answer when something happens.
@@ -137,8 +150,10 @@ impl Link {
     }
 
     fn send(&self, frame: &HostFrame) -> Result<(), framing::FrameError> {
+        let frame = framing::encode(frame)?;
+        self.unsent_bytes.fetch_add(frame.len(), Relaxed);
         // If the stream is broken, the receiving task tells every waiter.
-        let _ = self.outbox.send(framing::encode(frame)?);
+        let _ = self.outbox.send(frame);
         Ok(())
     }
 }
@@ -206,6 +221,9 @@ async fn receive_all(mut frames: Frames<impl AsyncRead + Unpin>, link: Link) {
         if let Err(reason) = frames.next().await.and_then(|frame| Ok(link.state().accept(frame)?)) {
             break reason;
         }
+        if link.unsent_bytes.load(Relaxed) > MOST_UNSENT {
+            break "the guest asks for more than it reads".to_owned();
+        }
     };
     link.state().lose(reason);
 }
@@ -213,13 +231,14 @@ async fn receive_all(mut frames: Frames<impl AsyncRead + Unpin>, link: Link) {
 async fn send_all(
     mut queued: mpsc::UnboundedReceiver<Vec<u8>>,
     mut writer: impl AsyncWrite + Unpin,
+    unsent_bytes: Arc<AtomicUsize>,
 ) {
     let mut frames = Vec::new();
     while queued.recv_many(&mut frames, 16).await > 0 {
         if writer.write_all(&frames.concat()).await.is_err() || writer.flush().await.is_err() {
             return;
         }
-        frames.clear();
+        unsent_bytes.fetch_sub(frames.drain(..).map(|frame| frame.len()).sum(), Relaxed);
     }
 }
 
@@ -231,7 +250,6 @@ fn shortened(text: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::WINDOW;
 
     fn hello(version: &str) -> Vec<u8> {
         framing::encode(&GuestFrame::Hello { version: version.into() }).unwrap()
@@ -270,6 +288,23 @@ mod tests {
             let fate = fate_after(bytes).await;
             assert!(fate.as_ref().is_err_and(|error| error.contains(reason)), "{reason}: {fate:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_guest_that_gives_credit_without_reading_is_cut_off() {
+        let (ours, mut theirs) = tokio::io::duplex(WINDOW);
+        let (reader, writer) = tokio::io::split(ours);
+        theirs.write_all(&hello(VERSION)).await.unwrap();
+        let connection = Connection::open(reader, writer).await.unwrap();
+        let (mut stream, window) = (connection.writer(), vec![0; WINDOW]);
+        let credit = GuestFrame::Flow(stream.id(), Flow::Credit(WINDOW as u32));
+        let mut sent = 0;
+        while stream.write_all(&window).await.is_ok() {
+            sent += WINDOW;
+            assert!(sent < MOST_UNSENT + 8 * WINDOW);
+            theirs.write_all(&framing::encode(&credit).unwrap()).await.unwrap();
+        }
+        assert!(sent >= MOST_UNSENT);
     }
 
     #[tokio::test]

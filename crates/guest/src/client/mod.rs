@@ -1,17 +1,21 @@
 //! The host's side: a [`Sandbox`] made of a driver's boundary and the guest behind it.
 
 mod connection;
+mod network;
 mod stream;
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use skillpen_sandbox::{
-    Command, FileAttributes, Listing, Process, Receipt, Resource, Sandbox, SandboxError, Usage,
+    Command, FileAttributes, Gateway, Listing, NoNetwork, Process, Receipt, Resource, Sandbox,
+    SandboxError, Usage,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::JoinSet;
 
 use self::connection::Connection;
 use crate::protocol::{CHUNK, Reply, Request};
@@ -31,14 +35,21 @@ pub trait Boundary: Send + Sync {
     async fn stop(self: Box<Self>);
 }
 
-/// Greets the guest at the other end of the stream, and checks its version.
+/// Greets the guest at the other end of the stream, checks its version, and gives it its way out.
 pub async fn connect(
     reader: impl AsyncRead + Send + Unpin + 'static,
     writer: impl AsyncWrite + Send + Unpin + 'static,
     boundary: Box<dyn Boundary>,
+    gateway: Option<Arc<dyn Gateway>>,
 ) -> Result<Box<dyn Sandbox>, SandboxError> {
-    match Connection::open(reader, writer).await {
-        Ok(guest) => Ok(Box::new(GuestSandbox { guest, boundary })),
+    let has_network = gateway.is_some();
+    let gateway = gateway.unwrap_or_else(|| Arc::new(NoNetwork::default()));
+    let opened = async {
+        let guest = Arc::new(Connection::open(reader, writer).await?);
+        Ok((network::attach(&guest, &gateway, has_network).await?, guest))
+    };
+    match opened.await {
+        Ok((_traffic, guest)) => Ok(Box::new(GuestSandbox { _traffic, guest, gateway, boundary })),
         Err(error) => {
             boundary.stop().await;
             Err(error)
@@ -47,7 +58,9 @@ pub async fn connect(
 }
 
 struct GuestSandbox {
-    guest: Connection,
+    _traffic: JoinSet<()>,
+    guest: Arc<Connection>,
+    gateway: Arc<dyn Gateway>,
     boundary: Box<dyn Boundary>,
 }
 
@@ -62,7 +75,11 @@ fn done(reply: Reply) -> Result<(), SandboxError> {
 #[async_trait]
 impl Sandbox for GuestSandbox {
     fn receipt(&self) -> Receipt {
-        self.boundary.receipt()
+        Receipt {
+            network: self.gateway.network(),
+            refused_hosts: self.gateway.refused_hosts(),
+            ..self.boundary.receipt()
+        }
     }
 
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {

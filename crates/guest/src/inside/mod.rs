@@ -1,6 +1,9 @@
-//! The guest: process 1 of a sandbox. One thread polls the host, the pipes and its children.
+//! The guest: process 1 of a sandbox. One thread polls the host, the pipes, the sockets and its children.
 
+mod dns;
+mod doors;
 mod files;
+mod network;
 mod processes;
 mod streams;
 
@@ -12,6 +15,7 @@ use bytes::BytesMut;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
+use self::network::Network;
 use self::processes::Processes;
 use self::streams::Streams;
 use crate::framing;
@@ -22,6 +26,7 @@ pub fn serve(stream: OwnedFd) -> io::Result<()> {
     let mut guest = Guest {
         processes: Processes::new()?,
         streams: Streams::default(),
+        network: Network::new(),
         host: File::from(stream),
         inbox: BytesMut::new(),
         outbox: vec![GuestFrame::Hello { version: VERSION.to_owned() }],
@@ -42,6 +47,7 @@ struct Guest {
     buffer: Vec<u8>,
     processes: Processes,
     streams: Streams,
+    network: Network,
 }
 
 impl Guest {
@@ -59,11 +65,16 @@ impl Guest {
             PollFd::from_borrowed_fd(self.processes.signals(), PollFlags::IN),
         ];
         let ends = self.streams.watch(&mut watched);
+        let network_from = watched.len();
+        self.network.watch(&mut watched);
         retry_on_intr(|| poll(&mut watched, None))?;
         let ready: Vec<bool> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         for (end, _) in ends.into_iter().zip(&ready[2..]).filter(|(_, ready)| **ready) {
             self.streams.pump(end, &mut self.buffer, &mut self.outbox);
+        }
+        if ready[network_from..].contains(&true) {
+            self.network.pump(&mut self.streams, &mut self.outbox);
         }
         if ready[1] {
             self.processes.reap(&mut self.outbox);
@@ -106,6 +117,13 @@ impl Guest {
                 files::fingerprint(&path, &mut self.buffer).map(Reply::Fingerprint)
             }
             Request::List { folder, most } => files::list(&folder, most).map(Reply::Listing),
+            Request::OpenDoors { doors } => self.network.open_doors(doors).map(done),
+            Request::AwaitName { ports_of_last } => {
+                return self.network.await_name(id, &ports_of_last);
+            }
+            Request::AwaitConnection { streams } => {
+                return self.network.await_connection(id, streams);
+            }
         };
         let failure = |error: io::Error| Failure {
             message: error.to_string(),

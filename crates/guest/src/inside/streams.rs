@@ -27,6 +27,13 @@ struct Sink {
     ended: bool,
 }
 
+impl Drop for Sink {
+    /// A socket stays open for its source, so its peer must be told. A pipe just closes.
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.fd, rustix::net::Shutdown::Write);
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum End {
     Source(StreamId),

@@ -8,7 +8,8 @@ use tokio::io::AsyncReadExt;
 
 use super::{Subject, processes_with, unique_word};
 use crate::{
-    Baseline, Change, Ending, Enforcement, Process, Resource, ReturnLimits, Sandbox, SandboxError,
+    Baseline, Change, Ending, Enforcement, Mount, Process, Resource, ReturnLimits, Sandbox,
+    SandboxError,
 };
 
 const ROOMY: ReturnLimits = ReturnLimits { entries: 100, bytes: 1 << 20 };
@@ -28,7 +29,7 @@ async fn leave_running(
 pub async fn a_spec_that_cannot_be_enforced_is_refused(subject: &Subject) {
     let mut spec = subject.spec();
     subject.start_with(&spec).await.stop().await;
-    spec.host_paths.push(format!("/{}", unique_word()).into());
+    spec.mounts.push(Mount::in_place(format!("/{}", unique_word())));
     let refusal = subject.driver.start(&spec).await.err();
     assert!(
         matches!(refusal, Some(SandboxError::Unavailable { ref hint, .. }) if !hint.is_empty()),
@@ -78,7 +79,7 @@ pub async fn the_host_is_absent(subject: &Subject) {
     }
     let _listener = UnixListener::bind(folder.join("socket")).expect("a socket");
     let mut spec = subject.spec();
-    spec.host_paths.push(shown);
+    spec.mounts.push(Mount::in_place(shown));
     spec.private_paths.push(private);
 
     let code = "

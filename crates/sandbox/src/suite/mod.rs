@@ -6,13 +6,15 @@
 pub mod basics;
 pub mod invariants;
 pub mod limits;
+pub mod mounts;
+pub mod network;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{
-    Command, Driver, Ending, Item, Limits, Outcome, Sandbox, SandboxSpec, Streams, WORKSPACE,
-    supervise,
+    Command, Driver, Ending, Item, Limits, Mount, Outcome, Sandbox, SandboxSpec, Streams,
+    WORKSPACE, supervise,
 };
 
 /// Generous, since the suite also runs on emulated machines.
@@ -55,7 +57,8 @@ impl Subject {
                 "/skills/probe/SKILL.md".into(),
                 Item::File { content: "probe".into(), executable: false },
             )],
-            host_paths: self.host_paths.clone(),
+            mounts: self.host_paths.iter().map(Mount::in_place).collect(),
+            gateway: None,
             private_paths: Vec::new(),
             limits: Limits {
                 memory_bytes: 128 << 20,
@@ -139,6 +142,11 @@ macro_rules! driver_suite {
             invariants::nothing_outlives_its_sandbox,
             invariants::nothing_vanishes_silently,
             invariants::dangerous_system_calls_are_refused,
+            mounts::a_mount_shows_its_source_and_no_more,
+            network::the_gateway_is_the_only_way_out,
+            network::refused_names_reach_the_receipt_without_a_gateway,
+            network::connections_carry_more_than_any_buffer_and_close_by_halves,
+            network::names_and_connections_are_bounded_and_none_is_lost,
             limits::memory_is_limited_across_processes,
             limits::memory_cannot_hide_outside_a_process,
             limits::processes_are_limited,

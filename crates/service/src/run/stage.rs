@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use skillpen_environments::Program;
-use skillpen_sandbox::{Command, HOME, Item, Limits, SandboxSpec, WORKSPACE};
+use skillpen_sandbox::{Command, HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
 use skillpen_skill::{Package, Runtime, Script};
 
 use super::interpreter::{self, Interpreter};
@@ -53,9 +53,10 @@ impl Service {
         let text = script.file.text();
         let mut spec = SandboxSpec {
             items: files(package, &folder),
-            host_paths: Vec::new(),
+            mounts: Vec::new(),
             private_paths: self.private_paths(),
             limits,
+            gateway: None,
         };
 
         let mut search_path = vec![CHOSEN.to_owned()];
@@ -144,7 +145,7 @@ fn show(spec: &mut SandboxSpec, program: Program, runtime: &Runtime) -> Option<S
     let folder =
         program.path.parent().filter(|folder| program.host_paths.iter().any(|path| path == folder));
     let folder = folder.map(|folder| folder.to_string_lossy().into_owned());
-    spec.host_paths.extend(program.host_paths);
+    spec.mounts.extend(program.host_paths.into_iter().map(Mount::in_place));
     folder.filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == folder))
 }
 

@@ -1,0 +1,97 @@
+//! Hands the host the names that scripts look up and the connections that they make.
+//!
+//! It takes one of either only when the host has asked for it. The rest wait in the kernel's queues.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+
+use rustix::event::{PollFd, PollFlags};
+use skillpen_sandbox::Door;
+
+use super::dns::{Answer, Query};
+use super::doors::Doors;
+use super::streams::Streams;
+use crate::protocol::{CallId, GuestFrame, Reply, StreamId};
+
+pub(super) struct Network {
+    /// A sandbox without a network can do without it.
+    resolver: io::Result<UdpSocket>,
+    doors: Option<Doors>,
+    /// The lookup that the host is deciding.
+    undecided: Option<(Query, SocketAddr)>,
+    name_call: Option<CallId>,
+    connection_call: Option<(CallId, [StreamId; 2])>,
+}
+
+impl Network {
+    pub fn new() -> Self {
+        let resolver = UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))
+            .and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        Self { resolver, doors: None, undecided: None, name_call: None, connection_call: None }
+    }
+
+    pub fn open_doors(&mut self, doors: Vec<Door>) -> io::Result<()> {
+        if let Err(error) = &self.resolver {
+            return Err(io::Error::other(format!("port 53: {error}")));
+        }
+        self.doors = Some(Doors::new(doors)?);
+        Ok(())
+    }
+
+    pub fn await_name(&mut self, call: CallId, ports_of_last: &[u16]) {
+        self.name_call = Some(call);
+        let Some((query, asker)) = self.undecided.take() else { return };
+        let answer = match &mut self.doors {
+            Some(doors) if !ports_of_last.is_empty() => {
+                Answer::Address(doors.address_for(&query.name, ports_of_last))
+            }
+            _ => Answer::NoSuchName,
+        };
+        self.tell(asker, &query.answer(answer));
+    }
+
+    pub fn await_connection(&mut self, call: CallId, streams: [StreamId; 2]) {
+        self.connection_call = Some((call, streams));
+    }
+
+    pub fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        if let (Ok(resolver), Some(_)) = (&self.resolver, self.name_call) {
+            watched.push(PollFd::new(resolver, PollFlags::IN));
+        }
+        if let (Some(doors), Some(_)) = (&self.doors, self.connection_call) {
+            watched.push(PollFd::from_borrowed_fd(doors.waiting(), PollFlags::IN));
+        }
+    }
+
+    pub fn pump(&mut self, streams: &mut Streams, outbox: &mut Vec<GuestFrame>) {
+        let replies = [self.take_name(), self.take_connection(streams)].into_iter().flatten();
+        outbox.extend(replies.map(|(call, reply)| GuestFrame::Reply(call, Ok(reply))));
+    }
+
+    fn take_name(&mut self) -> Option<(CallId, Reply)> {
+        let (call, mut packet) = (self.name_call?, [0; 512]);
+        let (size, asker) = self.resolver.as_ref().ok()?.recv_from(&mut packet).ok()?;
+        let query = Query::parse(&packet[..size])?;
+        if !query.is_for_an_address() {
+            self.tell(asker, &query.answer(Answer::NoRecord));
+            return None;
+        }
+        let name = query.name.clone();
+        (self.name_call, self.undecided) = (None, Some((query, asker)));
+        Some((call, Reply::Name(name)))
+    }
+
+    fn take_connection(&mut self, streams: &mut Streams) -> Option<(CallId, Reply)> {
+        let (call, [inward, outward]) = self.connection_call?;
+        let (connection, to) = self.doors.as_ref()?.accept()?;
+        streams.add_source(outward, connection.try_clone().ok()?.into());
+        streams.add_sink(inward, connection.into());
+        self.connection_call = None;
+        Some((call, Reply::Connection(to)))
+    }
+
+    fn tell(&self, asker: SocketAddr, packet: &[u8]) {
+        // An asker that has gone needs no answer.
+        let _ = self.resolver.as_ref().map(|resolver| resolver.send_to(packet, asker));
+    }
+}
