@@ -4,12 +4,15 @@ use std::path::Path;
 
 use serde::Serialize;
 use skillpen_skill::{
-    Finding, Package, Reading, Refusal, Severity, Source, lint, similar_descriptions,
+    Finding, Package, Reading, Refusal, Severity, Source, Survey, similar_descriptions,
 };
 
-use crate::Service;
+use skillpen_environments::{Request, User};
+
+use crate::loaded::Origin;
+use crate::{ScriptReport, Service};
 use crate::locate::{builtin_named, listed};
-use crate::run::interpreter;
+
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {
@@ -33,21 +36,6 @@ pub struct SkillReport {
 }
 
 #[derive(Debug, Serialize)]
-pub struct ScriptReport {
-    pub path: String,
-    pub runtime: String,
-    pub readiness: Readiness,
-    pub missing: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Readiness {
-    Ready,
-    Unsupported,
-}
-
-#[derive(Debug, Serialize)]
 pub struct RefusedSkill {
     pub path: String,
     pub message: String,
@@ -58,10 +46,13 @@ pub struct RefusedSkill {
 
 impl Service {
     pub fn check(&self, source: &Path, strict: bool) -> CheckReport {
-        let describe = |path: &str, package: Package| self.describe(path, &package, strict);
+        let describe = |path: &str, package: Package| {
+            let origin = Origin::Path(source.to_owned(), if path == "." { String::new() } else { path.to_owned() });
+            self.describe(path, &package, &origin.owner(&package), strict)
+        };
         let only = |skill| Reading { skills: vec![(".".to_owned(), skill)], archives: Vec::new() };
         let reading = match builtin_named(source) {
-            Some(package) => only(Ok(describe(".", package))),
+            Some(package) => only(Ok(self.describe(".", &package, &Origin::Builtin.owner(&package), strict))),
             None => Source::open(source, self.config.limits.package)
                 .map_or_else(|refusal| only(Err(refusal)), |source| source.read_all(describe)),
         };
@@ -100,29 +91,23 @@ impl Service {
         report
     }
 
-    fn describe(&self, path: &str, package: &Package, strict: bool) -> SkillReport {
+    pub(crate) fn describe(&self, path: &str, package: &Package, owner: &str, strict: bool) -> SkillReport {
+        let survey = Survey::new(package);
         let scripts = package.scripts().map(|script| {
-            let missing =
-                interpreter::choose(&self.programs, &script).err().map(|missing| missing.name);
-            ScriptReport {
-                path: script.path.to_string(),
-                runtime: script.runtime.to_string(),
-                readiness: if missing.is_none() {
-                    Readiness::Ready
-                } else {
-                    Readiness::Unsupported
-                },
-                missing: missing.into_iter().collect(),
-            }
+            let (needs, user) = (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
+            let found = self.environments.assess(&Request { package, script: &script, needs: &needs, programs: &[], user });
+            ScriptReport::new(&script, &needs, found)
         });
+        let scripts: Vec<_> = scripts.collect();
+        let mut findings = survey.lint(strict);
+        findings.retain(|finding| finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python));
         SkillReport {
             path: path.to_owned(),
             id: package.id.clone(),
             name: package.header.name.clone(),
             description: package.header.description.clone(),
             allowed_tools: package.header.allowed_tools.clone(),
-            findings: lint(package, strict),
-            scripts: scripts.collect(),
+            findings, scripts,
             description_at: (package.skill_file.to_string(), package.header.line_of("description")),
         }
     }

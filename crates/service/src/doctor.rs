@@ -132,7 +132,7 @@ impl Service {
         report: &mut DriverReport,
     ) -> Result<(), SandboxError> {
         let bash =
-            self.programs.find(&["bash"], |_| true).ok_or_else(|| SandboxError::Unavailable {
+            self.environments.host_programs().find(&["bash"], |_| true).ok_or_else(|| SandboxError::Unavailable {
                 reason: "the probes need bash, which is not on this machine".into(),
                 hint: "Install bash.".into(),
             })?;

@@ -1,24 +1,40 @@
 //! The use cases. Every front door calls the same method here, so each rule exists once.
 
 mod builtin;
+mod caller;
 mod check;
 mod doctor;
 mod error;
 mod files;
+mod grant;
+mod install;
 mod limits;
+mod loaded;
 mod locate;
+mod prepare;
+mod readiness;
 mod run;
+mod secrets;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-pub use check::{CheckReport, Readiness, RefusedSkill, ScriptReport, SkillReport};
+pub use caller::{Caller, Unattended};
+pub use check::{CheckReport, RefusedSkill, SkillReport};
+pub use grant::{Grant, Variable};
+pub use install::{Approval, Consent};
+pub use prepare::{PrepareReport, PrepareRequest, Prepared};
+pub use readiness::{Readiness, ScriptReport};
+pub use secrets::SECRET_BYTES;
 pub use doctor::{Check, DoctorReport, DriverReport};
 pub use error::{Error, ErrorKind};
 pub use files::{FileChange, FileReport, HostFiles};
 pub use limits::Limits;
-pub use run::{Caller, Execution, RunRequest, Status};
-use skillpen_environments::HostPrograms;
+pub use run::{Execution, RunRequest, Status};
+use skillpen_egress::Outside;
+use skillpen_environments::Environments;
+use skillpen_store::Store;
+use tokio::sync::OnceCell;
 use skillpen_sandbox::{Driver, Level, Sandbox, SandboxError, SandboxSpec};
 
 pub struct Config {
@@ -32,31 +48,37 @@ pub struct Config {
     pub driver: Option<String>,
     pub min_level: Level,
     pub limits: Limits,
+ pub environments: skillpen_environments::Settings,
+ pub approval: Approval,
 }
 
 pub struct Service {
     config: Config,
-    programs: HostPrograms,
+    environments: Environments,
+ store: OnceCell<Store>,
+ outside: OnceLock<Arc<Outside>>,
 }
 
 impl Service {
     pub fn new(config: Config) -> Self {
-        Self { programs: HostPrograms::new(config.home.join("cache/interpreters")), config }
+        let environments = Environments::new(&config.home, config.environments.clone());
+        Self { config, environments, store: OnceCell::new(), outside: OnceLock::new() }
+    }
+
+    /// Opened on first use, since running a folder needs no database.
+    async fn store(&self) -> Result<&Store, Error> {
+        Ok(self.store.get_or_try_init(|| Store::open(&self.config.home)).await?)
     }
 
     /// The drivers that a name stands for: that one, or all for `auto`.
-    fn drivers(&self, name: Option<&str>) -> Result<Vec<&dyn Driver>, Error> {
+    fn drivers(&self, name: Option<&str>) -> Result<Vec<&dyn Driver>, SandboxError> {
         let all = self.config.drivers.iter().map(Arc::as_ref);
         let Some(name) = name.filter(|name| *name != "auto") else { return Ok(all.collect()) };
         let names: Vec<_> = all.clone().map(Driver::name).chain(["auto"]).collect();
         let driver = all.into_iter().find(|driver| driver.name() == name).ok_or_else(|| {
             let hint = format!("Use one of: {}.", names.join(", "));
-            Error::new(
-                ErrorKind::SandboxUnavailable,
-                format!("there is no driver called `{name}` here"),
-                hint,
-            )
-        })?;
+            SandboxError::Unavailable { reason: format!("there is no driver called `{name}` here"), hint }
+})?;
         Ok(vec![driver])
     }
 
@@ -65,7 +87,7 @@ impl Service {
         &self,
         driver: Option<&str>,
         spec: &SandboxSpec,
-    ) -> Result<Box<dyn Sandbox>, Error> {
+    ) -> Result<Box<dyn Sandbox>, SandboxError> {
         let drivers = self.drivers(driver.or(self.config.driver.as_deref()))?;
         let mut first_refusal = None;
         for driver in drivers.iter().filter(|driver| driver.level() >= self.config.min_level) {
@@ -74,7 +96,7 @@ impl Service {
                 Err(refusal) => drop(first_refusal.get_or_insert(refusal)),
             }
         }
-        Err(Error::from(first_refusal.unwrap_or_else(|| self.no_driver(&drivers))))
+        Err(first_refusal.unwrap_or_else(|| self.no_driver(&drivers)))
     }
 
     fn no_driver(&self, drivers: &[&dyn Driver]) -> SandboxError {

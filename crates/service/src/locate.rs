@@ -4,6 +4,7 @@ use std::path::Path;
 
 use skillpen_skill::{Package, PackagePath, Refusal, Script, Source};
 
+use crate::loaded::{Loaded, Origin};
 use crate::{Error, ErrorKind, Service, builtin};
 
 /// A built-in skill wins a conflict of names; `./name` means the folder.
@@ -14,9 +15,9 @@ pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
 impl Service {
     /// Returns the package and the script's path in it. In a collection, that path says which
     /// skill is meant.
-    pub(crate) fn locate(&self, source: &Path, script: &str) -> Result<(Package, String), Error> {
+    pub(crate) fn locate(&self, source: &Path, script: &str) -> Result<(Loaded, String), Error> {
         if let Some(package) = builtin_named(source) {
-            return Ok((package, script.to_owned()));
+            return Ok((Loaded::new(package, Origin::Builtin), script.to_owned()));
         }
         if !source.exists() {
             let hint = format!(
@@ -40,20 +41,22 @@ impl Service {
         let opened = Source::open(source, self.config.limits.package).map_err(refused)?;
         let path =
             PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
-        let mut top = opened.skill_at("");
+        let load = |package: Result<Package, Refusal>, folder: &str| {
+ package.map(|package| Loaded::new(package, Origin::Path(source.to_owned(), folder.to_owned()))).map_err(refused) };
+let mut top = opened.skill_at("");
         if let Some(package) = top.take_if(|top| top.is_ok()) {
-            return Ok((package.map_err(refused)?, script.to_owned()));
+            return Ok((load(package, "")?, script.to_owned()));
         }
         for (end, _) in path.match_indices('/') {
             if let Some(package) = opened.skill_at(&path[..end]) {
-                return Ok((package.map_err(refused)?, path[end + 1..].to_owned()));
+                return Ok((load(package, &path[..end])?, path[end + 1..].to_owned()));
             }
         }
         let folders = opened.skill_folders();
         match (top, folders.as_slice()) {
             (Some(Err(refusal)), _) => Err(refused(refusal)),
             (_, [only]) if let Some(package) = opened.skill_at(only) => {
-                Ok((package.map_err(refused)?, script.to_owned()))
+                Ok((load(package, only)?, script.to_owned()))
             }
             (_, []) => Err(Error::new(
                 ErrorKind::SkillNotFound,
@@ -77,13 +80,12 @@ impl Service {
 }
 
 pub(crate) fn script<'a>(
-    package: &'a Package,
-    source: &Path,
-    given: &str,
-) -> Result<Script<'a>, Error> {
-    // Completion in a shell gives the path from the current folder.
+    skill: &'a Loaded, given: &str) -> Result<Script<'a>, Error> {
+ let package = skill.package();
+// Completion in a shell gives the path from the current folder.
     let by_host_path = || {
-        let (script, folder) =
+        let Origin::Path(source, _) = &skill.origin else { return None };
+let (script, folder) =
             (std::path::absolute(given).ok()?, std::path::absolute(source).ok()?);
         PackagePath::parse(script.strip_prefix(folder).ok()?.to_str()?)
     };

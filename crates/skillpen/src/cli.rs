@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use skillpen_service::Error;
+use skillpen_egress::Policy;
+use skillpen_service::{Consent, Error, Grant, Variable};
 
 use crate::{output, units};
 
@@ -42,6 +43,13 @@ pub enum Command {
     Check(Check),
     /// Start real sandboxes and report what held
     Doctor(Doctor),
+    /// Install what a skill's scripts need, ahead of their first run
+    Prepare(Prepare),
+    /// Store values that scripts may use without seeing them
+    #[command(subcommand)]
+    Secret(Secret),
+    /// Free the environments and downloads that nothing uses
+    Gc(Gc),
 }
 
 #[derive(Args)]
@@ -63,21 +71,101 @@ pub struct Run {
     /// Hand over this file or folder too
     #[arg(long, value_name = "PATH")]
     pub file: Vec<PathBuf>,
-    /// Set a variable. The script sees none of yours
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
-    pub env: Vec<(String, String)>,
-    /// The network that the script may reach
-    #[arg(long, value_parser = ["none"])]
-    pub network: Option<String>,
-    /// Stop the script after this long [default: 120]
-    #[arg(long, value_name = "SECONDS", value_parser = units::seconds)]
-    pub timeout: Option<Duration>,
-    /// The most memory, such as 256M [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = units::memory)]
-    pub memory: Option<u64>,
+    #[command(flatten)]
+    pub grant: GrantFlags,
+    #[command(flatten)]
+    pub approval: Approval,
+    /// Install nothing, and run the script with what is here
+    #[arg(long, conflicts_with = "yes")]
+    pub no_install: bool,
     /// The kind of sandbox [default: auto]
     #[arg(long, value_name = "NAME")]
     pub driver: Option<String>,
+}
+
+#[derive(Args)]
+pub struct GrantFlags {
+    /// Set a variable. The script sees none of yours
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Give a stored secret, in a variable of its own name or of another
+    #[arg(long, value_name = "[VARIABLE=]NAME")]
+    secret: Vec<String>,
+    /// What the script may reach: none, public, or HOST[:PORT],... [default: none]
+    #[arg(long, value_name = "HOSTS")]
+    network: Vec<String>,
+    /// Stop the script after this long [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = units::seconds)]
+    timeout: Option<Duration>,
+    /// The most memory, such as 256M [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = units::memory)]
+    memory: Option<u64>,
+    #[command(flatten)]
+    extras: Extras,
+}
+
+#[derive(Args)]
+pub struct Extras {
+    /// Install this Python or npm package too
+    #[arg(long, value_name = "PACKAGE")]
+    with: Vec<String>,
+    /// Provide this program too, from this machine or from conda-forge
+    #[arg(long, value_name = "NAME[=PACKAGE]")]
+    program: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Approval {
+    /// Approve the install plan, guessed names included
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Args)]
+pub struct Prepare {
+    /// A skill's folder, a zip of it, or a built-in skill
+    pub skill: PathBuf,
+    /// Only these scripts [default: all but tests]
+    #[arg(value_name = "SCRIPT")]
+    pub scripts: Vec<String>,
+    #[command(flatten)]
+    pub extras: Extras,
+    #[command(flatten)]
+    pub approval: Approval,
+    /// The kind of sandbox that installers run in [default: auto]
+    #[arg(long, value_name = "NAME")]
+    pub driver: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Read a value from stdin, and store it sealed
+    Set {
+        name: String,
+        /// Send it only to this host. Scripts then see a placeholder
+        #[arg(long, value_delimiter = ',')]
+        host: Vec<String>,
+        /// The header that carries it [default: Authorization]
+        #[arg(long, value_name = "NAME")]
+        header: Option<String>,
+        /// The query parameter that carries it
+        #[arg(long, value_name = "NAME")]
+        query: Option<String>,
+    },
+    /// List the secrets and their hosts, never their values
+    List,
+    /// Delete a secret
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Free environments that no script has used for this long
+    #[arg(long, value_name = "DAYS", default_value_t = 30)]
+    pub unused_for: u32,
+    /// Free every environment that is not running now
+    #[arg(long, conflicts_with = "unused_for")]
+    pub all: bool,
 }
 
 #[derive(Args)]
@@ -98,6 +186,36 @@ pub struct Doctor {
     #[cfg(target_os = "linux")]
     #[arg(long)]
     pub apparmor_profile: bool,
+}
+
+impl GrantFlags {
+    pub fn grant(&self) -> Result<Grant, Error> {
+        let network = (!self.network.is_empty()).then(|| self.network.join(",").parse::<Policy>()).transpose();
+        let plain = self.env.iter().map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));
+        let secrets = self.secret.iter().map(|text| {
+            let (variable, secret) = text.split_once('=').unwrap_or((text, text));
+            (variable.to_owned(), Variable::Secret { secret: secret.to_owned() })
+        });
+        Ok(Grant {
+            network: network.map_err(|error| Error::invalid(format!("--network: {error}"), "Write none, public, or hosts such as api.example.com,localhost:5432."))?,
+            env: plain.chain(secrets).collect(),
+            timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
+            memory_bytes: self.memory,
+            ..self.extras.grant()
+        })
+    }
+}
+
+impl Extras {
+    pub fn grant(&self) -> Grant {
+        Grant { packages: self.with.clone(), programs: self.program.clone(), ..Grant::default() }
+    }
+}
+
+impl Approval {
+    pub fn consent(&self) -> Consent {
+        if self.yes { Consent::Given } else { Consent::Ask }
+    }
 }
 
 impl Cli {

@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod output;
 mod settings;
+mod terminal;
 mod units;
 mod wiring;
 
@@ -21,6 +22,9 @@ fn main() -> ExitCode {
     };
     let outcome = match &cli.command {
         Command::Run(arguments) => commands::run::run(&cli.common, arguments, early),
+        Command::Prepare(arguments) => commands::prepare::prepare(&cli.common, arguments, early),
+        Command::Secret(arguments) => commands::secret::secret(&cli.common, arguments, early),
+        Command::Gc(arguments) => commands::gc::gc(&cli.common, arguments, early),
         Command::Check(arguments) => commands::check::check(&cli.common, arguments, early),
         Command::Doctor(arguments) => commands::doctor::doctor(&cli.common, arguments, early),
     };

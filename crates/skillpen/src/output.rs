@@ -30,10 +30,35 @@ pub fn refuse(error: &Error, as_json: bool) -> ExitCode {
     if as_json {
         json(&serde_json::json!({ "error": error }));
     } else {
-        say(&format!("{}: {}", error.kind, error.message));
-        say(&error.hint);
+        explain(error);
     }
     ExitCode::from(REFUSED)
+}
+
+pub fn explain(error: &Error) {
+    // An installer's reason has several lines. The indent keeps them from passing for ours.
+    let mut lines = error.message.lines();
+    say(&format!("{}: {}", error.kind, lines.next().unwrap_or_default()));
+    lines.for_each(|line| say(&format!("  {line}")));
+    error.plan.iter().for_each(|planned| say(&format!("  {planned}")));
+    say(&error.hint);
+}
+
+/// The document with `--json`, and otherwise the lines.
+pub fn show<L: IntoIterator<Item = String>>(as_json: bool, document: &impl Serialize, text: impl FnOnce() -> L) -> ExitCode {
+    if as_json { json(document) } else { lines(text()) }
+    ExitCode::SUCCESS
+}
+
+/// Pads each column but the last to its widest cell.
+pub fn table<const COLUMNS: usize>(heads: [&str; COLUMNS], rows: impl IntoIterator<Item = [String; COLUMNS]>) -> Vec<String> {
+    let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; COLUMNS]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }
 
 fn printable(text: &str) -> String {

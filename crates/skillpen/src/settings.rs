@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
 use skillpen_sandbox::Level;
-use skillpen_service::{Error, Limits};
+use skillpen_service::{Approval, Error, Limits};
+use skillpen_egress::Policy;
 
 use crate::units;
 
@@ -16,6 +17,8 @@ pub struct Settings {
     pub min_level: Level,
     pub cgroups: CgroupUse,
     pub limits: Limits,
+ pub environments: skillpen_environments::Settings,
+ pub approval: Approval,
 }
 
 /// A misspelt key is an error, since it would leave a limit at its default unnoticed.
@@ -24,6 +27,7 @@ pub struct Settings {
 struct Written {
     sandbox: SandboxTable,
     limits: toml::Table,
+ environments: EnvironmentsTable,
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +36,30 @@ struct SandboxTable {
     driver: Option<String>,
     min_level: Option<Level>,
     cgroups: CgroupUse,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct EnvironmentsTable {
+    approve: Approval,
+    download_hosts: Option<Policy>,
+    conda_channel: Option<String>,
+    timeout_seconds: Option<toml::Value>,
+    memory: Option<toml::Value>,
+    size: Option<toml::Value>,
+}
+
+impl EnvironmentsTable {
+    fn settings(self) -> Result<skillpen_environments::Settings, String> {
+        let usual = skillpen_environments::Settings::default();
+        Ok(skillpen_environments::Settings {
+            download_hosts: self.download_hosts,
+            conda_channel: self.conda_channel,
+            timeout: amount("environments.timeout_seconds", self.timeout_seconds, units::seconds)?.unwrap_or(usual.timeout),
+            memory_bytes: amount("environments.memory", self.memory, units::memory)?.unwrap_or(usual.memory_bytes),
+            size_bytes: amount("environments.size", self.size, units::size)?.unwrap_or(usual.size_bytes),
+        })
+    }
 }
 
 impl Settings {
@@ -70,9 +98,7 @@ impl Settings {
             file,
             driver,
             min_level: min_level.unwrap_or(Level::SharedKernel),
-            cgroups,
-            limits,
-        })
+            cgroups, limits, approval: written.environments.approve, environments: written.environments.settings().map_err(invalid)?, })
     }
 }
 
@@ -83,13 +109,21 @@ fn parse(text: &str) -> Result<Written, String> {
     })
 }
 
+fn amount<T>(key: &str, value: Option<toml::Value>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+    value.map(|value| parse(&text_of(&value)?)).transpose().map_err(|problem| format!("{key}: {problem}"))
+}
+
+fn text_of(value: &toml::Value) -> Result<String, String> {
+    match value {
+        toml::Value::String(text) => Ok(text.trim().to_owned()),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        toml::Value::Float(number) => Ok(number.to_string()),
+        _ => Err("write a number, or a size in quotes".to_owned()),
+    }
+}
+
 fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> Result<(), String> {
-    let text = match value {
-        toml::Value::String(text) => text.trim().to_owned(),
-        toml::Value::Integer(number) => number.to_string(),
-        toml::Value::Float(number) => number.to_string(),
-        _ => return Err("write a number, or a size in quotes".to_owned()),
-    };
+    let text = text_of(value)?;
     let count = || {
         text.parse::<u32>()
             .ok()

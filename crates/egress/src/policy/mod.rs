@@ -10,6 +10,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use self::address::Reach;
 pub(crate) use self::host::{HTTP, HTTPS, Host, LOCALHOST, Target};
 pub(crate) use self::pattern::{Hosts, Pattern, Ports};
@@ -101,6 +103,29 @@ impl Policy {
 
     pub fn is_none(&self) -> bool {
         self.rules.is_empty()
+    }
+
+    /// The entries that `ceiling` has no room for.
+    pub fn beyond(&self, ceiling: &Self) -> Vec<String> {
+        let kept = self.clone().under(ceiling);
+        let dropped = self.patterns().filter(|pattern| !kept.patterns().any(|kept| kept == *pattern));
+        dropped.map(Pattern::to_string).collect()
+    }
+
+    /// The same names, each reaching no further than `ceiling` lets it. An exact name may lead to
+    /// a private address, which a ceiling of `public` must not open up.
+    pub fn under(mut self, ceiling: &Self) -> Self {
+        self.rules.retain_mut(|rule| {
+            let wider = ceiling.rules.iter().filter(|wider| wider.pattern.includes(&rule.pattern));
+            let Some(most) = wider.map(|wider| wider.reach).max() else { return false };
+            rule.reach = rule.reach.min(most);
+            match &rule.pattern.hosts {
+                Hosts::One(Host::Address(address)) => Reach::of(*address) <= rule.reach,
+                Hosts::One(host) => !host.is_localhost() || rule.reach == Reach::Local,
+                _ => true,
+            }
+        });
+        self
     }
 
     pub(crate) fn listed<'a>(&'a self, target: &'a Target) -> Result<Listed<'a>, Denial> {
@@ -211,5 +236,28 @@ impl fmt::Display for Policy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries: Vec<_> = self.patterns().map(Pattern::to_string).collect();
         formatter.write_str(&if self.is_none() { "none".to_owned() } else { entries.join(",") })
+    }
+}
+
+impl Serialize for Policy {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = r#"write "none", "public" or a list of hosts"#)]
+        enum Written {
+            Text(String),
+            List(Vec<String>),
+        }
+        let text = match Written::deserialize(deserializer)? {
+            Written::List(entries) if entries.is_empty() => return Ok(Self::default()),
+            Written::List(entries) => entries.join(","),
+            Written::Text(text) => text,
+        };
+        text.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -67,6 +67,21 @@ impl Pattern {
         }
     }
 
+    /// Whether this covers all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let hosts = match (&self.hosts, &other.hosts) {
+            (many, Hosts::One(host)) => many.cover(host),
+            (Hosts::Below(own), Hosts::Below(other)) => other.ends_with(own),
+            (Hosts::AnyName, other) => *other != Hosts::Any,
+            (own, _) => *own == Hosts::Any,
+        };
+        let ports = match other.ports {
+            Ports::Any => self.ports == Ports::Any,
+            _ => other.ports.opened().iter().all(|&port| self.ports.cover(port)),
+        };
+        hosts && ports
+    }
+
     pub fn covers(&self, target: &Target) -> bool {
         self.hosts.cover(&target.host) && self.ports.cover(target.port)
     }

@@ -181,7 +181,7 @@ if !refused.is_empty() {
                 (policy, access.proxy.iter().fold(outside, |outside, proxy| outside.with_proxy(proxy)))
             }
         };
-        let egress = Arc::new(Egress::new(policy, Vec::new(), Arc::new(outside))?);
+        let egress = Egress::new(policy, Vec::new(), Arc::new(outside))?;
         variables.extend(egress.equip(spec)?);
         Ok(Some(egress))
     }

@@ -5,21 +5,21 @@ use std::time::Duration;
 use skillpen_sandbox::{Ending, Limits, Resource};
 use skillpen_skill::format_size;
 
-pub(super) fn for_ending(
-    ending: &Ending,
-    limits: Limits,
-    timeout: Duration,
-    last_words: &str,
-) -> Option<String> {
+use super::missing::Failure;
+
+pub(super) fn for_ending(ending: &Ending, limits: Limits, timeout: Duration, failure: &Failure<'_>) -> Option<String> {
+    let remedy = |flag| failure.skill.remedy(flag);
     Some(match ending {
-        Ending::Exited(0) | Ending::Cancelled => return None,
-        Ending::Exited(_) if last_words.contains("Read-only file system") || last_words.contains("EROFS") => {
-            "A script can write only to its working directory, HOME and /tmp. Give it an output path in the current folder.".to_owned()
+        Ending::Cancelled => return None,
+        // Many scripts report a failed request and exit with 0.
+        Ending::Exited(0) => return failure.host(),
+        Ending::Exited(_) => return failure.cause(),
+        Ending::TimedOut => {
+            let stopped = format!("The script was stopped after {} s. {}", timeout.as_secs_f64(), remedy("--timeout SECONDS"));
+            failure.host().map_or(stopped.clone(), |host| format!("{host}\n{stopped}"))
         }
-        Ending::Exited(_) => return None,
-        Ending::TimedOut => format!("The script was stopped after {} s. Allow more with --timeout.", timeout.as_secs_f64()),
         Ending::Exhausted(Resource::Memory, _) => {
-            format!("The script reached the memory limit of {}, which counts its files too. Allow more with --memory.", format_size(limits.memory_bytes))
+            format!("The script reached the memory limit of {}, which counts its files too. {}", format_size(limits.memory_bytes), remedy("--memory SIZE"))
         }
         Ending::Exhausted(Resource::Processes, _) => {
             format!("The script reached the limit of {} processes and threads. Allow more with limits.processes.", limits.processes)

@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use skillpen_environments::Program;
-use skillpen_sandbox::{Command, HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
+use skillpen_environments::Provision;
+use skillpen_sandbox::{Command, HOME, Item, Limits, SandboxSpec, WORKSPACE};
 use skillpen_skill::{Package, Runtime, Script};
 
-use super::interpreter::{self, Interpreter};
-use crate::{Error, ErrorKind, Service};
+use crate::Service;
+use crate::loaded::Loaded;
 
-/// First on PATH: links to the chosen interpreters, under each name that scripts call them by.
-const CHOSEN: &str = "/opt/skillpen/bin";
-const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 /// Where scripts look for their own skill, below the home folder.
 const INSTALL_FOLDERS: [&str; 3] = [".claude/skills", ".codex/skills", ".agents/skills"];
 
@@ -21,36 +18,30 @@ const INSTALL_FOLDERS: [&str; 3] = [".claude/skills", ".codex/skills", ".agents/
 const RUN_AS_MODULE: &str = "import sys; sys.path[:] = [sys.argv.pop(1)] + [p for p in sys.path if p]; \
     import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)";
 
-pub(super) fn folder_of(package: &Package) -> String {
-    format!("/skills/{}", package.id)
+pub(crate) struct Stage {
+    pub spec: SandboxSpec,
+    pub variables: BTreeMap<String, String>,
+    /// The interpreter, its options and the script.
+    pub words: Vec<String>,
 }
 
-pub(super) struct Stage {
-    pub spec: SandboxSpec,
-    pub command: Command,
+impl Stage {
+    pub fn command(&self, args: Vec<OsString>, merge_output: bool) -> Command {
+        Command {
+            program: self.words[0].clone(),
+            args: self.words[1..].iter().map(OsString::from).chain(args).collect(),
+            env: self.variables.clone().into_iter().collect(),
+            folder: WORKSPACE.into(),
+            merge_output,
+        }
+    }
 }
 
 impl Service {
-    pub(super) fn stage(
-        &self,
-        package: &Package,
-        script: &Script<'_>,
-        limits: Limits,
-    ) -> Result<Stage, Error> {
-        let Interpreter { program, options } = interpreter::choose(&self.programs, script)
-            .map_err(|missing| {
-                let message = format!(
-                    "`{}` needs {}, which is not on this machine",
-                    script.path, missing.name
-                );
-                Error::new(
-                    ErrorKind::EnvironmentNotReady,
-                    message,
-                    format!("Install {} and put it on PATH.", missing.name),
-                )
-            })?;
-        let folder = folder_of(package);
-        let text = script.file.text();
+    pub(super) fn stage(&self, skill: &Loaded, script: &Script<'_>, provision: &Provision) -> Stage {
+        let (package, folder, text) = (skill.package(), skill.folder(), script.file.text());
+        let mut limits = self.config.limits.sandbox;
+        limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
         let mut spec = SandboxSpec {
             items: files(package, &folder),
             mounts: Vec::new(),
@@ -58,37 +49,17 @@ impl Service {
             limits,
             gateway: None,
         };
-
-        let mut search_path = vec![CHOSEN.to_owned()];
-        let companions = companions(package, script, &text).filter_map(|runtime| {
-            Some((interpreter::find(&self.programs, &runtime, None)?, runtime))
-        });
-        for (program, runtime) in
-            [(program.clone(), script.runtime.clone())].into_iter().chain(companions)
-        {
-            search_path.extend(show(&mut spec, program, &runtime));
-        }
-        search_path.push(SYSTEM_PATH.to_owned());
         if text.contains("skills") {
             let links = INSTALL_FOLDERS.map(|install| format!("{HOME}/{install}/{}", package.id));
             spec.items.extend(links.map(|link| (link, Item::Link { target: folder.clone() })));
         }
 
-        let mut env = variables(&folder, search_path.join(":"), limits);
-        env.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
-        let args =
-            options.into_iter().chain(entry(script, &folder, &text)).map(OsString::from).collect();
-        let program = program.path.to_string_lossy().into_owned();
-        Ok(Stage {
-            spec,
-            command: Command {
-                program,
-                args,
-                env: env.into_iter().collect(),
-                folder: WORKSPACE.into(),
-                merge_output: false,
-            },
-        })
+        let mut variables = variables(&folder, limits);
+        variables.extend(provision.apply(&mut spec, &folder));
+        variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
+        let program = provision.interpreter.as_ref().map(|(program, _)| program.clone()).unwrap_or_default();
+        let words = [vec![program], options(script), entry(script, &folder, &text)].concat();
+        Stage { spec, variables, words }
     }
 
     pub(crate) fn private_paths(&self) -> Vec<PathBuf> {
@@ -112,41 +83,12 @@ fn files(package: &Package, folder: &str) -> Vec<(String, Item)> {
     staged.collect()
 }
 
-/// The other runtimes that the script may start.
-fn companions<'a>(
-    package: &'a Package,
-    script: &'a Script<'_>,
-    text: &'a str,
-) -> impl Iterator<Item = Runtime> {
-    let is_called = |runtime: &Runtime| {
-        let by_name = text
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .any(|word| word.trim_end_matches('3') == runtime.name());
-        by_name
-            || package
-                .scripts()
-                .any(|sibling| sibling.runtime == *runtime && text.contains(sibling.path.name()))
-    };
-    [Runtime::Python, Runtime::Node, Runtime::Bun, Runtime::Ruby]
-        .into_iter()
-        .filter(move |runtime| *runtime != script.runtime && is_called(runtime))
-}
-
-/// Puts a program in view. Returns its folder, if the tools beside it are in view too.
-fn show(spec: &mut SandboxSpec, program: Program, runtime: &Runtime) -> Option<String> {
-    let names =
-        if *runtime == Runtime::Python { vec!["python", "python3"] } else { vec![runtime.name()] };
-    let target = program.path.to_string_lossy();
-    spec.items.extend(
-        names
-            .iter()
-            .map(|name| (format!("{CHOSEN}/{name}"), Item::Link { target: target.to_string() })),
-    );
-    let folder =
-        program.path.parent().filter(|folder| program.host_paths.iter().any(|path| path == folder));
-    let folder = folder.map(|folder| folder.to_string_lossy().into_owned());
-    spec.mounts.extend(program.host_paths.into_iter().map(Mount::in_place));
-    folder.filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == folder))
+fn options(script: &Script<'_>) -> Vec<String> {
+    let mut options = script.shebang.as_ref().map(|shebang| shebang.options.clone()).unwrap_or_default();
+    if script.runtime == Runtime::Node && script.is_typescript() {
+        options.extend(["--experimental-strip-types", "--no-warnings"].map(str::to_owned));
+    }
+    options
 }
 
 fn entry(script: &Script<'_>, folder: &str, text: &str) -> Vec<String> {
@@ -162,10 +104,10 @@ fn entry(script: &Script<'_>, folder: &str, text: &str) -> Vec<String> {
     }
 }
 
-fn variables(folder: &str, search_path: String, limits: Limits) -> BTreeMap<String, String> {
+fn variables(folder: &str, limits: Limits) -> BTreeMap<String, String> {
     let threads = limits.cpus.ceil().to_string();
     let variables = [
-        ("PATH", search_path.as_str()),
+        
         ("HOME", HOME),
         ("USER", "user"),
         ("LOGNAME", "user"),

@@ -2,5 +2,8 @@
 
 pub mod check;
 pub mod doctor;
+pub mod gc;
+pub mod prepare;
 pub mod run;
+pub mod secret;
 mod stdio;

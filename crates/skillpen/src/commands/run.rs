@@ -1,16 +1,16 @@
 use std::io;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use skillpen_sandbox::{Ending, Resource, Streams};
-use skillpen_service::{Caller, Error, Execution, FileChange, HostFiles, RunRequest};
+use skillpen_service::{Consent, Error, Execution, FileChange, HostFiles, RunRequest};
 use skillpen_skill::format_size;
 use tokio::io::AsyncWrite;
-use tokio::signal::unix::{SignalKind, signal};
+
 
 use super::stdio;
 use crate::cli::{Common, Run};
 use crate::output::{self, REFUSED};
+use crate::terminal::Terminal;
 use crate::wiring::{self, Early};
 
 const TIMED_OUT: u8 = 124;
@@ -28,14 +28,14 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
         skill: arguments.skill.clone(),
         script: arguments.script.clone(),
         args: arguments.args.clone(),
-        env: arguments.env.clone(),
+        grant: arguments.grant.grant()?,
+ consent: if arguments.no_install { Consent::Withheld } else { arguments.approval.consent() },
         files: HostFiles {
             current_folder,
             workspace: arguments.workspace.clone(),
             paths: arguments.file.clone(),
         },
-        timeout: arguments.timeout,
-        memory_bytes: arguments.memory,
+        
         driver: arguments.driver.clone(),
         merge_output: !common.json && stdio::outputs_are_one(),
     };
@@ -55,12 +55,19 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
         let streams =
             Streams { stdin: &mut stdio::stdin(), stdout: &mut stdout, stderr: &mut stderr };
         service.run(request, streams, &terminal, terminal.interrupted()).await
-    })?;
+    });
+    let execution = match (execution, terminal.status_after_signal()) {
+        (Err(error), Some(status)) => {
+            output::refuse(&error, common.json);
+            return Ok(status.into());
+        }
+        (execution, _) => execution?,
+    };
 
     execution
         .notices
         .iter()
-        .skip(terminal.notices_shown.load(Relaxed))
+        .skip(terminal.notices_shown())
         .for_each(|notice| output::say(notice));
     execution.files.iter().for_each(|file| {
         let size = file.size.map(|size| format!(" ({})", format_size(size))).unwrap_or_default();
@@ -76,46 +83,19 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
     } else if let Some(hint) =
         execution.hint.as_ref().filter(|hint| !execution.notices.contains(hint))
     {
-        output::say(hint);
+        hint.lines().for_each(output::say);
     }
-    Ok(exit_status(&execution, terminal.signal.load(Relaxed)).into())
+    Ok(exit_status(&execution, &terminal).into())
 }
 
-fn exit_status(execution: &Execution, signal: u8) -> u8 {
+fn exit_status(execution: &Execution, terminal: &Terminal) -> u8 {
     match execution.ending {
         Ending::Exited(0) if execution.lost_files => REFUSED,
         Ending::Exhausted(Resource::Memory, _) | Ending::Exhausted(_, None) => KILLED,
         Ending::Exited(status) | Ending::Exhausted(_, Some(status)) => status,
         Ending::TimedOut => TIMED_OUT,
-        Ending::Cancelled => 128 + signal,
+        Ending::Cancelled => terminal.status_after_signal().unwrap_or(REFUSED),
         Ending::Lost(_) => REFUSED,
     }
 }
 
-#[derive(Default)]
-struct Terminal {
-    notices_shown: AtomicUsize,
-    signal: AtomicU8,
-}
-
-impl Terminal {
-    /// Until this is first polled, a signal ends skillpen at once, and the launcher ends the rest.
-    async fn interrupted(&self) {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-        let [Ok(mut interrupt), Ok(mut terminate)] = kinds.map(signal) else {
-            return std::future::pending().await;
-        };
-        let kind = tokio::select! {
-            _ = interrupt.recv() => kinds[0],
-            _ = terminate.recv() => kinds[1],
-        };
-        self.signal.store(kind.as_raw_value() as u8, Relaxed);
-    }
-}
-
-impl Caller for Terminal {
-    fn notice(&self, text: &str) {
-        self.notices_shown.fetch_add(1, Relaxed);
-        output::say(text);
-    }
-}

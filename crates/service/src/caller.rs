@@ -1,0 +1,27 @@
+use async_trait::async_trait;
+use skillpen_environments::Planned;
+
+/// Whoever is waiting for a run or an install.
+#[async_trait]
+pub trait Caller: Sync {
+    /// Something to know before the script starts. The result repeats it.
+    fn notice(&self, _text: &str) {}
+
+    /// How an install is going.
+    fn progress(&self, _line: &str) {}
+
+    /// Whether progress bars may be drawn on stderr.
+    fn has_terminal(&self) -> bool {
+        false
+    }
+
+    /// Asks a person, if there is one, about the plan for `what`.
+    async fn approve(&self, _what: &str, _plan: &[Planned]) -> bool {
+        false
+    }
+}
+
+/// A caller with nobody to tell or ask.
+pub struct Unattended;
+
+impl Caller for Unattended {}

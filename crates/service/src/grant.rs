@@ -1,0 +1,72 @@
+//! What a skill is given beyond its own files.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use skillpen_egress::Policy;
+
+use crate::Error;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grant {
+    /// `None` leaves it to a lower grant, and in the end means `none`.
+    pub network: Option<Policy>,
+    pub env: BTreeMap<String, Variable>,
+    /// Python or npm packages that the script was not seen to need.
+    pub packages: Vec<String>,
+    /// Programs likewise, each as `NAME` or `NAME=CONDA_PACKAGE`.
+    pub programs: Vec<String>,
+    pub timeout_seconds: Option<f64>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = "write a text in quotes, or { secret = \"NAME\" }")]
+pub enum Variable {
+    Plain(String),
+    Secret { secret: String },
+}
+
+impl Grant {
+    /// What `above` sets replaces what this sets.
+    pub fn with(mut self, above: Self) -> Self {
+        self.env.extend(above.env);
+        for (own, more) in [(&mut self.packages, above.packages), (&mut self.programs, above.programs)] {
+            own.retain(|item| !more.contains(item));
+            own.extend(more);
+        }
+        Self {
+            network: above.network.or(self.network),
+            timeout_seconds: above.timeout_seconds.or(self.timeout_seconds),
+            memory_bytes: above.memory_bytes.or(self.memory_bytes),
+            ..self
+        }
+    }
+
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.timeout_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            return Err(Error::invalid(format!("`{name}` cannot be a variable's name"), "Write a name without `=`, such as API_KEY."));
+        }
+        let is_cut = |value: &Variable| matches!(value, Variable::Plain(text) if text.contains('\0'));
+        if let Some((name, _)) = self.env.iter().find(|(_, value)| is_cut(value)) {
+            return Err(Error::invalid(format!("the value of {name} has a NUL character"), "Remove it."));
+        }
+        let is_name = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && part.chars().all(|character| character.is_ascii_alphanumeric() || "+-._".contains(character))
+        };
+        if let Some(program) = self.programs.iter().find(|program| !program.splitn(2, '=').all(is_name)) {
+            return Err(Error::invalid(format!("`{program}` is not a program's name"), "Write NAME, or NAME=PACKAGE where conda-forge calls it otherwise."));
+        }
+        if self.timeout_seconds.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 1e8)) {
+            return Err(Error::invalid("timeout_seconds is out of range", "Give a positive number of seconds."));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! From a script to all that it needs, by way of an approved install if something is missing.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use skillpen_environments::{Assessment, InstallError, Planned, Provision, Request, User, Workshop, describe};
+use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
+use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
+
+use crate::loaded::{Loaded, quoted};
+use crate::locate::listed;
+use crate::{Caller, Error, ErrorKind, Service};
+
+/// What the caller said beforehand about installing.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Consent {
+    #[default]
+    Ask,
+    /// To any plan, guesses included.
+    Given,
+    /// Run with what is here.
+    Withheld,
+}
+
+/// What the settings approve.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    #[default]
+    Ask,
+    /// Any plan without a guess.
+    Declared,
+}
+
+pub(crate) struct Provided {
+    pub provision: Provision,
+    pub needs: Arc<Needs>,
+    pub installed: Vec<Planned>,
+    pub notices: Vec<String>,
+}
+
+/// One script, and the terms on which things may be installed for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub skill: &'a Loaded,
+    pub script: &'a Script<'a>,
+    pub consent: &'a Consent,
+    pub driver: Option<&'a str>,
+    pub caller: &'a dyn Caller,
+}
+
+impl Service {
+    pub(crate) fn assess(&self, skill: &Loaded, script: &Script<'_>) -> Result<(Arc<Needs>, Assessment), Error> {
+        let needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
+        let user = User { owner: &skill.owner(), script: script.path.as_str() };
+        let request = Request { package: skill.package(), script, needs: &needs, programs: &skill.grant.programs, user: Some(user) };
+        let assessment = self.environments.assess(&request);
+        Ok((needs, assessment))
+    }
+
+    pub(crate) async fn provide(&self, order: Order<'_>) -> Result<Provided, Error> {
+        let Order { skill, script, .. } = order;
+        let (needs, mut found) = self.assess(skill, script)?;
+        let (mut plan, mut held) = (Vec::new(), None);
+        if self.is_approved(order, &found).await? {
+            let bench = Bench { service: self, order };
+            held = Some(self.environments.install(&found, &bench).await.map_err(|error| refusal(error, skill))?);
+            plan = std::mem::replace(&mut found, self.assess(skill, script)?.1).plan;
+        }
+        if found.provision.interpreter.is_none() {
+            return Err(no_runtime(order, &needs, found));
+        }
+        // A read-only data folder must not stop a run that needs to write nothing there.
+        let _ = self.environments.record_use(User { owner: &skill.owner(), script: script.path.as_str() }, &found.provision);
+        let lacks = found.lacks.iter().map(|lack| {
+            format!("{} is not on this machine, and skillpen cannot install it ({})", lack.name, describe(&lack.evidence))
+        });
+        let notices = held.into_iter().flat_map(|held| held.notices).chain(lacks).collect();
+        plan.retain(|planned| !found.plan.contains(planned));
+        Ok(Provided { provision: found.provision, needs, installed: plan, notices })
+    }
+
+    /// `false` where the script is to start without an install.
+    async fn is_approved(&self, order: Order<'_>, found: &Assessment) -> Result<bool, Error> {
+        let (what, plan) = (format!("{} of {}", order.script.path, order.skill.package().id), &found.plan);
+        let by_setting = self.config.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess);
+        match order.consent {
+            _ if plan.is_empty() => return Ok(false),
+            Consent::Withheld => return Ok(false),
+            Consent::Given => {}
+            Consent::Ask if found.is_ready() => return Ok(false),
+            Consent::Ask if by_setting => {}
+            Consent::Ask if order.caller.approve(&what, plan).await => return Ok(true),
+            Consent::Ask => return Err(not_ready(order, plan)),
+        }
+        order.caller.progress(&format!("installing for {what}:"));
+        plan.iter().for_each(|planned| order.caller.progress(&format!("  {planned}")));
+        Ok(true)
+    }
+}
+
+/// Puts the caller's packages before the script's own, in place of any of the same name.
+fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, Error> {
+    if packages.is_empty() {
+        return Ok(needs);
+    }
+    let mut needs = Arc::unwrap_or_clone(needs);
+    let runs_on_npm = matches!(needs.runtime.runtime, Runtime::Node | Runtime::Bun);
+    for text in packages {
+        let evidence = Evidence { file: String::new(), line: None, reason: "asked for with --with".into() };
+        let (is_npm, spec) = match text.split_once(':') {
+            Some(("npm", spec)) => (true, spec),
+            Some(("python", spec)) => (false, spec),
+            _ => (runs_on_npm, text.as_str()),
+        };
+        let (added, list) = if is_npm {
+            (Requirement::npm(spec, Basis::Declared, evidence), &mut needs.npm.get_or_insert_default().packages)
+        } else {
+            (Requirement::python(spec, Basis::Declared, evidence), &mut needs.python)
+        };
+        let added = added.ok_or_else(|| Error::invalid(format!("`{text}` is not a package"), "Write it as pip or npm takes it, such as 'pandas>=2' or npm:chalk@5."))?;
+        list.retain(|own| own.name != added.name);
+        list.insert(0, added);
+    }
+    Ok(Arc::new(needs))
+}
+
+fn not_ready(Order { skill, script, .. }: Order<'_>, plan: &[Planned]) -> Error {
+    let names = plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some()).map(|planned| &planned.name);
+    let extras = [("--with", &skill.grant.packages), ("--program", &skill.grant.programs)];
+    let extras = extras.into_iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" {flag} {}", quoted(value))));
+    let command = format!("skillpen prepare {}{} --yes", skill.command_words(script.path.as_str()), extras.collect::<String>());
+    let message = format!("`{}` needs {}, and nobody has approved the install", script.path, listed(names));
+    Error { plan: plan.to_vec(), ..Error::new(ErrorKind::EnvironmentNotReady, message, format!("To approve the plan, run: {command}")) }
+}
+
+fn no_runtime(order: Order<'_>, needs: &Needs, found: Assessment) -> Error {
+    if !found.is_ready() {
+        return not_ready(order, &found.plan);
+    }
+    let name = found.lacks.first().map_or_else(|| needs.runtime.runtime.to_string(), |lack| lack.name.clone());
+    let message = format!("`{}` needs {name}, which is not on this machine", order.script.path);
+    Error::new(ErrorKind::EnvironmentNotReady, message, format!("Install {name} and put it on PATH."))
+}
+
+fn refusal(error: InstallError, skill: &Loaded) -> Error {
+    let (kind, hint) = match &error {
+        InstallError::Sandbox(_) => (ErrorKind::SandboxUnavailable, String::new()),
+        InstallError::Failed { .. } => (
+            ErrorKind::EnvironmentNotReady,
+            format!("Nothing was kept. Is the name or version wrong? {}. --no-install runs the script with what is here.", skill.remedy("--with PACKAGE")),
+        ),
+        InstallError::PastLimit { setting, .. } => (ErrorKind::LimitExceeded, format!("Raise environments.{setting} in the settings.")),
+        InstallError::Settings(_) | InstallError::Egress(_) => (ErrorKind::EnvironmentNotReady, "Correct this machine's installer or proxy settings.".to_owned()),
+        InstallError::Disk(_) => (ErrorKind::Internal, "Check the data folder's permissions and free space; `skillpen gc` frees what is unused.".to_owned()),
+    };
+    match error {
+        InstallError::Sandbox(error) => error.into(),
+        _ => Error::new(kind, error.to_string(), hint),
+    }
+}
+
+struct Bench<'a> {
+    service: &'a Service,
+    order: Order<'a>,
+}
+
+#[async_trait]
+impl Workshop for Bench<'_> {
+    async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
+        spec.private_paths = self.service.private_paths();
+        self.service.start(self.order.driver, &spec).await
+    }
+
+    fn progress(&self, line: &str) {
+        self.order.caller.progress(line);
+    }
+
+    fn has_terminal(&self) -> bool {
+        self.order.caller.has_terminal()
+    }
+}

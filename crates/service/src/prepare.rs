@@ -1,0 +1,91 @@
+//! Builds a skill's environments ahead of its first run, and frees those that nothing uses.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use skillpen_environments::{Collected, Planned};
+use skillpen_skill::{PackagePath, Script};
+
+use crate::install::Order;
+use crate::loaded::Loaded;
+use crate::{Caller, Consent, Error, ErrorKind, Grant, Service, locate};
+
+pub struct PrepareRequest {
+    pub skill: PathBuf,
+    /// None means all but the skill's tests.
+    pub scripts: Vec<String>,
+    pub grant: Grant,
+    pub consent: Consent,
+    pub driver: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PrepareReport {
+    pub scripts: Vec<Prepared>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Prepared {
+    pub path: String,
+    pub installed: Vec<Planned>,
+    pub notices: Vec<String>,
+    /// Why the script is still not ready.
+    pub error: Option<Error>,
+}
+
+impl Service {
+    pub async fn prepare(&self, request: PrepareRequest, caller: &dyn Caller) -> Result<PrepareReport, Error> {
+        request.grant.check()?;
+        let (mut skill, first) = self.locate(&request.skill, request.scripts.first().map_or("", String::as_str))?;
+        skill.grant = skill.grant.with(request.grant);
+        // In a collection, each script's path starts with the skill's folder.
+        let folder = request.scripts.first().and_then(|given| given.strip_suffix(&first)).unwrap_or_default();
+        let named = request.scripts.iter().map(|given| locate::script(&skill, given.strip_prefix(folder).unwrap_or(given)));
+        let mut scripts = named.collect::<Result<Vec<_>, _>>()?;
+        if scripts.is_empty() {
+            scripts.extend(skill.package().scripts().filter(|script| !is_test(script.path)));
+        }
+        // The environment of a script that needs much often serves the others too.
+        scripts.sort_by_cached_key(|script| Reverse(appetite(&skill, script)));
+
+        let mut report = PrepareReport { scripts: Vec::new() };
+        for script in &scripts {
+            let order = Order { skill: &skill, script, consent: &request.consent, driver: request.driver.as_deref(), caller };
+            let path = script.path.to_string();
+            report.scripts.push(match self.provide(order).await {
+                Ok(provided) => Prepared { path, installed: provided.installed, notices: provided.notices, error: None },
+                Err(error) if error.kind == ErrorKind::SandboxUnavailable => return Err(error),
+                Err(error) => Prepared { path, installed: Vec::new(), notices: Vec::new(), error: Some(error) },
+            });
+        }
+        report.scripts.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(report)
+    }
+
+    /// Keeps what is running, and what a skill that still exists has used within `recent`.
+    pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
+        let exists = |owner: &str| match owner.split_once(':') {
+            // A skill in a zip has a path that leads into the file.
+            Some(("path", path)) => Path::new(path).exists() || Path::new(path).ancestors().any(Path::is_file),
+            _ => true,
+        };
+        self.environments.collect(recent, exists).map_err(|error| {
+            Error::new(ErrorKind::Internal, format!("the environments could not be freed: {error}"), "Check the data folder's permissions.")
+        })
+    }
+}
+
+fn appetite(skill: &Loaded, script: &Script<'_>) -> usize {
+    let needs = skill.contents.needs(script);
+    needs.python.len() + needs.npm.as_ref().map_or(0, |project| project.packages.len())
+}
+
+fn is_test(path: &PackagePath) -> bool {
+    let name = path.name();
+    path.folder().split('/').any(|folder| matches!(folder, "test" | "tests" | "__tests__"))
+        || name.starts_with("test_")
+        || name == "conftest.py"
+        || [".test.", ".spec.", "_test."].iter().any(|mark| name.contains(mark))
+}

@@ -1,0 +1,57 @@
+//! Whether a script can run here, and the evidence.
+
+use serde::Serialize;
+use skillpen_environments::{Assessment, Ecosystem, Lack, Planned};
+use skillpen_skill::{Needs, Script, VariableNeed};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ScriptReport {
+    pub path: String,
+    pub runtime: String,
+    pub readiness: Readiness,
+    /// The names of all that it cannot do without.
+    pub missing: Vec<String>,
+    pub plan: Vec<Planned>,
+    /// What skillpen cannot install.
+    pub unavailable: Vec<Lack>,
+    pub variables: Vec<VariableNeed>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Readiness {
+    Ready,
+    Installable,
+    Unsupported,
+}
+
+impl ScriptReport {
+    pub(crate) fn new(script: &Script<'_>, needs: &Needs, found: Assessment) -> Self {
+        let readiness = match (found.lacks.is_empty(), found.is_ready()) {
+            (false, _) => Readiness::Unsupported,
+            (true, false) => Readiness::Installable,
+            (true, true) => Readiness::Ready,
+        };
+        let planned = found.plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
+        let missing = found.lacks.iter().map(|lack| &lack.name).chain(planned.map(|planned| &planned.name));
+        Self {
+            path: script.path.to_string(),
+            runtime: script.runtime.to_string(),
+            readiness,
+            missing: missing.cloned().collect(),
+            plan: found.plan,
+            unavailable: found.lacks,
+            variables: needs.variables.clone(),
+        }
+    }
+
+    pub(crate) fn needs_another_python(&self) -> bool {
+        self.plan.iter().any(|planned| planned.ecosystem == Ecosystem::Conda && planned.name.starts_with("python"))
+    }
+}
+
+impl std::fmt::Display for Readiness {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}

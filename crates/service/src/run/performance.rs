@@ -1,0 +1,110 @@
+//! A script's time in a sandbox that is ready: files in, the script itself, files out.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use skillpen_egress::MaskedWriter;
+use skillpen_sandbox::{Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, supervise};
+use skillpen_skill::{Needs, Script, format_size};
+
+use super::missing::Failure;
+use super::network::Network;
+use super::recorder::Recorder;
+use super::{Execution, Status, hint};
+use crate::files::Handover;
+use crate::loaded::Loaded;
+use crate::{Error, ErrorKind};
+
+pub(super) struct Performance<'a> {
+    pub sandbox: &'a dyn Sandbox,
+    pub skill: &'a Loaded,
+    pub script: &'a Script<'a>,
+    pub needs: &'a Needs,
+    pub network: &'a Network,
+    pub command: Command,
+    pub limits: Limits,
+    pub timeout: Duration,
+    pub output_bytes: usize,
+    pub notices: Vec<String>,
+}
+
+impl Performance<'_> {
+    pub async fn give(self, handover: Handover, streams: Streams<'_>, cancel: impl Future<Output = ()> + Send) -> Result<Execution, Error> {
+        let baseline = handover.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
+        let mask = self.network.mask();
+        let mut stdout = Recorder::new(streams.stdout, self.output_bytes);
+        let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
+        let started_at = Timestamp::now();
+        let running = async {
+            let (stdout, stderr) = (&mut MaskedWriter::new(&mut stdout, &mask), &mut MaskedWriter::new(&mut stderr, &mask));
+            supervise(self.sandbox, &self.command, Streams { stdin: streams.stdin, stdout, stderr }, self.timeout, cancel).await
+        };
+        // The digest is worked out while the script runs.
+        let digest = async {
+            tokio::task::yield_now().await;
+            self.skill.contents.digest().to_owned()
+        };
+        let (outcome, revision_id) = tokio::join!(running, digest);
+        let outcome = outcome.map_err(|error| self.did_not_start(error))?;
+        let finished_at = Timestamp::now();
+        let returned = handover.copy_out(self.sandbox, &baseline).await;
+
+        let status = Status::of(&outcome.ending);
+        let masked = |texts: Vec<String>| texts.iter().map(|text| mask.text(text).to_string()).collect();
+        let mut isolation = self.sandbox.receipt();
+        isolation.refused_hosts = masked(isolation.refused_hosts);
+        let failure = Failure {
+            skill: self.skill,
+            needs: self.needs,
+            refused_hosts: &isolation.refused_hosts,
+            last_words: format!("{}\n{}", stdout.last_words(), stderr.last_words()),
+        };
+        let hint = hint::for_ending(&outcome.ending, self.limits, self.timeout, &failure);
+        let text = stdout.text();
+        Ok(Execution {
+            execution_id: uuid::Uuid::now_v7().to_string(),
+            skill_id: self.skill.package().id.clone(),
+            revision_id,
+            script_path: self.script.path.to_string(),
+            runtime: self.script.runtime.to_string(),
+            status,
+            exit_code: match outcome.ending {
+                Ending::Exited(code) | Ending::Exhausted(_, Some(code)) => Some(code),
+                _ => None,
+            },
+            error_kind: status.error_kind(),
+            hint: hint.or(handover.file_hint.filter(|_| status == Status::Failed)),
+            output_data: serde_json::from_str(&text).ok().filter(|_| !stdout.truncated),
+            stdout: text,
+            stderr: stderr.text(),
+            stdout_truncated: stdout.truncated,
+            stderr_truncated: stderr.truncated,
+            files: returned.files,
+            notices: masked([self.notices, self.network.problems(), returned.notices].concat()),
+            duration_ms: outcome.duration.as_millis() as u64,
+            cpu_time_ms: outcome.usage.cpu_time.map(|time| time.as_millis() as u64),
+            memory_peak_bytes: outcome.usage.memory_peak_bytes,
+            started_at,
+            finished_at,
+            isolation,
+            ending: outcome.ending,
+            lost_files: returned.lost_files,
+        })
+    }
+
+    fn did_not_start(&self, error: SandboxError) -> Error {
+        match (error, self.sandbox.usage().reached) {
+            (_, Some(Resource::Memory)) => {
+                let message = format!("the skill and its input files do not fit in {} of memory", format_size(self.limits.memory_bytes));
+                Error::new(ErrorKind::LimitExceeded, message, self.skill.remedy("--memory SIZE"))
+            }
+            (SandboxError::Failed(reason), _) => Error::new(
+                ErrorKind::EnvironmentNotReady,
+                format!("the script could not be started: {reason}"),
+                "An interpreter must work from its own prefix and the system's folders alone. Put another first on PATH.",
+            ),
+            (SandboxError::Host(error), _) => Error::invalid(error.to_string(), "Make the file readable, or leave it out."),
+            (error, _) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+use std::process::ExitCode;
+
+use skillpen_service::{Error, PrepareReport, PrepareRequest, Service};
+
+use crate::cli::{Common, Prepare};
+use crate::output::{self, REFUSED};
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<ExitCode, Error> {
+    let service = wiring::service(common, early)?;
+    let request = PrepareRequest {
+        skill: arguments.skill.clone(),
+        scripts: arguments.scripts.clone(),
+        grant: arguments.extras.grant(),
+        consent: arguments.approval.consent(),
+        driver: arguments.driver.clone(),
+    };
+    wiring::block_on(carry_out(&service, request, common.json))
+}
+
+async fn carry_out(service: &Service, request: PrepareRequest, as_json: bool) -> Result<ExitCode, Error> {
+    let terminal = Terminal::default();
+    let report = tokio::select! {
+        report = service.prepare(request, &terminal) => report?,
+        () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
+    };
+    if as_json { output::json(&report) } else { describe(&report) }
+    let is_ready = report.scripts.iter().all(|script| script.error.is_none());
+    Ok(if is_ready { ExitCode::SUCCESS } else { REFUSED.into() })
+}
+
+pub(super) fn describe(report: &PrepareReport) {
+    if report.scripts.is_empty() {
+        output::say("this skill has no scripts, so there is nothing to prepare");
+    }
+    for script in &report.scripts {
+        let state = if script.error.is_none() { "ready" } else { "not ready" };
+        output::lines([format!("{state:<9}  {}", script.path)]);
+        script.notices.iter().for_each(|notice| output::say(notice));
+        script.error.iter().for_each(output::explain);
+    }
+}

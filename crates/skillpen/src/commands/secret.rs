@@ -1,0 +1,76 @@
+use std::io::{self, IsTerminal, Read, Write};
+use std::process::ExitCode;
+
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use secrecy::SecretString;
+use serde_json::json;
+use skillpen_service::{Error, SECRET_BYTES};
+use skillpen_store::{SecretInfo, SecretTerms};
+
+use crate::cli::{Common, Secret};
+use crate::output;
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCode, Error> {
+    let service = wiring::service(common, early)?;
+    wiring::block_on(async {
+        Ok(match command {
+            Secret::Set { name, host, header, query } => {
+                let terms = SecretTerms { hosts: host.clone(), header: header.clone(), query: query.clone() };
+                let stored = service.set_secret(name, terms, read_value().await?).await?;
+                output::show(common.json, &stored, || [format!("Stored {name}: {}.", destination(&stored))])
+            }
+            Secret::List => {
+                let secrets = service.secrets().await?;
+                let rows = secrets.iter().map(|secret| [secret.name.clone(), destination(secret)]);
+                output::show(common.json, &json!({ "secrets": secrets }), || output::table(["NAME", "USE"], rows))
+            }
+            Secret::Remove { name } => {
+                service.remove_secret(name).await?;
+                output::show(common.json, &json!({ "removed": name }), || [format!("Removed {name}.")])
+            }
+        })
+    })
+}
+
+fn destination(SecretInfo { terms, .. }: &SecretInfo) -> String {
+    if terms.hosts.is_empty() {
+        return "bound to no host, so a script that is granted it can read it".to_owned();
+    }
+    let header = terms.header.iter().map(|name| format!("the header {name}"));
+    let places: Vec<_> = header.chain(terms.query.iter().map(|name| format!("the parameter {name}"))).collect();
+    format!("sent only to {}, in {}", terms.hosts.join(", "), places.join(" or "))
+}
+
+async fn read_value() -> Result<SecretString, Error> {
+    let mut bytes = Vec::new();
+    if io::stdin().is_terminal() {
+        bytes = typed().await.map_err(wiring::internal)?.into_bytes();
+    } else {
+        // Twice the limit, since UTF-16 takes that.
+        io::stdin().take(2 * SECRET_BYTES as u64 + 8).read_to_end(&mut bytes).map_err(wiring::internal)?;
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(Error::invalid("the value is not text", "Encode it first, as with base64."));
+    }
+    Ok(text.trim_end_matches(['\r', '\n']).into())
+}
+
+/// One line, not echoed.
+async fn typed() -> io::Result<String> {
+    let usual = tcgetattr(io::stdin())?;
+    let mut quiet = usual.clone();
+    quiet.local_modes.remove(LocalModes::ECHO);
+    quiet.local_modes.insert(LocalModes::ECHONL);
+    tcsetattr(io::stdin(), OptionalActions::Now, &quiet)?;
+    let _ = write!(io::stderr(), "Value: ");
+    let terminal = Terminal::default();
+    let line = tokio::select! {
+        line = tokio::task::spawn_blocking(|| io::stdin().lines().next()) => line.ok().flatten(),
+        () = terminal.interrupted() => None,
+    };
+    tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;
+    line.unwrap_or(Ok(String::new()))
+}
