@@ -1,6 +1,9 @@
 //! Sets a script's needs against what is here. It reads a few small files and starts no sandbox.
 
-use skillpen_skill::{Evidence, Needs, Package, Requirement, Runtime, RuntimeNeed, Script, Version, VersionRange, conda_package_for};
+use skillpen_skill::{
+    Evidence, Needs, Package, Requirement, Runtime, RuntimeNeed, Script, Version, VersionRange,
+    conda_package_for,
+};
 
 use crate::install::{NpmOrder, Order, PythonOrder, find_uv};
 use crate::provision::Provision;
@@ -46,12 +49,22 @@ impl Environments {
     pub fn assess(&self, request: &Request<'_>) -> Assessment {
         let needs = request.needs;
         let mut assessor = Assessor { environments: self, request, found: Assessment::default() };
-        let mut runtimes: Vec<_> = [&needs.runtime].into_iter().chain(&needs.companions).cloned().collect();
+        let mut runtimes: Vec<_> =
+            [&needs.runtime].into_iter().chain(&needs.companions).cloned().collect();
         // Packages that the caller added may be for a runtime that the script was not seen to start.
-        let wanted = [(Runtime::Python, needs.python.first()), (Runtime::Node, needs.npm.as_ref().and_then(|npm| npm.packages.first()))];
+        let wanted = [
+            (Runtime::Python, needs.python.first()),
+            (Runtime::Node, needs.npm.as_ref().and_then(|npm| npm.packages.first())),
+        ];
         for (runtime, package) in wanted {
-            let is_there = runtimes.iter().any(|need| need.runtime == runtime || runtime == Runtime::Node && need.runtime == Runtime::Bun);
-            runtimes.extend(package.filter(|_| !is_there).map(|package| RuntimeNeed { runtime, versions: VersionRange::default(), evidence: package.evidence.clone() }));
+            let is_there = runtimes.iter().any(|need| {
+                need.runtime == runtime || runtime == Runtime::Node && need.runtime == Runtime::Bun
+            });
+            runtimes.extend(package.filter(|_| !is_there).map(|package| RuntimeNeed {
+                runtime,
+                versions: VersionRange::default(),
+                evidence: package.evidence.clone(),
+            }));
         }
         let mut node = None;
         for (place, need) in runtimes.iter().enumerate() {
@@ -60,7 +73,10 @@ impl Environments {
         }
         assessor.npm(node);
         assessor.programs();
-        assessor.found.lacks.extend(needs.ruby_gems.iter().map(|gem| Lack { name: format!("the Ruby gem {}", gem.name), evidence: gem.evidence.clone() }));
+        assessor.found.lacks.extend(needs.ruby_gems.iter().map(|gem| Lack {
+            name: format!("the Ruby gem {}", gem.name),
+            evidence: gem.evidence.clone(),
+        }));
         assessor.found
     }
 }
@@ -69,8 +85,10 @@ impl Assessor<'_> {
     fn runtime(&mut self, need: &RuntimeNeed, is_entry: bool) -> Option<Supply> {
         let (environments, script) = (self.environments, self.request.script);
         let has_types = is_entry && need.runtime == Runtime::Node && script.is_typescript();
-        let mut versions = if has_types { need.versions.intersect(NODE_WITH_TYPES) } else { need.versions };
-        let named = script.shebang.as_ref().filter(|_| is_entry).map(|shebang| shebang.program.as_str());
+        let mut versions =
+            if has_types { need.versions.intersect(NODE_WITH_TYPES) } else { need.versions };
+        let named =
+            script.shebang.as_ref().filter(|_| is_entry).map(|shebang| shebang.program.as_str());
         let supply = environments.runtime(&need.runtime, versions, named).or_else(|| {
             // An upper bound that no release meets any more says only what its author last tried.
             versions.below = None;
@@ -82,18 +100,28 @@ impl Assessor<'_> {
             return None;
         };
         let requirements = &self.request.needs.python;
-        let order = (need.runtime == Runtime::Python && !requirements.is_empty())
-            .then(|| PythonOrder { requirements: requirements.clone(), versions, base: supply.clone(), git: self.git_for(requirements) });
-        if let Some((entry, environment)) = order.as_ref().and_then(|order| order.find(&environments.shelf, self.request.user)) {
+        let order =
+            (need.runtime == Runtime::Python && !requirements.is_empty()).then(|| PythonOrder {
+                requirements: requirements.clone(),
+                versions,
+                base: supply.clone(),
+                git: self.git_for(requirements),
+            });
+        if let Some((entry, environment)) =
+            order.as_ref().and_then(|order| order.find(&environments.shelf, self.request.user))
+        {
             let base = environment.about.base.as_ref().and_then(|key| environments.shelf.open(key));
-            let on_host = if let (None, Supply::Here(tool)) = (&base, &supply) { Some(tool) } else { None };
+            let on_host =
+                if let (None, Supply::Here(tool)) = (&base, &supply) { Some(tool) } else { None };
             self.found.provision.add_python(entry, environment, base, on_host, is_entry);
             return Some(supply);
         }
 
         let tool = self.take(&supply, &name, Some(&need.evidence), false);
         // For a caller who would rather run with what there is.
-        let stand_in = || environments.host_runtime(&need.runtime, VersionRange::default(), named).map(Tool::from);
+        let stand_in = || {
+            environments.host_runtime(&need.runtime, VersionRange::default(), named).map(Tool::from)
+        };
         if let Some(tool) = tool.or_else(stand_in) {
             self.found.provision.add_runtime(&need.runtime, &tool, is_entry);
         }
@@ -108,10 +136,27 @@ impl Assessor<'_> {
 
     fn npm(&mut self, node: Option<Supply>) {
         let (environments, package) = (self.environments, self.request.package);
-        let Some(project) = self.request.needs.npm.as_ref().filter(|project| !project.packages.is_empty()) else { return };
-        let Some(node) = node.or_else(|| environments.runtime(&Runtime::Node, VersionRange::default(), None)) else { return };
-        let lock = project.lock.as_ref().and_then(|path| package.files.get(path)).map(|file| file.text().into_owned());
-        let order = NpmOrder { requirements: project.packages.clone(), lock, node, git: self.git_for(&project.packages) };
+        let Some(project) =
+            self.request.needs.npm.as_ref().filter(|project| !project.packages.is_empty())
+        else {
+            return;
+        };
+        let Some(node) =
+            node.or_else(|| environments.runtime(&Runtime::Node, VersionRange::default(), None))
+        else {
+            return;
+        };
+        let lock = project
+            .lock
+            .as_ref()
+            .and_then(|path| package.files.get(path))
+            .map(|file| file.text().into_owned());
+        let order = NpmOrder {
+            requirements: project.packages.clone(),
+            lock,
+            node,
+            git: self.git_for(&project.packages),
+        };
         if let Some((entry, environment)) = order.find(&environments.shelf, self.request.user) {
             return self.found.provision.add_npm(entry, environment, &project.folder);
         }
@@ -122,16 +167,27 @@ impl Assessor<'_> {
     }
 
     fn programs(&mut self) {
-        let asked = Evidence { file: String::new(), line: None, reason: "asked for with --program".into() };
+        let asked =
+            Evidence { file: String::new(), line: None, reason: "asked for with --program".into() };
         let by_caller = self.request.programs.iter().map(|text| {
-            let (name, package) = text.split_once('=').unwrap_or((text, conda_package_for(text).unwrap_or(text)));
+            let (name, package) =
+                text.split_once('=').unwrap_or((text, conda_package_for(text).unwrap_or(text)));
             (name, Some(package), true, &asked)
         });
-        let by_script = self.request.needs.programs.iter().map(|need| (need.name.as_str(), need.conda_package, need.essential, &need.evidence));
+        let by_script =
+            self.request.needs.programs.iter().map(|need| {
+                (need.name.as_str(), need.conda_package, need.essential, &need.evidence)
+            });
         let wanted: Vec<_> = by_caller.chain(by_script).collect();
         let needs = self.request.needs;
-        let packages = needs.python.iter().chain(needs.npm.iter().flat_map(|project| &project.packages));
-        browser::provide(self.environments, &mut self.found, packages, wanted.iter().any(|(name, ..)| browser::is_browser(name)));
+        let packages =
+            needs.python.iter().chain(needs.npm.iter().flat_map(|project| &project.packages));
+        browser::provide(
+            self.environments,
+            &mut self.found,
+            packages,
+            wanted.iter().any(|(name, ..)| browser::is_browser(name)),
+        );
         let mut seen = Vec::new();
         for (name, package, essential, evidence) in wanted {
             if seen.contains(&name) || self.found.provision.has_program(name) {
@@ -143,16 +199,31 @@ impl Assessor<'_> {
                     let tool = self.take(&supply, name, Some(evidence), !essential);
                     tool.iter().for_each(|tool| self.found.provision.add_program(name, tool));
                 }
-                None if essential => self.found.lacks.push(Lack { name: name.into(), evidence: evidence.clone() }),
-                None => {} } } }
+                None if essential => {
+                    self.found.lacks.push(Lack { name: name.into(), evidence: evidence.clone() })
+                }
+                None => {}
+            }
+        }
+    }
 
-/// Gives the tool if it is here, and otherwise puts it in the plan.
-    fn take(&mut self, supply: &Supply, name: &str, evidence: Option<&Evidence>, optional: bool) -> Option<Tool> {
+    /// Gives the tool if it is here, and otherwise puts it in the plan.
+    fn take(
+        &mut self,
+        supply: &Supply,
+        name: &str,
+        evidence: Option<&Evidence>,
+        optional: bool,
+    ) -> Option<Tool> {
         let order = match supply {
             Supply::Here(tool) => return Some(tool.clone()),
             Supply::Order(order) => order,
         };
-        let is_planned = |planned: &Planned| planned.ecosystem == Ecosystem::Conda && planned.spec == order.spec && (optional || !planned.optional);
+        let is_planned = |planned: &Planned| {
+            planned.ecosystem == Ecosystem::Conda
+                && planned.spec == order.spec
+                && (optional || !planned.optional)
+        };
         if !self.found.plan.iter().any(is_planned) {
             self.found.plan.push(Planned {
                 name: name.into(),
@@ -176,12 +247,16 @@ impl Assessor<'_> {
     }
 
     fn git_for(&self, requirements: &[Requirement]) -> Option<Supply> {
-        let is_archive = |spec: &str| [".whl", ".tar.gz", ".tgz", ".zip"].iter().any(|ending| spec.contains(ending));
+        let is_archive = |spec: &str| {
+            [".whl", ".tar.gz", ".tgz", ".zip"].iter().any(|ending| spec.contains(ending))
+        };
         requirements.iter().find(|wanted| wanted.is_url && !is_archive(&wanted.spec))?;
         self.environments.program("git", Some("git"))
     }
 
     fn plan_packages(&mut self, requirements: &[Requirement], ecosystem: Ecosystem, source: &str) {
-        self.found.plan.extend(requirements.iter().map(|wanted| Planned::package(wanted, ecosystem, source)));
+        self.found
+            .plan
+            .extend(requirements.iter().map(|wanted| Planned::package(wanted, ecosystem, source)));
     }
 }

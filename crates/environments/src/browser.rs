@@ -10,13 +10,25 @@ use crate::provision::{CHOSEN, Provision};
 use crate::shelf::{Environment, Staging};
 use crate::{Assessment, Environments, Lack};
 
-const NAMES: [&str; 5] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"];
-const LIBRARIES: [&str; 7] = ["playwright", "playwright-core", "@playwright/test", "puppeteer", "puppeteer-core", "selenium", "pyppeteer"];
+const NAMES: [&str; 5] =
+    ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"];
+const LIBRARIES: [&str; 7] = [
+    "playwright",
+    "playwright-core",
+    "@playwright/test",
+    "puppeteer",
+    "puppeteer-core",
+    "selenium",
+    "pyppeteer",
+];
 const PLAYWRIGHT: &str = "/opt/skillpen/playwright";
 /// Where Playwright has looked for each of its two builds, in one release or another.
 const PLAYWRIGHT_PLACES: [(&str, &str); 2] = [
     ("chromium", "chrome-linux/chrome chrome-linux64/chrome chrome-linux-arm64/chrome"),
-    ("chromium-headless-shell", "chrome-linux/headless_shell chrome-headless-shell-linux64/chrome-headless-shell chrome-headless-shell-linux-arm64/chrome-headless-shell"),
+    (
+        "chromium-headless-shell",
+        "chrome-linux/headless_shell chrome-headless-shell-linux64/chrome-headless-shell chrome-headless-shell-linux-arm64/chrome-headless-shell",
+    ),
 ];
 
 #[derive(Deserialize)]
@@ -34,22 +46,38 @@ pub(crate) fn is_browser(program: &str) -> bool {
     NAMES.contains(&program)
 }
 
-pub(crate) fn provide<'a>(environments: &Environments, found: &mut Assessment, mut packages: impl Iterator<Item = &'a Requirement>, is_called: bool) {
+pub(crate) fn provide<'a>(
+    environments: &Environments,
+    found: &mut Assessment,
+    mut packages: impl Iterator<Item = &'a Requirement>,
+    is_called: bool,
+) {
     let library = packages.find(|package| LIBRARIES.contains(&package.name.as_str()));
     if library.is_none() && !is_called {
         return;
     }
     let Some(chromium) = environments.programs.find(&NAMES, |_| true) else {
         let library = library.filter(|library| library.essential);
-        found.lacks.extend(library.map(|library| Lack { name: "chromium".into(), evidence: library.evidence.clone() }));
+        found.lacks.extend(
+            library.map(|library| Lack {
+                name: "chromium".into(),
+                evidence: library.evidence.clone(),
+            }),
+        );
         return;
     };
     let provision = &mut found.provision;
-    let data = ["/etc/chromium", "/etc/chromium.d"].map(PathBuf::from).into_iter().filter(|path| path.exists());
+    let data = ["/etc/chromium", "/etc/chromium.d"]
+        .map(PathBuf::from)
+        .into_iter()
+        .filter(|path| path.exists());
     data.chain(chromium.host_paths).for_each(|path| provision.show_host_path(path));
     // Its own sandbox needs user namespaces, which a script may not make.
     let path = chromium.path.to_string_lossy().replace('\'', r"'\''");
-    let wrapper = Item::File { content: format!("#!/bin/sh\nexec '{path}' --no-sandbox \"$@\"\n").into(), executable: true };
+    let wrapper = Item::File {
+        content: format!("#!/bin/sh\nexec '{path}' --no-sandbox \"$@\"\n").into(),
+        executable: true,
+    };
     provision.items.extend(NAMES.map(|name| (format!("{CHOSEN}/{name}"), wrapper.clone())));
     let variables = ["PUPPETEER_EXECUTABLE_PATH", "CHROME_PATH", "CHROME_BIN", "SE_BROWSER_PATH"];
     provision.variables.extend(variables.map(|name| (name.into(), format!("{CHOSEN}/chromium"))));
@@ -57,12 +85,23 @@ pub(crate) fn provide<'a>(environments: &Environments, found: &mut Assessment, m
 }
 
 fn stand_in_for_playwright(provision: &mut Provision) {
-    let Some(Browsers { browsers }) = provision.environments.iter().find_map(|environment| playwright_browsers(environment)) else { return };
+    let Some(Browsers { browsers }) =
+        provision.environments.iter().find_map(|environment| playwright_browsers(environment))
+    else {
+        return;
+    };
     for (name, places) in PLAYWRIGHT_PLACES {
         let browser = browsers.iter().find(|browser| browser.name == name);
-        let Some(revision) = browser.and_then(|browser| browser.revision.parse::<u32>().ok()) else { continue };
-        let links = places.split(' ').map(|place| format!("{PLAYWRIGHT}/{}-{revision}/{place}", name.replace('-', "_")));
-        provision.items.extend(links.map(|link| (link, Item::Link { target: format!("{CHOSEN}/chromium") })));
+        let Some(revision) = browser.and_then(|browser| browser.revision.parse::<u32>().ok())
+        else {
+            continue;
+        };
+        let links = places
+            .split(' ')
+            .map(|place| format!("{PLAYWRIGHT}/{}-{revision}/{place}", name.replace('-', "_")));
+        provision
+            .items
+            .extend(links.map(|link| (link, Item::Link { target: format!("{CHOSEN}/chromium") })));
     }
     provision.variables.push(("PLAYWRIGHT_BROWSERS_PATH".into(), PLAYWRIGHT.into()));
     provision.variables.push(("PLAYWRIGHT_SKIP_VALIDATE_HOST_REQUIREMENTS".into(), "1".into()));
@@ -75,5 +114,6 @@ fn playwright_browsers(environment: &Environment) -> Option<Browsers> {
     };
     // An install script could have made any part of the path a link to the host.
     let path = environment.root.join(folder).join("browsers.json").canonicalize().ok()?;
-    path.starts_with(environment.root.canonicalize().ok()?).then(|| serde_json::from_str(&Staging::read(&path).ok()?).ok())?
+    path.starts_with(environment.root.canonicalize().ok()?)
+        .then(|| serde_json::from_str(&Staging::read(&path).ok()?).ok())?
 }

@@ -14,8 +14,8 @@ pub enum InstallError {
     #[error("{0}")]
     Settings(String),
     #[error(transparent)]
-Egress(#[from] EgressError),
-#[error(transparent)]
+    Egress(#[from] EgressError),
+    #[error(transparent)]
     Sandbox(#[from] SandboxError),
     #[error("the folder of environments cannot be used: {0}")]
     Disk(#[from] io::Error),

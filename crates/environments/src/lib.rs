@@ -30,8 +30,8 @@ pub use self::plan::{Lack, Planned, describe};
 pub use self::provision::Provision;
 pub use self::recipe::Ecosystem;
 use self::registry::{Host, NpmSettings};
-pub use self::shelf::{Collected, Freed};
 use self::shelf::Shelf;
+pub use self::shelf::{Collected, Freed};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -48,7 +48,13 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { download_hosts: None, conda_channel: None, timeout: Duration::from_secs(1800), memory_bytes: 4 << 30, size_bytes: 20 << 30 }
+        Self {
+            download_hosts: None,
+            conda_channel: None,
+            timeout: Duration::from_secs(1800),
+            memory_bytes: 4 << 30,
+            size_bytes: 20 << 30,
+        }
     }
 }
 
@@ -95,18 +101,32 @@ impl Environments {
 
     /// Tells `gc` that the script uses these environments.
     pub fn record_use(&self, user: User<'_>, provision: &Provision) -> io::Result<()> {
-        if provision.entries.is_empty() { Ok(()) } else { self.shelf.record_use(user, &provision.entries) }
+        if provision.entries.is_empty() {
+            Ok(())
+        } else {
+            self.shelf.record_use(user, &provision.entries)
+        }
     }
 
     /// Frees downloads, and each environment that is neither running nor was used within `recent`
     /// by an owner that still `exists`.
-    pub fn collect(&self, recent: Duration, exists: impl Fn(&str) -> bool) -> io::Result<Collected> {
+    pub fn collect(
+        &self,
+        recent: Duration,
+        exists: impl Fn(&str) -> bool,
+    ) -> io::Result<Collected> {
         let mut downloads = 0;
-        if let Ok(guard) = File::open(self.downloads()) && guard.try_lock().is_ok() {
+        if let Ok(guard) = File::open(self.downloads())
+            && guard.try_lock().is_ok()
+        {
             // Environments link to these files, so only what shrinks the whole counts as freed.
-            let size = || shelf::size_of_tree(&self.downloads()) + shelf::size_of_tree(&self.home.join("environments"));
+            let size = || {
+                shelf::size_of_tree(&self.downloads())
+                    + shelf::size_of_tree(&self.home.join("environments"))
+            };
             let before = size();
-            std::fs::read_dir(self.downloads())?.try_for_each(|entry| shelf::remove_tree(&entry?.path()))?;
+            std::fs::read_dir(self.downloads())?
+                .try_for_each(|entry| shelf::remove_tree(&entry?.path()))?;
             downloads = before.saturating_sub(size());
         }
         let collected = self.shelf.collect(recent, exists)?;
@@ -134,7 +154,8 @@ impl Environments {
     }
 
     fn python_source(&self) -> &str {
-        self.python_source.get_or_init(|| self.host().python_settings().unwrap_or_default().source())
+        self.python_source
+            .get_or_init(|| self.host().python_settings().unwrap_or_default().source())
     }
 
     fn npm_source(&self) -> &str {
@@ -142,7 +163,9 @@ impl Environments {
     }
 
     fn conda_channel(&self) -> &str {
-        self.conda_channel.get_or_init(|| self.settings.conda_channel.clone().unwrap_or_else(|| self.host().conda_channel()))
+        self.conda_channel.get_or_init(|| {
+            self.settings.conda_channel.clone().unwrap_or_else(|| self.host().conda_channel())
+        })
     }
 
     fn conda_source(&self) -> String {

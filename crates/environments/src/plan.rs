@@ -66,6 +66,9 @@ impl fmt::Display for Planned {
             (self.url, " [URL: no registry has seen this code]"),
             (self.optional, " [optional]"),
         ];
-        marks.into_iter().filter(|(applies, _)| *applies).try_for_each(|(_, mark)| formatter.write_str(mark))
+        marks
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .try_for_each(|(_, mark)| formatter.write_str(mark))
     }
 }

@@ -19,7 +19,10 @@ const SYSTEM_DATA: [(&str, &str); 6] = [
     ("soffice libreoffice", "/etc/libreoffice /var/lib/libreoffice /var/spool/libreoffice"),
     ("convert magick identify mogrify montage", "/etc/ImageMagick-6 /etc/ImageMagick-7"),
     ("R Rscript", "/etc/R"),
-    ("java javac", "/etc/java-11-openjdk /etc/java-17-openjdk /etc/java-21-openjdk /etc/java-25-openjdk"),
+    (
+        "java javac",
+        "/etc/java-11-openjdk /etc/java-17-openjdk /etc/java-21-openjdk /etc/java-25-openjdk",
+    ),
     ("latex pdflatex xelatex lualatex latexmk bibtex pandoc", "/etc/texmf /var/lib/texmf"),
     ("gs", "/etc/ghostscript /var/lib/ghostscript"),
 ];
@@ -51,21 +54,34 @@ impl Provision {
         let mut variables = self.variables.clone();
         if let Some((modules, folder)) = &self.node_modules {
             // ES modules are looked for only in parent folders, and scripts check beside package.json.
-            let beside = Path::new(skill).join(folder).join("node_modules").to_string_lossy().into_owned();
+            let beside =
+                Path::new(skill).join(folder).join("node_modules").to_string_lossy().into_owned();
             let is_free = !spec.items.iter().any(|(path, _)| Path::new(path).starts_with(&beside));
             let links = is_free.then_some(beside).into_iter().chain(["/node_modules".to_owned()]);
             spec.items.extend(links.map(|link| (link, Item::Link { target: modules.clone() })));
             variables.push(("NODE_PATH".into(), modules.clone()));
         }
-        let path = [&self.packages[..], &[CHOSEN.into()], &self.runtimes, &[SYSTEM_PATH.into()], &self.programs].concat();
+        let path = [
+            &self.packages[..],
+            &[CHOSEN.into()],
+            &self.runtimes,
+            &[SYSTEM_PATH.into()],
+            &self.programs,
+        ]
+        .concat();
         variables.push(("PATH".into(), path.join(":")));
         variables
     }
 
     pub(crate) fn add_runtime(&mut self, runtime: &Runtime, tool: &Tool, is_entry: bool) {
-        let names = if *runtime == Runtime::Python { vec!["python", "python3"] } else { vec![runtime.name()] };
+        let names = if *runtime == Runtime::Python {
+            vec!["python", "python3"]
+        } else {
+            vec![runtime.name()]
+        };
         names.into_iter().for_each(|name| self.link(name, &tool.path));
-        let folder = tool.folder().filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == *folder));
+        let folder =
+            tool.folder().filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == *folder));
         self.runtimes.extend(folder.map(str::to_owned));
         self.show(tool);
         if is_entry {
@@ -74,7 +90,14 @@ impl Provision {
     }
 
     /// Its interpreter is in `base`, or else `on_host`.
-    pub(crate) fn add_python(&mut self, entry: Entry, environment: Arc<Environment>, base: Option<Arc<Environment>>, on_host: Option<&Tool>, is_entry: bool) {
+    pub(crate) fn add_python(
+        &mut self,
+        entry: Entry,
+        environment: Arc<Environment>,
+        base: Option<Arc<Environment>>,
+        on_host: Option<&Tool>,
+        is_entry: bool,
+    ) {
         let inside = environment.inside();
         if is_entry {
             self.interpreter = Some((format!("{inside}/bin/python"), environment.about.python));
@@ -102,8 +125,14 @@ impl Provision {
         } else if !tool.host_paths.is_empty() {
             self.link(name, &tool.path);
         }
-        let data = SYSTEM_DATA.iter().filter(|(names, _)| tool.installed.is_none() && names.split(' ').any(|known| known == name));
-        self.host_paths.extend(data.flat_map(|(_, paths)| paths.split(' ')).map(PathBuf::from).filter(|path| path.exists()));
+        let data = SYSTEM_DATA.iter().filter(|(names, _)| {
+            tool.installed.is_none() && names.split(' ').any(|known| known == name)
+        });
+        self.host_paths.extend(
+            data.flat_map(|(_, paths)| paths.split(' '))
+                .map(PathBuf::from)
+                .filter(|path| path.exists()),
+        );
     }
 
     /// Whether a runtime or a package brings a program of this name.
@@ -111,8 +140,16 @@ impl Provision {
         let places = [format!("bin/{name}"), format!("node_modules/.bin/{name}")];
         self.items.contains_key(&format!("{CHOSEN}/{name}"))
             || self.environments.iter().any(|environment| {
-                let is_on_path = self.packages.iter().chain(&self.runtimes).chain(&self.programs).any(|folder| folder.starts_with(&environment.inside()));
-                is_on_path && places.iter().any(|place| environment.root.join(place).symlink_metadata().is_ok())
+                let is_on_path = self
+                    .packages
+                    .iter()
+                    .chain(&self.runtimes)
+                    .chain(&self.programs)
+                    .any(|folder| folder.starts_with(&environment.inside()));
+                is_on_path
+                    && places
+                        .iter()
+                        .any(|place| environment.root.join(place).symlink_metadata().is_ok())
             })
     }
 
@@ -121,7 +158,9 @@ impl Provision {
     }
 
     fn link(&mut self, name: &str, target: &str) {
-        self.items.entry(format!("{CHOSEN}/{name}")).or_insert(Item::Link { target: target.into() });
+        self.items
+            .entry(format!("{CHOSEN}/{name}"))
+            .or_insert(Item::Link { target: target.into() });
     }
 
     fn show(&mut self, tool: &Tool) {

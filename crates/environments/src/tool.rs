@@ -64,7 +64,8 @@ impl Tool {
     /// Its folder, if the programs beside it are in view too.
     pub fn folder(&self) -> Option<&str> {
         let folder = Path::new(&self.path).parent()?;
-        let is_shown = self.installed.is_some() || self.host_paths.iter().any(|path| path == folder);
+        let is_shown =
+            self.installed.is_some() || self.host_paths.iter().any(|path| path == folder);
         folder.to_str().filter(|_| is_shown)
     }
 
@@ -84,8 +85,14 @@ impl Supply {
     /// The same before and after it is installed.
     pub fn identity(&self) -> String {
         match self {
-            Self::Here(Tool { installed: Some((entry, _)), .. }) => entry.recipe.specs.iter().cloned().collect(),
-            Self::Here(tool) => format!("{} {:?}", tool.path, tool.version.map(|Version(major, minor)| [major, minor])),
+            Self::Here(Tool { installed: Some((entry, _)), .. }) => {
+                entry.recipe.specs.iter().cloned().collect()
+            }
+            Self::Here(tool) => format!(
+                "{} {:?}",
+                tool.path,
+                tool.version.map(|Version(major, minor)| [major, minor])
+            ),
             Self::Order(order) => order.spec.clone(),
         }
     }
@@ -102,34 +109,58 @@ impl CondaOrder {
 
     pub fn node(major: u32) -> Self {
         // The last release of the series is the one that gets installed.
-        Self { version: Some(Version(major, 99)), ..Self::new(&format!("nodejs {major}.*"), "node") }
+        Self {
+            version: Some(Version(major, 99)),
+            ..Self::new(&format!("nodejs {major}.*"), "node")
+        }
     }
 }
 
 impl Environments {
     /// `named` is the program in the script's shebang.
-    pub(crate) fn runtime(&self, runtime: &Runtime, versions: VersionRange, named: Option<&str>) -> Option<Supply> {
+    pub(crate) fn runtime(
+        &self,
+        runtime: &Runtime,
+        versions: VersionRange,
+        named: Option<&str>,
+    ) -> Option<Supply> {
         if let Some(program) = self.host_runtime(runtime, versions, named) {
             return Some(Supply::Here(program.into()));
         }
         let choices = match runtime {
             Runtime::Python => PYTHONS.map(|minor| CondaOrder::python(Version(3, minor))).to_vec(),
             Runtime::Node => NODES.map(CondaOrder::node).to_vec(),
-            Runtime::Bun | Runtime::Ruby | Runtime::Bash => vec![CondaOrder::new(runtime.name(), runtime.name())],
+            Runtime::Bun | Runtime::Ruby | Runtime::Bash => {
+                vec![CondaOrder::new(runtime.name(), runtime.name())]
+            }
             Runtime::Other(name) => vec![CondaOrder::new(conda_package_for(name)?, name)],
         };
-        let fitting = choices.into_iter().filter(|order| order.version.is_none_or(|version| versions.contains(version)));
+        let fitting = choices
+            .into_iter()
+            .filter(|order| order.version.is_none_or(|version| versions.contains(version)));
         // The best that is installed already, or else the best.
-        fitting.map(|order| self.conda(order)).min_by_key(|supply| matches!(supply, Supply::Order(_)))
+        fitting
+            .map(|order| self.conda(order))
+            .min_by_key(|supply| matches!(supply, Supply::Order(_)))
     }
 
-    pub(crate) fn host_runtime(&self, runtime: &Runtime, versions: VersionRange, named: Option<&str>) -> Option<Program> {
+    pub(crate) fn host_runtime(
+        &self,
+        runtime: &Runtime,
+        versions: VersionRange,
+        named: Option<&str>,
+    ) -> Option<Program> {
         let fits = |program: &Program| {
             program.version.is_none_or(|version| versions.contains(version))
                 && (*runtime != Runtime::Python || program.version >= Some(Version(3, 0)))
         };
-        let usual = if *runtime == Runtime::Python { vec!["python3", "python"] } else { vec![runtime.name()] };
-        let named = named.filter(|name| !usual.contains(name) && Runtime::of_program(name) == *runtime);
+        let usual = if *runtime == Runtime::Python {
+            vec!["python3", "python"]
+        } else {
+            vec![runtime.name()]
+        };
+        let named =
+            named.filter(|name| !usual.contains(name) && Runtime::of_program(name) == *runtime);
         self.programs.find(&named.into_iter().chain(usual).collect::<Vec<_>>(), fits)
     }
 

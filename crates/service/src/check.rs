@@ -10,9 +10,8 @@ use skillpen_skill::{
 use skillpen_environments::{Request, User};
 
 use crate::loaded::Origin;
-use crate::{ScriptReport, Service};
 use crate::locate::{builtin_named, listed};
-
+use crate::{ScriptReport, Service};
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {
@@ -47,12 +46,17 @@ pub struct RefusedSkill {
 impl Service {
     pub fn check(&self, source: &Path, strict: bool) -> CheckReport {
         let describe = |path: &str, package: Package| {
-            let origin = Origin::Path(source.to_owned(), if path == "." { String::new() } else { path.to_owned() });
+            let origin = Origin::Path(
+                source.to_owned(),
+                if path == "." { String::new() } else { path.to_owned() },
+            );
             self.describe(path, &package, &origin.owner(&package), strict)
         };
         let only = |skill| Reading { skills: vec![(".".to_owned(), skill)], archives: Vec::new() };
         let reading = match builtin_named(source) {
-            Some(package) => only(Ok(self.describe(".", &package, &Origin::Builtin.owner(&package), strict))),
+            Some(package) => {
+                only(Ok(self.describe(".", &package, &Origin::Builtin.owner(&package), strict)))
+            }
             None => Source::open(source, self.config.limits.package)
                 .map_or_else(|refusal| only(Err(refusal)), |source| source.read_all(describe)),
         };
@@ -91,23 +95,39 @@ impl Service {
         report
     }
 
-    pub(crate) fn describe(&self, path: &str, package: &Package, owner: &str, strict: bool) -> SkillReport {
+    pub(crate) fn describe(
+        &self,
+        path: &str,
+        package: &Package,
+        owner: &str,
+        strict: bool,
+    ) -> SkillReport {
         let survey = Survey::new(package);
         let scripts = package.scripts().map(|script| {
-            let (needs, user) = (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
-            let found = self.environments.assess(&Request { package, script: &script, needs: &needs, programs: &[], user });
+            let (needs, user) =
+                (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
+            let found = self.environments.assess(&Request {
+                package,
+                script: &script,
+                needs: &needs,
+                programs: &[],
+                user,
+            });
             ScriptReport::new(&script, &needs, found)
         });
         let scripts: Vec<_> = scripts.collect();
         let mut findings = survey.lint(strict);
-        findings.retain(|finding| finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python));
+        findings.retain(|finding| {
+            finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python)
+        });
         SkillReport {
             path: path.to_owned(),
             id: package.id.clone(),
             name: package.header.name.clone(),
             description: package.header.description.clone(),
             allowed_tools: package.header.allowed_tools.clone(),
-            findings, scripts,
+            findings,
+            scripts,
             description_at: (package.skill_file.to_string(), package.header.line_of("description")),
         }
     }

@@ -132,9 +132,11 @@ impl Service {
         report: &mut DriverReport,
     ) -> Result<(), SandboxError> {
         let bash =
-            self.environments.host_programs().find(&["bash"], |_| true).ok_or_else(|| SandboxError::Unavailable {
-                reason: "the probes need bash, which is not on this machine".into(),
-                hint: "Install bash.".into(),
+            self.environments.host_programs().find(&["bash"], |_| true).ok_or_else(|| {
+                SandboxError::Unavailable {
+                    reason: "the probes need bash, which is not on this machine".into(),
+                    hint: "Install bash.".into(),
+                }
             })?;
         let items = vec![(
             "/skills/probe/SKILL.md".to_owned(),

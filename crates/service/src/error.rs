@@ -14,8 +14,8 @@ pub enum ErrorKind {
     EnvironmentNotReady,
     LimitExceeded,
     SandboxUnavailable,
- NotFound,
- Internal,
+    NotFound,
+    Internal,
 }
 
 impl std::fmt::Display for ErrorKind {
@@ -31,9 +31,9 @@ pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub hint: String,
- /// What would have to be installed.
- #[serde(skip_serializing_if = "Vec::is_empty")]
- pub plan: Vec<Planned>,
+    /// What would have to be installed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub plan: Vec<Planned>,
 }
 
 impl Error {
@@ -77,11 +77,19 @@ impl From<SandboxError> for Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let hint = match error {
-            StoreError::Full => "Nothing was changed. Free some space; `skillpen gc` removes what is unused.",
-            StoreError::Newer { .. } => "Use the newer skillpen that wrote it, or another SKILLPEN_HOME.",
-            StoreError::Key(_) => "Put it back from a backup. Secrets and the audit log cannot be read without it.",
+            StoreError::Full => {
+                "Nothing was changed. Free some space; `skillpen gc` removes what is unused."
+            }
+            StoreError::Newer { .. } => {
+                "Use the newer skillpen that wrote it, or another SKILLPEN_HOME."
+            }
+            StoreError::Key(_) => {
+                "Put it back from a backup. Secrets and the audit log cannot be read without it."
+            }
             StoreError::Damaged(_) => "Store it again, or put the data folder back from a backup.",
-            StoreError::Disk(_) | StoreError::Database(_) => "Check the permissions and the free space of SKILLPEN_HOME.",
+            StoreError::Disk(_) | StoreError::Database(_) => {
+                "Check the permissions and the free space of SKILLPEN_HOME."
+            }
         };
         Self::new(ErrorKind::Internal, error.to_string(), hint)
     }

@@ -23,7 +23,11 @@ pub struct Grant {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "write a text in quotes, or { secret = \"NAME\" }")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "write a text in quotes, or { secret = \"NAME\" }"
+)]
 pub enum Variable {
     Plain(String),
     Secret { secret: String },
@@ -33,7 +37,9 @@ impl Grant {
     /// What `above` sets replaces what this sets.
     pub fn with(mut self, above: Self) -> Self {
         self.env.extend(above.env);
-        for (own, more) in [(&mut self.packages, above.packages), (&mut self.programs, above.programs)] {
+        for (own, more) in
+            [(&mut self.packages, above.packages), (&mut self.programs, above.programs)]
+        {
             own.retain(|item| !more.contains(item));
             own.extend(more);
         }
@@ -50,22 +56,41 @@ impl Grant {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            return Err(Error::invalid(format!("`{name}` cannot be a variable's name"), "Write a name without `=`, such as API_KEY."));
+        if let Some(name) =
+            self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0']))
+        {
+            return Err(Error::invalid(
+                format!("`{name}` cannot be a variable's name"),
+                "Write a name without `=`, such as API_KEY.",
+            ));
         }
-        let is_cut = |value: &Variable| matches!(value, Variable::Plain(text) if text.contains('\0'));
+        let is_cut =
+            |value: &Variable| matches!(value, Variable::Plain(text) if text.contains('\0'));
         if let Some((name, _)) = self.env.iter().find(|(_, value)| is_cut(value)) {
-            return Err(Error::invalid(format!("the value of {name} has a NUL character"), "Remove it."));
+            return Err(Error::invalid(
+                format!("the value of {name} has a NUL character"),
+                "Remove it.",
+            ));
         }
         let is_name = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && part.chars().all(|character| character.is_ascii_alphanumeric() || "+-._".contains(character))
+                && part.chars().all(|character| {
+                    character.is_ascii_alphanumeric() || "+-._".contains(character)
+                })
         };
-        if let Some(program) = self.programs.iter().find(|program| !program.splitn(2, '=').all(is_name)) {
-            return Err(Error::invalid(format!("`{program}` is not a program's name"), "Write NAME, or NAME=PACKAGE where conda-forge calls it otherwise."));
+        if let Some(program) =
+            self.programs.iter().find(|program| !program.splitn(2, '=').all(is_name))
+        {
+            return Err(Error::invalid(
+                format!("`{program}` is not a program's name"),
+                "Write NAME, or NAME=PACKAGE where conda-forge calls it otherwise.",
+            ));
         }
         if self.timeout_seconds.is_some_and(|seconds| !(seconds > 0.0 && seconds <= 1e8)) {
-            return Err(Error::invalid("timeout_seconds is out of range", "Give a positive number of seconds."));
+            return Err(Error::invalid(
+                "timeout_seconds is out of range",
+                "Give a positive number of seconds.",
+            ));
         }
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use skillpen_environments::{Assessment, InstallError, Planned, Provision, Request, User, Workshop, describe};
+use skillpen_environments::{
+    Assessment, InstallError, Planned, Provision, Request, User, Workshop, describe,
+};
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
 
@@ -51,10 +53,20 @@ pub(crate) struct Order<'a> {
 }
 
 impl Service {
-    pub(crate) fn assess(&self, skill: &Loaded, script: &Script<'_>) -> Result<(Arc<Needs>, Assessment), Error> {
+    pub(crate) fn assess(
+        &self,
+        skill: &Loaded,
+        script: &Script<'_>,
+    ) -> Result<(Arc<Needs>, Assessment), Error> {
         let needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
         let user = User { owner: &skill.owner(), script: script.path.as_str() };
-        let request = Request { package: skill.package(), script, needs: &needs, programs: &skill.grant.programs, user: Some(user) };
+        let request = Request {
+            package: skill.package(),
+            script,
+            needs: &needs,
+            programs: &skill.grant.programs,
+            user: Some(user),
+        };
         let assessment = self.environments.assess(&request);
         Ok((needs, assessment))
     }
@@ -65,16 +77,28 @@ impl Service {
         let (mut plan, mut held) = (Vec::new(), None);
         if self.is_approved(order, &found).await? {
             let bench = Bench { service: self, order };
-            held = Some(self.environments.install(&found, &bench).await.map_err(|error| refusal(error, skill))?);
+            held = Some(
+                self.environments
+                    .install(&found, &bench)
+                    .await
+                    .map_err(|error| refusal(error, skill))?,
+            );
             plan = std::mem::replace(&mut found, self.assess(skill, script)?.1).plan;
         }
         if found.provision.interpreter.is_none() {
             return Err(no_runtime(order, &needs, found));
         }
         // A read-only data folder must not stop a run that needs to write nothing there.
-        let _ = self.environments.record_use(User { owner: &skill.owner(), script: script.path.as_str() }, &found.provision);
+        let _ = self.environments.record_use(
+            User { owner: &skill.owner(), script: script.path.as_str() },
+            &found.provision,
+        );
         let lacks = found.lacks.iter().map(|lack| {
-            format!("{} is not on this machine, and skillpen cannot install it ({})", lack.name, describe(&lack.evidence))
+            format!(
+                "{} is not on this machine, and skillpen cannot install it ({})",
+                lack.name,
+                describe(&lack.evidence)
+            )
         });
         let notices = held.into_iter().flat_map(|held| held.notices).chain(lacks).collect();
         plan.retain(|planned| !found.plan.contains(planned));
@@ -83,8 +107,10 @@ impl Service {
 
     /// `false` where the script is to start without an install.
     async fn is_approved(&self, order: Order<'_>, found: &Assessment) -> Result<bool, Error> {
-        let (what, plan) = (format!("{} of {}", order.script.path, order.skill.package().id), &found.plan);
-        let by_setting = self.config.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess);
+        let (what, plan) =
+            (format!("{} of {}", order.script.path, order.skill.package().id), &found.plan);
+        let by_setting =
+            self.config.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess);
         match order.consent {
             _ if plan.is_empty() => return Ok(false),
             Consent::Withheld => return Ok(false),
@@ -108,18 +134,27 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
     let mut needs = Arc::unwrap_or_clone(needs);
     let runs_on_npm = matches!(needs.runtime.runtime, Runtime::Node | Runtime::Bun);
     for text in packages {
-        let evidence = Evidence { file: String::new(), line: None, reason: "asked for with --with".into() };
+        let evidence =
+            Evidence { file: String::new(), line: None, reason: "asked for with --with".into() };
         let (is_npm, spec) = match text.split_once(':') {
             Some(("npm", spec)) => (true, spec),
             Some(("python", spec)) => (false, spec),
             _ => (runs_on_npm, text.as_str()),
         };
         let (added, list) = if is_npm {
-            (Requirement::npm(spec, Basis::Declared, evidence), &mut needs.npm.get_or_insert_default().packages)
+            (
+                Requirement::npm(spec, Basis::Declared, evidence),
+                &mut needs.npm.get_or_insert_default().packages,
+            )
         } else {
             (Requirement::python(spec, Basis::Declared, evidence), &mut needs.python)
         };
-        let added = added.ok_or_else(|| Error::invalid(format!("`{text}` is not a package"), "Write it as pip or npm takes it, such as 'pandas>=2' or npm:chalk@5."))?;
+        let added = added.ok_or_else(|| {
+            Error::invalid(
+                format!("`{text}` is not a package"),
+                "Write it as pip or npm takes it, such as 'pandas>=2' or npm:chalk@5.",
+            )
+        })?;
         list.retain(|own| own.name != added.name);
         list.insert(0, added);
     }
@@ -127,21 +162,45 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
 }
 
 fn not_ready(Order { skill, script, .. }: Order<'_>, plan: &[Planned]) -> Error {
-    let names = plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some()).map(|planned| &planned.name);
+    let names = plan
+        .iter()
+        .filter(|planned| !planned.optional && planned.evidence.is_some())
+        .map(|planned| &planned.name);
     let extras = [("--with", &skill.grant.packages), ("--program", &skill.grant.programs)];
-    let extras = extras.into_iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" {flag} {}", quoted(value))));
-    let command = format!("skillpen prepare {}{} --yes", skill.command_words(script.path.as_str()), extras.collect::<String>());
-    let message = format!("`{}` needs {}, and nobody has approved the install", script.path, listed(names));
-    Error { plan: plan.to_vec(), ..Error::new(ErrorKind::EnvironmentNotReady, message, format!("To approve the plan, run: {command}")) }
+    let extras = extras.into_iter().flat_map(|(flag, values)| {
+        values.iter().map(move |value| format!(" {flag} {}", quoted(value)))
+    });
+    let command = format!(
+        "skillpen prepare {}{} --yes",
+        skill.command_words(script.path.as_str()),
+        extras.collect::<String>()
+    );
+    let message =
+        format!("`{}` needs {}, and nobody has approved the install", script.path, listed(names));
+    Error {
+        plan: plan.to_vec(),
+        ..Error::new(
+            ErrorKind::EnvironmentNotReady,
+            message,
+            format!("To approve the plan, run: {command}"),
+        )
+    }
 }
 
 fn no_runtime(order: Order<'_>, needs: &Needs, found: Assessment) -> Error {
     if !found.is_ready() {
         return not_ready(order, &found.plan);
     }
-    let name = found.lacks.first().map_or_else(|| needs.runtime.runtime.to_string(), |lack| lack.name.clone());
+    let name = found
+        .lacks
+        .first()
+        .map_or_else(|| needs.runtime.runtime.to_string(), |lack| lack.name.clone());
     let message = format!("`{}` needs {name}, which is not on this machine", order.script.path);
-    Error::new(ErrorKind::EnvironmentNotReady, message, format!("Install {name} and put it on PATH."))
+    Error::new(
+        ErrorKind::EnvironmentNotReady,
+        message,
+        format!("Install {name} and put it on PATH."),
+    )
 }
 
 fn refusal(error: InstallError, skill: &Loaded) -> Error {

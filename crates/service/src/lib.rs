@@ -21,21 +21,21 @@ use std::sync::{Arc, OnceLock};
 
 pub use caller::{Caller, Unattended};
 pub use check::{CheckReport, RefusedSkill, SkillReport};
-pub use grant::{Grant, Variable};
-pub use install::{Approval, Consent};
-pub use prepare::{PrepareReport, PrepareRequest, Prepared};
-pub use readiness::{Readiness, ScriptReport};
-pub use secrets::SECRET_BYTES;
 pub use doctor::{Check, DoctorReport, DriverReport};
 pub use error::{Error, ErrorKind};
 pub use files::{FileChange, FileReport, HostFiles};
+pub use grant::{Grant, Variable};
+pub use install::{Approval, Consent};
 pub use limits::Limits;
+pub use prepare::{PrepareReport, PrepareRequest, Prepared};
+pub use readiness::{Readiness, ScriptReport};
 pub use run::{Execution, RunRequest, Status};
+pub use secrets::SECRET_BYTES;
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
+use skillpen_sandbox::{Driver, Level, Sandbox, SandboxError, SandboxSpec};
 use skillpen_store::Store;
 use tokio::sync::OnceCell;
-use skillpen_sandbox::{Driver, Level, Sandbox, SandboxError, SandboxSpec};
 
 pub struct Config {
     /// skillpen's data folder.
@@ -48,15 +48,15 @@ pub struct Config {
     pub driver: Option<String>,
     pub min_level: Level,
     pub limits: Limits,
- pub environments: skillpen_environments::Settings,
- pub approval: Approval,
+    pub environments: skillpen_environments::Settings,
+    pub approval: Approval,
 }
 
 pub struct Service {
     config: Config,
     environments: Environments,
- store: OnceCell<Store>,
- outside: OnceLock<Arc<Outside>>,
+    store: OnceCell<Store>,
+    outside: OnceLock<Arc<Outside>>,
 }
 
 impl Service {
@@ -77,8 +77,11 @@ impl Service {
         let names: Vec<_> = all.clone().map(Driver::name).chain(["auto"]).collect();
         let driver = all.into_iter().find(|driver| driver.name() == name).ok_or_else(|| {
             let hint = format!("Use one of: {}.", names.join(", "));
-            SandboxError::Unavailable { reason: format!("there is no driver called `{name}` here"), hint }
-})?;
+            SandboxError::Unavailable {
+                reason: format!("there is no driver called `{name}` here"),
+                hint,
+            }
+        })?;
         Ok(vec![driver])
     }
 

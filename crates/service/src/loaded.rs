@@ -68,8 +68,12 @@ impl Loaded {
     pub fn command_words(&self, script: &str) -> String {
         let (skill, script) = match &self.origin {
             Origin::Builtin => (self.package().id.clone(), script.to_owned()),
-            Origin::Path(source, folder) if folder.is_empty() => (source.display().to_string(), script.to_owned()),
-            Origin::Path(source, folder) => (source.display().to_string(), format!("{folder}/{script}")),
+            Origin::Path(source, folder) if folder.is_empty() => {
+                (source.display().to_string(), script.to_owned())
+            }
+            Origin::Path(source, folder) => {
+                (source.display().to_string(), format!("{folder}/{script}"))
+            }
         };
         format!("{} {}", quoted(&skill), quoted(&script))
     }
@@ -95,6 +99,8 @@ impl Origin {
 
 /// For a command that the user may paste into a shell.
 pub(crate) fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|character| character.is_alphanumeric() || "+,-./:=@_".contains(character));
+    let is_plain = word
+        .chars()
+        .all(|character| character.is_alphanumeric() || "+,-./:=@_".contains(character));
     if is_plain { word.to_owned() } else { shlex::try_quote(word).unwrap_or_default().into_owned() }
 }

@@ -42,8 +42,13 @@ impl Service {
         let path =
             PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
         let load = |package: Result<Package, Refusal>, folder: &str| {
- package.map(|package| Loaded::new(package, Origin::Path(source.to_owned(), folder.to_owned()))).map_err(refused) };
-let mut top = opened.skill_at("");
+            package
+                .map(|package| {
+                    Loaded::new(package, Origin::Path(source.to_owned(), folder.to_owned()))
+                })
+                .map_err(refused)
+        };
+        let mut top = opened.skill_at("");
         if let Some(package) = top.take_if(|top| top.is_ok()) {
             return Ok((load(package, "")?, script.to_owned()));
         }
@@ -79,13 +84,12 @@ let mut top = opened.skill_at("");
     }
 }
 
-pub(crate) fn script<'a>(
-    skill: &'a Loaded, given: &str) -> Result<Script<'a>, Error> {
- let package = skill.package();
-// Completion in a shell gives the path from the current folder.
+pub(crate) fn script<'a>(skill: &'a Loaded, given: &str) -> Result<Script<'a>, Error> {
+    let package = skill.package();
+    // Completion in a shell gives the path from the current folder.
     let by_host_path = || {
         let Origin::Path(source, _) = &skill.origin else { return None };
-let (script, folder) =
+        let (script, folder) =
             (std::path::absolute(given).ok()?, std::path::absolute(source).ok()?);
         PackagePath::parse(script.strip_prefix(folder).ok()?.to_str()?)
     };

@@ -36,13 +36,25 @@ pub struct Prepared {
 }
 
 impl Service {
-    pub async fn prepare(&self, request: PrepareRequest, caller: &dyn Caller) -> Result<PrepareReport, Error> {
+    pub async fn prepare(
+        &self,
+        request: PrepareRequest,
+        caller: &dyn Caller,
+    ) -> Result<PrepareReport, Error> {
         request.grant.check()?;
-        let (mut skill, first) = self.locate(&request.skill, request.scripts.first().map_or("", String::as_str))?;
+        let (mut skill, first) =
+            self.locate(&request.skill, request.scripts.first().map_or("", String::as_str))?;
         skill.grant = skill.grant.with(request.grant);
         // In a collection, each script's path starts with the skill's folder.
-        let folder = request.scripts.first().and_then(|given| given.strip_suffix(&first)).unwrap_or_default();
-        let named = request.scripts.iter().map(|given| locate::script(&skill, given.strip_prefix(folder).unwrap_or(given)));
+        let folder = request
+            .scripts
+            .first()
+            .and_then(|given| given.strip_suffix(&first))
+            .unwrap_or_default();
+        let named = request
+            .scripts
+            .iter()
+            .map(|given| locate::script(&skill, given.strip_prefix(folder).unwrap_or(given)));
         let mut scripts = named.collect::<Result<Vec<_>, _>>()?;
         if scripts.is_empty() {
             scripts.extend(skill.package().scripts().filter(|script| !is_test(script.path)));
@@ -52,12 +64,28 @@ impl Service {
 
         let mut report = PrepareReport { scripts: Vec::new() };
         for script in &scripts {
-            let order = Order { skill: &skill, script, consent: &request.consent, driver: request.driver.as_deref(), caller };
+            let order = Order {
+                skill: &skill,
+                script,
+                consent: &request.consent,
+                driver: request.driver.as_deref(),
+                caller,
+            };
             let path = script.path.to_string();
             report.scripts.push(match self.provide(order).await {
-                Ok(provided) => Prepared { path, installed: provided.installed, notices: provided.notices, error: None },
+                Ok(provided) => Prepared {
+                    path,
+                    installed: provided.installed,
+                    notices: provided.notices,
+                    error: None,
+                },
                 Err(error) if error.kind == ErrorKind::SandboxUnavailable => return Err(error),
-                Err(error) => Prepared { path, installed: Vec::new(), notices: Vec::new(), error: Some(error) },
+                Err(error) => Prepared {
+                    path,
+                    installed: Vec::new(),
+                    notices: Vec::new(),
+                    error: Some(error),
+                },
             });
         }
         report.scripts.sort_by(|one, other| one.path.cmp(&other.path));
@@ -68,11 +96,17 @@ impl Service {
     pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
         let exists = |owner: &str| match owner.split_once(':') {
             // A skill in a zip has a path that leads into the file.
-            Some(("path", path)) => Path::new(path).exists() || Path::new(path).ancestors().any(Path::is_file),
+            Some(("path", path)) => {
+                Path::new(path).exists() || Path::new(path).ancestors().any(Path::is_file)
+            }
             _ => true,
         };
         self.environments.collect(recent, exists).map_err(|error| {
-            Error::new(ErrorKind::Internal, format!("the environments could not be freed: {error}"), "Check the data folder's permissions.")
+            Error::new(
+                ErrorKind::Internal,
+                format!("the environments could not be freed: {error}"),
+                "Check the data folder's permissions.",
+            )
         })
     }
 }

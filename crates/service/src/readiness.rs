@@ -32,8 +32,10 @@ impl ScriptReport {
             (true, false) => Readiness::Installable,
             (true, true) => Readiness::Ready,
         };
-        let planned = found.plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
-        let missing = found.lacks.iter().map(|lack| &lack.name).chain(planned.map(|planned| &planned.name));
+        let planned =
+            found.plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
+        let missing =
+            found.lacks.iter().map(|lack| &lack.name).chain(planned.map(|planned| &planned.name));
         Self {
             path: script.path.to_string(),
             runtime: script.runtime.to_string(),
@@ -46,7 +48,9 @@ impl ScriptReport {
     }
 
     pub(crate) fn needs_another_python(&self) -> bool {
-        self.plan.iter().any(|planned| planned.ecosystem == Ecosystem::Conda && planned.name.starts_with("python"))
+        self.plan.iter().any(|planned| {
+            planned.ecosystem == Ecosystem::Conda && planned.name.starts_with("python")
+        })
     }
 }
 

@@ -13,8 +13,14 @@ pub(crate) const OPERATOR: &str = "";
 pub const SECRET_BYTES: usize = 64 << 10;
 
 impl Service {
-    pub async fn set_secret(&self, name: &str, mut terms: SecretTerms, value: SecretString) -> Result<SecretInfo, Error> {
-        let is_plain = |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
+    pub async fn set_secret(
+        &self,
+        name: &str,
+        mut terms: SecretTerms,
+        value: SecretString,
+    ) -> Result<SecretInfo, Error> {
+        let is_plain =
+            |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         if name.is_empty() || name.len() > 128 || !name.chars().all(is_plain) {
             return Err(Error::invalid(
                 "a secret's name has up to 128 letters, digits, `-`, `.` and `_`",
@@ -23,15 +29,22 @@ impl Service {
         }
         let text = value.expose_secret();
         if text.is_empty() || text.contains('\0') || text.len() > SECRET_BYTES {
-            return Err(Error::invalid("a secret's value is text of up to 64 KiB, and not empty", "Send the value on stdin."));
+            return Err(Error::invalid(
+                "a secret's value is text of up to 64 KiB, and not empty",
+                "Send the value on stdin.",
+            ));
         }
         match binding(&terms).map_err(unusable)? {
             Some(binding) => {
                 binding.check_value(text).map_err(unusable)?;
-                (terms.hosts, terms.header) = (binding.hosts(), binding.header().map(str::to_owned));
+                (terms.hosts, terms.header) =
+                    (binding.hosts(), binding.header().map(str::to_owned));
             }
             None if terms.header.is_some() || terms.query.is_some() => {
-                return Err(Error::invalid("a header or a query parameter needs a host to go to", "Add --host HOST."));
+                return Err(Error::invalid(
+                    "a header or a query parameter needs a host to go to",
+                    "Add --host HOST.",
+                ));
             }
             None => {}
         }
@@ -44,23 +57,43 @@ impl Service {
 
     pub async fn remove_secret(&self, name: &str) -> Result<(), Error> {
         let was_there = self.store().await?.remove_secret(OPERATOR, name).await?;
-        if was_there { Ok(()) } else { Err(no_secret(name, "`skillpen secret list` shows the names.".into())) }
+        if was_there {
+            Ok(())
+        } else {
+            Err(no_secret(name, "`skillpen secret list` shows the names.".into()))
+        }
     }
 
-    pub(crate) async fn granted_secrets(&self, grant: &Grant, owner: &str) -> Result<Vec<Secret>, Error> {
+    pub(crate) async fn granted_secrets(
+        &self,
+        grant: &Grant,
+        owner: &str,
+    ) -> Result<Vec<Secret>, Error> {
         let mut secrets = Vec::new();
         for (variable, value) in &grant.env {
             let Variable::Secret { secret: name } = value else { continue };
             let stored = self.store().await?.secret(owner, name).await?;
-            let (terms, value) = stored.ok_or_else(|| no_secret(name, format!("Store it with: skillpen secret set {} --host HOST", quoted(name))))?;
-            secrets.push(Secret { name: name.clone(), variable: variable.clone(), value, binding: binding(&terms).map_err(unusable)? });
+            let (terms, value) = stored.ok_or_else(|| {
+                no_secret(
+                    name,
+                    format!("Store it with: skillpen secret set {} --host HOST", quoted(name)),
+                )
+            })?;
+            secrets.push(Secret {
+                name: name.clone(),
+                variable: variable.clone(),
+                value,
+                binding: binding(&terms).map_err(unusable)?,
+            });
         }
         Ok(secrets)
     }
 }
 
 fn binding(terms: &SecretTerms) -> Result<Option<Binding>, EgressError> {
-    (!terms.hosts.is_empty()).then(|| Binding::new(&terms.hosts, terms.header.as_deref(), terms.query.as_deref())).transpose()
+    (!terms.hosts.is_empty())
+        .then(|| Binding::new(&terms.hosts, terms.header.as_deref(), terms.query.as_deref()))
+        .transpose()
 }
 
 fn unusable(error: EgressError) -> Error {

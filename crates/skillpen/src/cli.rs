@@ -190,14 +190,22 @@ pub struct Doctor {
 
 impl GrantFlags {
     pub fn grant(&self) -> Result<Grant, Error> {
-        let network = (!self.network.is_empty()).then(|| self.network.join(",").parse::<Policy>()).transpose();
-        let plain = self.env.iter().map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));
+        let network = (!self.network.is_empty())
+            .then(|| self.network.join(",").parse::<Policy>())
+            .transpose();
+        let plain =
+            self.env.iter().map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));
         let secrets = self.secret.iter().map(|text| {
             let (variable, secret) = text.split_once('=').unwrap_or((text, text));
             (variable.to_owned(), Variable::Secret { secret: secret.to_owned() })
         });
         Ok(Grant {
-            network: network.map_err(|error| Error::invalid(format!("--network: {error}"), "Write none, public, or hosts such as api.example.com,localhost:5432."))?,
+            network: network.map_err(|error| {
+                Error::invalid(
+                    format!("--network: {error}"),
+                    "Write none, public, or hosts such as api.example.com,localhost:5432.",
+                )
+            })?,
             env: plain.chain(secrets).collect(),
             timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
             memory_bytes: self.memory,

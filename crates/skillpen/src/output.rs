@@ -45,17 +45,31 @@ pub fn explain(error: &Error) {
 }
 
 /// The document with `--json`, and otherwise the lines.
-pub fn show<L: IntoIterator<Item = String>>(as_json: bool, document: &impl Serialize, text: impl FnOnce() -> L) -> ExitCode {
-    if as_json { json(document) } else { lines(text()) }
+pub fn show<L: IntoIterator<Item = String>>(
+    as_json: bool,
+    document: &impl Serialize,
+    text: impl FnOnce() -> L,
+) -> ExitCode {
+    if as_json {
+        json(document)
+    } else {
+        lines(text())
+    }
     ExitCode::SUCCESS
 }
 
 /// Pads each column but the last to its widest cell.
-pub fn table<const COLUMNS: usize>(heads: [&str; COLUMNS], rows: impl IntoIterator<Item = [String; COLUMNS]>) -> Vec<String> {
+pub fn table<const COLUMNS: usize>(
+    heads: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> Vec<String> {
     let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths: [usize; COLUMNS] = std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
     let line = |row: &[String; COLUMNS]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
+use skillpen_egress::Policy;
 use skillpen_sandbox::Level;
 use skillpen_service::{Approval, Error, Limits};
-use skillpen_egress::Policy;
 
 use crate::units;
 
@@ -17,8 +17,8 @@ pub struct Settings {
     pub min_level: Level,
     pub cgroups: CgroupUse,
     pub limits: Limits,
- pub environments: skillpen_environments::Settings,
- pub approval: Approval,
+    pub environments: skillpen_environments::Settings,
+    pub approval: Approval,
 }
 
 /// A misspelt key is an error, since it would leave a limit at its default unnoticed.
@@ -27,7 +27,7 @@ pub struct Settings {
 struct Written {
     sandbox: SandboxTable,
     limits: toml::Table,
- environments: EnvironmentsTable,
+    environments: EnvironmentsTable,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,9 +55,12 @@ impl EnvironmentsTable {
         Ok(skillpen_environments::Settings {
             download_hosts: self.download_hosts,
             conda_channel: self.conda_channel,
-            timeout: amount("environments.timeout_seconds", self.timeout_seconds, units::seconds)?.unwrap_or(usual.timeout),
-            memory_bytes: amount("environments.memory", self.memory, units::memory)?.unwrap_or(usual.memory_bytes),
-            size_bytes: amount("environments.size", self.size, units::size)?.unwrap_or(usual.size_bytes),
+            timeout: amount("environments.timeout_seconds", self.timeout_seconds, units::seconds)?
+                .unwrap_or(usual.timeout),
+            memory_bytes: amount("environments.memory", self.memory, units::memory)?
+                .unwrap_or(usual.memory_bytes),
+            size_bytes: amount("environments.size", self.size, units::size)?
+                .unwrap_or(usual.size_bytes),
         })
     }
 }
@@ -92,13 +95,19 @@ impl Settings {
             set_limit(&mut limits, key, value)
                 .map_err(|problem| invalid(format!("limits.{key}: {problem}")))?;
         }
+        let approval = written.environments.approve;
+        let environments = written.environments.settings().map_err(invalid)?;
         let SandboxTable { driver, min_level, cgroups } = written.sandbox;
         Ok(Self {
             home,
             file,
             driver,
             min_level: min_level.unwrap_or(Level::SharedKernel),
-            cgroups, limits, approval: written.environments.approve, environments: written.environments.settings().map_err(invalid)?, })
+            cgroups,
+            limits,
+            approval,
+            environments,
+        })
     }
 }
 
@@ -109,8 +118,15 @@ fn parse(text: &str) -> Result<Written, String> {
     })
 }
 
-fn amount<T>(key: &str, value: Option<toml::Value>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
-    value.map(|value| parse(&text_of(&value)?)).transpose().map_err(|problem| format!("{key}: {problem}"))
+fn amount<T>(
+    key: &str,
+    value: Option<toml::Value>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    value
+        .map(|value| parse(&text_of(&value)?))
+        .transpose()
+        .map_err(|problem| format!("{key}: {problem}"))
 }
 
 fn text_of(value: &toml::Value) -> Result<String, String> {

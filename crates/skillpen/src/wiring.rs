@@ -59,7 +59,16 @@ pub fn service(common: &Common, early: Early) -> Result<Service, Error> {
     let settings = Settings::load(common.config.as_deref())?;
     let drivers = early.drivers(&settings);
     let Settings { home, file, driver, min_level, limits, environments, approval, .. } = settings;
-    Ok(Service::new(Config { home, settings_file: file, drivers, driver, min_level, limits, environments, approval }))
+    Ok(Service::new(Config {
+        home,
+        settings_file: file,
+        drivers,
+        driver,
+        min_level,
+        limits,
+        environments,
+        approval,
+    }))
 }
 
 /// Runs a future on this thread, and does not wait for a read or write that is stuck.

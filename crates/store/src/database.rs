@@ -43,7 +43,9 @@ impl Database {
             .test_before_acquire(false)
             .acquire_timeout(Duration::from_secs(60))
             .after_connect(|connection, _| {
-                Box::pin(async move { sqlx::Executor::execute(connection, PRAGMAS).await.map(drop) })
+                Box::pin(
+                    async move { sqlx::Executor::execute(connection, PRAGMAS).await.map(drop) },
+                )
             })
             .connect(&format!("sqlite://{location}"))
             .await?;

@@ -48,14 +48,19 @@ impl Keys {
     }
 
     pub fn verify(&self, purpose: Purpose, message: &[u8], signature: &str) -> bool {
-        hex::decode(signature).is_ok_and(|tag| hmac::verify(&self.signer(purpose), message, &tag).is_ok())
+        hex::decode(signature)
+            .is_ok_and(|tag| hmac::verify(&self.signer(purpose), message, &tag).is_ok())
     }
 
     /// The result opens only with the same `context`.
     pub(crate) fn seal(&self, plain: &[u8], context: &[u8]) -> Vec<u8> {
         let (nonce, mut sealed) = (random::<NONCE_LEN>(), plain.to_vec());
         self.sealer()
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut sealed)
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(context),
+                &mut sealed,
+            )
             .expect("AES-GCM takes up to 64 GiB");
         [&nonce[..], &sealed].concat()
     }
@@ -78,7 +83,8 @@ impl Keys {
     }
 
     fn sealer(&self) -> LessSafeKey {
-        let key = self.0.expand(&[b"seal"], &AES_256_GCM).expect("one block is within HKDF's limit");
+        let key =
+            self.0.expand(&[b"seal"], &AES_256_GCM).expect("one block is within HKDF's limit");
         LessSafeKey::new(UnboundKey::from(key))
     }
 }

@@ -25,42 +25,74 @@ pub struct SecretInfo {
 }
 
 impl Store {
-    pub async fn set_secret(&self, owner: &str, name: &str, terms: SecretTerms, value: &SecretString) -> Result<SecretInfo> {
+    pub async fn set_secret(
+        &self,
+        owner: &str,
+        name: &str,
+        terms: SecretTerms,
+        value: &SecretString,
+    ) -> Result<SecretInfo> {
         let (written, updated_at) = (serde_json::to_string(&terms)?, now());
-        let sealed = self.keys.seal(value.expose_secret().as_bytes(), &context(owner, name, &written));
+        let sealed =
+            self.keys.seal(value.expose_secret().as_bytes(), &context(owner, name, &written));
         sqlx::query(
             "INSERT INTO secrets VALUES ($1, $2, $3, $4, $5) ON CONFLICT (owner, name) \
              DO UPDATE SET terms = $3, sealed = $4, updated_at = $5",
         )
-        .bind(owner).bind(name).bind(written).bind(hex::encode(sealed)).bind(updated_at)
+        .bind(owner)
+        .bind(name)
+        .bind(written)
+        .bind(hex::encode(sealed))
+        .bind(updated_at)
         .execute(&self.database.pool)
         .await?;
         Ok(SecretInfo { name: name.to_owned(), terms, updated_at: time(updated_at) })
     }
 
-    pub async fn secret(&self, owner: &str, name: &str) -> Result<Option<(SecretTerms, SecretString)>> {
-        let row = sqlx::query_as("SELECT terms, sealed FROM secrets WHERE owner = $1 AND name = $2");
-        let row: Option<(String, String)> = row.bind(owner).bind(name).fetch_optional(&self.database.pool).await?;
+    pub async fn secret(
+        &self,
+        owner: &str,
+        name: &str,
+    ) -> Result<Option<(SecretTerms, SecretString)>> {
+        let row =
+            sqlx::query_as("SELECT terms, sealed FROM secrets WHERE owner = $1 AND name = $2");
+        let row: Option<(String, String)> =
+            row.bind(owner).bind(name).fetch_optional(&self.database.pool).await?;
         let Some((terms, sealed)) = row else { return Ok(None) };
         let value = hex::decode(sealed)
             .ok()
             .and_then(|sealed| self.keys.unseal(&sealed, &context(owner, name, &terms)))
             .and_then(|plain| String::from_utf8(plain).ok())
-            .ok_or_else(|| StoreError::Damaged(format!("the secret `{name}` was altered, or sealed with another key")))?;
+            .ok_or_else(|| {
+                StoreError::Damaged(format!(
+                    "the secret `{name}` was altered, or sealed with another key"
+                ))
+            })?;
         Ok(Some((serde_json::from_str(&terms)?, value.into())))
     }
 
     pub async fn secrets(&self, owner: &str) -> Result<Vec<SecretInfo>> {
-        let rows = sqlx::query_as("SELECT name, terms, updated_at FROM secrets WHERE owner = $1 ORDER BY name");
-        let rows: Vec<(String, String, i64)> = rows.bind(owner).fetch_all(&self.database.pool).await?;
+        let rows = sqlx::query_as(
+            "SELECT name, terms, updated_at FROM secrets WHERE owner = $1 ORDER BY name",
+        );
+        let rows: Vec<(String, String, i64)> =
+            rows.bind(owner).fetch_all(&self.database.pool).await?;
         rows.into_iter()
-            .map(|(name, terms, updated_at)| Ok(SecretInfo { name, terms: serde_json::from_str(&terms)?, updated_at: time(updated_at) }))
+            .map(|(name, terms, updated_at)| {
+                Ok(SecretInfo {
+                    name,
+                    terms: serde_json::from_str(&terms)?,
+                    updated_at: time(updated_at),
+                })
+            })
             .collect()
     }
 
     /// Whether there was one.
     pub async fn remove_secret(&self, owner: &str, name: &str) -> Result<bool> {
-        let removal = sqlx::query("DELETE FROM secrets WHERE owner = $1 AND name = $2").bind(owner).bind(name);
+        let removal = sqlx::query("DELETE FROM secrets WHERE owner = $1 AND name = $2")
+            .bind(owner)
+            .bind(name);
         Ok(removal.execute(&self.database.pool).await?.rows_affected() > 0)
     }
 }

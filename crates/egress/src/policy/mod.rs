@@ -108,7 +108,8 @@ impl Policy {
     /// The entries that `ceiling` has no room for.
     pub fn beyond(&self, ceiling: &Self) -> Vec<String> {
         let kept = self.clone().under(ceiling);
-        let dropped = self.patterns().filter(|pattern| !kept.patterns().any(|kept| kept == *pattern));
+        let dropped =
+            self.patterns().filter(|pattern| !kept.patterns().any(|kept| kept == *pattern));
         dropped.map(Pattern::to_string).collect()
     }
 

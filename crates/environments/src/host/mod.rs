@@ -11,8 +11,6 @@ use std::sync::{Mutex, PoisonError};
 
 use skillpen_skill::{Runtime, Version};
 
-
-
 /// Every native sandbox shows these.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"];
 

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 
 use skillpen_skill::{Runtime, Version};
 
-
-
 /// Not `etc`, nor the prefix itself: version managers keep registry tokens and other projects there.
 const PARTS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "share"];
 

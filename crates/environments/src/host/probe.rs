@@ -9,8 +9,6 @@ use std::process::{Command, Stdio};
 use skillpen_skill::{Runtime, Version};
 use xxhash_rust::xxh3::Xxh3;
 
-
-
 /// Where version managers keep the user's choice, below the home folder.
 const CHOICES: [&str; 4] = [
     ".tool-versions",

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use rattler::install::{IndicatifReporter, Installer};
 use rattler::package_cache::PackageCache;
-use rattler_conda_types::{Channel, ChannelConfig, MatchSpec, ParseStrictness, RepoDataRecord, Subdir};
+use rattler_conda_types::{
+    Channel, ChannelConfig, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+};
 use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rattler_virtual_packages::{VirtualPackageOverrides, VirtualPackages};
@@ -32,44 +34,72 @@ impl Job<'_> {
         }
         let _downloads = self.environments.hold_downloads()?;
         let time = self.environments.settings.timeout;
-        tokio::time::timeout(time, self.install_conda(order, recipe)).await.map_err(|_| self.too_slow())?
+        tokio::time::timeout(time, self.install_conda(order, recipe))
+            .await
+            .map_err(|_| self.too_slow())?
     }
 
-    async fn install_conda(&self, order: &CondaOrder, recipe: Recipe) -> Result<Tool, InstallError> {
+    async fn install_conda(
+        &self,
+        order: &CondaOrder,
+        recipe: Recipe,
+    ) -> Result<Tool, InstallError> {
         let failed = |error: Failure| {
-            let mut causes: Vec<_> = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).map(ToString::to_string).collect();
+            let mut causes: Vec<_> =
+                std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source())
+                    .map(ToString::to_string)
+                    .collect();
             causes.dedup();
             InstallError::failed(format!("{} from conda-forge", order.spec), causes.join(": "))
         };
         self.say(&format!("looking for {} in conda-forge", order.spec));
         let patience = Duration::from_secs(120);
-        let client = reqwest::Client::builder().user_agent("skillpen").connect_timeout(patience).read_timeout(patience).build();
+        let client = reqwest::Client::builder()
+            .user_agent("skillpen")
+            .connect_timeout(patience)
+            .read_timeout(patience)
+            .build();
         let client = client.map_err(|error| failed(error.into()))?;
         let records = self.solve(&order.spec, client.clone()).await.map_err(failed)?;
         let lock = lock_of(&records).map_err(failed)?;
         let key = digest([lock.as_str()]);
 
         let name = order.spec.split([' ', '=', '<', '>']).next();
-        let main = records.iter().map(|record| &record.package_record).find(|package| Some(package.name.as_normalized()) == name);
-        let label = main.map_or(order.spec.clone(), |package| format!("{} {}", package.name.as_normalized(), package.version));
+        let main = records
+            .iter()
+            .map(|record| &record.package_record)
+            .find(|package| Some(package.name.as_normalized()) == name);
+        let label = main.map_or(order.spec.clone(), |package| {
+            format!("{} {}", package.name.as_normalized(), package.version)
+        });
         let _turn = self.turn(&key).await?;
         let shelf = &self.environments.shelf;
         let environment = match shelf.open(&key) {
             Some(environment) => environment,
             None => {
                 let bytes = records.iter().filter_map(|record| record.package_record.size).sum();
-                self.say(&format!("installing {label}: {} package(s), {}", records.len(), format_size(bytes)));
+                self.say(&format!(
+                    "installing {label}: {} package(s), {}",
+                    records.len(),
+                    format_size(bytes)
+                ));
                 let staging = shelf.staging()?;
                 staging.clear_work()?;
                 let mut installer = Installer::new()
                     .with_download_client(client)
-                    .with_package_cache(PackageCache::new(self.environments.downloads().join("packages")))
+                    .with_package_cache(PackageCache::new(
+                        self.environments.downloads().join("packages"),
+                    ))
                     .with_alternative_target_prefix(shelf::inside(&key))
                     .with_execute_link_scripts(false);
                 if self.workshop.has_terminal() {
-                    installer.set_reporter(IndicatifReporter::builder().clear_when_done(true).finish());
+                    installer
+                        .set_reporter(IndicatifReporter::builder().clear_when_done(true).finish());
                 }
-                installer.install(staging.root(), records).await.map_err(|error| failed(error.into()))?;
+                installer
+                    .install(staging.root(), records)
+                    .await
+                    .map_err(|error| failed(error.into()))?;
                 open_to_all(&staging.root());
                 shelf.publish(staging, &key, &lock, About { label, ..About::default() })?
             }
@@ -79,16 +109,38 @@ impl Job<'_> {
         Ok(Tool::installed(order, entry, environment))
     }
 
-    async fn solve(&self, spec: &str, client: reqwest::Client) -> Result<Vec<RepoDataRecord>, Failure> {
-        let channel = Channel::from_str(self.environments.conda_channel(), &ChannelConfig::default_with_root_dir("/".into()))?;
+    async fn solve(
+        &self,
+        spec: &str,
+        client: reqwest::Client,
+    ) -> Result<Vec<RepoDataRecord>, Failure> {
+        let channel = Channel::from_str(
+            self.environments.conda_channel(),
+            &ChannelConfig::default_with_root_dir("/".into()),
+        )?;
         let specs = vec![MatchSpec::from_str(spec, ParseStrictness::Lenient)?];
-        let gateway = Gateway::builder().with_client(client).with_cache_dir(self.environments.downloads().join("index")).finish();
-        let found = gateway.query([channel], [Subdir::current(), Subdir::NoArch], specs.clone()).recursive(true).await?;
+        let gateway = Gateway::builder()
+            .with_client(client)
+            .with_cache_dir(self.environments.downloads().join("index"))
+            .finish();
+        let found = gateway
+            .query(
+                [channel],
+                [
+                    Subdir::current().ok_or("conda-forge has no builds for this machine")?,
+                    Subdir::NoArch,
+                ],
+                specs.clone(),
+            )
+            .recursive(true)
+            .await?;
         let solving = tokio::task::spawn_blocking(move || {
-            let machine = VirtualPackages::detect(&VirtualPackageOverrides::default(), None)?;
+            let mut machine = VirtualPackages::detect(&VirtualPackageOverrides::default(), None)?;
             // No sandbox has a GPU, and builds for one are huge.
-            let virtual_packages = VirtualPackages { cuda: None, ..machine }.into_generic_virtual_packages().collect();
-            let task = SolverTask { specs, virtual_packages, ..SolverTask::from_iter(&found.repodata) };
+            machine.cuda = None;
+            let virtual_packages = machine.into_generic_virtual_packages().collect();
+            let mut task = SolverTask::from_iter(&found.repodata);
+            (task.specs, task.virtual_packages) = (specs, virtual_packages);
             Ok(resolvo::Solver.solve(task)?.records)
         });
         solving.await?
@@ -100,8 +152,14 @@ fn lock_of(records: &[RepoDataRecord]) -> Result<String, Failure> {
     let mut lines = Vec::new();
     for package in records.iter().map(|record| &record.package_record) {
         let name = package.name.as_normalized();
-        let hash = package.sha256.ok_or_else(|| format!("the channel gives no SHA-256 for {name}"))?;
-        lines.push(format!("{name} {} {} sha256:{}\n", package.version, package.build, hex::encode(hash)));
+        let hash =
+            package.sha256.ok_or_else(|| format!("the channel gives no SHA-256 for {name}"))?;
+        lines.push(format!(
+            "{name} {} {} sha256:{}\n",
+            package.version,
+            package.build,
+            hex::encode(hash)
+        ));
     }
     lines.sort();
     Ok(lines.concat())

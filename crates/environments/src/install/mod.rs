@@ -54,7 +54,11 @@ struct Job<'a> {
 impl Environments {
     /// Carries out a plan, which the caller has had approved. Dropping the future stops the
     /// install and leaves nothing of it.
-    pub async fn install(&self, assessment: &Assessment, workshop: &dyn Workshop) -> Result<Installed, InstallError> {
+    pub async fn install(
+        &self,
+        assessment: &Assessment,
+        workshop: &dyn Workshop,
+    ) -> Result<Installed, InstallError> {
         self.shelf.sweep();
         let (job, mut installed) = (Job { environments: self, workshop }, Installed::default());
         for order in &assessment.orders {
@@ -70,7 +74,12 @@ impl Environments {
                 Order::Npm(order) => Some(job.npm(order).await?),
             };
             let Some((entry, environment)) = made else { continue };
-            installed.notices.extend(entry.left_out.iter().map(|spec| format!("{spec} could not be installed, and was left out")));
+            installed.notices.extend(
+                entry
+                    .left_out
+                    .iter()
+                    .map(|spec| format!("{spec} could not be installed, and was left out")),
+            );
             installed.held.push(environment);
         }
         Ok(installed)
@@ -88,7 +97,8 @@ impl Job<'_> {
     }
 
     fn too_slow(&self) -> InstallError {
-        let what = format!("its time limit of {} s", self.environments.settings.timeout.as_secs_f64());
+        let what =
+            format!("its time limit of {} s", self.environments.settings.timeout.as_secs_f64());
         InstallError::PastLimit { what, setting: "timeout_seconds" }
     }
 }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skillpen_egress::{Egress, Outside, Policy};
-use skillpen_sandbox::{Command, Ending, HOME, Item, Limits, Mount, Resource, SandboxSpec, Streams, WORKSPACE, supervise};
+use skillpen_sandbox::{
+    Command, Ending, HOME, Item, Limits, Mount, Resource, SandboxSpec, Streams, WORKSPACE,
+    supervise,
+};
 use skillpen_skill::format_size;
 
 use super::Job;
@@ -58,14 +61,18 @@ impl Complaint {
 
 impl<'a> Step<'a> {
     pub fn new(reach: Reach<'a>, folder: PathBuf, inside: &str) -> Self {
-        let variables = [("HOME", HOME), ("TMPDIR", "/tmp"), ("LC_CTYPE", "C.UTF-8"), ("NO_COLOR", "1")];
+        let variables =
+            [("HOME", HOME), ("TMPDIR", "/tmp"), ("LC_CTYPE", "C.UTF-8"), ("NO_COLOR", "1")];
         Self {
             reach,
             writable: Mount { source: folder, target: inside.into(), writable: true },
             mounts: Vec::new(),
             search_path: Vec::new(),
             items: Vec::new(),
-            variables: variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            variables: variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             folder: WORKSPACE.into(),
             is_shown: false,
         }
@@ -108,7 +115,11 @@ impl<'a> Step<'a> {
 }
 
 impl Job<'_> {
-    pub(super) async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+    pub(super) async fn run(
+        &self,
+        step: &Step<'_>,
+        words: &[&str],
+    ) -> Result<Result<(), Complaint>, InstallError> {
         let settings = &self.environments.settings;
         let limits = Limits {
             memory_bytes: settings.memory_bytes,
@@ -117,9 +128,18 @@ impl Job<'_> {
             scratch_bytes: settings.memory_bytes,
         };
         let mounts = step.mounts.iter().chain([&step.writable]).cloned().collect();
-        let mut spec = SandboxSpec { items: step.items.clone(), mounts, private_paths: Vec::new(), limits, gateway: None };
+        let mut spec = SandboxSpec {
+            items: step.items.clone(),
+            mounts,
+            private_paths: Vec::new(),
+            limits,
+            gateway: None,
+        };
         let mut variables = step.variables.clone();
-        variables.insert("PATH".into(), [step.search_path.as_slice(), &[SYSTEM_PATH.into()]].concat().join(":"));
+        variables.insert(
+            "PATH".into(),
+            [step.search_path.as_slice(), &[SYSTEM_PATH.into()]].concat().join(":"),
+        );
         let egress = self.connect(step.reach, &mut spec, &mut variables)?;
         let command = Command {
             program: words[0].into(),
@@ -134,28 +154,41 @@ impl Job<'_> {
                 self.say(&format!("  {}", line.trim_start()));
             }
         };
-        let credentials = if let Reach::Registries(access) = step.reach { &access.credentials[..] } else { &[] };
+        let credentials =
+            if let Reach::Registries(access) = step.reach { &access.credentials[..] } else { &[] };
         let mut transcript = Transcript::new(&show, credentials);
-        let streams = Streams { stdin: &mut tokio::io::empty(), stdout: &mut transcript, stderr: &mut tokio::io::sink() };
+        let streams = Streams {
+            stdin: &mut tokio::io::empty(),
+            stdout: &mut transcript,
+            stderr: &mut tokio::io::sink(),
+        };
         let sandbox = self.workshop.start(spec).await?;
         let overfull = grows_past(&step.writable.source, settings.size_bytes);
-        let outcome = supervise(sandbox.as_ref(), &command, streams, settings.timeout, overfull).await;
+        let outcome =
+            supervise(sandbox.as_ref(), &command, streams, settings.timeout, overfull).await;
         let refused = sandbox.receipt().refused_hosts;
         sandbox.stop().await;
 
-        let past = |what: &str, bytes, setting| InstallError::PastLimit { what: format!("its {what} limit of {}", format_size(bytes)), setting };
+        let past = |what: &str, bytes, setting| InstallError::PastLimit {
+            what: format!("its {what} limit of {}", format_size(bytes)),
+            setting,
+        };
         let mut lines = transcript.finish();
         match outcome?.ending {
             Ending::Cancelled => return Err(past("size", settings.size_bytes, "size")),
-            _ if size_of_tree(&step.writable.source) > settings.size_bytes => return Err(past("size", settings.size_bytes, "size")),
+            _ if size_of_tree(&step.writable.source) > settings.size_bytes => {
+                return Err(past("size", settings.size_bytes, "size"));
+            }
             Ending::Exited(0) => return Ok(Ok(())),
             Ending::TimedOut | Ending::Exhausted(Resource::Cpu, _) => return Err(self.too_slow()),
-            Ending::Exhausted(Resource::Memory | Resource::Scratch, _) => return Err(past("memory", settings.memory_bytes, "memory")),
+            Ending::Exhausted(Resource::Memory | Resource::Scratch, _) => {
+                return Err(past("memory", settings.memory_bytes, "memory"));
+            }
             Ending::Lost(reason) => lines.push(reason),
             Ending::Exited(_) | Ending::Exhausted(Resource::Processes, _) => {}
         }
         lines.extend(egress.iter().flat_map(|egress| egress.problems()));
-if !refused.is_empty() {
+        if !refused.is_empty() {
             let rule = match step.reach {
                 Reach::Registries(_) => "environments.download_hosts",
                 _ => "a build reaches only public hosts, within environments.download_hosts",
@@ -165,7 +198,12 @@ if !refused.is_empty() {
         Ok(Err(Complaint(lines)))
     }
 
-    fn connect(&self, reach: Reach<'_>, spec: &mut SandboxSpec, variables: &mut BTreeMap<String, String>) -> Result<Option<Arc<Egress>>, InstallError> {
+    fn connect(
+        &self,
+        reach: Reach<'_>,
+        spec: &mut SandboxSpec,
+        variables: &mut BTreeMap<String, String>,
+    ) -> Result<Option<Arc<Egress>>, InstallError> {
         let hosts = self.environments.settings.download_hosts.clone();
         let (policy, outside) = match reach {
             Reach::Nothing => return Ok(None),
@@ -177,8 +215,14 @@ if !refused.is_empty() {
                         policy.allow(host, port)?;
                     }
                 }
-                let outside = access.ca_files.iter().try_fold(Outside::from_host(), |outside, file| outside.with_ca_file(file))?;
-                (policy, access.proxy.iter().fold(outside, |outside, proxy| outside.with_proxy(proxy)))
+                let outside = access
+                    .ca_files
+                    .iter()
+                    .try_fold(Outside::from_host(), |outside, file| outside.with_ca_file(file))?;
+                (
+                    policy,
+                    access.proxy.iter().fold(outside, |outside, proxy| outside.with_proxy(proxy)),
+                )
             }
         };
         let egress = Egress::new(policy, Vec::new(), Arc::new(outside))?;
@@ -191,7 +235,10 @@ async fn grows_past(folder: &Path, most: u64) {
     loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         let folder = folder.to_owned();
-        if tokio::task::spawn_blocking(move || size_of_tree(&folder)).await.is_ok_and(|size| size > most) {
+        if tokio::task::spawn_blocking(move || size_of_tree(&folder))
+            .await
+            .is_ok_and(|size| size > most)
+        {
             return;
         }
     }

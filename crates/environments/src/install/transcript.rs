@@ -28,7 +28,8 @@ impl<'a> Transcript<'a> {
     }
 
     fn end_line(&mut self) {
-        let line = String::from_utf8_lossy(&std::mem::take(&mut self.unfinished)).trim_end().to_owned();
+        let line =
+            String::from_utf8_lossy(&std::mem::take(&mut self.unfinished)).trim_end().to_owned();
         let line = self.credentials.iter().fold(line, |line, secret| line.replace(secret, "***"));
         if line.is_empty() {
             return;
@@ -42,7 +43,11 @@ impl<'a> Transcript<'a> {
 }
 
 impl AsyncWrite for Transcript<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         for &byte in bytes {
             match byte {
                 b'\n' | b'\r' => self.end_line(),

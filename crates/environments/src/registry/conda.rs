@@ -18,11 +18,16 @@ struct Condarc {
 impl Host {
     /// A channel's name or URL.
     pub fn conda_channel(&self) -> String {
-        let files = [self.home.join(".condarc"), self.home.join(".mambarc"), self.system.join("conda/.condarc")];
-        let in_files = self.variable("CONDARC").map(Into::into).into_iter().chain(files).find_map(|path| {
-            let mut condarc: Condarc = serde_saphyr::from_str(&read_text(&path)?).ok()?;
-            condarc.custom_channels.remove(CHANNEL).or(condarc.channel_alias)
-        });
+        let files = [
+            self.home.join(".condarc"),
+            self.home.join(".mambarc"),
+            self.system.join("conda/.condarc"),
+        ];
+        let in_files =
+            self.variable("CONDARC").map(Into::into).into_iter().chain(files).find_map(|path| {
+                let mut condarc: Condarc = serde_saphyr::from_str(&read_text(&path)?).ok()?;
+                condarc.custom_channels.remove(CHANNEL).or(condarc.channel_alias)
+            });
         match self.variable("CONDA_CHANNEL_ALIAS").or(in_files.as_deref()) {
             Some(mirror) => format!("{}/{CHANNEL}", mirror.trim_end_matches('/')),
             None => CHANNEL.to_owned(),
@@ -38,9 +43,14 @@ mod tests {
     fn a_mirror_in_condarc_stands_for_conda_forge() {
         let channel = |text| host_with(&[], &[("home/.condarc", text)]).0.conda_channel();
         assert_eq!(channel("channels: [defaults]\n"), "conda-forge");
-        assert_eq!(channel("channel_alias: https://m.example/\r\n"), "https://m.example/conda-forge");
         assert_eq!(
-            channel("channel_alias: https://m.example\ncustom_channels:\n  conda-forge: https://n.example/cloud\n"),
+            channel("channel_alias: https://m.example/\r\n"),
+            "https://m.example/conda-forge"
+        );
+        assert_eq!(
+            channel(
+                "channel_alias: https://m.example\ncustom_channels:\n  conda-forge: https://n.example/cloud\n"
+            ),
             "https://n.example/cloud/conda-forge"
         );
     }

@@ -33,8 +33,14 @@ pub(crate) struct Access {
 
 impl Host {
     pub fn current() -> Self {
-        let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Self { variables: variables.collect(), home: std::env::home_dir().unwrap_or_else(|| "/".into()), system: "/etc".into() }
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self {
+            variables: variables.collect(),
+            home: std::env::home_dir().unwrap_or_else(|| "/".into()),
+            system: "/etc".into(),
+        }
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -74,6 +80,10 @@ fn host_with(variables: &[(&str, &str)], files: &[(&str, &str)]) -> (Host, tempf
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-    (Host { variables, home: folder.path().join("home"), system: folder.path().join("etc") }, folder)
+    let variables =
+        variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+    (
+        Host { variables, home: folder.path().join("home"), system: folder.path().join("etc") },
+        folder,
+    )
 }

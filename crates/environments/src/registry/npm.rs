@@ -19,8 +19,15 @@ impl Host {
     pub fn npm_settings(&self, prefix: Option<&Path>) -> NpmSettings {
         let mut from_variables = BTreeMap::new();
         for (name, value) in &self.variables {
-            if let Some((_, key)) = name.split_at_checked(11).filter(|(start, _)| start.eq_ignore_ascii_case("npm_config_")) {
-                let key = if key.starts_with("//") { key.to_owned() } else { key.to_ascii_lowercase().replace('_', "-") };
+            if let Some((_, key)) = name
+                .split_at_checked(11)
+                .filter(|(start, _)| start.eq_ignore_ascii_case("npm_config_"))
+            {
+                let key = if key.starts_with("//") {
+                    key.to_owned()
+                } else {
+                    key.to_ascii_lowercase().replace('_', "-")
+                };
                 from_variables.insert(key, value.clone());
             }
         }
@@ -32,19 +39,36 @@ impl Host {
         ];
         let mut values = BTreeMap::new();
         for text in files.iter().flatten().filter_map(|path| read_text(path)) {
-            let pairs = text.lines().map(str::trim).filter(|line| !line.starts_with([';', '#'])).filter_map(|line| line.split_once('='));
-            values.extend(pairs.map(|(key, value)| (self.expand(key.trim()), self.expand(value.trim().trim_matches(['"', '\''])))));
+            let pairs = text
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.starts_with([';', '#']))
+                .filter_map(|line| line.split_once('='));
+            values.extend(pairs.map(|(key, value)| {
+                (self.expand(key.trim()), self.expand(value.trim().trim_matches(['"', '\''])))
+            }));
         }
         values.extend(from_variables);
         values.retain(|_, value| !value.is_empty() && !value.contains('\n'));
 
-        let registries: Vec<_> = values.iter().filter(|(key, _)| is_registry(key)).filter_map(|(_, url)| Url::parse(url).ok()).collect();
-        let secrets = values.iter().filter(|(key, _)| is_credential(key) && !key.ends_with("username")).map(|(_, value)| value.clone());
+        let registries: Vec<_> = values
+            .iter()
+            .filter(|(key, _)| is_registry(key))
+            .filter_map(|(_, url)| Url::parse(url).ok())
+            .collect();
+        let secrets = values
+            .iter()
+            .filter(|(key, _)| is_credential(key) && !key.ends_with("username"))
+            .map(|(_, value)| value.clone());
         let access = Access {
             credentials: secrets.chain(registries.iter().filter_map(credentials_in)).collect(),
             registries,
             ca_files: values.get("cafile").map(|path| self.path(path)).into_iter().collect(),
-            proxy: values.get("https-proxy").or(values.get("proxy")).filter(|proxy| proxy.contains("://")).cloned(),
+            proxy: values
+                .get("https-proxy")
+                .or(values.get("proxy"))
+                .filter(|proxy| proxy.contains("://"))
+                .cloned(),
         };
         NpmSettings { values, access }
     }
@@ -54,7 +78,9 @@ impl Host {
         let mut parts = text.split("${");
         let first = parts.next().unwrap_or_default().to_owned();
         parts.fold(first, |done, part| match part.split_once('}') {
-            Some((name, rest)) => done + self.variable(name.trim_end_matches('?')).unwrap_or_default() + rest,
+            Some((name, rest)) => {
+                done + self.variable(name.trim_end_matches('?')).unwrap_or_default() + rest
+            }
             None => done + "${" + part,
         })
     }
@@ -65,16 +91,21 @@ fn is_registry(key: &str) -> bool {
 }
 
 fn is_credential(key: &str) -> bool {
-    key.rsplit_once(':').is_some_and(|(place, name)| place.starts_with("//") && CREDENTIAL_KEYS.contains(&name))
+    key.rsplit_once(':')
+        .is_some_and(|(place, name)| place.starts_with("//") && CREDENTIAL_KEYS.contains(&name))
 }
 
 impl NpmSettings {
     pub fn npmrc(&self, with_credentials: bool) -> String {
         let lines = self.values.iter().filter_map(|(key, value)| {
             let value = match Url::parse(value) {
-                Ok(url) if is_registry(key) && !with_credentials => without_credentials(&url).into(),
+                Ok(url) if is_registry(key) && !with_credentials => {
+                    without_credentials(&url).into()
+                }
                 _ if is_registry(key) || is_credential(key) && with_credentials => value.clone(),
-                _ if matches!(key.as_str(), "strict-ssl" | "before" | "min-release-age") => value.clone(),
+                _ if matches!(key.as_str(), "strict-ssl" | "before" | "min-release-age") => {
+                    value.clone()
+                }
                 _ => return None,
             };
             Some(format!("{key}={}\n", serde_json::Value::from(value)))
@@ -83,7 +114,10 @@ impl NpmSettings {
     }
 
     pub fn source(&self) -> String {
-        let host = self.values.get("registry").and_then(|url| Some(Url::parse(url).ok()?.host_str()?.to_owned()));
+        let host = self
+            .values
+            .get("registry")
+            .and_then(|url| Some(Url::parse(url).ok()?.host_str()?.to_owned()));
         host.map_or("the npm registry".into(), |host| format!("the npm registry at {host}"))
     }
 }
@@ -103,7 +137,10 @@ mod tests {
             settings.npmrc(true),
             "//t.example/:_authToken=\"t0ken\"\n@team:registry=\"https://ann:pw@t.example/\"\nregistry=\"https://m.example/\"\n"
         );
-        assert_eq!(settings.npmrc(false), "@team:registry=\"https://t.example/\"\nregistry=\"https://m.example/\"\n");
+        assert_eq!(
+            settings.npmrc(false),
+            "@team:registry=\"https://t.example/\"\nregistry=\"https://m.example/\"\n"
+        );
         assert_eq!(settings.access.credentials, ["t0ken", "pw"]);
         assert_eq!(settings.access.proxy.as_deref(), Some("http://p.example:3128"));
     }

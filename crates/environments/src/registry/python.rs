@@ -46,19 +46,31 @@ impl Host {
     pub fn python_settings(&self) -> Result<PythonSettings, InstallError> {
         let mut options = self.pip_options();
         self.add_uv_options(&mut options)?;
-        let words = |key: &str| options.get(key).into_iter().flat_map(|value| value.split_whitespace());
-        let urls = |key: &str| words(key).map(|word| self.locate(key, word)).collect::<Result<Vec<_>, _>>();
+        let words =
+            |key: &str| options.get(key).into_iter().flat_map(|value| value.split_whitespace());
+        let urls = |key: &str| {
+            words(key).map(|word| self.locate(key, word)).collect::<Result<Vec<_>, _>>()
+        };
         let mut settings = PythonSettings {
             index: urls("index-url")?.pop(),
             extra_indexes: urls("extra-index-url")?,
             find_links: urls("find-links")?,
-            no_index: words("no-index").any(|word| ["1", "true", "yes", "on"].contains(&word.to_lowercase().as_str())),
+            no_index: words("no-index")
+                .any(|word| ["1", "true", "yes", "on"].contains(&word.to_lowercase().as_str())),
             trusted_hosts: words("trusted-host").map(str::to_owned).collect(),
             access: Access::default(),
         };
         // pip only warns of a folder that is not there.
-        settings.find_links.retain(|url| url.scheme() != "file" || url.to_file_path().is_ok_and(|path| path.exists()));
-        let registries: Vec<_> = settings.index.iter().chain(&settings.extra_indexes).chain(&settings.find_links).cloned().collect();
+        settings.find_links.retain(|url| {
+            url.scheme() != "file" || url.to_file_path().is_ok_and(|path| path.exists())
+        });
+        let registries: Vec<_> = settings
+            .index
+            .iter()
+            .chain(&settings.extra_indexes)
+            .chain(&settings.find_links)
+            .cloned()
+            .collect();
         settings.access = Access {
             credentials: registries.iter().filter_map(credentials_in).collect(),
             registries,
@@ -77,13 +89,19 @@ impl Host {
         ];
         let texts: Vec<_> = match self.variable("PIP_CONFIG_FILE") {
             Some("/dev/null") => Vec::new(),
-            chosen => files.into_iter().chain(chosen.map(PathBuf::from)).filter_map(|path| read_text(&path)).collect(),
+            chosen => files
+                .into_iter()
+                .chain(chosen.map(PathBuf::from))
+                .filter_map(|path| read_text(&path))
+                .collect(),
         };
         let mut options = Options::new();
         for section in ["global", "install"] {
             options.extend(texts.iter().flat_map(|text| ini_section(text, section)));
         }
-        let variables = self.variables.iter().filter_map(|(name, value)| Some((option_name(name.strip_prefix("PIP_")?), value.clone())));
+        let variables = self.variables.iter().filter_map(|(name, value)| {
+            Some((option_name(name.strip_prefix("PIP_")?), value.clone()))
+        });
         options.extend(variables.filter(|(_, value)| !value.trim().is_empty()));
         options.retain(|_, value| !value.is_empty());
         options
@@ -98,11 +116,16 @@ impl Host {
         let usual = [self.system.join("uv/uv.toml"), self.config_folder().join("uv/uv.toml")];
         for path in usual.into_iter().chain(self.variable("UV_CONFIG_FILE").map(PathBuf::from)) {
             let Some(text) = read_text(&path) else { continue };
-            let mut file: UvFile = toml::from_str(&text).map_err(|error| InstallError::Settings(format!("{}: {}", path.display(), error.message())))?;
+            let mut file: UvFile = toml::from_str(&text).map_err(|error| {
+                InstallError::Settings(format!("{}: {}", path.display(), error.message()))
+            })?;
             let pip = file.pip.take().map(|pip| *pip);
             for file in [file].into_iter().chain(pip) {
                 let named = |default: bool| {
-                    let indexes = file.index.iter().filter(move |index| index.default == default && !index.explicit);
+                    let indexes = file
+                        .index
+                        .iter()
+                        .filter(move |index| index.default == default && !index.explicit);
                     indexes.map(|index| self.with_uv_credentials(&index.name, &index.url))
                 };
                 set("index-url", file.index_url.iter().cloned().chain(named(true)).collect());
@@ -110,15 +133,31 @@ impl Host {
                 set("find-links", file.find_links.clone());
             }
         }
-        let variables = [("index-url", "UV_INDEX_URL"), ("index-url", "UV_DEFAULT_INDEX"), ("extra-index-url", "UV_EXTRA_INDEX_URL"), ("extra-index-url", "UV_INDEX")];
+        let variables = [
+            ("index-url", "UV_INDEX_URL"),
+            ("index-url", "UV_DEFAULT_INDEX"),
+            ("extra-index-url", "UV_EXTRA_INDEX_URL"),
+            ("extra-index-url", "UV_INDEX"),
+        ];
         for (key, variable) in variables {
-            let indexes = self.variable(variable).unwrap_or_default().split_whitespace().map(|word| match word.split_once('=') {
-                Some((name, url)) if !name.contains([':', '/']) => self.with_uv_credentials(name, url),
-                _ => word.to_owned(),
-            });
+            let indexes = self.variable(variable).unwrap_or_default().split_whitespace().map(
+                |word| match word.split_once('=') {
+                    Some((name, url)) if !name.contains([':', '/']) => {
+                        self.with_uv_credentials(name, url)
+                    }
+                    _ => word.to_owned(),
+                },
+            );
             set(key, indexes.collect());
         }
-        set("find-links", self.variable("UV_FIND_LINKS").into_iter().flat_map(|links| links.split(',')).map(str::to_owned).collect());
+        set(
+            "find-links",
+            self.variable("UV_FIND_LINKS")
+                .into_iter()
+                .flat_map(|links| links.split(','))
+                .map(str::to_owned)
+                .collect(),
+        );
         Ok(())
     }
 
@@ -126,7 +165,9 @@ impl Host {
         let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let part = |part: &str| self.variable(&format!("UV_INDEX_{name}_{part}"));
         match (Url::parse(url), part("PASSWORD")) {
-            (Ok(url), Some(password)) => with_login(url, part("USERNAME").unwrap_or_default(), password).into(),
+            (Ok(url), Some(password)) => {
+                with_login(url, part("USERNAME").unwrap_or_default(), password).into()
+            }
             _ => url.to_owned(),
         }
     }
@@ -135,26 +176,52 @@ impl Host {
     fn locate(&self, key: &str, word: &str) -> Result<Url, InstallError> {
         let url = Url::parse(word).ok().or_else(|| Url::from_file_path(self.path(word)).ok());
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https" | "file"));
-        let url = url.ok_or_else(|| InstallError::Settings(format!("the host's `{key}` for pip or uv is neither a URL nor an absolute path")))?;
-        Ok(match url.host_str().filter(|_| url.password().is_none()).and_then(|host| self.netrc_login(host)) {
-            Some((login, password)) => with_login(url, &login, &password),
-            None => url,
-        })
+        let url = url.ok_or_else(|| {
+            InstallError::Settings(format!(
+                "the host's `{key}` for pip or uv is neither a URL nor an absolute path"
+            ))
+        })?;
+        Ok(
+            match url
+                .host_str()
+                .filter(|_| url.password().is_none())
+                .and_then(|host| self.netrc_login(host))
+            {
+                Some((login, password)) => with_login(url, &login, &password),
+                None => url,
+            },
+        )
     }
 
     fn netrc_login(&self, host: &str) -> Option<(String, String)> {
-        let text = read_text(&self.variable("NETRC").map_or_else(|| self.home.join(".netrc"), PathBuf::from))?;
-        let words: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(str::split_whitespace).collect();
+        let text = read_text(
+            &self.variable("NETRC").map_or_else(|| self.home.join(".netrc"), PathBuf::from),
+        )?;
+        let words: Vec<_> = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'))
+            .flat_map(str::split_whitespace)
+            .collect();
         let start = words.windows(2).position(|pair| pair == ["machine", host])?;
-        let pairs = words[start + 2..].chunks_exact(2).take_while(|pair| !matches!(pair[0], "machine" | "default"));
-        let value = |key: &str| pairs.clone().find(|pair| pair[0] == key).map(|pair| pair[1].trim_matches('"').to_owned());
+        let pairs = words[start + 2..]
+            .chunks_exact(2)
+            .take_while(|pair| !matches!(pair[0], "machine" | "default"));
+        let value = |key: &str| {
+            pairs
+                .clone()
+                .find(|pair| pair[0] == key)
+                .map(|pair| pair[1].trim_matches('"').to_owned())
+        };
         Some((value("login").unwrap_or_default(), value("password")?))
     }
 }
 
 fn with_login(mut url: Url, login: &str, password: &str) -> Url {
     // `Url` escapes all but the escape character itself.
-    let _ = (url.set_username(&login.replace('%', "%25")), url.set_password(Some(&password.replace('%', "%25"))));
+    let _ = (
+        url.set_username(&login.replace('%', "%25")),
+        url.set_password(Some(&password.replace('%', "%25"))),
+    );
     url
 }
 
@@ -186,8 +253,14 @@ fn ini_section(text: &str, wanted: &str) -> Vec<(String, String)> {
 impl PythonSettings {
     pub fn source(&self) -> String {
         let place = |url: &Url| url.host_str().unwrap_or(url.path()).to_owned();
-        let first = self.index.as_ref().map_or("PyPI".into(), |url| format!("the Python index at {}", place(url)));
-        let indexes = [first].into_iter().chain(self.extra_indexes.iter().map(place)).filter(|_| !self.no_index);
+        let first = self
+            .index
+            .as_ref()
+            .map_or("PyPI".into(), |url| format!("the Python index at {}", place(url)));
+        let indexes = [first]
+            .into_iter()
+            .chain(self.extra_indexes.iter().map(place))
+            .filter(|_| !self.no_index);
         indexes.chain(self.find_links.iter().map(place)).collect::<Vec<_>>().join(" or ")
     }
 }
@@ -208,14 +281,29 @@ mod tests {
             "home/.config/pip/pip.conf",
             "\u{feff}[download]\r\nindex-url = https://no.example\r\n[global]\r\n  index_url: https://a.example/s\r\n  extra-index-url =\r\n    https://b.example/s\r\n    https://c.example/s\r\n",
         );
-        let netrc = ("home/.netrc", "machine other.example login x password y\nmachine system.example\n login ann\n password p@50%\n");
-        let uv = ("home/.config/uv/uv.toml", "[[index]]\nname = 'in-house'\nurl = 'https://u.example/s'\ndefault = true\n");
+        let netrc = (
+            "home/.netrc",
+            "machine other.example login x password y\nmachine system.example\n login ann\n password p@50%\n",
+        );
+        let uv = (
+            "home/.config/uv/uv.toml",
+            "[[index]]\nname = 'in-house'\nurl = 'https://u.example/s'\ndefault = true\n",
+        );
         assert!(indexes(&[], &[]).is_empty());
         assert_eq!(indexes(&[], &[system, netrc]), ["https://ann:p%4050%25@system.example/simple"]);
-        assert_eq!(indexes(&[], &[system, user]), ["https://a.example/s", "https://b.example/s", "https://c.example/s"]);
-        assert_eq!(indexes(&[("PIP_INDEX_URL", "http://v.example/")], &[system]), ["http://v.example/"]);
         assert_eq!(
-            indexes(&[("UV_INDEX_IN_HOUSE_USERNAME", "u"), ("UV_INDEX_IN_HOUSE_PASSWORD", "p")], &[system, uv]),
+            indexes(&[], &[system, user]),
+            ["https://a.example/s", "https://b.example/s", "https://c.example/s"]
+        );
+        assert_eq!(
+            indexes(&[("PIP_INDEX_URL", "http://v.example/")], &[system]),
+            ["http://v.example/"]
+        );
+        assert_eq!(
+            indexes(
+                &[("UV_INDEX_IN_HOUSE_USERNAME", "u"), ("UV_INDEX_IN_HOUSE_PASSWORD", "p")],
+                &[system, uv]
+            ),
             ["https://u:p@u.example/s"]
         );
     }

@@ -28,7 +28,11 @@ pub struct Freed {
 
 impl Shelf {
     /// Keeps what is running, and what a skill that still `exists` has used within `recent`.
-    pub fn collect(&self, recent: Duration, exists: impl Fn(&str) -> bool) -> io::Result<Collected> {
+    pub fn collect(
+        &self,
+        recent: Duration,
+        exists: impl Fn(&str) -> bool,
+    ) -> io::Result<Collected> {
         let wanted = self.wanted(recent, exists);
         let mut collected = Collected { freed_bytes: self.sweep(), ..Collected::default() };
         let mut all: Vec<_> = children(&self.top.join("ready"))
@@ -39,7 +43,11 @@ impl Shelf {
         let mut bases = BTreeSet::new();
         for (about, folder) in all {
             let key = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let removed = if wanted.contains(&key) || bases.contains(&key) { None } else { self.remove(&folder)? };
+            let removed = if wanted.contains(&key) || bases.contains(&key) {
+                None
+            } else {
+                self.remove(&folder)?
+            };
             match removed {
                 Some(size) => {
                     collected.freed_bytes += size;
@@ -65,7 +73,11 @@ impl Shelf {
         for folder in children(&self.top.join("uses")) {
             for path in children(&folder) {
                 let Some(used) = read_json::<Use>(&path) else { continue };
-                let age = path.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+                let age = path
+                    .metadata()
+                    .and_then(|file| file.modified())
+                    .ok()
+                    .and_then(|time| time.elapsed().ok());
                 if age.unwrap_or_default() < recent && exists(&used.owner) {
                     keys.extend(used.entries.into_iter().map(|entry| entry.key));
                 } else {

@@ -83,7 +83,12 @@ impl Shelf {
         lease.lock_shared().ok()?;
         // By name again, since `gc` may have taken it away before the lock was ours.
         let about = read_json(&folder.join(ABOUT))?;
-        Some(Arc::new(Environment { key: key.into(), about, root: folder.join("root"), _lease: lease }))
+        Some(Arc::new(Environment {
+            key: key.into(),
+            about,
+            root: folder.join("root"),
+            _lease: lease,
+        }))
     }
 
     pub fn entry(&self, recipe: &Recipe) -> Option<Entry> {
@@ -109,7 +114,13 @@ impl Shelf {
     }
 
     /// The caller holds the key's turn.
-    pub fn publish(&self, staging: Staging, key: &str, lock: &str, about: About) -> io::Result<Arc<Environment>> {
+    pub fn publish(
+        &self,
+        staging: Staging,
+        key: &str,
+        lock: &str,
+        about: About,
+    ) -> io::Result<Arc<Environment>> {
         let draft = staging.draft();
         fs::write(draft.join("lock"), lock)?;
         fs::write(draft.join(ABOUT), serde_json::to_vec(&about)?)?;
@@ -124,7 +135,12 @@ impl Shelf {
             self.staging()?.discard(&folder)?;
         }
         fs::rename(draft, &folder)?;
-        Ok(Arc::new(Environment { key: key.into(), about, root: folder.join("root"), _lease: lease }))
+        Ok(Arc::new(Environment {
+            key: key.into(),
+            about,
+            root: folder.join("root"),
+            _lease: lease,
+        }))
     }
 
     /// Private, because what lies below is open to all so that a sandbox's user can use it.

@@ -43,7 +43,9 @@ impl Shelf {
             claim.try_lock().ok().map(|()| Staging { folder, _claim: claim })
         };
         let abandoned: Vec<_> = match File::open(&parent) {
-            Ok(sweeping) if sweeping.lock().is_ok() => children(&parent).filter_map(claim).collect(),
+            Ok(sweeping) if sweeping.lock().is_ok() => {
+                children(&parent).filter_map(claim).collect()
+            }
             _ => Vec::new(),
         };
         abandoned.into_iter().map(|staging| size_of_tree(&staging.folder)).sum()

@@ -34,7 +34,12 @@ impl Shelf {
 
     /// The environments that have all that is `essential`: the recipe's own, then larger ones that
     /// the same skill uses. Another skill's would bring packages that this one never asked for.
-    pub fn candidates<'a>(&'a self, recipe: Recipe, essential: Vec<String>, user: Option<User<'a>>) -> impl Iterator<Item = (Entry, Arc<Environment>)> + 'a {
+    pub fn candidates<'a>(
+        &'a self,
+        recipe: Recipe,
+        essential: Vec<String>,
+        user: Option<User<'a>>,
+    ) -> impl Iterator<Item = (Entry, Arc<Environment>)> + 'a {
         let own = self.entry(&recipe);
         let beside = user.into_iter().flat_map(|user| self.entries_beside(user));
         own.into_iter()
@@ -45,7 +50,7 @@ impl Shelf {
 
     fn entries_beside(&self, user: User<'_>) -> impl Iterator<Item = Entry> + use<> {
         children(&self.top.join(folder_of(user)))
-.filter_map(|path| read_json::<Use>(&path))
+            .filter_map(|path| read_json::<Use>(&path))
             .flat_map(|used| used.entries)
     }
 }

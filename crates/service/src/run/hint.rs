@@ -7,7 +7,12 @@ use skillpen_skill::format_size;
 
 use super::missing::Failure;
 
-pub(super) fn for_ending(ending: &Ending, limits: Limits, timeout: Duration, failure: &Failure<'_>) -> Option<String> {
+pub(super) fn for_ending(
+    ending: &Ending,
+    limits: Limits,
+    timeout: Duration,
+    failure: &Failure<'_>,
+) -> Option<String> {
     let remedy = |flag| failure.skill.remedy(flag);
     Some(match ending {
         Ending::Cancelled => return None,
@@ -15,21 +20,40 @@ pub(super) fn for_ending(ending: &Ending, limits: Limits, timeout: Duration, fai
         Ending::Exited(0) => return failure.host(),
         Ending::Exited(_) => return failure.cause(),
         Ending::TimedOut => {
-            let stopped = format!("The script was stopped after {} s. {}", timeout.as_secs_f64(), remedy("--timeout SECONDS"));
+            let stopped = format!(
+                "The script was stopped after {} s. {}",
+                timeout.as_secs_f64(),
+                remedy("--timeout SECONDS")
+            );
             failure.host().map_or(stopped.clone(), |host| format!("{host}\n{stopped}"))
         }
         Ending::Exhausted(Resource::Memory, _) => {
-            format!("The script reached the memory limit of {}, which counts its files too. {}", format_size(limits.memory_bytes), remedy("--memory SIZE"))
+            format!(
+                "The script reached the memory limit of {}, which counts its files too. {}",
+                format_size(limits.memory_bytes),
+                remedy("--memory SIZE")
+            )
         }
         Ending::Exhausted(Resource::Processes, _) => {
-            format!("The script reached the limit of {} processes and threads. Allow more with limits.processes.", limits.processes)
+            format!(
+                "The script reached the limit of {} processes and threads. Allow more with limits.processes.",
+                limits.processes
+            )
         }
         Ending::Exhausted(Resource::Cpu, _) => {
-            format!("The script used up its processor time, which is limits.cpus ({}) times the timeout. Raise either.", limits.cpus)
+            format!(
+                "The script used up its processor time, which is limits.cpus ({}) times the timeout. Raise either.",
+                limits.cpus
+            )
         }
         Ending::Exhausted(Resource::Scratch, _) => {
-            format!("The script filled its {} of space for files. Allow more with limits.scratch.", format_size(limits.scratch_bytes))
+            format!(
+                "The script filled its {} of space for files. Allow more with limits.scratch.",
+                format_size(limits.scratch_bytes)
+            )
         }
-        Ending::Lost(reason) => format!("The run did not finish, because {reason}. Run `skillpen doctor`."),
+        Ending::Lost(reason) => {
+            format!("The run did not finish, because {reason}. Run `skillpen doctor`.")
+        }
     })
 }

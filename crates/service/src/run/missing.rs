@@ -40,54 +40,95 @@ impl Failure<'_> {
 
     pub fn host(&self) -> Option<String> {
         let refused = self.refused_hosts.iter().take(8);
-        let mut hosts: Vec<_> = refused.map(|host| host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host).to_owned()).collect();
+        let mut hosts: Vec<_> = refused
+            .map(|host| {
+                host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host).to_owned()
+            })
+            .collect();
         hosts.dedup();
         let granted = self.skill.grant.network.as_ref().filter(|policy| !policy.is_none());
         if hosts.is_empty() {
             let words = ["Network is unreachable", "ENETUNREACH"];
-            let went_by_address = granted.is_none() && words.iter().any(|words| self.last_words.contains(words));
-            return went_by_address.then(|| format!("The script has no network. {}", self.skill.remedy("--network HOST")));
+            let went_by_address =
+                granted.is_none() && words.iter().any(|words| self.last_words.contains(words));
+            return went_by_address.then(|| {
+                format!("The script has no network. {}", self.skill.remedy("--network HOST"))
+            });
         }
-        let all: Vec<_> = granted.map(ToString::to_string).into_iter().chain(hosts.clone()).collect();
+        let all: Vec<_> =
+            granted.map(ToString::to_string).into_iter().chain(hosts.clone()).collect();
         let flags = format!("--network {}", quoted(&all.join(",")));
-        Some(format!("The script was kept from {}. Do you trust it there? {}", hosts.join(", "), self.skill.remedy(&flags)))
+        Some(format!(
+            "The script was kept from {}. Do you trust it there? {}",
+            hosts.join(", "),
+            self.skill.remedy(&flags)
+        ))
     }
 
     fn module(&self) -> Option<String> {
         let python = self.last(PYTHON_MODULE).map(|module| (module, python_package_for(module)));
-        let npm = || self.last(NPM_MODULE).and_then(|module| Some((module, format!("npm:{}", npm_package_for(module)?))));
+        let npm = || {
+            self.last(NPM_MODULE)
+                .and_then(|module| Some((module, format!("npm:{}", npm_package_for(module)?))))
+        };
         let (module, package) = python.or_else(npm)?;
         let flags = format!("--with {}", quoted(&package));
-        Some(format!("The module `{module}` is missing. Check that the package is the right one. {}", self.skill.remedy(&flags)))
+        Some(format!(
+            "The module `{module}` is missing. Check that the package is the right one. {}",
+            self.skill.remedy(&flags)
+        ))
     }
 
     fn program(&self) -> Option<String> {
         let name = self.last(PROGRAM)?;
-        let flags = if conda_package_for(name).is_some() { format!("--program {name}") } else { format!("--program {name}=CONDA_FORGE_PACKAGE") };
+        let flags = if conda_package_for(name).is_some() {
+            format!("--program {name}")
+        } else {
+            format!("--program {name}=CONDA_FORGE_PACKAGE")
+        };
         Some(format!("The program `{name}` is missing. {}", self.skill.remedy(&flags)))
     }
 
     fn variable(&self) -> Option<String> {
-        let unset = || self.needs.variables.iter().filter(|need| !self.skill.grant.env.contains_key(&need.name));
-        let words: Vec<_> = self.last_words.split(|character: char| !character.is_ascii_alphanumeric() && character != '_').collect();
-        let named = || unset().find(|need| words.contains(&need.name.as_str())).map(|need| need.name.as_str());
+        let unset = || {
+            self.needs
+                .variables
+                .iter()
+                .filter(|need| !self.skill.grant.env.contains_key(&need.name))
+        };
+        let words: Vec<_> = self
+            .last_words
+            .split(|character: char| !character.is_ascii_alphanumeric() && character != '_')
+            .collect();
+        let named = || {
+            unset().find(|need| words.contains(&need.name.as_str())).map(|need| need.name.as_str())
+        };
         let name = self.last(VARIABLE).or_else(named)?;
         Some(if SECRET_WORDS.iter().any(|word| name.contains(word)) {
             let remedy = self.skill.remedy(&format!("--secret {name}"));
-            format!("The variable {name} is not set. Store it with `skillpen secret set {name} --host HOST`. {remedy}")
+            format!(
+                "The variable {name} is not set. Store it with `skillpen secret set {name} --host HOST`. {remedy}"
+            )
         } else {
-            format!("The variable {name} is not set. {}", self.skill.remedy(&format!("--env {name}=VALUE")))
+            format!(
+                "The variable {name} is not set. {}",
+                self.skill.remedy(&format!("--env {name}=VALUE"))
+            )
         })
     }
 
     fn read_only(&self) -> Option<String> {
         let hint = "A script can write only to its working directory, HOME and /tmp. Give it an output path in the current folder.";
-        ["Read-only file system", "EROFS"].iter().any(|words| self.last_words.contains(words)).then(|| hint.to_owned())
+        ["Read-only file system", "EROFS"]
+            .iter()
+            .any(|words| self.last_words.contains(words))
+            .then(|| hint.to_owned())
     }
 
     fn last(&self, patterns: &[&str]) -> Option<&str> {
         patterns.iter().find_map(|pattern| {
-            let pattern = RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are fixed");
+            let pattern =
+                RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are fixed");
             let name = pattern.captures_iter(self.last_words.as_bytes()).last()?.get(1)?;
             self.last_words.get(name.range())
         })

@@ -50,11 +50,15 @@ impl Service {
         skill.grant = skill.grant.with(request.grant);
         let (script, folder) = (locate::script(&skill, &script)?, skill.folder());
         let mut handover = Handover::new(&request.files, self.own_paths(), self.config.limits)?;
-        let args = request.args.iter().map(|argument| handover.argument(argument, skill.package(), &request.skill, &folder));
+        let args = request
+            .args
+            .iter()
+            .map(|argument| handover.argument(argument, skill.package(), &request.skill, &folder));
         let args = args.collect::<Result<_, _>>()?;
 
         let (driver, mut cancel) = (request.driver.as_deref(), pin!(cancel));
-        let order = Order { skill: &skill, script: &script, consent: &request.consent, driver, caller };
+        let order =
+            Order { skill: &skill, script: &script, consent: &request.consent, driver, caller };
         let Provided { provision, needs, mut notices, .. } = tokio::select! {
             biased;
             provided = self.provide(order) => provided?,
@@ -64,7 +68,9 @@ impl Service {
         let network = self.connect(&skill, &mut stage, &mut notices).await?;
         for (name, value) in &skill.grant.env {
             if let Variable::Plain(text) = value {
-                stage.variables.insert(name.clone(), skill.package().expand_placeholders(text, &folder));
+                stage
+                    .variables
+                    .insert(name.clone(), skill.package().expand_placeholders(text, &folder));
             }
         }
         notices.append(&mut handover.notices);

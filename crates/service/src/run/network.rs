@@ -14,7 +14,12 @@ use crate::{Error, Service};
 pub(crate) struct Network(Option<Arc<Egress>>);
 
 impl Service {
-    pub(super) async fn connect(&self, skill: &Loaded, stage: &mut Stage, notices: &mut Vec<String>) -> Result<Network, Error> {
+    pub(super) async fn connect(
+        &self,
+        skill: &Loaded,
+        stage: &mut Stage,
+        notices: &mut Vec<String>,
+    ) -> Result<Network, Error> {
         let policy = skill.grant.network.clone().unwrap_or_default();
         let secrets = self.granted_secrets(&skill.grant, OPERATOR).await?;
         if policy.is_none() && secrets.is_empty() {
@@ -25,10 +30,19 @@ impl Service {
             let missing = binding.missing_from(&policy);
             if missing.len() == binding.hosts().len() {
                 let flags = format!("--network {}", quoted(&missing.join(",")));
-                notices.push(format!("The secret `{}` is bound to hosts that the script may not reach. {}", secret.name, skill.remedy(&flags)));
+                notices.push(format!(
+                    "The secret `{}` is bound to hosts that the script may not reach. {}",
+                    secret.name,
+                    skill.remedy(&flags)
+                ));
             }
         }
-        let unusable = |error: EgressError| Error::invalid(error.to_string(), "docs/network.md covers grants, proxies and certificates.");
+        let unusable = |error: EgressError| {
+            Error::invalid(
+                error.to_string(),
+                "docs/network.md covers grants, proxies and certificates.",
+            )
+        };
         let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
         let egress = Egress::new(policy, secrets, outside).map_err(unusable)?;
         stage.variables.extend(egress.equip(&mut stage.spec).map_err(unusable)?);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use skillpen_egress::MaskedWriter;
-use skillpen_sandbox::{Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, supervise};
+use skillpen_sandbox::{
+    Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, supervise,
+};
 use skillpen_skill::{Needs, Script, format_size};
 
 use super::missing::Failure;
@@ -29,15 +31,31 @@ pub(super) struct Performance<'a> {
 }
 
 impl Performance<'_> {
-    pub async fn give(self, handover: Handover, streams: Streams<'_>, cancel: impl Future<Output = ()> + Send) -> Result<Execution, Error> {
-        let baseline = handover.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
+    pub async fn give(
+        self,
+        handover: Handover,
+        streams: Streams<'_>,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<Execution, Error> {
+        let baseline =
+            handover.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
         let mask = self.network.mask();
         let mut stdout = Recorder::new(streams.stdout, self.output_bytes);
         let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
         let started_at = Timestamp::now();
         let running = async {
-            let (stdout, stderr) = (&mut MaskedWriter::new(&mut stdout, &mask), &mut MaskedWriter::new(&mut stderr, &mask));
-            supervise(self.sandbox, &self.command, Streams { stdin: streams.stdin, stdout, stderr }, self.timeout, cancel).await
+            let (stdout, stderr) = (
+                &mut MaskedWriter::new(&mut stdout, &mask),
+                &mut MaskedWriter::new(&mut stderr, &mask),
+            );
+            supervise(
+                self.sandbox,
+                &self.command,
+                Streams { stdin: streams.stdin, stdout, stderr },
+                self.timeout,
+                cancel,
+            )
+            .await
         };
         // The digest is worked out while the script runs.
         let digest = async {
@@ -50,7 +68,8 @@ impl Performance<'_> {
         let returned = handover.copy_out(self.sandbox, &baseline).await;
 
         let status = Status::of(&outcome.ending);
-        let masked = |texts: Vec<String>| texts.iter().map(|text| mask.text(text).to_string()).collect();
+        let masked =
+            |texts: Vec<String>| texts.iter().map(|text| mask.text(text).to_string()).collect();
         let mut isolation = self.sandbox.receipt();
         isolation.refused_hosts = masked(isolation.refused_hosts);
         let failure = Failure {
@@ -95,7 +114,10 @@ impl Performance<'_> {
     fn did_not_start(&self, error: SandboxError) -> Error {
         match (error, self.sandbox.usage().reached) {
             (_, Some(Resource::Memory)) => {
-                let message = format!("the skill and its input files do not fit in {} of memory", format_size(self.limits.memory_bytes));
+                let message = format!(
+                    "the skill and its input files do not fit in {} of memory",
+                    format_size(self.limits.memory_bytes)
+                );
                 Error::new(ErrorKind::LimitExceeded, message, self.skill.remedy("--memory SIZE"))
             }
             (SandboxError::Failed(reason), _) => Error::new(
@@ -103,7 +125,9 @@ impl Performance<'_> {
                 format!("the script could not be started: {reason}"),
                 "An interpreter must work from its own prefix and the system's folders alone. Put another first on PATH.",
             ),
-            (SandboxError::Host(error), _) => Error::invalid(error.to_string(), "Make the file readable, or leave it out."),
+            (SandboxError::Host(error), _) => {
+                Error::invalid(error.to_string(), "Make the file readable, or leave it out.")
+            }
             (error, _) => error.into(),
         }
     }

@@ -38,7 +38,12 @@ impl Stage {
 }
 
 impl Service {
-    pub(super) fn stage(&self, skill: &Loaded, script: &Script<'_>, provision: &Provision) -> Stage {
+    pub(super) fn stage(
+        &self,
+        skill: &Loaded,
+        script: &Script<'_>,
+        provision: &Provision,
+    ) -> Stage {
         let (package, folder, text) = (skill.package(), skill.folder(), script.file.text());
         let mut limits = self.config.limits.sandbox;
         limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
@@ -57,7 +62,8 @@ impl Service {
         let mut variables = variables(&folder, limits);
         variables.extend(provision.apply(&mut spec, &folder));
         variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
-        let program = provision.interpreter.as_ref().map(|(program, _)| program.clone()).unwrap_or_default();
+        let program =
+            provision.interpreter.as_ref().map(|(program, _)| program.clone()).unwrap_or_default();
         let words = [vec![program], options(script), entry(script, &folder, &text)].concat();
         Stage { spec, variables, words }
     }
@@ -84,7 +90,8 @@ fn files(package: &Package, folder: &str) -> Vec<(String, Item)> {
 }
 
 fn options(script: &Script<'_>) -> Vec<String> {
-    let mut options = script.shebang.as_ref().map(|shebang| shebang.options.clone()).unwrap_or_default();
+    let mut options =
+        script.shebang.as_ref().map(|shebang| shebang.options.clone()).unwrap_or_default();
     if script.runtime == Runtime::Node && script.is_typescript() {
         options.extend(["--experimental-strip-types", "--no-warnings"].map(str::to_owned));
     }
@@ -107,7 +114,6 @@ fn entry(script: &Script<'_>, folder: &str, text: &str) -> Vec<String> {
 fn variables(folder: &str, limits: Limits) -> BTreeMap<String, String> {
     let threads = limits.cpus.ceil().to_string();
     let variables = [
-        
         ("HOME", HOME),
         ("USER", "user"),
         ("LOGNAME", "user"),

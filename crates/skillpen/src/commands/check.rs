@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-use skillpen_service::{CheckReport, Error, ScriptReport};
 use skillpen_environments::describe as evidence;
+use skillpen_service::{CheckReport, Error, ScriptReport};
 use skillpen_skill::{Finding, Severity};
 
 use crate::cli::{Check, Common};
@@ -25,7 +25,7 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
         lines.push(format!("{}  ({})", skill.name, place(&skill.path)));
         lines.extend(skill.findings.iter().flat_map(finding));
         lines.extend(skill.scripts.iter().flat_map(script));
-}
+    }
     for refused in &report.refused {
         lines.push(format!("REFUSED {}: {}", place(&refused.path), refused.message));
         lines.extend(refused.findings.iter().flat_map(finding));
@@ -48,12 +48,22 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
 }
 
 pub(super) fn script(script: &ScriptReport) -> Vec<String> {
-    let planned = script.plan.iter().filter(|planned| planned.evidence.is_some()).map(|planned| format!("needs {planned}"));
-    let lacks = script.unavailable.iter().map(|lack| format!("needs {}, which cannot be installed ({})", lack.name, evidence(&lack.evidence)));
+    let planned = script
+        .plan
+        .iter()
+        .filter(|planned| planned.evidence.is_some())
+        .map(|planned| format!("needs {planned}"));
+    let lacks = script.unavailable.iter().map(|lack| {
+        format!("needs {}, which cannot be installed ({})", lack.name, evidence(&lack.evidence))
+    });
     let names: Vec<_> = script.variables.iter().map(|need| need.name.as_str()).collect();
     let variables = (!names.is_empty()).then(|| format!("reads {}", names.join(", ")));
-    let details = lacks.chain(planned).chain(variables).map(|line| format!("  {:<11}   {line}", ""));
-    [format!("  {:<11} {}  ({})", script.readiness.to_string(), script.path, script.runtime)].into_iter().chain(details).collect()
+    let details =
+        lacks.chain(planned).chain(variables).map(|line| format!("  {:<11}   {line}", ""));
+    [format!("  {:<11} {}  ({})", script.readiness.to_string(), script.path, script.runtime)]
+        .into_iter()
+        .chain(details)
+        .collect()
 }
 
 pub(super) fn finding(finding: &Finding) -> [String; 2] {

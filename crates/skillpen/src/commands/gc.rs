@@ -13,7 +13,14 @@ pub fn gc(common: &Common, arguments: &Gc, early: Early) -> Result<ExitCode, Err
     let days = if arguments.all { 0 } else { arguments.unused_for };
     let collected = wiring::block_on(service.collect(Duration::from_hours(24 * u64::from(days))))?;
     Ok(output::show(common.json, &collected, || {
-        let removed = collected.removed.iter().map(|freed| format!("removed {} ({})", freed.label, format_size(freed.size)));
-        removed.chain([format!("{} freed; {} environment(s) kept.", format_size(collected.freed_bytes), collected.kept)])
+        let removed = collected
+            .removed
+            .iter()
+            .map(|freed| format!("removed {} ({})", freed.label, format_size(freed.size)));
+        removed.chain([format!(
+            "{} freed; {} environment(s) kept.",
+            format_size(collected.freed_bytes),
+            collected.kept
+        )])
     }))
 }

@@ -19,13 +19,21 @@ pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<Exi
     wiring::block_on(carry_out(&service, request, common.json))
 }
 
-async fn carry_out(service: &Service, request: PrepareRequest, as_json: bool) -> Result<ExitCode, Error> {
+async fn carry_out(
+    service: &Service,
+    request: PrepareRequest,
+    as_json: bool,
+) -> Result<ExitCode, Error> {
     let terminal = Terminal::default();
     let report = tokio::select! {
         report = service.prepare(request, &terminal) => report?,
         () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
     };
-    if as_json { output::json(&report) } else { describe(&report) }
+    if as_json {
+        output::json(&report)
+    } else {
+        describe(&report)
+    }
     let is_ready = report.scripts.iter().all(|script| script.error.is_none());
     Ok(if is_ready { ExitCode::SUCCESS } else { REFUSED.into() })
 }

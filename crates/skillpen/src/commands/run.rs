@@ -6,7 +6,6 @@ use skillpen_service::{Consent, Error, Execution, FileChange, HostFiles, RunRequ
 use skillpen_skill::format_size;
 use tokio::io::AsyncWrite;
 
-
 use super::stdio;
 use crate::cli::{Common, Run};
 use crate::output::{self, REFUSED};
@@ -29,13 +28,17 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
         script: arguments.script.clone(),
         args: arguments.args.clone(),
         grant: arguments.grant.grant()?,
- consent: if arguments.no_install { Consent::Withheld } else { arguments.approval.consent() },
+        consent: if arguments.no_install {
+            Consent::Withheld
+        } else {
+            arguments.approval.consent()
+        },
         files: HostFiles {
             current_folder,
             workspace: arguments.workspace.clone(),
             paths: arguments.file.clone(),
         },
-        
+
         driver: arguments.driver.clone(),
         merge_output: !common.json && stdio::outputs_are_one(),
     };
@@ -64,11 +67,7 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
         (execution, _) => execution?,
     };
 
-    execution
-        .notices
-        .iter()
-        .skip(terminal.notices_shown())
-        .for_each(|notice| output::say(notice));
+    execution.notices.iter().skip(terminal.notices_shown()).for_each(|notice| output::say(notice));
     execution.files.iter().for_each(|file| {
         let size = file.size.map(|size| format!(" ({})", format_size(size))).unwrap_or_default();
         let verb = match file.change {
@@ -98,4 +97,3 @@ fn exit_status(execution: &Execution, terminal: &Terminal) -> u8 {
         Ending::Lost(_) => REFUSED,
     }
 }
-

@@ -17,18 +17,28 @@ pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCod
     wiring::block_on(async {
         Ok(match command {
             Secret::Set { name, host, header, query } => {
-                let terms = SecretTerms { hosts: host.clone(), header: header.clone(), query: query.clone() };
+                let terms = SecretTerms {
+                    hosts: host.clone(),
+                    header: header.clone(),
+                    query: query.clone(),
+                };
                 let stored = service.set_secret(name, terms, read_value().await?).await?;
-                output::show(common.json, &stored, || [format!("Stored {name}: {}.", destination(&stored))])
+                output::show(common.json, &stored, || {
+                    [format!("Stored {name}: {}.", destination(&stored))]
+                })
             }
             Secret::List => {
                 let secrets = service.secrets().await?;
                 let rows = secrets.iter().map(|secret| [secret.name.clone(), destination(secret)]);
-                output::show(common.json, &json!({ "secrets": secrets }), || output::table(["NAME", "USE"], rows))
+                output::show(common.json, &json!({ "secrets": secrets }), || {
+                    output::table(["NAME", "USE"], rows)
+                })
             }
             Secret::Remove { name } => {
                 service.remove_secret(name).await?;
-                output::show(common.json, &json!({ "removed": name }), || [format!("Removed {name}.")])
+                output::show(common.json, &json!({ "removed": name }), || {
+                    [format!("Removed {name}.")]
+                })
             }
         })
     })
@@ -39,7 +49,8 @@ fn destination(SecretInfo { terms, .. }: &SecretInfo) -> String {
         return "bound to no host, so a script that is granted it can read it".to_owned();
     }
     let header = terms.header.iter().map(|name| format!("the header {name}"));
-    let places: Vec<_> = header.chain(terms.query.iter().map(|name| format!("the parameter {name}"))).collect();
+    let places: Vec<_> =
+        header.chain(terms.query.iter().map(|name| format!("the parameter {name}"))).collect();
     format!("sent only to {}, in {}", terms.hosts.join(", "), places.join(" or "))
 }
 
@@ -49,7 +60,10 @@ async fn read_value() -> Result<SecretString, Error> {
         bytes = typed().await.map_err(wiring::internal)?.into_bytes();
     } else {
         // Twice the limit, since UTF-16 takes that.
-        io::stdin().take(2 * SECRET_BYTES as u64 + 8).read_to_end(&mut bytes).map_err(wiring::internal)?;
+        io::stdin()
+            .take(2 * SECRET_BYTES as u64 + 8)
+            .read_to_end(&mut bytes)
+            .map_err(wiring::internal)?;
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {

@@ -13,25 +13,40 @@ pub(super) fn with(dependencies: &BTreeMap<&str, String>) -> String {
 pub(super) fn without_places(lock: &str) -> Option<String> {
     let mut packages = packages(lock);
     packages.retain(|path, package| {
-        let from_registry = package["resolved"].as_str().is_none_or(|url| url.starts_with("http") && url.contains("/-/"));
-        let stays_inside = path.starts_with("node_modules/") && !path.split('/').any(|part| part == "..");
-        stays_inside && from_registry && package["link"].is_null() && package["version"].as_str().is_some_and(|version| !is_url(version))
+        let from_registry = package["resolved"]
+            .as_str()
+            .is_none_or(|url| url.starts_with("http") && url.contains("/-/"));
+        let stays_inside =
+            path.starts_with("node_modules/") && !path.split('/').any(|part| part == "..");
+        stays_inside
+            && from_registry
+            && package["link"].is_null()
+            && package["version"].as_str().is_some_and(|version| !is_url(version))
     });
     for package in packages.values_mut().filter_map(Value::as_object_mut) {
         package.remove("resolved");
     }
-    (!packages.is_empty()).then(|| json!({ "name": "environment", "lockfileVersion": 3, "packages": packages }).to_string())
+    (!packages.is_empty()).then(|| {
+        json!({ "name": "environment", "lockfileVersion": 3, "packages": packages }).to_string()
+    })
 }
 
 pub(super) fn has_install_scripts(lock: &str) -> bool {
     // What is only for another platform, such as fsevents, is not installed.
-    let is_here = |package: &Value| package["os"].as_array().is_none_or(|systems| !systems.iter().all(|os| os == "darwin" || os == "win32"));
+    let is_here = |package: &Value| {
+        package["os"]
+            .as_array()
+            .is_none_or(|systems| !systems.iter().all(|os| os == "darwin" || os == "win32"))
+    };
     packages(lock).values().any(|package| package["hasInstallScript"] == true && is_here(package))
 }
 
 pub(super) fn has_urls(lock: &str) -> bool {
     let packages = packages(lock);
-    let lists = packages.iter().filter(|(path, _)| !path.is_empty()).flat_map(|(_, package)| [&package["dependencies"], &package["optionalDependencies"]]);
+    let lists = packages
+        .iter()
+        .filter(|(path, _)| !path.is_empty())
+        .flat_map(|(_, package)| [&package["dependencies"], &package["optionalDependencies"]]);
     lists.filter_map(Value::as_object).flat_map(Map::values).filter_map(Value::as_str).any(is_url)
 }
 
@@ -41,7 +56,10 @@ fn is_url(spec: &str) -> bool {
 }
 
 fn packages(lock: &str) -> Map<String, Value> {
-    match serde_json::from_str::<Map<String, Value>>(lock).ok().and_then(|mut lock| lock.remove("packages")) {
+    match serde_json::from_str::<Map<String, Value>>(lock)
+        .ok()
+        .and_then(|mut lock| lock.remove("packages"))
+    {
         Some(Value::Object(packages)) => packages,
         _ => Map::new(),
     }
@@ -61,6 +79,9 @@ mod tests {
             "node_modules/../../d": { "version": "1.0.0" },
         }});
         let kept = packages(&without_places(&lock.to_string()).unwrap());
-        assert_eq!(Value::Object(kept), json!({ "node_modules/a": { "version": "1.0.0", "integrity": "sha512-x" } }));
+        assert_eq!(
+            Value::Object(kept),
+            json!({ "node_modules/a": { "version": "1.0.0", "integrity": "sha512-x" } })
+        );
     }
 }

@@ -44,19 +44,29 @@ impl NpmOrder {
         // Compiled addons work with one major version of Node.
         let node = self.node.version().map_or(0, |version| version.0);
         let setting = format!("node {node} {}", digest(self.lock.as_deref()));
-        Recipe { ecosystem: Ecosystem::Npm, setting, specs: self.requirements.iter().map(spec_of).collect() }
+        Recipe {
+            ecosystem: Ecosystem::Npm,
+            setting,
+            specs: self.requirements.iter().map(spec_of).collect(),
+        }
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(&self, shelf: &shelf::Shelf, user: Option<User<'_>>) -> Option<(Entry, Arc<Environment>)> {
-        let essential: Vec<_> = self.requirements.iter().filter(|wanted| wanted.essential).map(spec_of).collect();
+    pub fn find(
+        &self,
+        shelf: &shelf::Shelf,
+        user: Option<User<'_>>,
+    ) -> Option<(Entry, Arc<Environment>)> {
+        let essential: Vec<_> =
+            self.requirements.iter().filter(|wanted| wanted.essential).map(spec_of).collect();
         shelf.candidates(self.recipe(), essential, user).next()
     }
 
     /// The Node that installs: the script's own, unless that came without npm.
     pub fn installer(&self, environments: &Environments) -> Supply {
         match &self.node {
-            Supply::Here(node) if npm_of(node).is_none() => environments.conda(CondaOrder::node(node.version.map_or(0, |version| version.0).max(20))),
+            Supply::Here(node) if npm_of(node).is_none() => environments
+                .conda(CondaOrder::node(node.version.map_or(0, |version| version.0).max(20))),
             node => node.clone(),
         }
     }
@@ -67,7 +77,9 @@ fn spec_of(requirement: &Requirement) -> String {
 }
 
 fn npm_of(node: &Tool) -> Option<PathBuf> {
-    let mut places = ["lib/node_modules/npm/bin/npm-cli.js", "share/nodejs/npm/bin/npm-cli.js"].map(|place| node.prefix().join(place)).into_iter();
+    let mut places = ["lib/node_modules/npm/bin/npm-cli.js", "share/nodejs/npm/bin/npm-cli.js"]
+        .map(|place| node.prefix().join(place))
+        .into_iter();
     places.find(|path| node.installed.is_some() || path.exists())
 }
 
@@ -80,7 +92,10 @@ struct Npm<'a> {
 }
 
 impl Job<'_> {
-    pub(super) async fn npm(&self, order: &NpmOrder) -> Result<(Entry, Arc<Environment>), InstallError> {
+    pub(super) async fn npm(
+        &self,
+        order: &NpmOrder,
+    ) -> Result<(Entry, Arc<Environment>), InstallError> {
         let (shelf, recipe) = (&self.environments.shelf, order.recipe());
         let _turn = self.turn(&recipe.id()).await?;
         if let Some(found) = order.find(shelf, None) {
@@ -107,15 +122,28 @@ impl Job<'_> {
             Some(environment) => environment,
             None => {
                 let inside = shelf::inside(&key);
-                let step = if resolved.apart { npm.build_step(staging.root(), &inside) } else { npm.download_step(&inside) };
-                npm.run(&step.shown(), &["ci", "--ignore-scripts"]).await?.map_err(|complaint| complaint.about(&what))?;
+                let step = if resolved.apart {
+                    npm.build_step(staging.root(), &inside)
+                } else {
+                    npm.download_step(&inside)
+                };
+                npm.run(&step.shown(), &["ci", "--ignore-scripts"])
+                    .await?
+                    .map_err(|complaint| complaint.about(&what))?;
                 staging.clear_work()?;
                 if runs_code {
                     self.say("running install scripts, in a sandbox without registry credentials");
                     let step = npm.build_step(staging.root(), &inside);
-                    npm.run(&step, &["rebuild"]).await?.map_err(|complaint| complaint.about(&what))?;
+                    npm.run(&step, &["rebuild"])
+                        .await?
+                        .map_err(|complaint| complaint.about(&what))?;
                 }
-                shelf.publish(staging, &key, &lock, About { label: format!("npm: {what}"), ..About::default() })?
+                shelf.publish(
+                    staging,
+                    &key,
+                    &lock,
+                    About { label: format!("npm: {what}"), ..About::default() },
+                )?
             }
         };
         let entry = Entry { recipe, key, left_out };
@@ -134,7 +162,8 @@ struct Resolved {
 impl<'a> Npm<'a> {
     /// Leaves a lock in the root. Returns what it had to leave out too.
     async fn solve(&self, order: &NpmOrder) -> Result<(Resolved, Vec<String>), InstallError> {
-        let (essential, others): (Vec<_>, Vec<_>) = order.requirements.iter().partition(|wanted| wanted.essential);
+        let (essential, others): (Vec<_>, Vec<_>) =
+            order.requirements.iter().partition(|wanted| wanted.essential);
         match self.lock(order.requirements.iter().collect(), order).await {
             Err(InstallError::Failed { .. }) if !others.is_empty() && !essential.is_empty() => {
                 Ok((self.lock(essential, order).await?, others.into_iter().map(spec_of).collect()))
@@ -143,14 +172,23 @@ impl<'a> Npm<'a> {
         }
     }
 
-    async fn lock(&self, requirements: Vec<&Requirement>, order: &NpmOrder) -> Result<Resolved, InstallError> {
+    async fn lock(
+        &self,
+        requirements: Vec<&Requirement>,
+        order: &NpmOrder,
+    ) -> Result<Resolved, InstallError> {
         let (mut resolved, mut dependencies) = (Resolved::default(), BTreeMap::new());
         for (number, requirement) in requirements.iter().enumerate() {
             resolved.packed |= requirement.is_url;
-            let spec = if requirement.is_url { self.pack(requirement, number).await? } else { requirement.spec.clone() };
+            let spec = if requirement.is_url {
+                self.pack(requirement, number).await?
+            } else {
+                requirement.spec.clone()
+            };
             dependencies.insert(requirement.name.as_str(), spec);
         }
-        let (root, words) = (self.staging.root(), ["install", "--package-lock-only", "--ignore-scripts"]);
+        let (root, words) =
+            (self.staging.root(), ["install", "--package-lock-only", "--ignore-scripts"]);
         let _ = std::fs::remove_file(root.join("package.json"));
         let _ = std::fs::remove_file(root.join(LOCK));
         Staging::write(&root.join("package.json"), &manifest::with(&dependencies))?;
@@ -160,7 +198,9 @@ impl<'a> Npm<'a> {
         let mut outcome = self.run(&self.download_step(UNNAMED), &words).await?;
         resolved.apart = match &outcome {
             Ok(()) => manifest::has_urls(&Staging::read(&root.join(LOCK))?),
-            Err(complaint) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"].iter().any(|words| complaint.mentions(words)),
+            Err(complaint) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"]
+                .iter()
+                .any(|words| complaint.mentions(words)),
         };
         if resolved.apart {
             self.job.say("a dependency comes from git or a URL, so all are fetched without registry credentials");
@@ -173,13 +213,23 @@ impl<'a> Npm<'a> {
 
     /// Fetches a git or URL dependency, and returns a spec for its tarball.
     async fn pack(&self, requirement: &Requirement, number: usize) -> Result<String, InstallError> {
-        self.job.say(&format!("fetching {}, in a sandbox without registry credentials", requirement.name));
+        self.job.say(&format!(
+            "fetching {}, in a sandbox without registry credentials",
+            requirement.name
+        ));
         let folder = self.staging.make_work_folder(&format!("pack-{number}"))?;
-        let packed = self.run(&self.build_step(folder.clone(), UNNAMED), &["pack", "--", &requirement.spec]).await?;
+        let packed = self
+            .run(&self.build_step(folder.clone(), UNNAMED), &["pack", "--", &requirement.spec])
+            .await?;
         packed.map_err(|complaint| complaint.about(&requirement.name))?;
-        let files = std::fs::read_dir(folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-        let tarball = files.map(|entry| entry.path()).find(|path| path.extension().is_some_and(|ending| ending == "tgz"));
-        let tarball = tarball.ok_or_else(|| InstallError::failed(&requirement.name, "npm made no tarball of it"))?;
+        let files = std::fs::read_dir(folder)?
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        let tarball = files
+            .map(|entry| entry.path())
+            .find(|path| path.extension().is_some_and(|ending| ending == "tgz"));
+        let tarball = tarball
+            .ok_or_else(|| InstallError::failed(&requirement.name, "npm made no tarball of it"))?;
         let name = format!("packed-{number}.tgz");
         std::fs::rename(tarball, self.staging.root().join(&name))?;
         Ok(format!("file:{name}"))
@@ -188,7 +238,9 @@ impl<'a> Npm<'a> {
     fn download_step(&self, inside: &str) -> Step<'a> {
         let step = self.step(Reach::Registries(&self.settings.access), self.staging.root(), inside);
         let cache = format!("{}/cache", Staging::work_inside(inside));
-        step.file(NPMRC, self.settings.npmrc(true)).variables(&RUN_NOTHING).variables(&[("npm_config_cache", &cache)])
+        step.file(NPMRC, self.settings.npmrc(true))
+            .variables(&RUN_NOTHING)
+            .variables(&[("npm_config_cache", &cache)])
     }
 
     fn build_step(&self, folder: PathBuf, inside: &str) -> Step<'a> {
@@ -221,7 +273,11 @@ impl<'a> Npm<'a> {
         ])
     }
 
-    async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+    async fn run(
+        &self,
+        step: &Step<'_>,
+        words: &[&str],
+    ) -> Result<Result<(), Complaint>, InstallError> {
         let npm = npm_of(&self.node).unwrap_or_default();
         self.job.run(step, &[&[&self.node.path, &*npm.to_string_lossy()], words].concat()).await
     }

@@ -48,7 +48,11 @@ struct Site {
 
 impl Uv<'_> {
     /// Returns a requirement that the new wheel meets.
-    pub async fn build_url(&mut self, requirement: &Requirement, git: Option<&Supply>) -> Result<String, InstallError> {
+    pub async fn build_url(
+        &mut self,
+        requirement: &Requirement,
+        git: Option<&Supply>,
+    ) -> Result<String, InstallError> {
         let git = match git {
             Some(git) => Some(self.job.tool(git).await?),
             None => None,
@@ -65,19 +69,42 @@ impl Uv<'_> {
     pub async fn build_sdist(&mut self, name: &str, sdist: &Sdist) -> Result<(), InstallError> {
         let site = self.site()?;
         let work = Url::from_directory_path(Staging::work_inside(UNNAMED)).ok();
-        let url = sdist.url.as_ref().or(sdist.path.as_ref()).and_then(|place| work?.join(place).ok());
-        let url = url.ok_or_else(|| InstallError::failed(name, "the index does not say where its source is"))?;
-        let file = format!("{}/source.{}", site.inside, if url.path().ends_with(".zip") { "zip" } else { "tar.gz" });
-        let index = self.settings.access.registries.iter().find(|index| index.origin() == url.origin());
-        let login = index.map(|index| format!("{}:{}", index.username(), index.password().unwrap_or_default()));
+        let url =
+            sdist.url.as_ref().or(sdist.path.as_ref()).and_then(|place| work?.join(place).ok());
+        let url = url.ok_or_else(|| {
+            InstallError::failed(name, "the index does not say where its source is")
+        })?;
+        let file = format!(
+            "{}/source.{}",
+            site.inside,
+            if url.path().ends_with(".zip") { "zip" } else { "tar.gz" }
+        );
+        let index =
+            self.settings.access.registries.iter().find(|index| index.origin() == url.origin());
+        let login = index
+            .map(|index| format!("{}:{}", index.username(), index.password().unwrap_or_default()));
         let step = self.download_step().variables(&[("LOGIN", login.as_deref().unwrap_or(":"))]);
         let sha256 = sdist.hashes.get("sha256").map_or("", String::as_str);
         let url = without_credentials(&url);
-        let fetch = [&self.python.path, "-I", "-S", "-c", FETCH, url.as_str(), sha256, &file, &format!("{}/declared.toml", site.inside)];
+        let fetch = [
+            &self.python.path,
+            "-I",
+            "-S",
+            "-c",
+            FETCH,
+            url.as_str(),
+            sha256,
+            &file,
+            &format!("{}/declared.toml", site.inside),
+        ];
         self.job.run(&step, &fetch).await?.map_err(|complaint| complaint.about(name))?;
 
-        let project = Staging::read(&site.folder.join("declared.toml")).ok().and_then(|text| toml::from_str::<Project>(&text).ok());
-        let declared = project.map(|project| project.build_system.requires.iter().filter_map(|text| from_registry(text)).collect());
+        let project = Staging::read(&site.folder.join("declared.toml"))
+            .ok()
+            .and_then(|text| toml::from_str::<Project>(&text).ok());
+        let declared = project.map(|project| {
+            project.build_system.requires.iter().filter_map(|text| from_registry(text)).collect()
+        });
         let tools = declared.unwrap_or_else(|| LEGACY_TOOLS.map(str::to_owned).into());
         self.build(name, &site, &file, tools, None).await.map(drop)
     }
@@ -85,26 +112,64 @@ impl Uv<'_> {
     fn site(&mut self) -> Result<Site, InstallError> {
         self.builds += 1;
         let name = format!("build-{}", self.builds);
-        Ok(Site { folder: self.staging.make_work_folder(&name)?, inside: format!("{}/{name}", Staging::work_inside(UNNAMED)) })
+        Ok(Site {
+            folder: self.staging.make_work_folder(&name)?,
+            inside: format!("{}/{name}", Staging::work_inside(UNNAMED)),
+        })
     }
 
     /// Returns the name that the wheel gives itself.
-    async fn build(&self, name: &str, site: &Site, source: &str, mut tools: Vec<String>, git: Option<&Tool>) -> Result<String, InstallError> {
+    async fn build(
+        &self,
+        name: &str,
+        site: &Site,
+        source: &str,
+        mut tools: Vec<String>,
+        git: Option<&Tool>,
+    ) -> Result<String, InstallError> {
         self.job.say(&format!("building {name}, in a sandbox without registry credentials"));
         let venv = format!("{}/tools", site.inside);
         tools.push("pip".into());
         if self.install_tools(&tools, &venv).await?.is_err() {
             // The build then has to fetch its own.
-            self.install_tools(&["pip".into()], &venv).await?.map_err(|complaint| complaint.about("pip"))?;
+            self.install_tools(&["pip".into()], &venv)
+                .await?
+                .map_err(|complaint| complaint.about("pip"))?;
         }
 
-        let headers = self.python.version.map(|version| self.python.prefix().join(format!("include/python{version}")));
-        let step = Step::new(Reach::Public, site.folder.clone(), &site.inside).on_path(Some(&format!("{venv}/bin"))).tool(&self.python);
-        let step = headers.iter().fold(git.into_iter().fold(step, Step::tool), |step, headers| step.show(headers));
-        let step = step.variables(&[("PIP_DISABLE_PIP_VERSION_CHECK", "1"), ("PIP_RETRIES", "1"), ("PIP_NO_INPUT", "1"), ("GIT_TERMINAL_PROMPT", "0")]);
+        let headers = self
+            .python
+            .version
+            .map(|version| self.python.prefix().join(format!("include/python{version}")));
+        let step = Step::new(Reach::Public, site.folder.clone(), &site.inside)
+            .on_path(Some(&format!("{venv}/bin")))
+            .tool(&self.python);
+        let step = headers
+            .iter()
+            .fold(git.into_iter().fold(step, Step::tool), |step, headers| step.show(headers));
+        let step = step.variables(&[
+            ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+            ("PIP_RETRIES", "1"),
+            ("PIP_NO_INPUT", "1"),
+            ("GIT_TERMINAL_PROMPT", "0"),
+        ]);
         let python = format!("{venv}/bin/python");
-        let pip = [&python, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", &site.inside, source];
-        if let Err(complaint) = self.job.run(&step, &[&pip[..], &["--no-build-isolation", "--no-index"]].concat()).await? {
+        let pip = [
+            &python,
+            "-m",
+            "pip",
+            "wheel",
+            "--no-deps",
+            "--no-cache-dir",
+            "--wheel-dir",
+            &site.inside,
+            source,
+        ];
+        if let Err(complaint) = self
+            .job
+            .run(&step, &[&pip[..], &["--no-build-isolation", "--no-index"]].concat())
+            .await?
+        {
             let index = self.settings.index.as_ref().map(without_credentials);
             let step = step.variables(&[("PIP_INDEX_URL", index.as_ref().map_or("", Url::as_str))]);
             // The second try only fetches other tools, so the first says more about a failure.
@@ -113,10 +178,15 @@ impl Uv<'_> {
             }
         }
 
-        let wheels = std::fs::read_dir(&site.folder)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
-        let wheel = wheels.filter_map(|entry| entry.file_name().into_string().ok()).find(|file| file.ends_with(".whl"));
+        let wheels = std::fs::read_dir(&site.folder)?
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        let wheel = wheels
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .find(|file| file.ends_with(".whl"));
         let named = wheel.and_then(|wheel| Some((from_registry(wheel.split('-').next()?)?, wheel)));
-        let (made, wheel) = named.ok_or_else(|| InstallError::failed(name, "its build made no wheel"))?;
+        let (made, wheel) =
+            named.ok_or_else(|| InstallError::failed(name, "its build made no wheel"))?;
         std::fs::rename(site.folder.join(&wheel), self.staging.work().join(WHEELS).join(&wheel))?;
         Ok(made)
     }
@@ -124,5 +194,7 @@ impl Uv<'_> {
 
 /// A stranger's text as a requirement, unless it is an option, a path or a URL.
 fn from_registry(text: &str) -> Option<String> {
-    Requirement::python(text, Basis::Declared, Evidence::default()).filter(|requirement| !requirement.is_url).map(|requirement| requirement.spec)
+    Requirement::python(text, Basis::Declared, Evidence::default())
+        .filter(|requirement| !requirement.is_url)
+        .map(|requirement| requirement.spec)
 }

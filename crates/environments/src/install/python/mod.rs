@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use skillpen_skill::{Requirement, VersionRange};
 
-pub(crate) use self::uv::find_uv;
 use self::uv::Uv;
+pub(crate) use self::uv::find_uv;
 use super::Job;
 use super::step::{Reach, Step};
 use crate::recipe::{Ecosystem, Recipe, digest};
@@ -34,8 +34,16 @@ impl PythonOrder {
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(&self, shelf: &shelf::Shelf, user: Option<User<'_>>) -> Option<(Entry, Arc<Environment>)> {
-        let essential = self.requirements.iter().filter(|wanted| wanted.essential).map(|wanted| wanted.spec.clone());
+    pub fn find(
+        &self,
+        shelf: &shelf::Shelf,
+        user: Option<User<'_>>,
+    ) -> Option<(Entry, Arc<Environment>)> {
+        let essential = self
+            .requirements
+            .iter()
+            .filter(|wanted| wanted.essential)
+            .map(|wanted| wanted.spec.clone());
         shelf.candidates(self.recipe(), essential.collect(), user).find(|(_, environment)| {
             let About { python, base, .. } = &environment.about;
             python.is_some_and(|version| self.versions.contains(version))
@@ -45,14 +53,18 @@ impl PythonOrder {
 }
 
 impl Job<'_> {
-    pub(super) async fn python(&self, order: &PythonOrder) -> Result<(Entry, Arc<Environment>), InstallError> {
+    pub(super) async fn python(
+        &self,
+        order: &PythonOrder,
+    ) -> Result<(Entry, Arc<Environment>), InstallError> {
         let (shelf, recipe) = (&self.environments.shelf, order.recipe());
         let _turn = self.turn(&recipe.id()).await?;
         if let Some(found) = order.find(shelf, None) {
             return Ok(found);
         }
         let settings = self.environments.host().python_settings()?;
-        let (program, python) = (self.tool(&find_uv(self.environments)).await?, self.tool(&order.base).await?);
+        let (program, python) =
+            (self.tool(&find_uv(self.environments)).await?, self.tool(&order.base).await?);
         let staging = shelf.staging()?;
         let mut uv = Uv::new(self, &staging, &settings, program, python)?;
         let solution = uv.solve(order).await?;
@@ -75,9 +87,25 @@ impl Job<'_> {
                 staging.clear_work()?;
                 self.say("compiling to bytecode");
                 // Not the environment's own Python, which would run the packages' `.pth` files.
-                let compile = [&python.path, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", &format!("{inside}/lib")];
+                let compile = [
+                    &python.path,
+                    "-I",
+                    "-S",
+                    "-m",
+                    "compileall",
+                    "-qq",
+                    "-j0",
+                    "-x",
+                    "/tests/",
+                    &format!("{inside}/lib"),
+                ];
                 // It fails for any file of another Python's syntax, which does no harm.
-                let _ = self.run(&Step::new(Reach::Nothing, staging.root(), &inside).tool(&python), &compile).await?;
+                let _ = self
+                    .run(
+                        &Step::new(Reach::Nothing, staging.root(), &inside).tool(&python),
+                        &compile,
+                    )
+                    .await?;
                 let about = About {
                     label: format!("Python: {}", names(&order.requirements)),
                     base: python.key().map(str::to_owned),
@@ -93,5 +121,9 @@ impl Job<'_> {
 }
 
 pub(super) fn names<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> String {
-    requirements.into_iter().map(|requirement| requirement.name.as_str()).collect::<Vec<_>>().join(", ")
+    requirements
+        .into_iter()
+        .map(|requirement| requirement.name.as_str())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -40,19 +40,27 @@ impl Uv<'_> {
         self.job.say(&format!("resolving {what}"));
         let (mut essential, mut others, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for requirement in &order.requirements {
-            let spec = if requirement.is_url { self.build_url(requirement, order.git.as_ref()).await } else { Ok(requirement.spec.clone()) };
+            let spec = if requirement.is_url {
+                self.build_url(requirement, order.git.as_ref()).await
+            } else {
+                Ok(requirement.spec.clone())
+            };
             match spec {
                 Ok(spec) if requirement.essential => essential.push(spec),
                 Ok(spec) => others.push((spec, &requirement.spec)),
-                Err(InstallError::Failed { .. }) if !requirement.essential => left_out.push(requirement.spec.clone()),
+                Err(InstallError::Failed { .. }) if !requirement.essential => {
+                    left_out.push(requirement.spec.clone())
+                }
                 Err(error) => return Err(error),
             }
         }
-        let all: Vec<_> = essential.iter().chain(others.iter().map(|(spec, _)| spec)).cloned().collect();
+        let all: Vec<_> =
+            essential.iter().chain(others.iter().map(|(spec, _)| spec)).cloned().collect();
         match self.solve_set(&all, order.versions, &what).await {
             Ok(solution) => return Ok(Solution { left_out, ..solution }),
             // An index that is out of reach must not pass for a package that does not exist.
-            Err(InstallError::Failed { reason, .. }) if !others.is_empty() && !is_outage(&reason) => {}
+            Err(InstallError::Failed { reason, .. })
+                if !others.is_empty() && !is_outage(&reason) => {}
             Err(error) => return Err(error),
         }
 
@@ -69,15 +77,25 @@ impl Uv<'_> {
         Ok(Solution { left_out, ..solution })
     }
 
-    async fn solve_set(&mut self, specs: &[String], versions: VersionRange, what: &str) -> Result<Solution, InstallError> {
+    async fn solve_set(
+        &mut self,
+        specs: &[String],
+        versions: VersionRange,
+        what: &str,
+    ) -> Result<Solution, InstallError> {
         let solution = |lock, other_python| Solution { lock, other_python, left_out: Vec::new() };
         let complaint = match self.compile(specs, Mode::Wheels).await? {
             Ok(lock) => return Ok(solution(self.freshen(specs, lock).await?, None)),
             Err(complaint) => complaint,
         };
-        if complaint.mentions("No solution found") && !complaint.mentions("not found in the") && !self.has_built() {
+        if complaint.mentions("No solution found")
+            && !complaint.mentions("not found in the")
+            && !self.has_built()
+        {
             let others = PYTHONS.into_iter().take(OTHER_PYTHONS).map(|minor| Version(3, minor));
-            for version in others.filter(|version| versions.contains(*version) && Some(*version) != self.python.version) {
+            for version in others.filter(|version| {
+                versions.contains(*version) && Some(*version) != self.python.version
+            }) {
                 if let Ok(lock) = self.compile(specs, Mode::WheelsFor(version)).await? {
                     return Ok(solution(lock, Some(version)));
                 }
@@ -92,7 +110,9 @@ impl Uv<'_> {
         let pin = |line: &str| line.split_whitespace().next().map(str::to_owned);
         let locked: BTreeSet<_> = lock.lines().filter_map(pin).collect();
         let mut wanted = specs.to_vec();
-        for held_back in newest.lines().filter_map(pin).filter(|pin| pin.contains("==") && !locked.contains(pin)) {
+        for held_back in
+            newest.lines().filter_map(pin).filter(|pin| pin.contains("==") && !locked.contains(pin))
+        {
             let alone = self.compile(std::slice::from_ref(&held_back), Mode::Wheels).await?;
             if alone.is_err_and(|complaint| lacking_wheels(&complaint).next().is_some()) {
                 wanted.push(held_back);
@@ -103,12 +123,19 @@ impl Uv<'_> {
         }
         let Err(complaint) = self.compile(&wanted, Mode::Wheels).await? else { return Ok(lock) };
         match self.solve_with_builds(&wanted, complaint, "").await {
-            Err(InstallError::Failed { .. }) => Ok(self.compile(specs, Mode::Wheels).await?.unwrap_or(lock)),
+            Err(InstallError::Failed { .. }) => {
+                Ok(self.compile(specs, Mode::Wheels).await?.unwrap_or(lock))
+            }
             fresh => fresh,
         }
     }
 
-    async fn solve_with_builds(&mut self, specs: &[String], mut complaint: Complaint, what: &str) -> Result<String, InstallError> {
+    async fn solve_with_builds(
+        &mut self,
+        specs: &[String],
+        mut complaint: Complaint,
+        what: &str,
+    ) -> Result<String, InstallError> {
         let (mut sources, mut built) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let known = sources.len();
@@ -117,7 +144,8 @@ impl Uv<'_> {
                 return Err(complaint.about(what));
             }
             let located = match self.compile(specs, Mode::Sources(&sources)).await? {
-                Ok(text) => toml::from_str::<PyLock>(&text).map_err(|error| InstallError::failed(what, error.message()))?,
+                Ok(text) => toml::from_str::<PyLock>(&text)
+                    .map_err(|error| InstallError::failed(what, error.message()))?,
                 Err(next) => {
                     complaint = next;
                     continue;
@@ -138,10 +166,15 @@ impl Uv<'_> {
 }
 
 fn lacking_wheels(complaint: &Complaint) -> impl Iterator<Item = String> {
-    let names = complaint.0.iter().filter_map(|line| line.split_once("Wheels are required for `")?.1.split('`').next());
+    let names = complaint
+        .0
+        .iter()
+        .filter_map(|line| line.split_once("Wheels are required for `")?.1.split('`').next());
     names.filter(|name| name.starts_with(|c: char| c.is_ascii_alphanumeric())).map(str::to_owned)
 }
 
 fn is_outage(reason: &str) -> bool {
-    ["Failed to fetch", "Request failed", "error sending request", "could not be queried"].iter().any(|words| reason.contains(words))
+    ["Failed to fetch", "Request failed", "error sending request", "could not be queried"]
+        .iter()
+        .any(|words| reason.contains(words))
 }

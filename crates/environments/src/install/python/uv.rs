@@ -22,8 +22,18 @@ pub(super) const WHEELS: &str = "wheels";
 pub(crate) fn find_uv(environments: &Environments) -> Supply {
     let on_host = environments.host_uv.get_or_init(|| {
         environments.programs.find(&["uv"], |uv| {
-            let output = Command::new(&uv.path).arg("--version").current_dir("/").stdin(Stdio::null()).output();
-            output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1).and_then(Version::parse) >= Some(OLDEST))
+            let output = Command::new(&uv.path)
+                .arg("--version")
+                .current_dir("/")
+                .stdin(Stdio::null())
+                .output();
+            output.is_ok_and(|output| {
+                String::from_utf8_lossy(&output.stdout)
+                    .split_whitespace()
+                    .nth(1)
+                    .and_then(Version::parse)
+                    >= Some(OLDEST)
+            })
         })
     });
     match on_host {
@@ -55,7 +65,13 @@ pub(super) enum Mode<'a> {
 }
 
 impl<'a> Uv<'a> {
-    pub fn new(job: &'a Job<'a>, staging: &'a Staging, settings: &'a PythonSettings, program: Tool, python: Tool) -> Result<Self, InstallError> {
+    pub fn new(
+        job: &'a Job<'a>,
+        staging: &'a Staging,
+        settings: &'a PythonSettings,
+        program: Tool,
+        python: Tool,
+    ) -> Result<Self, InstallError> {
         staging.make_work_folder(WHEELS)?;
         Ok(Self { job, staging, settings, program, python, builds: 0 })
     }
@@ -64,12 +80,26 @@ impl<'a> Uv<'a> {
         self.builds > 0
     }
 
-    pub async fn compile(&self, specs: &[String], mode: Mode<'_>) -> Result<Result<String, Complaint>, InstallError> {
+    pub async fn compile(
+        &self,
+        specs: &[String],
+        mode: Mode<'_>,
+    ) -> Result<Result<String, Complaint>, InstallError> {
         let name = if matches!(mode, Mode::Sources(_)) { "pylock.toml" } else { "lock.txt" };
-        let (output, inside) = (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
+        let (output, inside) =
+            (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
         // uv would prefer the versions of an earlier try.
         let _ = std::fs::remove_file(&output);
-        let mut words = vec!["pip", "compile", INPUT, "--quiet", "--no-header", "--no-annotate", "--output-file", &inside];
+        let mut words = vec![
+            "pip",
+            "compile",
+            INPUT,
+            "--quiet",
+            "--no-header",
+            "--no-annotate",
+            "--output-file",
+            &inside,
+        ];
         words.extend(["--python", &self.python.path, "--only-binary", ":all:"]);
         let (mut config, version);
         config = self.config(UNNAMED);
@@ -83,7 +113,10 @@ impl<'a> Uv<'a> {
             Mode::Sources(names) => {
                 for name in names {
                     words.extend(["--no-binary", name]);
-                    config += &format!("[[dependency-metadata]]\nname = {}\nrequires-dist = []\n", quoted(name));
+                    config += &format!(
+                        "[[dependency-metadata]]\nname = {}\nrequires-dist = []\n",
+                        quoted(name)
+                    );
                 }
             }
         }
@@ -98,15 +131,46 @@ impl<'a> Uv<'a> {
     pub async fn install(&self, lock: &str, inside: &str) -> Result<(), InstallError> {
         let step = self.step(inside, self.config(inside)).file(INPUT, lock.to_owned());
         self.make_venv(&step, inside).await?;
-        let sync = ["pip", "sync", INPUT, "--python", inside, "--only-binary", ":all:", "--require-hashes", "--allow-empty-requirements"];
-        self.run(&step.shown(), &sync).await?.map_err(|complaint| complaint.about("the Python packages"))
+        let sync = [
+            "pip",
+            "sync",
+            INPUT,
+            "--python",
+            inside,
+            "--only-binary",
+            ":all:",
+            "--require-hashes",
+            "--allow-empty-requirements",
+        ];
+        self.run(&step.shown(), &sync)
+            .await?
+            .map_err(|complaint| complaint.about("the Python packages"))
     }
 
     /// Makes a virtual environment for a build. Its files are copies, since the build can write them.
-    pub async fn install_tools(&self, specs: &[String], venv: &str) -> Result<Result<(), Complaint>, InstallError> {
+    pub async fn install_tools(
+        &self,
+        specs: &[String],
+        venv: &str,
+    ) -> Result<Result<(), Complaint>, InstallError> {
         let step = self.download_step().file(INPUT, specs.join("\n"));
         self.make_venv(&step, venv).await?;
-        self.run(&step, &["pip", "install", "-r", INPUT, "--python", venv, "--only-binary", ":all:", "--link-mode", "copy"]).await
+        self.run(
+            &step,
+            &[
+                "pip",
+                "install",
+                "-r",
+                INPUT,
+                "--python",
+                venv,
+                "--only-binary",
+                ":all:",
+                "--link-mode",
+                "copy",
+            ],
+        )
+        .await
     }
 
     pub fn download_step(&self) -> Step<'a> {
@@ -114,18 +178,36 @@ impl<'a> Uv<'a> {
     }
 
     async fn make_venv(&self, step: &Step<'_>, inside: &str) -> Result<(), InstallError> {
-        let words = ["venv", inside, "--quiet", "--no-project", "--allow-existing", "--python", &self.python.path];
+        let words = [
+            "venv",
+            inside,
+            "--quiet",
+            "--no-project",
+            "--allow-existing",
+            "--python",
+            &self.python.path,
+        ];
         self.run(step, &words).await?.map_err(|complaint| complaint.about("a virtual environment"))
     }
 
-    async fn run(&self, step: &Step<'_>, words: &[&str]) -> Result<Result<(), Complaint>, InstallError> {
+    async fn run(
+        &self,
+        step: &Step<'_>,
+        words: &[&str],
+    ) -> Result<Result<(), Complaint>, InstallError> {
         self.job.run(step, &[&[self.program.path.as_str()], words].concat()).await
     }
 
     fn step(&self, inside: &str, config: String) -> Step<'a> {
         let access = &self.settings.access;
-        let step = Step::new(Reach::Registries(access), self.staging.root(), inside).tool(&self.program).tool(&self.python);
-        let local = access.registries.iter().filter(|url| url.scheme() == "file").filter_map(|url| url.to_file_path().ok());
+        let step = Step::new(Reach::Registries(access), self.staging.root(), inside)
+            .tool(&self.program)
+            .tool(&self.python);
+        let local = access
+            .registries
+            .iter()
+            .filter(|url| url.scheme() == "file")
+            .filter_map(|url| url.to_file_path().ok());
         local.fold(step, |step, path| step.show(&path)).file(CONFIG, config).variables(&[
             ("UV_CONFIG_FILE", CONFIG),
             ("UV_CACHE_DIR", &format!("{}/cache", Staging::work_inside(inside))),
@@ -135,9 +217,11 @@ impl<'a> Uv<'a> {
     }
 
     fn config(&self, inside: &str) -> String {
-        let PythonSettings { index, extra_indexes, find_links, no_index, trusted_hosts, .. } = self.settings;
+        let PythonSettings { index, extra_indexes, find_links, no_index, trusted_hosts, .. } =
+            self.settings;
         let built = self.has_built().then(|| format!("{}/{WHEELS}", Staging::work_inside(inside)));
-        let links = find_links.iter().map(ToString::to_string).chain(built.clone().filter(|_| *no_index));
+        let links =
+            find_links.iter().map(ToString::to_string).chain(built.clone().filter(|_| *no_index));
         let mut config = format!(
             "no-index = {no_index}\nfind-links = {}\nallow-insecure-host = {}\n",
             Value::from_iter(links),
@@ -146,7 +230,8 @@ impl<'a> Uv<'a> {
         // uv takes a package from the first index that has it.
         let indexes = built.iter().map(|folder| (folder.as_str(), "format = 'flat'\n"));
         let indexes = indexes.chain(extra_indexes.iter().map(|url| (url.as_str(), "")));
-        for (url, more) in indexes.chain(index.iter().map(|url| (url.as_str(), "default = true\n"))) {
+        for (url, more) in indexes.chain(index.iter().map(|url| (url.as_str(), "default = true\n")))
+        {
             config += &format!("[[index]]\nurl = {}\n{more}", quoted(url));
         }
         config
