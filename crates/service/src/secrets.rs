@@ -27,6 +27,9 @@ impl Service {
                 "Give only the name. The value is read from stdin.",
             ));
         }
+        // A server drops the spaces around a header, and what it repeated would escape the mask.
+        let value =
+            if terms.hosts.is_empty() { value } else { value.expose_secret().trim().into() };
         let text = value.expose_secret();
         if text.is_empty() || text.contains('\0') || text.len() > SECRET_BYTES {
             return Err(Error::invalid(

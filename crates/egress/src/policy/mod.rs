@@ -105,6 +105,20 @@ impl Policy {
         self.rules.is_empty()
     }
 
+    /// The entries that would grant those of a receipt's `refused` hosts that this does not list.
+    /// A script chose them, so whatever would read as more than one host is left out.
+    pub fn lacking(&self, refused: &[String]) -> impl Iterator<Item = String> {
+        let entries = refused.iter().filter_map(|entry| entry.parse::<Self>().ok());
+        entries.filter_map(|entry| match &entry.rules[..] {
+            [rule @ Rule { pattern: Pattern { hosts: Hosts::One(_), .. }, .. }]
+                if rule.pattern.ports != Ports::Any && !self.rules.contains(rule) =>
+            {
+                Some(entry.to_string())
+            }
+            _ => None,
+        })
+    }
+
     /// The entries that `ceiling` has no room for.
     pub fn beyond(&self, ceiling: &Self) -> Vec<String> {
         let kept = self.clone().under(ceiling);

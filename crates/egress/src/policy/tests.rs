@@ -185,3 +185,82 @@ fn a_policy_is_shown_in_one_spelling_and_a_bad_one_is_told_its_fix() {
         assert!(error.contains(fix), "{text}: {error}");
     }
 }
+
+#[test]
+fn a_ceiling_has_room_for_what_it_includes() {
+    for (ceiling, asked, beyond) in [
+        ("none", "none", ""),
+        ("none", "a.test,public", "a.test public"),
+        ("public", "public,*,*.a.test:*,a.test:22,8.8.8.8:53", ""),
+        (
+            "public",
+            "localhost:80,10.0.0.5,169.254.169.254",
+            "localhost:80 10.0.0.5 169.254.169.254",
+        ),
+        ("*", "*,*.a.test,a.test:443,a.test:22,8.8.8.8,public", "a.test:22 8.8.8.8 public"),
+        ("*:*", "a.test:*,localhost:80,public", "localhost:80 public"),
+        ("*.a.test", "*.a.test,*.b.a.test,b.a.test,a.test,*.ba.test,*", "a.test *.ba.test *"),
+        ("a.test:443", "a.test:443,a.test,a.test:*,*.a.test:443", "a.test a.test:* *.a.test:443"),
+        ("localhost:5432", "127.0.0.1:5432,localhost:5433", "localhost:5433"),
+    ] {
+        let (ceiling, asked) = (policy(ceiling), policy(asked));
+        assert_eq!(asked.beyond(&ceiling).join(" "), beyond, "{asked} under {ceiling}");
+        assert!(asked.under(&ceiling).beyond(&ceiling).is_empty());
+    }
+}
+
+#[test]
+fn under_a_ceiling_a_name_reaches_no_further_than_the_ceiling_does() {
+    let asked = || policy("db.test,other.test,localhost:8080");
+    check(
+        &asked().under(&policy("public")),
+        &[
+            ("db.test:443", PUBLIC, "ok"),
+            ("db.test:443", "10.0.0.5", "Private"),
+            ("unasked.test:443", PUBLIC, "NotListed"),
+            ("localhost:8080", "127.0.0.1", "NotListed"),
+        ],
+    );
+    check(
+        &asked().under(&policy("public,db.test,localhost:8080")),
+        &[
+            ("db.test:443", "10.0.0.5", "ok"),
+            ("other.test:443", "10.0.0.5", "Private"),
+            ("localhost:8080", "127.0.0.1", "ok"),
+        ],
+    );
+}
+
+#[test]
+fn a_policy_is_read_as_text_or_as_a_list_and_written_as_text() {
+    let read = |json: &str| serde_json::from_str::<Policy>(json);
+    for (json, shown) in [
+        (r#""none""#, "none"),
+        ("[]", "none"),
+        (r#"["none"]"#, "none"),
+        (r#""public""#, "public"),
+        (r#""a.test, b.test:22""#, "a.test,b.test:22"),
+        (r#"["A.test", " localhost:5432"]"#, "a.test,localhost:5432"),
+    ] {
+        let written = serde_json::to_string(&read(json).unwrap()).unwrap();
+        assert_eq!(written, format!("{shown:?}"));
+        assert_eq!(read(&written).unwrap(), read(json).unwrap());
+    }
+    for (json, fix) in [
+        ("true", "a list of hosts"),
+        ("[443]", "a list of hosts"),
+        (r#""""#, "write a name"),
+        (r#"["https://a.test"]"#, "without a scheme"),
+    ] {
+        let error = read(json).unwrap_err().to_string();
+        assert!(error.contains(fix), "{json}: {error}");
+    }
+}
+
+#[test]
+fn a_refused_name_is_offered_as_a_grant_only_if_it_is_one_new_host() {
+    let refused = "new.test localhost:80 a.test public none *.a.test b.test,c.test b.test:* $(x)";
+    let refused: Vec<_> = refused.split(' ').map(str::to_owned).collect();
+    let offered: Vec<_> = policy("a.test").lacking(&refused).collect();
+    assert_eq!(offered, ["new.test", "localhost:80"]);
+}

@@ -20,6 +20,14 @@ const VARIABLE: &[&str] = &[
     r"(?s)environ.*KeyError: '([A-Z][A-Z0-9_]+)'",
     r"([A-Z][A-Z0-9_]+): (?:unbound variable|parameter (?:null or )?not set)",
 ];
+const NO_CONNECTION: &[&str] = &[
+    "Connection refused",
+    "ECONNREFUSED",
+    "Failed to connect",
+    "Network is unreachable",
+    "ENETUNREACH",
+];
+const LOCAL_PORT: &[&str] = &[r"(?:localhost|127\.0\.0\.1)(?::| port |', port=)(\d+)"];
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
 
 pub(super) struct Failure<'a> {
@@ -35,34 +43,39 @@ impl Failure<'_> {
             .or_else(|| self.program())
             .or_else(|| self.host())
             .or_else(|| self.variable())
+            .or_else(|| self.closed_port())
             .or_else(|| self.read_only())
     }
 
     pub fn host(&self) -> Option<String> {
-        let refused = self.refused_hosts.iter().take(8);
-        let mut hosts: Vec<_> = refused
-            .map(|host| {
-                host.strip_suffix(":443").or(host.strip_suffix(":80")).unwrap_or(host).to_owned()
-            })
-            .collect();
-        hosts.dedup();
-        let granted = self.skill.grant.network.as_ref().filter(|policy| !policy.is_none());
+        let granted = self.skill.grant.network.clone().unwrap_or_default();
+        let hosts: Vec<_> = granted.lacking(self.refused_hosts).take(8).collect();
         if hosts.is_empty() {
-            let words = ["Network is unreachable", "ENETUNREACH"];
-            let went_by_address =
-                granted.is_none() && words.iter().any(|words| self.last_words.contains(words));
-            return went_by_address.then(|| {
-                format!("The script has no network. {}", self.skill.remedy("--network HOST"))
-            });
+            return None;
         }
-        let all: Vec<_> =
-            granted.map(ToString::to_string).into_iter().chain(hosts.clone()).collect();
+        let kept = (!granted.is_none()).then(|| granted.to_string());
+        let all: Vec<_> = kept.into_iter().chain(hosts.clone()).collect();
         let flags = format!("--network {}", quoted(&all.join(",")));
         Some(format!(
             "The script was kept from {}. Do you trust it there? {}",
             hosts.join(", "),
             self.skill.remedy(&flags)
         ))
+    }
+
+    /// The sandbox's own kernel refuses a port or an address that leads nowhere, unseen by the host.
+    fn closed_port(&self) -> Option<String> {
+        let port = self.last(LOCAL_PORT).and_then(|port| port.parse::<u16>().ok());
+        NO_CONNECTION.iter().any(|words| self.last_words.contains(words)).then(|| match port {
+            Some(port) => format!(
+                "A sandbox's localhost is its own. Was port {port} of this machine meant? {}",
+                self.skill.remedy(&format!("--network localhost:{port}"))
+            ),
+            None => format!(
+                "A connection failed, as it does to any address or port that is not granted, those of localhost included. {}",
+                self.skill.remedy("--network HOST:PORT")
+            ),
+        })
     }
 
     fn module(&self) -> Option<String> {

@@ -65,7 +65,10 @@ impl Performance<'_> {
         let (outcome, revision_id) = tokio::join!(running, digest);
         let outcome = outcome.map_err(|error| self.did_not_start(error))?;
         let finished_at = Timestamp::now();
-        let returned = handover.copy_out(self.sandbox, &baseline).await;
+        let mut returned = handover.copy_out(self.sandbox, &baseline).await;
+        for file in &mut returned.files {
+            (file.path, file.host_path) = (mask.text(&file.path), mask.text(&file.host_path));
+        }
 
         let status = Status::of(&outcome.ending);
         let masked =
