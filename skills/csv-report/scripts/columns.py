@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
@@ -48,6 +49,11 @@ def read_columns(table: Table, mark: str | None) -> list[Column]:
     numeric = [at for at, column in enumerate(cells) if is_numeric(column, readings[at])]
     marks_in_file = {name for at in numeric for name in evident_marks(readings[at])}
 
+    if has_units_row(cells, numeric):
+        table.notes.append(f"Line {table.rows.pop(0).line} looks like units, and was left out.")
+        cells = [column[1:] for column in cells]
+        readings = [{name: numbers[1:] for name, numbers in reading.items()} for reading in readings]
+
     columns = [Column(name, column, None) for name, column in zip(table.names, cells)]
     for at in numeric:
         marks = {mark} if mark else evident_marks(readings[at]) or marks_in_file
@@ -56,7 +62,33 @@ def read_columns(table: Table, mark: str | None) -> list[Column]:
         numbers = settle(table, columns[at], readings[at], marks)
         if any(number is not None for number in numbers):
             columns[at].numbers = numbers
+    for column in columns:
+        if column.numbers is None:
+            unify_spellings(table, column)
     return columns
+
+
+def has_units_row(cells: list[list[str]], numeric: list[int]) -> bool:
+    """Whether the first row has no label, and no digit where the other rows have numbers."""
+    first = {at: column[0] for at, column in enumerate(cells) if not is_missing(column[0])}
+    is_unit = [at in numeric and not any(map(str.isdecimal, cell)) for at, cell in first.items()]
+    return bool(is_unit) and all(is_unit)
+
+
+def unify_spellings(table: Table, column: Column) -> None:
+    """Labels that differ only in case, spacing, Unicode form or a final point take the commonest spelling."""
+    usual: dict[str, str] = {}
+    spelling = {}
+    for cell, _ in Counter(column.cells).most_common():
+        plain = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+        spelling[cell] = usual.setdefault(plain.removesuffix(".") or plain, cell)
+    odd = [(row.line, cell) for row, cell in zip(table.rows, column.cells) if spelling[cell] != cell]
+    if odd:
+        line, cell = odd[0]
+        table.notes.append(
+            f"{len(odd)} cell(s) of {column.name!r} were respelled, as {cell!r} on line {line} to {spelling[cell]!r}."
+        )
+        column.cells = [spelling[cell] for cell in column.cells]
 
 
 def is_numeric(cells: list[str], readings: dict[str, list[Decimal | None]]) -> bool:

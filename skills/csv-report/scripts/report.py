@@ -41,7 +41,7 @@ def named(columns: list[Column], name: str) -> Column:
 def chart_data(
     columns: list[Column], by_name: str | None, value_name: str | None
 ) -> tuple[str, list[tuple[str, Decimal]]]:
-    texts = [column for column in columns if column.numbers is None]
+    texts = [column for column in columns if column.numbers is None and any(column.cells)]
     by = named(columns, by_name) if by_name else (texts or columns)[0]
     numeric = [column for column in columns if column.numbers is not None and column is not by]
     value = named(columns, value_name) if value_name else next(reversed(numeric), None)

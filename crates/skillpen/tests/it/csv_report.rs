@@ -15,6 +15,7 @@ fn a_table_gives_the_same_chart_however_it_was_saved() {
         "\u{feff}city, sales\r\n\r\nOslo, \"1,200.50\"\r\nRome, (30)\r\nOslo, $10\r\n,\r\n",
         "sep=;\nSales report;\n\ncity;sales;\nOslo;1.200,50 €;\nRome;−30;\nOslo;10;\nTotal;1.180,50;\n",
         "city\tsales\rOslo\t1\u{a0}200,5\rRome\t30-\rOslo\t10\rRome\tn/a",
+        "remark,city,sales\n,,(EUR)\n,Oslo,1200.5\n,Rome,-30\n,OSLO.,4\n,Ｏｓｌｏ,6\n",
     ] {
         let summary = report(&World::new(), csv.as_bytes(), &[]).json();
         assert_eq!(
