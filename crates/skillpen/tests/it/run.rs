@@ -130,6 +130,20 @@ fn the_script_gets_only_the_variables_and_descriptors_that_it_is_given() {
 }
 
 #[test]
+fn the_callers_terminal_is_out_of_reach() {
+    let world = World::with_script("(: </dev/tty) 2>&- && echo reached || echo absent");
+    let in_terminal = |command: &[&str]| {
+        let start = ["-c", "import pty, sys; pty.spawn(sys.argv[1:])"];
+        finish(world.prepare("python3", &start).args(command), b"")
+    };
+    assert_eq!(in_terminal(&["bash", "../skill/go.sh"]).ok(), "reached");
+    assert_eq!(
+        in_terminal(&[binary().to_str().unwrap(), "run", "../skill", "go.sh"]).ok(),
+        "absent"
+    );
+}
+
+#[test]
 fn python_imports_from_its_skill_and_never_from_the_workspace() {
     let world = World::new();
     world.write("skill/scripts/sibling.py", "A = 1").write("skill/core/tool.py", "B = 2");
