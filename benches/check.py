@@ -3,13 +3,12 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import random
 import tempfile
 from pathlib import Path
 
-from measure import Subject, interleave
+from measure import Subject, interleave, parser_for
 
 IMPORTS = ["argparse", "json", "os", "re", "sys", "pathlib", "csv", "subprocess", "yaml", "numpy"]
 FUNCTION = '''
@@ -47,8 +46,7 @@ def write_collection(folder: Path, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/skillpen")
+    parser = parser_for(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[500, 2000, 8000])
     options = parser.parse_args()
 

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import random
 import statistics
 import sys
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/skillpen")
+    return parser
+
+
+def write_skill(folder: Path, files: dict[str, str]) -> Path:
+    folder.mkdir()
+    for name, text in {"SKILL.md": f"---\nname: {folder.name}\ndescription: Is timed.\n---\n", **files}.items():
+        (folder / name).write_text(text)
+    return folder
 
 
 @dataclass

@@ -3,12 +3,11 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import tempfile
 from pathlib import Path
 
-from measure import Subject, interleave, print_ratios
+from measure import Subject, interleave, parser_for, print_ratios, write_skill
 
 
 def own_root(script: Path) -> list[str]:
@@ -23,26 +22,24 @@ def own_root(script: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/skillpen")
+    parser = parser_for(__doc__)
     parser.add_argument("--rounds", type=int, default=300)
     parser.add_argument("--pause", type=float, default=0.02, help="seconds between runs")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SKILLPEN_HOME"] = f"{folder}/home"
-        skill = Path(folder, "hello")
-        skill.mkdir()
-        (skill / "SKILL.md").write_text("---\nname: hello\ndescription: Says hello.\n---\n")
+        skill = write_skill(Path(folder, "hello"), {"hello.sh": "echo hello\n"})
         script = skill / "hello.sh"
-        script.write_text("echo hello\n")
+        run = [str(options.binary), "run", str(skill), script.name]
         bwrap, bash = ["bwrap", "--unshare-all"], ["bash", str(script)]
         baseline = Subject("bwrap, own root", [*bwrap, *own_root(script), *bash])
         subjects = [
             Subject("no sandbox", bash),
             Subject("bwrap, the host's root", [*bwrap, "--ro-bind", "/", "/", *bash]),
             baseline,
-            Subject("skillpen run", [str(options.binary), "run", str(skill), script.name]),
+            Subject("skillpen run", run),
+            Subject("skillpen run, with a network", [*run, "--network", "api.example.com"]),
         ]
         interleave(subjects, options.rounds, options.pause)
     print_ratios(subjects, baseline)
