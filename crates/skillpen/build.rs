@@ -5,5 +5,18 @@ fn main() {
     if target("OS") == "linux" && target("ENV") == "gnu" {
         // The unwinder, linked in, spares opening libgcc_s.
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
+        // This shrinks the megabyte of relocations that each start reads to a hundredth.
+        if is_native() && glibc_minor().is_some_and(|minor| minor >= 36) {
+            println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+        }
     }
+}
+
+fn is_native() -> bool {
+    std::env::var("HOST") == std::env::var("TARGET")
+}
+
+fn glibc_minor() -> Option<u32> {
+    let answer = std::process::Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?;
+    str::from_utf8(&answer.stdout).ok()?.trim().split('.').nth(1)?.parse().ok()
 }

@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::error::{JailError, Step};
 use crate::sys::{self, SingleThreaded};
@@ -54,8 +55,21 @@ pub(crate) fn cell(
     };
     // Without this handle the cell still ends, when its stream closes.
     let init = Init { pid, pidfd: pidfd_open(pid, PidfdFlags::empty()).step("watch the sandbox")? };
+    move_to_another_core(pid).step("start the sandbox")?;
     identity::map_ids(pid)?;
     Ok(init)
+}
+
+/// A new child often queues behind its parent, and would make its namespaces only once that waits.
+fn move_to_another_core(cell: Pid) -> io::Result<()> {
+    let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
+    let mut others = allowed;
+    others.unset(sched_getcpu());
+    // It fails where there is no other. Scripts get every core back.
+    if sched_setaffinity(Some(cell), &others).is_ok() {
+        sched_setaffinity(Some(cell), &allowed)?;
+    }
+    Ok(())
 }
 
 /// Leaves behind the host's variables, arguments, terminal, signal settings and descriptors.

@@ -130,6 +130,13 @@ fn the_script_gets_only_the_variables_and_descriptors_that_it_is_given() {
 }
 
 #[test]
+fn the_script_may_use_each_core_that_its_caller_may() {
+    let world = World::with_script("grep Cpus_allowed_list /proc/self/status");
+    let outside = finish(&mut world.prepare("bash", &["../skill/go.sh"]), b"");
+    assert_eq!(world.run(&["go.sh"]).ok(), outside.ok());
+}
+
+#[test]
 fn the_callers_terminal_is_out_of_reach() {
     let world = World::with_script("(: </dev/tty) 2>&- && echo reached || echo absent");
     let in_terminal = |command: &[&str]| {
