@@ -11,20 +11,13 @@ from pathlib import Path
 
 from measure import Subject, interleave, parser_for, write_skill
 
-# The scripts do nothing, so that only skillpen's work and the interpreter's start are timed.
-SCRIPTS = {
-    "Python": ("main.py", {"main.py": '# /// script\n# dependencies = ["requests"]\n# ///\n'}),
-    "Node": (
-        "main.mjs",
-        {"main.mjs": 'if (false) await import("ms");\n', "package.json": '{"dependencies": {"ms": "2"}}'},
-    ),
+# The scripts do nothing. Without -S, a bare Python would spend time on the host's own site-packages.
+SHEBANGS = {"main.py": "#!/usr/bin/python3 -S\n", "main.mjs": "#!/usr/bin/env node\nexport {};\n"}
+NEEDS = {
+    "main.py": '# /// script\n# dependencies = ["requests"]\n# ///\n',
+    "main.mjs": 'if (false) await import("ms");\n',
 }
-
-
-def count_environments(home: Path) -> int:
-    return sum(1 for _ in home.glob("environments/**/node_modules/ms")) + sum(
-        1 for _ in home.glob("environments/**/site-packages/requests")
-    )
+INSTALLED = ["site-packages/requests", "node_modules/ms"]
 
 
 def main() -> None:
@@ -35,12 +28,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         home, binary, pairs = Path(folder, "home"), str(options.binary), []
         os.environ["SKILLPEN_HOME"] = str(home)
-        for runtime, (script, files) in SCRIPTS.items():
-            bare = write_skill(Path(folder, f"bare-{runtime.lower()}"), {script: "\n"})
-            prepared = write_skill(Path(folder, f"prepared-{runtime.lower()}"), files)
+        for number, (script, shebang) in enumerate(SHEBANGS.items()):
+            bare = write_skill(Path(folder, f"bare-{number}"), {script: shebang})
+            prepared = write_skill(Path(folder, f"prepared-{number}"), {script: shebang + NEEDS[script]})
             subprocess.run([binary, "prepare", str(prepared), "--yes"], check=True, stdout=sys.stderr)
-            pairs.append([Subject(runtime, [binary, "run", str(skill), script]) for skill in (bare, prepared)])
-        if count_environments(home) < len(SCRIPTS):
+            pairs.append([Subject(script, [binary, "run", str(skill), script]) for skill in (bare, prepared)])
+        if not all(any(home.glob(f"**/{package}")) for package in INSTALLED):
             sys.exit("A package was not installed, so there is no environment to time.")
         interleave([subject for pair in pairs for subject in pair], options.rounds, pause_seconds=0.02)
     print("| Script | Median ms without | Median ms with | Added ms | Ratio |\n|---|---|---|---|---|")

@@ -226,7 +226,7 @@ import signal
 if os.fork(): sys.exit()
 os.setsid()
 for name in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT): signal.signal(name, signal.SIG_IGN)
-print(); time.sleep(120)";
+print(); os.closerange(0, 3); time.sleep(120)";
     let (sandbox, word) = (subject.start().await, unique_word());
     subject.words(sandbox.as_ref(), daemon, &[&word]).await;
     assert_eq!(processes_with(&word).len(), 0, "after a run");
