@@ -1,6 +1,9 @@
 //! Lists the skills in a source, their findings, and whether each script can run here.
 
 use std::path::Path;
+use std::sync::Arc;
+
+use utoipa::ToSchema;
 
 use serde::Serialize;
 use skillpen_skill::{
@@ -11,7 +14,8 @@ use skillpen_environments::{Request, User};
 
 use crate::loaded::Origin;
 use crate::locate::{builtin_named, listed};
-use crate::{ScriptReport, Service};
+use crate::skills::{Landed, declared_tools};
+use crate::{Error, ScriptReport, Service};
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {
@@ -21,59 +25,48 @@ pub struct CheckReport {
     pub archives: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct SkillReport {
     pub path: String,
     pub id: String,
     pub name: String,
     pub description: String,
     pub allowed_tools: Vec<String>,
+    #[schema(value_type = Vec<Object>)]
     pub findings: Vec<Finding>,
     pub scripts: Vec<ScriptReport>,
     #[serde(skip)]
     description_at: (String, usize),
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct RefusedSkill {
     pub path: String,
     pub message: String,
     pub hint: String,
     /// Those of a skill that only `--strict` refused.
+    #[schema(value_type = Vec<Object>)]
     pub findings: Vec<Finding>,
+}
+
+/// The skills of a source, each with what its reader made of the package.
+pub(crate) struct Checked<T> {
+    pub skills: Vec<(SkillReport, T)>,
+    pub refused: Vec<RefusedSkill>,
+    pub archives: Vec<String>,
 }
 
 impl Service {
     pub fn check(&self, source: &Path, strict: bool) -> CheckReport {
-        let describe = |path: &str, package: Package| {
-            let origin = Origin::Path(
-                source.to_owned(),
-                if path == "." { String::new() } else { path.to_owned() },
-            );
-            self.describe(path, &package, &origin.owner(&package), strict)
-        };
-        let only = |skill| Reading { skills: vec![(".".to_owned(), skill)], archives: Vec::new() };
-        let reading = match builtin_named(source) {
+        let Checked { skills, refused, archives } = match builtin_named(source) {
             Some(package) => {
-                only(Ok(self.describe(".", &package, &Origin::Builtin.owner(&package), strict)))
+                let skill = self.describe(".", &package, &Origin::Builtin.owner(&package), strict);
+                Checked { skills: vec![(skill, ())], refused: Vec::new(), archives: Vec::new() }
             }
-            None => Source::open(source, self.config.limits.package)
-                .map_or_else(|refusal| only(Err(refusal)), |source| source.read_all(describe)),
+            None => self.check_source(source, "", strict, |_| ()),
         };
-
-        let mut report = CheckReport { archives: reading.archives, ..CheckReport::default() };
-        for (path, skill) in reading.skills {
-            match skill {
-                Ok(skill) => report.skills.push(skill),
-                Err(Refusal { message, fix, .. }) => report.refuse(path, message, fix, Vec::new()),
-            }
-        }
-        if report.skills.is_empty() && report.refused.is_empty() {
-            let hint = "Give a folder or a zip that has a SKILL.md in it, at any depth.";
-            report.refuse(".".into(), "there is no SKILL.md".into(), hint.into(), Vec::new());
-        }
-        flag_twins(&mut report.skills);
-        for skill in std::mem::take(&mut report.skills) {
+        let mut report = CheckReport { skills: Vec::new(), refused, archives };
+        for (skill, ()) in skills {
             let errors: Vec<_> = skill
                 .findings
                 .iter()
@@ -84,15 +77,85 @@ impl Service {
                 report.skills.push(skill);
             } else {
                 let message = format!("it departs from the spec: {}", listed(errors));
-                report.refuse(
-                    skill.path,
+                let hint = "It loads without --strict.".into();
+                report.refused.push(RefusedSkill {
+                    path: skill.path,
                     message,
-                    "It loads without --strict.".into(),
-                    skill.findings,
-                );
+                    hint,
+                    findings: skill.findings,
+                });
             }
         }
         report
+    }
+
+    pub(crate) async fn check_landed<T: Send + 'static>(
+        self: &Arc<Self>,
+        landed: Landed,
+        keep: impl Fn(&Package) -> T + Send + Sync + 'static,
+    ) -> Result<Checked<T>, Error> {
+        let service = self.clone();
+        let checking = tokio::task::spawn_blocking(move || {
+            let checked = service.check_source(&landed.path, &landed.below, false, keep);
+            drop(landed.scratch);
+            checked
+        });
+        checking.await.map_err(Error::internal)
+    }
+
+    /// Only the skills in the folder `below` count.
+    fn check_source<T: Send>(
+        &self,
+        source: &Path,
+        below: &str,
+        strict: bool,
+        keep: impl Fn(&Package) -> T + Sync,
+    ) -> Checked<T> {
+        let is_meant = |path: &str| Path::new(path).starts_with(below);
+        let read = |path: &str, package: Package| {
+            let origin = Origin::Path(
+                source.to_owned(),
+                if path == "." { String::new() } else { path.to_owned() },
+            );
+            is_meant(path).then(|| {
+                (self.describe(path, &package, &origin.owner(&package), strict), keep(&package))
+            })
+        };
+        let mut reading = match Source::open(source, self.config.limits.package) {
+            Ok(source) => match source.skill_at(below).filter(|_| !below.is_empty()) {
+                Some(skill) => Reading {
+                    skills: vec![(below.to_owned(), skill.map(|package| read(below, package)))],
+                    archives: Vec::new(),
+                },
+                None => source.read_all(read),
+            },
+            Err(refusal) => {
+                return Checked {
+                    skills: Vec::new(),
+                    refused: vec![RefusedSkill::new(".".into(), refusal)],
+                    archives: Vec::new(),
+                };
+            }
+        };
+        reading.archives.retain(|path| is_meant(path));
+        let mut checked =
+            Checked { skills: Vec::new(), refused: Vec::new(), archives: reading.archives };
+        for (path, skill) in reading.skills.into_iter().filter(|(path, _)| is_meant(path)) {
+            match skill {
+                Ok(skill) => checked.skills.extend(skill),
+                Err(refusal) => checked.refused.push(RefusedSkill::new(path, refusal)),
+            }
+        }
+        if checked.skills.is_empty() && checked.refused.is_empty() {
+            let fix = "Give a folder or a zip that has a SKILL.md in it, at any depth.".into();
+            let path = if below.is_empty() { "." } else { below };
+            checked.refused.push(RefusedSkill::new(
+                path.into(),
+                Refusal { message: "there is no SKILL.md".into(), fix, past_limit: false },
+            ));
+        }
+        flag_twins(&mut checked.skills.iter_mut().map(|(skill, _)| skill).collect::<Vec<_>>());
+        checked
     }
 
     pub(crate) fn describe(
@@ -117,6 +180,7 @@ impl Service {
         });
         let scripts: Vec<_> = scripts.collect();
         let mut findings = survey.lint(strict);
+        findings.extend(declared_tools(package).1);
         findings.retain(|finding| {
             finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python)
         });
@@ -133,13 +197,13 @@ impl Service {
     }
 }
 
-impl CheckReport {
-    fn refuse(&mut self, path: String, message: String, hint: String, findings: Vec<Finding>) {
-        self.refused.push(RefusedSkill { path, message, hint, findings });
+impl RefusedSkill {
+    fn new(path: String, Refusal { message, fix, .. }: Refusal) -> Self {
+        Self { path, message, hint: fix, findings: Vec::new() }
     }
 }
 
-fn flag_twins(skills: &mut [SkillReport]) {
+fn flag_twins(skills: &mut [&mut SkillReport]) {
     let descriptions: Vec<_> = skills.iter().map(|skill| skill.description.as_str()).collect();
     for (this, twin) in similar_descriptions(&descriptions).into_iter().enumerate() {
         let Some(twin) = twin else { continue };

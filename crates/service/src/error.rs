@@ -2,11 +2,16 @@ use serde::Serialize;
 use skillpen_environments::Planned;
 use skillpen_sandbox::SandboxError;
 use skillpen_store::StoreError;
+use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ErrorKind {
+    AccessDenied,
     SkillNotFound,
+    SkillArchived,
+    SkillBlocked,
+    RevisionNotFound,
     ScriptNotFound,
     InvalidComponentType,
     InvalidPackage,
@@ -14,7 +19,10 @@ pub enum ErrorKind {
     EnvironmentNotReady,
     LimitExceeded,
     SandboxUnavailable,
+    Unauthenticated,
     NotFound,
+    Conflict,
+    Busy,
     Internal,
 }
 
@@ -25,7 +33,7 @@ impl std::fmt::Display for ErrorKind {
 }
 
 /// A refusal: nothing was run.
-#[derive(Debug, Clone, thiserror::Error, Serialize)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, ToSchema)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
@@ -33,19 +41,47 @@ pub struct Error {
     pub hint: String,
     /// What would have to be installed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>, required = false)]
     pub plan: Vec<Planned>,
+    /// Whether the audit log has it.
+    #[serde(skip)]
+    pub(crate) is_recorded: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: hint.into(), plan: Vec::new() }
+        Self {
+            kind,
+            message: message.into(),
+            hint: hint.into(),
+            plan: Vec::new(),
+            is_recorded: false,
+        }
     }
 
     pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidRequest, message, hint)
     }
 
-    pub(crate) fn past_limit(message: impl Into<String>, setting: &str) -> Self {
+    pub fn denied(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(ErrorKind::AccessDenied, message, hint)
+    }
+
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        Self::new(
+            ErrorKind::Internal,
+            cause.to_string(),
+            "This machine may be short of memory, disk space, processes or open files.",
+        )
+    }
+
+    pub(crate) fn of_package(refusal: skillpen_skill::Refusal) -> Self {
+        let kind =
+            if refusal.past_limit { ErrorKind::LimitExceeded } else { ErrorKind::InvalidPackage };
+        Self::new(kind, refusal.message, refusal.fix)
+    }
+
+    pub fn past_limit(message: impl Into<String>, setting: &str) -> Self {
         Self::new(
             ErrorKind::LimitExceeded,
             message,

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use skillpen_egress::Policy;
+use utoipa::ToSchema;
 
 use crate::Error;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grant {
     /// `None` leaves it to a lower grant, and in the end means `none`.
+    #[schema(value_type = Option<String>)]
     pub network: Option<Policy>,
     pub env: BTreeMap<String, Variable>,
     /// Python or npm packages that the script was not seen to need.
@@ -22,7 +25,7 @@ pub struct Grant {
     pub memory_bytes: Option<u64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(
     untagged,
     deny_unknown_fields,
@@ -49,6 +52,17 @@ impl Grant {
             memory_bytes: above.memory_bytes.or(self.memory_bytes),
             ..self
         }
+    }
+
+    /// For the audit log, which is no place for the values of variables.
+    pub(crate) fn outline(&self) -> Value {
+        let env = self.env.iter().map(|(name, value)| match value {
+            Variable::Plain(_) => name.clone(),
+            Variable::Secret { secret } => format!("{name} (the secret {secret})"),
+        });
+        let mut outline = json!(self);
+        outline["env"] = env.collect();
+        outline
     }
 
     pub(crate) fn timeout(&self) -> Option<Duration> {
@@ -90,6 +104,12 @@ impl Grant {
             return Err(Error::invalid(
                 "timeout_seconds is out of range",
                 "Give a positive number of seconds.",
+            ));
+        }
+        if self.memory_bytes.is_some_and(|bytes| !(4 << 20..=1 << 50).contains(&bytes)) {
+            return Err(Error::invalid(
+                "memory_bytes is out of range",
+                "No script can start in less than 4 MiB.",
             ));
         }
         Ok(())

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use skillpen_environments::{
     Assessment, InstallError, Planned, Provision, Request, User, Workshop, describe,
 };
@@ -12,7 +14,7 @@ use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
 
 use crate::loaded::{Loaded, quoted};
 use crate::locate::listed;
-use crate::{Caller, Error, ErrorKind, Service};
+use crate::{Caller, Error, ErrorKind, Principal, Service};
 
 /// What the caller said beforehand about installing.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -21,6 +23,8 @@ pub enum Consent {
     Ask,
     /// To any plan, guesses included.
     Given,
+    /// To the plan with this fingerprint.
+    To(String),
     /// Run with what is here.
     Withheld,
 }
@@ -35,6 +39,11 @@ pub enum Approval {
     Declared,
 }
 
+/// Ties an approval to what the person was shown.
+pub fn plan_fingerprint(plan: &[Planned]) -> String {
+    hex::encode(Sha256::digest(serde_json::json!(plan).to_string()))
+}
+
 pub(crate) struct Provided {
     pub provision: Provision,
     pub needs: Arc<Needs>,
@@ -45,6 +54,7 @@ pub(crate) struct Provided {
 /// One script, and the terms on which things may be installed for it.
 #[derive(Clone, Copy)]
 pub(crate) struct Order<'a> {
+    pub who: &'a Principal,
     pub skill: &'a Loaded,
     pub script: &'a Script<'a>,
     pub consent: &'a Consent,
@@ -77,11 +87,11 @@ impl Service {
         let (mut plan, mut held) = (Vec::new(), None);
         if self.is_approved(order, &found).await? {
             let bench = Bench { service: self, order };
+            let installed = self.environments.install(&found, &bench).boxed();
+            let details = serde_json::json!({ "skill_id": skill.id(), "script_path": script.path, "plan": found.plan.iter().map(ToString::to_string).collect::<Vec<_>>() });
+            let installed = async { installed.await.map_err(|error| refusal(error, skill)) };
             held = Some(
-                self.environments
-                    .install(&found, &bench)
-                    .await
-                    .map_err(|error| refusal(error, skill))?,
+                self.audited(order.who, "install", &skill.package().id, details, installed).await?,
             );
             plan = std::mem::replace(&mut found, self.assess(skill, script)?.1).plan;
         }
@@ -105,20 +115,34 @@ impl Service {
         Ok(Provided { provision: found.provision, needs, installed: plan, notices })
     }
 
+    /// The refusal that [`Self::provide`] would give a caller who cannot be asked.
+    pub(crate) fn check_ready(&self, order: Order<'_>) -> Result<(), Error> {
+        let (_, found) = self.assess(order.skill, order.script)?;
+        if found.is_ready() || self.settings_approve(&found.plan) {
+            Ok(())
+        } else {
+            Err(not_ready(order, &found.plan))
+        }
+    }
+
+    fn settings_approve(&self, plan: &[Planned]) -> bool {
+        self.config.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess)
+    }
+
     /// `false` where the script is to start without an install.
     async fn is_approved(&self, order: Order<'_>, found: &Assessment) -> Result<bool, Error> {
         let (what, plan) =
             (format!("{} of {}", order.script.path, order.skill.package().id), &found.plan);
-        let by_setting =
-            self.config.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess);
+        let by_setting = self.settings_approve(plan);
         match order.consent {
             _ if plan.is_empty() => return Ok(false),
             Consent::Withheld => return Ok(false),
             Consent::Given => {}
-            Consent::Ask if found.is_ready() => return Ok(false),
-            Consent::Ask if by_setting => {}
-            Consent::Ask if order.caller.approve(&what, plan).await => return Ok(true),
-            Consent::Ask => return Err(not_ready(order, plan)),
+            Consent::To(shown) if *shown == plan_fingerprint(plan) => {}
+            _ if found.is_ready() => return Ok(false),
+            _ if by_setting => {}
+            _ if order.caller.approve(&what, plan).await => return Ok(true),
+            _ => return Err(not_ready(order, plan)),
         }
         order.caller.progress(&format!("installing for {what}:"));
         plan.iter().for_each(|planned| order.caller.progress(&format!("  {planned}")));

@@ -1,31 +1,43 @@
 //! The use cases. Every front door calls the same method here, so each rule exists once.
 
+mod access;
+mod audit;
 mod builtin;
 mod caller;
 mod check;
+mod collect;
 mod doctor;
 mod error;
+mod executions;
 mod files;
 mod grant;
 mod install;
 mod limits;
 mod loaded;
 mod locate;
+mod metrics;
 mod prepare;
 mod readiness;
 mod run;
 mod secrets;
+mod skills;
+pub mod tools;
+mod workspace;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+pub use access::{Ability, Access, Ceiling, Principal, TokenRequest, Via};
+pub use audit::audit_csv;
 pub use caller::{Caller, Unattended};
 pub use check::{CheckReport, RefusedSkill, SkillReport};
 pub use doctor::{Check, DoctorReport, DriverReport};
 pub use error::{Error, ErrorKind};
+pub use executions::{Event, ExecutionRequest, Live, SentPackage, word};
 pub use files::{FileChange, FileReport, HostFiles};
 pub use grant::{Grant, Variable};
-pub use install::{Approval, Consent};
+pub use install::{Approval, Consent, plan_fingerprint};
 pub use limits::Limits;
 pub use prepare::{PrepareReport, PrepareRequest, Prepared};
 pub use readiness::{Readiness, ScriptReport};
@@ -33,9 +45,17 @@ pub use run::{Execution, RunRequest, Status};
 pub use secrets::SECRET_BYTES;
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
-use skillpen_sandbox::{Driver, Level, Sandbox, SandboxError, SandboxSpec};
-use skillpen_store::Store;
-use tokio::sync::OnceCell;
+use skillpen_sandbox::{Driver, Level, Receipt, Sandbox, SandboxError, SandboxSpec};
+pub use skillpen_store::{
+    AuditFilter, AuditRecord, Purpose, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
+};
+use skillpen_store::{Journal, Keys, Store};
+pub use skills::{
+    AddOptions, AddReport, AddedSkill, FileDifference, FileInfo, GitSource, GrantReport,
+    RevisionInfo, ScanReport, SentFile, SentFiles, SkillDetails, SkillInfo, SkillPage, SkillQuery,
+    Upload,
+};
+use tokio::sync::{Mutex, Notify, OnceCell};
 
 pub struct Config {
     /// skillpen's data folder.
@@ -50,6 +70,12 @@ pub struct Config {
     pub limits: Limits,
     pub environments: skillpen_environments::Settings,
     pub approval: Approval,
+    pub access: Access,
+    pub ceiling: Ceiling,
+    /// For the global stored skills of these names.
+    pub grants: BTreeMap<String, Grant>,
+    /// Skills that are served from where they lie.
+    pub skills_folder: Option<PathBuf>,
 }
 
 pub struct Service {
@@ -57,12 +83,67 @@ pub struct Service {
     environments: Environments,
     store: OnceCell<Store>,
     outside: OnceLock<Arc<Outside>>,
+    journal: Journal,
+    strangers: audit::Strangers,
+    catalogue: Mutex<skills::Catalogue>,
+    cache: skills::Cache,
+    /// Wakes running scripts' watchers when this process has stored a block.
+    blocks: Notify,
+    queue: executions::Queue,
+    executions: executions::Executions,
+    invoked: tools::Invoked,
+    metrics: metrics::Metrics,
 }
 
 impl Service {
-    pub fn new(config: Config) -> Self {
-        let environments = Environments::new(&config.home, config.environments.clone());
-        Self { config, environments, store: OnceCell::new(), outside: OnceLock::new() }
+    pub fn new(config: Config) -> Arc<Self> {
+        let metrics = metrics::Metrics::default();
+        let gauges = [metrics.running.clone(), metrics.queued.clone()];
+        Arc::new(Self {
+            environments: Environments::new(&config.home, config.environments.clone()),
+            store: OnceCell::new(),
+            outside: OnceLock::new(),
+            journal: Journal::new(&config.home),
+            strangers: Default::default(),
+            catalogue: Mutex::default(),
+            cache: Default::default(),
+            blocks: Notify::new(),
+            queue: executions::Queue::new(config.limits.concurrency, config.limits.queue, gauges),
+            executions: Default::default(),
+            invoked: Default::default(),
+            metrics,
+            config,
+        })
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.config.limits
+    }
+
+    /// For signing what travels through a client and comes back.
+    pub async fn keys(&self) -> Result<&Keys, Error> {
+        Ok(self.store().await?.keys())
+    }
+
+    /// Starts an empty sandbox, to learn what a run would get.
+    pub async fn try_sandbox(&self) -> Result<Receipt, Error> {
+        let limits = self.config.limits.sandbox;
+        let spec = SandboxSpec {
+            items: Vec::new(),
+            mounts: Vec::new(),
+            private_paths: self.private_paths(),
+            limits,
+            gateway: None,
+        };
+        let sandbox = self.start(None, &spec).await?;
+        let receipt = sandbox.receipt();
+        sandbox.stop().await;
+        Ok(receipt)
+    }
+
+    /// Whether the store answers.
+    pub async fn ping(&self) -> Result<(), Error> {
+        Ok(self.store().await?.clock().await.map(drop)?)
     }
 
     /// Opened on first use, since running a folder needs no database.

@@ -15,6 +15,17 @@ pub struct Limits {
     pub input_bytes: u64,
     /// Files and folders given to one run, and again those that come back.
     pub files: usize,
+    /// Of a request. The command line streams any amount.
+    pub stdin_bytes: usize,
+    /// Served runs at once.
+    pub concurrency: usize,
+    /// Served runs that may wait for their turn.
+    pub queue: usize,
+    /// How long the results of served runs are kept.
+    pub keep_results: Duration,
+    /// Of the skills that a model is told about up front.
+    pub catalogue_bytes: usize,
+    pub mcp_message_bytes: usize,
 }
 
 impl Default for Limits {
@@ -33,6 +44,12 @@ impl Default for Limits {
             argument_bytes: 32 << 10,
             input_bytes: 100 << 20,
             files: 20_000,
+            stdin_bytes: 256 << 10,
+            concurrency: 16,
+            queue: 256,
+            keep_results: Duration::from_hours(7 * 24),
+            catalogue_bytes: 8 << 10,
+            mcp_message_bytes: 16 << 20,
         }
     }
 }

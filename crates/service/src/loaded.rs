@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use skillpen_skill::{Needs, Package, Script, Survey};
 
-use crate::Grant;
+use crate::{Grant, Via};
 
 /// A package, with what has been worked out from it so far.
 pub(crate) struct Contents {
@@ -20,6 +20,16 @@ pub(crate) enum Origin {
     Builtin,
     /// A folder or a zip as the caller wrote it, and the skill's folder in it.
     Path(PathBuf, String),
+    /// With what the command line calls it, and the revision's number unless that is the current one.
+    Stored {
+        id: String,
+        name: String,
+        revision: Option<i64>,
+    },
+    /// It came with the request.
+    Sent,
+    /// A job of skillpen's own.
+    Internal,
 }
 
 #[derive(Clone)]
@@ -27,6 +37,10 @@ pub(crate) struct Loaded {
     pub contents: Arc<Contents>,
     pub origin: Origin,
     pub grant: Grant,
+    /// Whose secrets the grant names.
+    pub secrets_of: String,
+    pub notices: Vec<String>,
+    via: Via,
 }
 
 impl Contents {
@@ -46,8 +60,18 @@ impl Contents {
 }
 
 impl Loaded {
-    pub fn new(package: Package, origin: Origin) -> Self {
-        Self { contents: Contents::new(package), origin, grant: Grant::default() }
+    pub fn new(contents: Arc<Contents>, origin: Origin, via: Via) -> Self {
+        let secrets_of = crate::secrets::OPERATOR.to_owned();
+        Self { contents, origin, grant: Grant::default(), secrets_of, notices: Vec::new(), via }
+    }
+
+    pub fn id(&self) -> &str {
+        if let Origin::Stored { id, .. } = &self.origin { id } else { &self.package().id }
+    }
+
+    /// Whether an admin's block can reach it.
+    pub fn can_be_blocked(&self) -> bool {
+        matches!(self.origin, Origin::Stored { .. } | Origin::Sent)
     }
 
     pub fn package(&self) -> &Package {
@@ -67,7 +91,12 @@ impl Loaded {
     /// The skill and one of its scripts, as words of a command line.
     pub fn command_words(&self, script: &str) -> String {
         let (skill, script) = match &self.origin {
-            Origin::Builtin => (self.package().id.clone(), script.to_owned()),
+            Origin::Builtin | Origin::Internal => (self.package().id.clone(), script.to_owned()),
+            Origin::Sent => ("FOLDER".to_owned(), script.to_owned()),
+            Origin::Stored { name, revision: Some(number), .. } => {
+                (format!("{name}@{number}"), script.to_owned())
+            }
+            Origin::Stored { name, .. } => (name.clone(), script.to_owned()),
             Origin::Path(source, folder) if folder.is_empty() => {
                 (source.display().to_string(), script.to_owned())
             }
@@ -80,14 +109,28 @@ impl Loaded {
 
     /// How to give it what these flags of `run` give.
     pub fn remedy(&self, flags: &str) -> String {
-        format!("Add {flags}")
+        match (&self.origin, self.via) {
+            (Origin::Stored { name, .. }, Via::Cli) => {
+                format!("Add {flags}, or keep it with: skillpen grant {} {flags}", quoted(name))
+            }
+            (_, Via::Cli) => format!("Add {flags}"),
+            (Origin::Stored { name, .. }, _) => format!(
+                "The skill's owner or an admin can grant that: skillpen grant {} {flags}",
+                quoted(name)
+            ),
+            _ => format!(
+                "Only a stored skill has a grant: store it with `skillpen add`, then run: skillpen grant NAME {flags}"
+            ),
+        }
     }
 }
 
 impl Origin {
     pub fn owner(&self, package: &Package) -> String {
         match self {
-            Self::Builtin => format!("builtin:{}", package.id),
+            Self::Builtin | Self::Internal => format!("builtin:{}", package.id),
+            Self::Stored { id, .. } => format!("skill:{id}"),
+            Self::Sent => format!("sent:{}", package.id),
             Self::Path(source, folder) => {
                 let source = source.canonicalize().unwrap_or_else(|_| source.clone());
                 let path = if folder.is_empty() { source } else { source.join(folder) };

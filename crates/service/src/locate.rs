@@ -4,8 +4,8 @@ use std::path::Path;
 
 use skillpen_skill::{Package, PackagePath, Refusal, Script, Source};
 
-use crate::loaded::{Loaded, Origin};
-use crate::{Error, ErrorKind, Service, builtin};
+use crate::loaded::{Contents, Loaded, Origin};
+use crate::{Error, ErrorKind, Principal, Service, Via, builtin};
 
 /// A built-in skill wins a conflict of names; `./name` means the folder.
 pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
@@ -15,28 +15,39 @@ pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
 impl Service {
     /// Returns the package and the script's path in it. In a collection, that path says which
     /// skill is meant.
-    pub(crate) fn locate(&self, source: &Path, script: &str) -> Result<(Loaded, String), Error> {
-        if let Some(package) = builtin_named(source) {
-            return Ok((Loaded::new(package, Origin::Builtin), script.to_owned()));
+    pub(crate) async fn locate(
+        &self,
+        who: &Principal,
+        source: &Path,
+        script: &str,
+    ) -> Result<(Loaded, String), Error> {
+        let name = source.to_string_lossy();
+        if who.via != Via::Cli {
+            return Ok((self.open_skill(who, &name, None).await?, script.to_owned()));
         }
-        if !source.exists() {
-            let hint = format!(
-                "Give a skill's folder or zip, or a built-in skill: {}.",
-                listed(builtin::names())
-            );
-            return Err(Error::new(
-                ErrorKind::SkillNotFound,
-                format!("there is no skill at `{}`", source.display()),
-                hint,
-            ));
+        if let Some(skill) = self.open_builtin(who.via, &name) {
+            return Ok((skill, script.to_owned()));
         }
-        let refused = |refusal: Refusal| {
-            let kind = if refusal.past_limit {
-                ErrorKind::LimitExceeded
-            } else {
-                ErrorKind::InvalidPackage
-            };
-            Error::new(kind, format!("{}: {refusal}", source.display()), refusal.fix)
+        if source.exists() {
+            return self.locate_on_host(source, script);
+        }
+        if skillpen_store::Store::exists_in(&self.config.home) {
+            match self.open_skill(who, &name, None).await {
+                Err(error) if error.kind == ErrorKind::SkillNotFound => {}
+                found => return Ok((found?, script.to_owned())),
+            }
+        }
+        let hint = format!(
+            "Give a skill's folder or zip, a name from `skillpen list`, or a built-in skill: {}.",
+            listed(builtin::names())
+        );
+        Err(Error::new(ErrorKind::SkillNotFound, format!("there is no skill at `{name}`"), hint))
+    }
+
+    fn locate_on_host(&self, source: &Path, script: &str) -> Result<(Loaded, String), Error> {
+        let refused = |refusal: Refusal| Error {
+            message: format!("{}: {refusal}", source.display()),
+            ..Error::of_package(refusal)
         };
         let opened = Source::open(source, self.config.limits.package).map_err(refused)?;
         let path =
@@ -44,7 +55,11 @@ impl Service {
         let load = |package: Result<Package, Refusal>, folder: &str| {
             package
                 .map(|package| {
-                    Loaded::new(package, Origin::Path(source.to_owned(), folder.to_owned()))
+                    Loaded::new(
+                        Contents::new(package),
+                        Origin::Path(source.to_owned(), folder.to_owned()),
+                        Via::Cli,
+                    )
                 })
                 .map_err(refused)
         };

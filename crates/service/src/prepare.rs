@@ -1,16 +1,16 @@
-//! Builds a skill's environments ahead of its first run, and frees those that nothing uses.
+//! Builds a skill's environments ahead of its first run.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use serde::Serialize;
-use skillpen_environments::{Collected, Planned};
+use skillpen_environments::Planned;
 use skillpen_skill::{PackagePath, Script};
+use utoipa::ToSchema;
 
 use crate::install::Order;
 use crate::loaded::Loaded;
-use crate::{Caller, Consent, Error, ErrorKind, Grant, Service, locate};
+use crate::{Ability, Caller, Consent, Error, ErrorKind, Grant, Principal, Service, locate};
 
 pub struct PrepareRequest {
     pub skill: PathBuf,
@@ -21,14 +21,15 @@ pub struct PrepareRequest {
     pub driver: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct PrepareReport {
     pub scripts: Vec<Prepared>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Prepared {
     pub path: String,
+    #[schema(value_type = Vec<Object>)]
     pub installed: Vec<Planned>,
     pub notices: Vec<String>,
     /// Why the script is still not ready.
@@ -38,12 +39,18 @@ pub struct Prepared {
 impl Service {
     pub async fn prepare(
         &self,
+        who: &Principal,
         request: PrepareRequest,
         caller: &dyn Caller,
     ) -> Result<PrepareReport, Error> {
+        self.require(
+            who,
+            if request.consent == Consent::Ask { Ability::Run } else { Ability::Install },
+        )?;
         request.grant.check()?;
-        let (mut skill, first) =
-            self.locate(&request.skill, request.scripts.first().map_or("", String::as_str))?;
+        let (mut skill, first) = self
+            .locate(who, &request.skill, request.scripts.first().map_or("", String::as_str))
+            .await?;
         skill.grant = skill.grant.with(request.grant);
         // In a collection, each script's path starts with the skill's folder.
         let folder = request
@@ -62,9 +69,11 @@ impl Service {
         // The environment of a script that needs much often serves the others too.
         scripts.sort_by_cached_key(|script| Reverse(appetite(&skill, script)));
 
+        let _slot = self.queue.join(who)?.await;
         let mut report = PrepareReport { scripts: Vec::new() };
         for script in &scripts {
             let order = Order {
+                who,
                 skill: &skill,
                 script,
                 consent: &request.consent,
@@ -90,24 +99,6 @@ impl Service {
         }
         report.scripts.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(report)
-    }
-
-    /// Keeps what is running, and what a skill that still exists has used within `recent`.
-    pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
-        let exists = |owner: &str| match owner.split_once(':') {
-            // A skill in a zip has a path that leads into the file.
-            Some(("path", path)) => {
-                Path::new(path).exists() || Path::new(path).ancestors().any(Path::is_file)
-            }
-            _ => true,
-        };
-        self.environments.collect(recent, exists).map_err(|error| {
-            Error::new(
-                ErrorKind::Internal,
-                format!("the environments could not be freed: {error}"),
-                "Check the data folder's permissions.",
-            )
-        })
     }
 }
 

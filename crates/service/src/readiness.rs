@@ -3,21 +3,25 @@
 use serde::Serialize;
 use skillpen_environments::{Assessment, Ecosystem, Lack, Planned};
 use skillpen_skill::{Needs, Script, VariableNeed};
+use utoipa::ToSchema;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct ScriptReport {
     pub path: String,
     pub runtime: String,
     pub readiness: Readiness,
     /// The names of all that it cannot do without.
     pub missing: Vec<String>,
+    #[schema(value_type = Vec<Object>)]
     pub plan: Vec<Planned>,
     /// What skillpen cannot install.
+    #[schema(value_type = Vec<Object>)]
     pub unavailable: Vec<Lack>,
+    #[schema(value_type = Vec<Object>)]
     pub variables: Vec<VariableNeed>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Readiness {
     Ready,

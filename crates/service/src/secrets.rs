@@ -1,11 +1,12 @@
 //! Stores secrets, and fetches those of a grant for one sandbox.
 
 use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
 use skillpen_egress::{Binding, EgressError, Secret};
 use skillpen_store::{SecretInfo, SecretTerms};
 
 use crate::loaded::quoted;
-use crate::{Error, ErrorKind, Grant, Service, Variable};
+use crate::{Ability, Error, ErrorKind, Grant, Principal, Service, Variable};
 
 /// The owner of the secrets that the command line and admins set.
 pub(crate) const OPERATOR: &str = "";
@@ -15,10 +16,27 @@ pub const SECRET_BYTES: usize = 64 << 10;
 impl Service {
     pub async fn set_secret(
         &self,
+        who: &Principal,
+        name: &str,
+        terms: SecretTerms,
+        value: SecretString,
+    ) -> Result<SecretInfo, Error> {
+        // A name that is refused may be a value in the wrong place.
+        let stored = self.store_secret(who, name, terms, value).await;
+        let stored =
+            stored.map_err(|error| self.refused(who, "secret.set", "", json!({}), error))?;
+        self.record(who, "secret.set", name, "succeeded", json!(stored.terms));
+        Ok(stored)
+    }
+
+    async fn store_secret(
+        &self,
+        who: &Principal,
         name: &str,
         mut terms: SecretTerms,
         value: SecretString,
     ) -> Result<SecretInfo, Error> {
+        self.require(who, Ability::Upload)?;
         let is_plain =
             |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         if name.is_empty() || name.len() > 128 || !name.chars().all(is_plain) {
@@ -51,20 +69,23 @@ impl Service {
             }
             None => {}
         }
-        Ok(self.store().await?.set_secret(OPERATOR, name, terms, &value).await?)
+        Ok(self.store().await?.set_secret(owner_for(who), name, terms, &value).await?)
     }
 
-    pub async fn secrets(&self) -> Result<Vec<SecretInfo>, Error> {
-        Ok(self.store().await?.secrets(OPERATOR).await?)
+    pub async fn secrets(&self, who: &Principal) -> Result<Vec<SecretInfo>, Error> {
+        self.require(who, Ability::Upload)?;
+        Ok(self.store().await?.secrets(owner_for(who)).await?)
     }
 
-    pub async fn remove_secret(&self, name: &str) -> Result<(), Error> {
-        let was_there = self.store().await?.remove_secret(OPERATOR, name).await?;
-        if was_there {
-            Ok(())
-        } else {
-            Err(no_secret(name, "`skillpen secret list` shows the names.".into()))
-        }
+    pub async fn remove_secret(&self, who: &Principal, name: &str) -> Result<(), Error> {
+        self.audited(who, "secret.remove", name, json!({}), async {
+            self.require(who, Ability::Upload)?;
+            let was_there = self.store().await?.remove_secret(owner_for(who), name).await?;
+            was_there
+                .then_some(())
+                .ok_or_else(|| no_secret(name, "`skillpen secret list` shows the names.".into()))
+        })
+        .await
     }
 
     pub(crate) async fn granted_secrets(
@@ -91,6 +112,11 @@ impl Service {
         }
         Ok(secrets)
     }
+}
+
+/// Admins share the operator's secrets, and each user has its own.
+pub(crate) fn owner_for(who: &Principal) -> &str {
+    if who.is_admin() { OPERATOR } else { &who.id }
 }
 
 fn binding(terms: &SecretTerms) -> Result<Option<Binding>, EgressError> {

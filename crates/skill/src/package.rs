@@ -87,6 +87,11 @@ impl Package {
         format!("sha256:{}", hex::encode(whole.finalize()))
     }
 
+    /// The instructions in SKILL.md, without its header.
+    pub fn body(&self) -> String {
+        header::body(&self.files[&self.skill_file].text())
+    }
+
     pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
         self.files.iter().filter_map(|(path, file)| Script::recognize(path, file))
     }

@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use skillpen_egress::Policy;
 use skillpen_service::{Consent, Error, Grant, Variable};
 
+use crate::commands::{add, audit, grant, mcp, revisions, serve, skills, token};
 use crate::{output, units};
 
 /// Runs Agent Skills that nobody has vetted, in a sandbox that fails closed.
@@ -45,6 +46,36 @@ pub enum Command {
     Doctor(Doctor),
     /// Install what a skill's scripts need, ahead of their first run
     Prepare(Prepare),
+    /// Store the skills of a folder, a zip, a git repository or a pasted SKILL.md
+    Add(add::Add),
+    /// Read stored skills again from where they came, and show what changed
+    Update(add::Update),
+    /// List or search the skills
+    List(skills::List),
+    /// Show a skill's files, findings, scripts, revisions and grant
+    Show(skills::Show),
+    /// Write a skill's revision to a zip
+    Export(skills::Export),
+    /// Make a revision the one that runs
+    Publish(revisions::Publish),
+    /// Go back to the revision that was published before
+    Rollback(revisions::Rollback),
+    /// Stop a revision at once, wherever it runs
+    Block(revisions::Block),
+    /// Archive a stored skill, or delete it
+    Remove(revisions::Remove),
+    /// Show or set a stored skill's network, variables and limits
+    Grant(grant::Arguments),
+    /// Serve the skills over REST and MCP
+    Serve(serve::Serve),
+    /// Serve the skills to a desktop client
+    #[command(subcommand)]
+    Mcp(mcp::Mcp),
+    /// Make, list and revoke the server's tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Read, export or verify the audit log
+    Audit(audit::Audit),
     /// Store values that scripts may use without seeing them
     #[command(subcommand)]
     Secret(Secret),
@@ -58,7 +89,7 @@ pub enum Command {
                         and 125 when skillpen refuses or fails."
 )]
 pub struct Run {
-    /// A skill's folder, a zip of it, or a built-in skill: sandbox-smoke, csv-report
+    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or sandbox-smoke or csv-report
     pub skill: PathBuf,
     /// The script's path in the skill
     pub script: String,
@@ -123,7 +154,7 @@ pub struct Approval {
 
 #[derive(Args)]
 pub struct Prepare {
-    /// A skill's folder, a zip of it, or a built-in skill
+    /// A skill's folder, a zip of it, or a stored NAME[@REVISION]
     pub skill: PathBuf,
     /// Only these scripts [default: all but tests]
     #[arg(value_name = "SCRIPT")]

@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod logs;
 mod output;
 mod settings;
 mod terminal;
@@ -20,13 +21,28 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(status) => return status,
     };
+    let common = &cli.common;
     let outcome = match &cli.command {
-        Command::Run(arguments) => commands::run::run(&cli.common, arguments, early),
-        Command::Prepare(arguments) => commands::prepare::prepare(&cli.common, arguments, early),
-        Command::Secret(arguments) => commands::secret::secret(&cli.common, arguments, early),
-        Command::Gc(arguments) => commands::gc::gc(&cli.common, arguments, early),
-        Command::Check(arguments) => commands::check::check(&cli.common, arguments, early),
-        Command::Doctor(arguments) => commands::doctor::doctor(&cli.common, arguments, early),
+        Command::Run(arguments) => commands::run::run(common, arguments, early),
+        Command::Check(arguments) => commands::check::check(common, arguments, early),
+        Command::Doctor(arguments) => commands::doctor::doctor(common, arguments, early),
+        Command::Prepare(arguments) => commands::prepare::prepare(common, arguments, early),
+        Command::Add(arguments) => commands::add::add(common, arguments, early),
+        Command::Update(arguments) => commands::add::update(common, arguments, early),
+        Command::List(arguments) => commands::skills::list(common, arguments, early),
+        Command::Show(arguments) => commands::skills::show(common, arguments, early),
+        Command::Export(arguments) => commands::skills::export(common, arguments, early),
+        Command::Publish(arguments) => commands::revisions::publish(common, arguments, early),
+        Command::Rollback(arguments) => commands::revisions::roll_back(common, arguments, early),
+        Command::Block(arguments) => commands::revisions::block(common, arguments, early),
+        Command::Remove(arguments) => commands::revisions::remove(common, arguments, early),
+        Command::Grant(arguments) => commands::grant::grant(common, arguments, early),
+        Command::Serve(arguments) => commands::serve::serve(common, arguments, early),
+        Command::Mcp(arguments) => commands::mcp::mcp(common, arguments, early),
+        Command::Token(arguments) => commands::token::token(common, arguments, early),
+        Command::Audit(arguments) => commands::audit::audit(common, arguments, early),
+        Command::Secret(arguments) => commands::secret::secret(common, arguments, early),
+        Command::Gc(arguments) => commands::gc::gc(common, arguments, early),
     };
     outcome.unwrap_or_else(|error| output::refuse(&error, cli.common.json))
 }

@@ -63,11 +63,19 @@ impl Caller for Terminal {
     }
 
     async fn approve(&self, what: &str, plan: &[Planned]) -> bool {
-        let Some(keyboard) = keyboard() else { return false };
+        if keyboard().is_none() {
+            return false;
+        }
         output::say(&format!("{what} needs:"));
         plan.iter().for_each(|planned| output::say(&format!("  {planned}")));
-        let _ = write!(io::stderr(), "Install? [y/N] ");
-        let answer = tokio::task::spawn_blocking(|| BufReader::new(keyboard).lines().next()).await;
-        matches!(answer, Ok(Some(Ok(line))) if ["y", "yes"].contains(&line.trim().to_lowercase().as_str()))
+        confirm("Install?").await
     }
+}
+
+/// `false` too where there is nobody to ask.
+pub async fn confirm(question: &str) -> bool {
+    let Some(keyboard) = keyboard() else { return false };
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| BufReader::new(keyboard).lines().next()).await;
+    matches!(answer, Ok(Some(Ok(line))) if ["y", "yes"].contains(&line.trim().to_lowercase().as_str()))
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo, Timestamp};
+
 /// A number of bytes, or of `K`, `M`, `G` or `T`. As in container engines, each is 1024 of the last.
 pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_uppercase();
@@ -37,6 +39,21 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
             Err("write a number of seconds above 0 and within a year, such as 30 or 0.5".to_owned())
         }
     }
+}
+
+/// A time such as `2026-03-01T09:00:00Z`, a day in UTC, or a span such as `90d` or `12h`, which is
+/// counted forwards or backwards from now.
+pub fn moment(text: &str, is_ahead: bool) -> Result<Timestamp, String> {
+    let by_span = || {
+        let span =
+            text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        Timestamp::now().checked_add(if is_ahead { span } else { -span }).ok()
+    };
+    let by_day = || format!("{text}T00:00:00Z").parse().ok();
+    text.parse().ok().or_else(by_day).or_else(by_span).ok_or_else(|| {
+        "write a span such as 90d or 12h, a day such as 2026-03-01, or a time with its zone"
+            .to_owned()
+    })
 }
 
 #[cfg(test)]

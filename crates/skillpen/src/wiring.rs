@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use skillpen_sandbox::Driver;
-use skillpen_service::{Config, Error, ErrorKind, Service};
+use skillpen_service::{Error, Principal, Service, Via};
 
 use crate::cli::Common;
 use crate::settings::Settings;
@@ -55,20 +55,45 @@ mod platform {
 
 pub use platform::Early;
 
-pub fn service(common: &Common, early: Early) -> Result<Service, Error> {
-    let settings = Settings::load(common.config.as_deref())?;
-    let drivers = early.drivers(&settings);
-    let Settings { home, file, driver, min_level, limits, environments, approval, .. } = settings;
-    Ok(Service::new(Config {
-        home,
-        settings_file: file,
-        drivers,
-        driver,
-        min_level,
-        limits,
-        environments,
-        approval,
-    }))
+pub fn service(common: &Common, early: Early) -> Result<Arc<Service>, Error> {
+    Ok(service_with(Settings::load(common.config.as_deref())?, early))
+}
+
+pub fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
+    settings.service.drivers = early.drivers(&settings);
+    Service::new(settings.service)
+}
+
+pub fn operator() -> Principal {
+    Principal::local(Via::Cli)
+}
+
+/// Runs a command that uses the store, and chains what it recorded into the audit log.
+pub fn as_operator<T>(
+    common: &Common,
+    early: Early,
+    command: impl AsyncFnOnce(&Arc<Service>, &Principal) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let service = service(common, early)?;
+    block_on(async {
+        let outcome = command(&service, &operator()).await;
+        // The records are safe in the journal if this fails.
+        let _ = service.chain_audit().await;
+        outcome
+    })
+}
+
+/// For a server. Starting a sandbox holds a thread for a moment, so there are more than cores.
+pub fn serve_on_threads<T>(future: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores + 2)
+        .enable_all()
+        .build()
+        .map_err(internal)?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
 }
 
 /// Runs a future on this thread, and does not wait for a read or write that is stuck.
@@ -81,9 +106,5 @@ pub fn block_on<T>(future: impl Future<Output = Result<T, Error>>) -> Result<T, 
 }
 
 pub fn internal(error: std::io::Error) -> Error {
-    Error::new(
-        ErrorKind::Internal,
-        error.to_string(),
-        "This machine may be short of memory, processes or open files.",
-    )
+    Error::internal(error)
 }

@@ -53,9 +53,7 @@ impl Database {
         if database.format().await.ok() != Some(MIGRATIONS.len() as i64) {
             // Changing the journal mode does not wait its turn as other statements do.
             let turn = File::open(home)?;
-            let _turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn))
-                .await
-                .map_err(std::io::Error::other)??;
+            let _turn = crate::blocking(move || Ok(turn.lock().map(|()| turn)?)).await?;
             database.migrate().await?;
         }
         Ok(database)

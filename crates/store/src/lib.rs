@@ -1,38 +1,77 @@
 //! All SQL and blobs. Several processes may use one data folder at once.
 
+mod audit;
+mod blobs;
 mod database;
 mod error;
+mod executions;
+mod journal;
 mod keys;
+mod revisions;
 mod secrets;
+mod skills;
+mod tokens;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+pub use self::audit::{AuditFilter, AuditRecord, Verdict};
+pub use self::blobs::{BlobWriter, Blobs};
 use self::database::Database;
 pub use self::error::StoreError;
+pub use self::executions::StoredExecution;
+pub use self::journal::{AuditEvent, Journal};
 pub use self::keys::{Keys, Purpose};
+pub use self::revisions::{Manifest, NewRevision, Revision, StoredFile, Summary};
 pub use self::secrets::{SecretInfo, SecretTerms};
+pub use self::skills::{Clock, Scope, StoredGrant, StoredSkill, Trust};
+pub use self::tokens::{Role, Token, TokenScope};
 
 type Result<T> = std::result::Result<T, StoreError>;
 
 pub struct Store {
     database: Database,
     keys: Keys,
+    blobs: Blobs,
+    journal: Journal,
 }
 
 impl Store {
     pub async fn open(home: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         let keys = Keys::open(home, Self::exists_in(home))?;
-        Ok(Self { database: Database::open(home).await?, keys })
+        Ok(Self {
+            database: Database::open(home).await?,
+            keys,
+            blobs: Blobs::new(home),
+            journal: Journal::new(home),
+        })
     }
 
     pub fn exists_in(home: &Path) -> bool {
         home.join(database::FILE).exists()
     }
 
+    pub fn blobs(&self) -> &Blobs {
+        &self.blobs
+    }
+
+    /// Deletes the blobs that nothing refers to, and returns their size.
+    pub async fn collect_blobs(&self) -> Result<u64> {
+        let mut used = self.blobs_of_revisions().await?;
+        used.extend(self.blobs_of_executions().await?);
+        let blobs = self.blobs.clone();
+        blocking(move || blobs.keep_only(&used)).await
+    }
+
     pub fn keys(&self) -> &Keys {
         &self.keys
     }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
 }

@@ -155,7 +155,7 @@ impl Handover {
         Ok(())
     }
 
-    pub async fn copy_in(&self, sandbox: &dyn Sandbox) -> Result<Baseline, SandboxError> {
+    pub(super) async fn hand_in(&self, sandbox: &dyn Sandbox) -> Result<Baseline, SandboxError> {
         let copies: Vec<_> =
             self.inputs.iter().map(|(path, input)| copy(sandbox, path, input)).collect();
         let mut copies = stream::iter(copies).buffered(FILES_IN_FLIGHT);

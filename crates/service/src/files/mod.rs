@@ -10,10 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use skillpen_sandbox::WorkPath;
+use async_trait::async_trait;
+use skillpen_sandbox::{Baseline, Sandbox, SandboxError, WorkPath};
 
 use self::inputs::Input;
+pub(crate) use self::outputs::PATIENCE;
 pub use self::outputs::{FileChange, FileReport};
+use crate::workspace::{Returned, Workspace};
 use crate::{Error, Limits};
 
 /// The files on the host that a caller chose.
@@ -154,6 +157,17 @@ impl Handover {
                 self.visitors.iter().find(|(_, visitor)| host.starts_with(visitor))?;
             Some(below(visitor, host).map_or(place.clone(), |rest| place.join(&rest)))
         })
+    }
+}
+
+#[async_trait]
+impl Workspace for Handover {
+    async fn copy_in(&mut self, sandbox: &dyn Sandbox) -> Result<Baseline, SandboxError> {
+        self.hand_in(sandbox).await
+    }
+
+    async fn copy_out(&mut self, sandbox: &dyn Sandbox, baseline: &Baseline) -> Returned {
+        self.take_back(sandbox, baseline).await
     }
 }
 

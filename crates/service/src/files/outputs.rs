@@ -6,42 +6,38 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::FileType;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use skillpen_sandbox::{Baseline, Change, Kind, ReturnLimits, Sandbox, SandboxError, WorkPath};
+use utoipa::ToSchema;
 
 use super::Handover;
 use super::folder::{Occupant, Slot, Stamp};
 use super::inputs::Input;
+use crate::workspace::Returned;
 
 const OUT: &str = "skillpen-out";
 /// A sandbox must not hold its caller for ever by answering slowly.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct FileReport {
     /// In the workspace.
     pub path: String,
     pub change: FileChange,
     pub size: Option<u64>,
     pub sha256: Option<String>,
-    /// Relative to the current folder, where it lies in it.
+    /// From the command line: relative to the current folder, where it lies in it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub host_path: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FileChange {
     Created,
     Modified,
     Deleted,
-}
-
-#[derive(Default)]
-pub(crate) struct Returned {
-    pub files: Vec<FileReport>,
-    pub notices: Vec<String>,
-    pub lost_files: bool,
 }
 
 /// A place on the host.
@@ -60,8 +56,8 @@ struct Offer<'a> {
 }
 
 impl Handover {
-    pub async fn copy_out(&self, sandbox: &dyn Sandbox, baseline: &Baseline) -> Returned {
-        let mut returned = Returned::default();
+    pub(super) async fn take_back(&self, sandbox: &dyn Sandbox, baseline: &Baseline) -> Returned {
+        let mut returned = Returned { hint: self.file_hint.clone(), ..Returned::default() };
         let copied =
             tokio::time::timeout(PATIENCE, self.apply_all(sandbox, baseline, &mut returned)).await;
         if let Err(error) = copied.unwrap_or(Err(SandboxError::Lost("it was too slow".into()))) {
@@ -259,7 +255,7 @@ impl Handover {
 }
 
 impl Returned {
-    fn lose(&mut self, notice: String) {
+    pub(crate) fn lose(&mut self, notice: String) {
         self.lost_files = true;
         self.notices.push(notice);
     }
@@ -297,5 +293,11 @@ impl<W: Write> Write for Hashing<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.inner.flush()
+    }
+}
+
+impl std::fmt::Display for FileChange {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
     }
 }

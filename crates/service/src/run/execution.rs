@@ -1,13 +1,17 @@
 //! The result of a run, in the shape that every front door returns.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use skillpen_sandbox::{Ending, Receipt};
+use skillpen_sandbox::Ending;
+use utoipa::ToSchema;
 
-use crate::FileReport;
+use crate::loaded::Loaded;
+use crate::{Error, FileReport};
+use skillpen_skill::Script;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Execution {
     pub execution_id: String,
     pub skill_id: String,
@@ -17,13 +21,14 @@ pub struct Execution {
     pub status: Status,
     /// `None` where skillpen ended the script.
     pub exit_code: Option<u8>,
-    pub error_kind: Option<&'static str>,
+    pub error_kind: Option<String>,
     pub hint: Option<String>,
     pub stdout: String,
     pub stderr: String,
     pub stdout_truncated: bool,
     pub stderr_truncated: bool,
     /// Raw, so that a large integer keeps every digit.
+    #[schema(value_type = Value)]
     pub output_data: Option<Box<RawValue>>,
     pub files: Vec<FileReport>,
     /// What was left out or handled otherwise than asked, and why.
@@ -31,19 +36,26 @@ pub struct Execution {
     pub duration_ms: u64,
     pub cpu_time_ms: Option<u64>,
     pub memory_peak_bytes: Option<u64>,
-    pub started_at: Timestamp,
-    pub finished_at: Timestamp,
-    pub isolation: Receipt,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+    /// The receipt: what was seen to be enforced. Null until the script has run.
+    #[schema(value_type = Option<Object>)]
+    pub isolation: Value,
     #[serde(skip)]
-    pub ending: Ending,
+    pub ending: Option<Ending>,
     /// Files that the script made could not be saved.
     #[serde(skip)]
     pub lost_files: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
+    Queued,
+    Running,
     Succeeded,
     Failed,
     TimedOut,
@@ -51,7 +63,41 @@ pub enum Status {
     Cancelled,
 }
 
+impl Execution {
+    /// Lacks the revision, which takes time to work out.
+    pub(crate) fn queued(skill: &Loaded, script: &Script<'_>) -> Self {
+        Self {
+            execution_id: uuid::Uuid::now_v7().to_string(),
+            skill_id: skill.id().to_owned(),
+            script_path: script.path.to_string(),
+            runtime: script.runtime.to_string(),
+            ..Self::default()
+        }
+    }
+
+    /// For a caller who was promised an execution before the refusal came.
+    pub(crate) fn refused(self, error: &Error) -> Self {
+        Self {
+            status: Status::Failed,
+            error_kind: Some(error.kind.to_string()),
+            hint: Some(format!("{error}. {}", error.hint)),
+            finished_at: Some(Timestamp::now()),
+            ..self
+        }
+    }
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
 impl Status {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
     pub(super) fn of(ending: &Ending) -> Self {
         match ending {
             Ending::Exited(0) => Self::Succeeded,
@@ -64,7 +110,7 @@ impl Status {
 
     pub(super) fn error_kind(self) -> Option<&'static str> {
         match self {
-            Self::Succeeded | Self::Cancelled => None,
+            Self::Queued | Self::Running | Self::Succeeded | Self::Cancelled => None,
             Self::Failed => Some("SCRIPT_EXECUTION_ERROR"),
             Self::TimedOut => Some("EXECUTION_TIMEOUT"),
             Self::ResourceExhausted => Some("RESOURCE_EXHAUSTED"),

@@ -2,6 +2,7 @@
 
 mod execution;
 mod hint;
+mod job;
 mod missing;
 mod network;
 mod performance;
@@ -10,19 +11,18 @@ mod stage;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::pin::pin;
 
 use skillpen_sandbox::Streams;
 use skillpen_skill::format_size;
 
 pub use self::execution::{Execution, Status};
-use self::performance::Performance;
+pub(crate) use self::job::Job;
 use crate::files::Handover;
-use crate::install::{Order, Provided};
-use crate::{Caller, Consent, Error, ErrorKind, Grant, HostFiles, Service, Variable, locate};
+
+use crate::{Caller, Consent, Error, Grant, HostFiles, Principal, Service, Via, locate};
 
 pub struct RunRequest {
-    /// A folder, a zip, or a built-in skill's name.
+    /// A folder, a zip, or the name of a built-in or stored skill.
     pub skill: PathBuf,
     pub script: String,
     pub args: Vec<OsString>,
@@ -36,7 +36,8 @@ pub struct RunRequest {
 }
 
 impl Service {
-    /// An error means that the script did not start. `cancel` ends it, or stops it starting.
+    /// For the command line. An error means that the script did not start.
+    /// `cancel` ends it, or stops it starting.
     pub async fn run(
         &self,
         request: RunRequest,
@@ -44,57 +45,36 @@ impl Service {
         caller: &dyn Caller,
         cancel: impl Future<Output = ()> + Send,
     ) -> Result<Execution, Error> {
-        self.check_arguments(&request.args)?;
-        request.grant.check()?;
-        let (mut skill, script) = self.locate(&request.skill, &request.script)?;
-        skill.grant = skill.grant.with(request.grant);
-        let (script, folder) = (locate::script(&skill, &script)?, skill.folder());
-        let mut handover = Handover::new(&request.files, self.own_paths(), self.config.limits)?;
-        let args = request
-            .args
-            .iter()
-            .map(|argument| handover.argument(argument, skill.package(), &request.skill, &folder));
-        let args = args.collect::<Result<_, _>>()?;
-
-        let (driver, mut cancel) = (request.driver.as_deref(), pin!(cancel));
-        let order =
-            Order { skill: &skill, script: &script, consent: &request.consent, driver, caller };
-        let Provided { provision, needs, mut notices, .. } = tokio::select! {
-            biased;
-            provided = self.provide(order) => provided?,
-            () = &mut cancel => return Err(Error::new(ErrorKind::EnvironmentNotReady, "the install was cancelled", "Nothing of it was kept.")),
+        let (who, target) =
+            (Principal::local(Via::Cli), request.skill.to_string_lossy().into_owned());
+        let details = serde_json::json!({ "script_path": request.script });
+        let ran = async {
+            self.check_arguments(&request.args)?;
+            request.grant.check()?;
+            let (mut skill, script) = self.locate(&who, &request.skill, &request.script).await?;
+            skill.grant = skill.grant.with(request.grant);
+            let mut handover = Handover::new(&request.files, self.own_paths(), self.config.limits)?;
+            let folder = skill.folder();
+            let args = request.args.iter().map(|argument| {
+                handover.argument(argument, skill.package(), &request.skill, &folder)
+            });
+            let args = args.collect::<Result<_, _>>()?;
+            skill.notices.append(&mut handover.notices);
+            let script = locate::script(&skill, &script)?;
+            let job = Job {
+                args,
+                consent: &request.consent,
+                driver: request.driver.as_deref(),
+                caller,
+                merge_output: request.merge_output,
+                ..Job::new(&who, &skill, &script)
+            };
+            self.perform(job, &mut handover, streams, cancel).await
         };
-        let mut stage = self.stage(&skill, &script, &provision);
-        let network = self.connect(&skill, &mut stage, &mut notices).await?;
-        for (name, value) in &skill.grant.env {
-            if let Variable::Plain(text) = value {
-                stage
-                    .variables
-                    .insert(name.clone(), skill.package().expand_placeholders(text, &folder));
-            }
-        }
-        notices.append(&mut handover.notices);
-        notices.iter().for_each(|notice| caller.notice(notice));
-
-        let sandbox = self.start(driver, &stage.spec).await?;
-        let performance = Performance {
-            sandbox: sandbox.as_ref(),
-            skill: &skill,
-            script: &script,
-            needs: &needs,
-            network: &network,
-            command: stage.command(args, request.merge_output),
-            limits: stage.spec.limits,
-            timeout: skill.grant.timeout().unwrap_or(self.config.limits.timeout),
-            output_bytes: self.config.limits.output_bytes,
-            notices,
-        };
-        let execution = performance.give(handover, streams, cancel).await;
-        sandbox.stop().await;
-        execution
+        ran.await.map_err(|error| self.refused(&who, "run", &target, details, error))
     }
 
-    fn check_arguments(&self, args: &[OsString]) -> Result<(), Error> {
+    pub(crate) fn check_arguments(&self, args: &[OsString]) -> Result<(), Error> {
         let limits = &self.config.limits;
         if args.len() > limits.arguments {
             return Err(Error::past_limit(

@@ -6,7 +6,7 @@ use skillpen_egress::{Egress, EgressError, Mask, Outside};
 
 use super::stage::Stage;
 use crate::loaded::{Loaded, quoted};
-use crate::secrets::OPERATOR;
+
 use crate::{Error, Service};
 
 /// Nothing, for a sandbox with neither a network nor secrets.
@@ -21,7 +21,7 @@ impl Service {
         notices: &mut Vec<String>,
     ) -> Result<Network, Error> {
         let policy = skill.grant.network.clone().unwrap_or_default();
-        let secrets = self.granted_secrets(&skill.grant, OPERATOR).await?;
+        let secrets = self.granted_secrets(&skill.grant, &skill.secrets_of).await?;
         if policy.is_none() && secrets.is_empty() {
             return Ok(Network::default());
         }

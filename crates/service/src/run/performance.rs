@@ -7,20 +7,21 @@ use skillpen_egress::MaskedWriter;
 use skillpen_sandbox::{
     Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, supervise,
 };
-use skillpen_skill::{Needs, Script, format_size};
+use skillpen_skill::{Needs, format_size};
 
 use super::missing::Failure;
 use super::network::Network;
 use super::recorder::Recorder;
 use super::{Execution, Status, hint};
-use crate::files::Handover;
 use crate::loaded::Loaded;
+use crate::workspace::Workspace;
 use crate::{Error, ErrorKind};
 
 pub(super) struct Performance<'a> {
     pub sandbox: &'a dyn Sandbox,
     pub skill: &'a Loaded,
-    pub script: &'a Script<'a>,
+    /// What is known of it beforehand.
+    pub execution: Execution,
     pub needs: &'a Needs,
     pub network: &'a Network,
     pub command: Command,
@@ -33,12 +34,12 @@ pub(super) struct Performance<'a> {
 impl Performance<'_> {
     pub async fn give(
         self,
-        handover: Handover,
+        workspace: &mut dyn Workspace,
         streams: Streams<'_>,
         cancel: impl Future<Output = ()> + Send,
     ) -> Result<Execution, Error> {
         let baseline =
-            handover.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
+            workspace.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
         let mask = self.network.mask();
         let mut stdout = Recorder::new(streams.stdout, self.output_bytes);
         let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
@@ -65,7 +66,7 @@ impl Performance<'_> {
         let (outcome, revision_id) = tokio::join!(running, digest);
         let outcome = outcome.map_err(|error| self.did_not_start(error))?;
         let finished_at = Timestamp::now();
-        let mut returned = handover.copy_out(self.sandbox, &baseline).await;
+        let mut returned = workspace.copy_out(self.sandbox, &baseline).await;
         for file in &mut returned.files {
             (file.path, file.host_path) = (mask.text(&file.path), mask.text(&file.host_path));
         }
@@ -84,18 +85,14 @@ impl Performance<'_> {
         let hint = hint::for_ending(&outcome.ending, self.limits, self.timeout, &failure);
         let text = stdout.text();
         Ok(Execution {
-            execution_id: uuid::Uuid::now_v7().to_string(),
-            skill_id: self.skill.package().id.clone(),
             revision_id,
-            script_path: self.script.path.to_string(),
-            runtime: self.script.runtime.to_string(),
             status,
             exit_code: match outcome.ending {
                 Ending::Exited(code) | Ending::Exhausted(_, Some(code)) => Some(code),
                 _ => None,
             },
-            error_kind: status.error_kind(),
-            hint: hint.or(handover.file_hint.filter(|_| status == Status::Failed)),
+            error_kind: status.error_kind().map(str::to_owned),
+            hint: hint.or(returned.hint.filter(|_| status == Status::Failed)),
             output_data: serde_json::from_str(&text).ok().filter(|_| !stdout.truncated),
             stdout: text,
             stderr: stderr.text(),
@@ -106,11 +103,12 @@ impl Performance<'_> {
             duration_ms: outcome.duration.as_millis() as u64,
             cpu_time_ms: outcome.usage.cpu_time.map(|time| time.as_millis() as u64),
             memory_peak_bytes: outcome.usage.memory_peak_bytes,
-            started_at,
-            finished_at,
-            isolation,
-            ending: outcome.ending,
+            started_at: Some(started_at),
+            finished_at: Some(finished_at),
+            isolation: serde_json::json!(isolation),
+            ending: Some(outcome.ending),
             lost_files: returned.lost_files,
+            ..self.execution
         })
     }
 

@@ -29,6 +29,14 @@ impl Header {
     }
 }
 
+/// What follows the header.
+pub(crate) fn body(text: &str) -> String {
+    let header_lines =
+        fence::find(text, &mut Vec::new()).map_or(0, |block| block.first_line + block.lines.len());
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    text.split_inclusive('\n').skip(header_lines).collect::<String>().trim().to_owned()
+}
+
 /// A top-level key of the header.
 struct Field {
     key: String,

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use skillpen_environments::describe as evidence;
-use skillpen_service::{CheckReport, Error, ScriptReport};
+use skillpen_service::{CheckReport, Error, RefusedSkill, ScriptReport};
 use skillpen_skill::{Finding, Severity};
 
 use crate::cli::{Check, Common};
@@ -26,17 +26,7 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
         lines.extend(skill.findings.iter().flat_map(finding));
         lines.extend(skill.scripts.iter().flat_map(script));
     }
-    for refused in &report.refused {
-        lines.push(format!("REFUSED {}: {}", place(&refused.path), refused.message));
-        lines.extend(refused.findings.iter().flat_map(finding));
-        lines.push(format!("  {}", refused.hint));
-    }
-    lines.extend(
-        report
-            .archives
-            .iter()
-            .map(|path| format!("not opened: {path}. Give it as the source to check it.")),
-    );
+    lines.extend(leftovers(&report.refused, &report.archives, source));
     let findings: usize = report.skills.iter().map(|skill| skill.findings.len()).sum();
     lines.push(String::new());
     lines.push(format!(
@@ -44,6 +34,30 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
         report.skills.len(),
         report.refused.len()
     ));
+    lines
+}
+
+/// What was in a source and was not taken.
+pub(super) fn leftovers(
+    refused: &[RefusedSkill],
+    archives: &[String],
+    source: &str,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for refused in refused {
+        lines.push(format!(
+            "REFUSED {}: {}",
+            if refused.path == "." { source } else { &refused.path },
+            refused.message
+        ));
+        lines.extend(refused.findings.iter().flat_map(finding));
+        lines.push(format!("  {}", refused.hint));
+    }
+    lines.extend(
+        archives
+            .iter()
+            .map(|path| format!("not opened: {path}. Give it as the source to check it.")),
+    );
     lines
 }
 

@@ -1,9 +1,17 @@
 //! One module for each command. Each returns its exit status, or a refusal.
 
+pub mod add;
+pub mod audit;
 pub mod check;
 pub mod doctor;
 pub mod gc;
+pub mod grant;
+pub mod mcp;
 pub mod prepare;
+pub mod revisions;
 pub mod run;
 pub mod secret;
+pub mod serve;
+pub mod skills;
 mod stdio;
+pub mod token;

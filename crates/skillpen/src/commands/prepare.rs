@@ -24,9 +24,9 @@ async fn carry_out(
     request: PrepareRequest,
     as_json: bool,
 ) -> Result<ExitCode, Error> {
-    let terminal = Terminal::default();
+    let (terminal, who) = (Terminal::default(), wiring::operator());
     let report = tokio::select! {
-        report = service.prepare(request, &terminal) => report?,
+        report = service.prepare(&who, request, &terminal) => report?,
         () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
     };
     if as_json {
@@ -38,7 +38,7 @@ async fn carry_out(
     Ok(if is_ready { ExitCode::SUCCESS } else { REFUSED.into() })
 }
 
-pub(super) fn describe(report: &PrepareReport) {
+fn describe(report: &PrepareReport) {
     if report.scripts.is_empty() {
         output::say("this skill has no scripts, so there is nothing to prepare");
     }

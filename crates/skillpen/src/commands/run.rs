@@ -2,7 +2,7 @@ use std::io;
 use std::process::ExitCode;
 
 use skillpen_sandbox::{Ending, Resource, Streams};
-use skillpen_service::{Consent, Error, Execution, FileChange, HostFiles, RunRequest};
+use skillpen_service::{Consent, Error, Execution, HostFiles, RunRequest};
 use skillpen_skill::format_size;
 use tokio::io::AsyncWrite;
 
@@ -70,12 +70,7 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
     execution.notices.iter().skip(terminal.notices_shown()).for_each(|notice| output::say(notice));
     execution.files.iter().for_each(|file| {
         let size = file.size.map(|size| format!(" ({})", format_size(size))).unwrap_or_default();
-        let verb = match file.change {
-            FileChange::Created => "created",
-            FileChange::Modified => "modified",
-            FileChange::Deleted => "deleted",
-        };
-        output::say(&format!("{verb} {}{size}", file.host_path));
+        output::say(&format!("{} {}{size}", file.change, file.host_path));
     });
     if common.json {
         output::json(&execution);
@@ -88,7 +83,8 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
 }
 
 fn exit_status(execution: &Execution, terminal: &Terminal) -> u8 {
-    match execution.ending {
+    let Some(ending) = &execution.ending else { return REFUSED };
+    match *ending {
         Ending::Exited(0) if execution.lost_files => REFUSED,
         Ending::Exhausted(Resource::Memory, _) | Ending::Exhausted(_, None) => KILLED,
         Ending::Exited(status) | Ending::Exhausted(_, Some(status)) => status,

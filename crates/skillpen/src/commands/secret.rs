@@ -4,8 +4,7 @@ use std::process::ExitCode;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use secrecy::SecretString;
 use serde_json::json;
-use skillpen_service::{Error, SECRET_BYTES};
-use skillpen_store::{SecretInfo, SecretTerms};
+use skillpen_service::{Error, SECRET_BYTES, SecretInfo, SecretTerms};
 
 use crate::cli::{Common, Secret};
 use crate::output;
@@ -13,8 +12,7 @@ use crate::terminal::Terminal;
 use crate::wiring::{self, Early};
 
 pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
-    wiring::block_on(async {
+    wiring::as_operator(common, early, async |service, who| {
         Ok(match command {
             Secret::Set { name, host, header, query } => {
                 let terms = SecretTerms {
@@ -22,20 +20,20 @@ pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCod
                     header: header.clone(),
                     query: query.clone(),
                 };
-                let stored = service.set_secret(name, terms, read_value().await?).await?;
+                let stored = service.set_secret(who, name, terms, read_value().await?).await?;
                 output::show(common.json, &stored, || {
                     [format!("Stored {name}: {}.", destination(&stored))]
                 })
             }
             Secret::List => {
-                let secrets = service.secrets().await?;
+                let secrets = service.secrets(who).await?;
                 let rows = secrets.iter().map(|secret| [secret.name.clone(), destination(secret)]);
                 output::show(common.json, &json!({ "secrets": secrets }), || {
                     output::table(["NAME", "USE"], rows)
                 })
             }
             Secret::Remove { name } => {
-                service.remove_secret(name).await?;
+                service.remove_secret(who, name).await?;
                 output::show(common.json, &json!({ "removed": name }), || {
                     [format!("Removed {name}.")]
                 })

@@ -1,0 +1,18 @@
+//! JSON-RPC in both of MCP's eras, and its transports. Payloads stay raw, so that fields which we
+//! do not know and integers of any size pass unchanged.
+
+mod era;
+mod handler;
+mod http;
+mod lines;
+mod link;
+mod message;
+mod object;
+mod stdio;
+
+pub use self::era::{Client, Era};
+pub use self::handler::{Call, Description, Handler, Peer};
+pub use self::http::{HttpEndpoint, error_response};
+pub use self::message::{Message, Raw, RpcError, raw};
+pub use self::object::Object;
+pub use self::stdio::serve_stdio;

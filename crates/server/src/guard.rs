@@ -1,0 +1,130 @@
+//! What every request passes through: an id, the checks of names, authentication, and the logs.
+
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::header::{self, AUTHORIZATION, ORIGIN};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use skillpen_service::{Ability, Error, ErrorKind, Principal, Token, Via};
+use tracing::Instrument;
+
+use crate::App;
+use crate::operations::RESOURCE_METADATA;
+use crate::origin::text;
+use crate::reply::Refusal;
+
+const REQUEST_ID: &str = "x-request-id";
+const USER: &str = "skillpen-user";
+
+pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    let (began, id) = (Instant::now(), request_id(request.headers()));
+    let route =
+        request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str).to_owned();
+    let (method, path, headers) =
+        (request.method().clone(), request.uri().path().to_owned(), request.headers().clone());
+    let via = if route.starts_with("/mcp") { Via::Mcp } else { Via::Rest };
+    let mut who = Principal { request_id: Some(id.clone()), ..Principal::anonymous(via) };
+
+    let admitted = match app.names.check(&headers) {
+        Ok(()) if method == Method::OPTIONS || route.starts_with(RESOURCE_METADATA) => Ok(()),
+        Ok(()) => admit(&app, &headers, &mut who).await,
+        refused => refused,
+    };
+    let mut response = match admitted {
+        Err(error) => Refusal::from(error).into_response(),
+        Ok(()) if method == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
+        Ok(()) => {
+            request.extensions_mut().insert(who.clone());
+            next.run(request).instrument(tracing::info_span!("request", id)).await
+        }
+    };
+
+    if let Some(Refusal { error }) = response.extensions_mut().remove() {
+        if error.kind == ErrorKind::Internal {
+            tracing::error!(request_id = id, %error, "a request failed");
+        }
+        app.service.refused(&who, "request", &format!("{method} {path}"), json!({}), error);
+    }
+    finish(&app, &headers, &id, &mut response);
+    let status = response.status().as_u16();
+    app.operations.count(&method, &route, status, began.elapsed());
+    tracing::info!(request_id = id, %method, path, status, principal = who.id, ms = began.elapsed().as_millis() as u64, "request");
+    response
+}
+
+/// Leaves in `who` as much as is known, for the record of a refusal.
+async fn admit(app: &App, headers: &HeaderMap, who: &mut Principal) -> Result<(), Error> {
+    if headers.contains_key(AUTHORIZATION) {
+        let bearer = text(headers, AUTHORIZATION.as_str())
+            .trim()
+            .split_once(' ')
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let (_, token) = bearer.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unauthenticated,
+                "the Authorization header holds no bearer token",
+                "Send `Authorization: Bearer TOKEN`.",
+            )
+        })?;
+        let found = match (&app.oidc, token.trim()) {
+            (Some(oidc), token) if !token.starts_with(Token::PREFIX) => {
+                Box::pin(oidc.authenticate(token, who.via)).await?
+            }
+            (_, token) => app.service.authenticate(token, who.via).await?,
+        };
+        *who = Principal { request_id: who.request_id.take(), ..found };
+    } else {
+        app.service.require(who, Ability::Read)?;
+    }
+    match headers.get_all(USER).iter().count() {
+        0 => {}
+        1 => *who = who.clone().on_behalf_of(text(headers, USER))?,
+        _ => return Err(Error::invalid("Skillpen-User is given twice", "Send it once.")),
+    }
+    Ok(())
+}
+
+fn request_id(headers: &HeaderMap) -> String {
+    let given = text(headers, REQUEST_ID);
+    let is_plain = (1..=64).contains(&given.len())
+        && given.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if is_plain { given.to_owned() } else { uuid::Uuid::now_v7().to_string() }
+}
+
+fn finish(app: &App, asked: &HeaderMap, id: &str, response: &mut Response) {
+    let is_unauthorized = response.status() == StatusCode::UNAUTHORIZED;
+    let mut set = |name: &'static str, value: &str| {
+        if let Ok(value) = HeaderValue::from_str(value) {
+            response.headers_mut().entry(name).or_insert(value);
+        }
+    };
+    set(REQUEST_ID, id);
+    set("x-content-type-options", "nosniff");
+    set("cache-control", "no-store");
+    if is_unauthorized {
+        let metadata = app.oidc.as_ref().map(|_| {
+            format!(", resource_metadata=\"{}{RESOURCE_METADATA}\"", app.names.base_url(asked))
+        });
+        set(
+            "www-authenticate",
+            &format!("Bearer realm=\"skillpen\"{}", metadata.unwrap_or_default()),
+        );
+    }
+    let origin = text(asked, ORIGIN.as_str());
+    if app.names.is_listed(origin) {
+        set("access-control-allow-origin", origin);
+        set("access-control-allow-methods", "GET, POST, PUT, DELETE");
+        set(
+            "access-control-allow-headers",
+            text(asked, header::ACCESS_CONTROL_REQUEST_HEADERS.as_str()),
+        );
+        set(
+            "access-control-expose-headers",
+            "mcp-session-id, www-authenticate, retry-after, x-request-id",
+        );
+        set("vary", "origin");
+    }
+}

@@ -1,0 +1,125 @@
+//! REST and the MCP endpoint. Each route reads a request, calls the service, and writes the answer.
+
+mod extract;
+mod guard;
+mod listen;
+mod mcp;
+mod oidc;
+mod operations;
+mod origin;
+mod reply;
+mod rest;
+mod upkeep;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use skillpen_mcp::HttpEndpoint;
+use skillpen_service::{Error, Service};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::listen::Listener;
+pub use self::mcp::serve_stdio;
+use self::oidc::Oidc;
+pub use self::oidc::OidcSettings;
+use self::operations::Operations;
+use self::origin::Names;
+
+/// Bodies above a megabyte that may be in memory at once.
+const LARGE_BODIES: usize = 4;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: String,
+    /// Where clients reach this server, if that is through a proxy.
+    pub public_url: Option<String>,
+    /// Names in `Host`, besides addresses, `localhost` and that of `public_url`.
+    pub allowed_hosts: Vec<String>,
+    /// Web pages, besides this server's own, that may call it.
+    pub allowed_origins: Vec<String>,
+    pub tls_certificate: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub drain_seconds: u32,
+    #[serde(skip)]
+    pub oidc: Option<OidcSettings>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7575".into(),
+            public_url: None,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            tls_certificate: None,
+            tls_key: None,
+            drain_seconds: 30,
+            oidc: None,
+        }
+    }
+}
+
+pub struct Server {
+    listener: Listener,
+    app: App,
+    patience: Duration,
+}
+
+type App = Arc<Shared>;
+
+struct Shared {
+    service: Arc<Service>,
+    names: Names,
+    oidc: Option<Oidc>,
+    operations: Operations,
+    mcp: HttpEndpoint,
+    large_bodies: Arc<Semaphore>,
+    /// Ends the streams that would otherwise last for ever.
+    stopping: CancellationToken,
+}
+
+impl Server {
+    pub async fn bind(service: Arc<Service>, settings: Settings) -> Result<Self, Error> {
+        service.ping().await?;
+        let listener = Listener::bind(&settings).await?;
+        let app = Arc::new(Shared {
+            names: Names::new(&settings, listener.scheme())?,
+            oidc: settings.oidc.map(Oidc::new).transpose()?,
+            operations: Operations::new(&service),
+            mcp: HttpEndpoint::default(),
+            large_bodies: Arc::new(Semaphore::new(LARGE_BODIES)),
+            stopping: CancellationToken::new(),
+            service,
+        });
+        Ok(Self { listener, app, patience: Duration::from_secs(settings.drain_seconds.into()) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.listener.address()
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.listener.scheme(), self.address())
+    }
+
+    /// After `stop`, runs that are under way get time to end and to be answered.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let Self { listener, app, patience } = self;
+        let drained = async {
+            stop.await;
+            tracing::info!("draining");
+            app.service.drain(patience).await;
+            app.stopping.cancel();
+        };
+        tokio::join!(
+            listener.serve(rest::router(&app), drained),
+            upkeep::keep_up(&app.service, &app.stopping)
+        );
+        upkeep::chain_audit(&app.service).await;
+    }
+}

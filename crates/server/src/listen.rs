@@ -1,0 +1,148 @@
+//! Accepts connections, within bounds on their number and on how long a request may take to arrive.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use skillpen_service::Error;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Settings;
+
+const MOST_CONNECTIONS: usize = 8192;
+/// Also how long a connection may lie idle, which is longer than proxies let theirs.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_ANSWERS: Duration = Duration::from_secs(5);
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Listener {
+    pub async fn bind(settings: &Settings) -> Result<Self, Error> {
+        let tls = match (&settings.tls_certificate, &settings.tls_key) {
+            (Some(certificate), Some(key)) => {
+                Some(acceptor(certificate, key).map_err(|error| {
+                    Error::invalid(
+                        format!("the TLS certificate or key cannot be used: {error}"),
+                        "Give a PEM chain and its PEM key.",
+                    )
+                })?)
+            }
+            (None, None) => None,
+            _ => {
+                return Err(Error::invalid(
+                    "TLS needs both a certificate and a key",
+                    "Set server.tls_certificate and server.tls_key.",
+                ));
+            }
+        };
+        let unusable = |error: io::Error| {
+            Error::invalid(
+                format!("skillpen cannot listen on {}: {error}", settings.listen),
+                "Choose another address with --listen HOST:PORT.",
+            )
+        };
+        let address = match settings.listen.parse::<u16>() {
+            Ok(port) => format!("127.0.0.1:{port}"),
+            Err(_) => settings.listen.clone(),
+        };
+        let socket = TcpListener::bind(address).await.map_err(unusable)?;
+        Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, tls })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    pub async fn serve(self, router: Router, until: impl Future<Output = ()>) {
+        let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
+        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let accepting = async {
+            while let Ok(place) = room.clone().acquire_owned().await {
+                let stream = match self.socket.accept().await {
+                    Ok((stream, _)) => stream,
+                    Err(error) => {
+                        tracing::warn!(%error, "a connection could not be accepted");
+                        sleep(Duration::from_millis(100)).await;
+                        continue;
+                    }
+                };
+                let _ = stream.set_nodelay(true);
+                let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.clone());
+                connections.spawn(async move {
+                    match tls {
+                        None => converse(stream, router, closing).await,
+                        Some(tls) => {
+                            if let Ok(Ok(stream)) =
+                                Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(stream))).await
+                            {
+                                Box::pin(converse(stream, router, closing)).await;
+                            }
+                        }
+                    }
+                    drop(place);
+                });
+            }
+        };
+        tokio::select! {
+            () = accepting => {}
+            () = until => {}
+        }
+        drop(self.socket);
+        closing.cancel();
+        connections.close();
+        let _ = timeout(LAST_ANSWERS, connections.wait()).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    router: Router,
+    closing: CancellationToken,
+) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(128 << 10);
+    let mut connection = pin!(
+        builder
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+            .with_upgrades()
+    );
+    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Box<dyn std::error::Error>> {
+    let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
+    let config = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_protocol_versions(&[&rustls::version::TLS13])?
+    .with_no_client_auth()
+    .with_single_cert(chain, PrivateKeyDer::from_pem_file(key)?)?;
+    Ok(Arc::new(config).into())
+}

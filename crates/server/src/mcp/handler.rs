@@ -1,0 +1,170 @@
+//! Answers MCP's methods for one principal.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use skillpen_mcp::{Call, Description, Handler, Object, Peer, Raw, RpcError, raw};
+use skillpen_service::tools::{ToolCall, ToolResult, ToolSet, Tools, is_unknown_tool};
+use skillpen_service::{Caller, Consent, Error, ErrorKind};
+use tokio_util::sync::CancellationToken;
+
+use super::approval::{self, Asked};
+use super::{prompts, resources};
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+const INSTRUCTIONS: &str = "Skills are instructions, references and scripts for particular kinds of task. \
+    The description of skill_load lists them. When a task fits one, load it before you start. \
+    Scripts run only through skill_run_script, in a sandbox.";
+
+pub(super) struct Skillpen {
+    pub tools: Tools,
+    pub stopping: CancellationToken,
+}
+
+#[async_trait]
+impl Handler for Skillpen {
+    fn info(&self) -> Value {
+        json!({ "name": "skillpen", "version": env!("CARGO_PKG_VERSION") })
+    }
+
+    async fn describe(&self) -> Result<Description, RpcError> {
+        let changing = json!({ "listChanged": true });
+        Ok(Description {
+            capabilities: json!({
+                "tools": changing, "prompts": changing, "resources": changing,
+                "extensions": { "io.modelcontextprotocol/skills": { "directoryRead": true } },
+            }),
+            instructions: self.tools.has(ToolSet::Skills).then(|| INSTRUCTIONS.to_owned()),
+        })
+    }
+
+    async fn handle(&self, call: Call) -> Result<Raw, RpcError> {
+        let (tools, cursor) = (&self.tools, call.params.get("cursor"));
+        let target: String =
+            call.params.get("uri").or_else(|| call.params.get("name")).unwrap_or_default();
+        let answer = match call.method.as_str() {
+            "tools/call" => return self.call_tool(&call).await,
+            "tools/list" => tools.list().await.map(|tools| json!({ "tools": tools })),
+            "prompts/list" => prompts::list(tools, cursor).await,
+            "prompts/get" => {
+                prompts::get(
+                    tools,
+                    &call.param::<String>("name")?,
+                    call.params.get("arguments").unwrap_or_default(),
+                )
+                .await
+            }
+            "resources/list" => resources::list(tools, cursor).await,
+            "resources/templates/list" => Ok(resources::templates()),
+            "resources/read" => resources::read(tools, &call.param::<String>("uri")?).await,
+            "resources/directory/read" => {
+                resources::read_folder(tools, &call.param::<String>("uri")?).await
+            }
+            "skills/list" => resources::list_skills(tools, cursor).await,
+            "skills/get" => resources::get_skill(tools, &call.param::<String>("uri")?).await,
+            other => return Err(RpcError::no_method(other)),
+        };
+        answer.map(|result| raw(&result)).map_err(|error| {
+            let error = tools.service.refused(
+                &tools.who,
+                "request",
+                format!("{} {target}", call.method).trim_end(),
+                json!({}),
+                error,
+            );
+            rpc_error(&call.method, &target, error)
+        })
+    }
+
+    async fn watch(&self, peer: Peer) {
+        let mut seen = self.tools.service.catalogue_version().await.ok();
+        while self.stopping.run_until_cancelled(tokio::time::sleep(WATCH_EVERY)).await.is_some() {
+            let now = self.tools.service.catalogue_version().await.ok();
+            if std::mem::replace(&mut seen, now) != now {
+                for list in ["tools", "prompts", "resources"] {
+                    peer.notify(&format!("notifications/{list}/list_changed"), &json!({})).await;
+                }
+            }
+        }
+    }
+}
+
+impl Skillpen {
+    async fn call_tool(&self, call: &Call) -> Result<Raw, RpcError> {
+        let name: String = call.param("name")?;
+        let progress = Progress {
+            peer: &call.peer,
+            token: call.params.meta().take("progressToken"),
+            count: AtomicU64::new(0),
+        };
+        let attempt = async |consent: &Consent| {
+            self.tools
+                .call(ToolCall {
+                    name: &name,
+                    arguments: call.params.raw("arguments"),
+                    consent,
+                    caller: &progress,
+                })
+                .await
+        };
+        let answered = approval::answer_in(&self.tools, call).await?;
+        let mut outcome = attempt(answered.as_ref().unwrap_or(&Consent::Ask)).await;
+        if let (Err(error), None) = (&outcome, answered) {
+            match approval::ask(&self.tools, call, error).await? {
+                Asked::Approved(consent) => outcome = attempt(&consent).await,
+                Asked::Pending(result) => return Ok(result),
+                Asked::No => {}
+            }
+        }
+        let mut result = match outcome {
+            Err(error) if is_unknown_tool(&error) => {
+                return Err(rpc_error(&call.method, &name, error));
+            }
+            outcome => outcome.unwrap_or_else(ToolResult::from),
+        };
+        for block in result
+            .content
+            .iter_mut()
+            .filter(|block| block["type"] == "resource_link" && !call.client.takes_links())
+        {
+            *block = json!({ "type": "text", "text": format!("The file {} is the resource {}.", block["name"], block["uri"]) });
+        }
+        Ok(raw(&result))
+    }
+}
+
+struct Progress<'a> {
+    peer: &'a Peer,
+    token: Option<Raw>,
+    count: AtomicU64,
+}
+
+impl Caller for Progress<'_> {
+    fn progress(&self, line: &str) {
+        let Some(token) = &self.token else { return };
+        let mut params = Object::default();
+        params.set("progressToken", token);
+        params.set("progress", &(self.count.fetch_add(1, Relaxed) + 1));
+        params.set("message", line);
+        self.peer.try_notify("notifications/progress", &params);
+    }
+}
+
+pub(super) fn rpc_error(method: &str, target: &str, error: Error) -> RpcError {
+    let code = match error.kind {
+        ErrorKind::Internal | ErrorKind::Busy => RpcError::INTERNAL,
+        ErrorKind::NotFound | ErrorKind::SkillNotFound
+            if method == "resources/read" && !target.starts_with(resources::SCHEME) =>
+        {
+            RpcError::NO_RESOURCE
+        }
+        _ => RpcError::INVALID_PARAMS,
+    };
+    let mut data = json!(error);
+    if target.contains("://") {
+        data["uri"] = target.into();
+    }
+    RpcError::new(code, format!("{error}. {}", error.hint)).with(&data)
+}

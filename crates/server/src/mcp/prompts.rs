@@ -1,0 +1,26 @@
+//! Each skill as a prompt, which is how a person invokes one.
+
+use serde_json::{Value, json};
+use skillpen_service::tools::Tools;
+use skillpen_service::{Error, SkillQuery};
+
+use super::resources::paged;
+
+pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
+    let page = tools
+        .service
+        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
+        .await?;
+    let arguments =
+        json!([{ "name": "args", "description": "What to do with the skill", "required": false }]);
+    let prompts = page.skills.iter().filter(|skill| skill.for_people).map(|skill| json!({ "name": skill.name, "description": skill.description, "arguments": arguments }));
+    Ok(paged("prompts", prompts.collect(), page.next_cursor))
+}
+
+pub(super) async fn get(tools: &Tools, name: &str, arguments: Value) -> Result<Value, Error> {
+    let (description, text) =
+        tools.invoke(name, arguments["args"].as_str().unwrap_or_default()).await?;
+    Ok(
+        json!({ "description": description, "messages": [{ "role": "user", "content": { "type": "text", "text": text } }] }),
+    )
+}

@@ -1,0 +1,159 @@
+//! Skills' files as `skill://` resources, with the skills extension, and the files that runs wrote.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use percent_encoding::{percent_decode_str, utf8_percent_encode};
+use serde_json::{Value, json};
+use skillpen_service::tools::{EXECUTION_FILES, Tools, media_type, resource_contents};
+use skillpen_service::{Error, ErrorKind, FileInfo, SkillInfo, SkillQuery};
+
+use crate::reply::IN_SEGMENT;
+
+pub(super) const SCHEME: &str = "skill://";
+const SKILL_FILE: &str = "SKILL.md";
+
+pub(super) fn paged(key: &str, items: Vec<Value>, cursor: Option<String>) -> Value {
+    [(key, items.into())]
+        .into_iter()
+        .chain(cursor.map(|cursor| ("nextCursor", Value::from(cursor))))
+        .collect()
+}
+
+pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
+    let page = tools
+        .service
+        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
+        .await?;
+    let resources = page.skills.iter().map(|skill| json!({ "uri": uri(skill, SKILL_FILE), "name": skill.declared_name, "description": skill.description, "mimeType": "text/markdown" }));
+    Ok(paged("resources", resources.collect(), page.next_cursor))
+}
+
+pub(super) fn templates() -> Value {
+    json!({ "resourceTemplates": [{ "uriTemplate": format!("{EXECUTION_FILES}{{id}}/files/{{+path}}"), "name": "A file that a run wrote" }] })
+}
+
+pub(super) async fn list_skills(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
+    let page = tools
+        .service
+        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(50), ..SkillQuery::default() })
+        .await?;
+    let mut entries = Vec::new();
+    for skill in &page.skills {
+        // One damaged skill must not hide the others.
+        match entry(tools, skill).await {
+            Ok(entry) => entries.push(entry),
+            Err(error) => {
+                tracing::error!(skill = skill.name, %error, "a skill was left out of skills/list")
+            }
+        }
+    }
+    Ok(paged("skills", entries, page.next_cursor))
+}
+
+pub(super) async fn get_skill(tools: &Tools, uri: &str) -> Result<Value, Error> {
+    match locate(tools, uri).await? {
+        (skill, path) if path == SKILL_FILE => Ok(json!({ "skill": entry(tools, &skill).await? })),
+        _ => Err(unknown(uri)),
+    }
+}
+
+pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
+    let (service, who) = (&tools.service, &tools.who);
+    let fitting = |size: u64| {
+        // Base64 makes it larger by a third.
+        let is_small = size / 3 * 4 + 4096 < service.limits().mcp_message_bytes as u64;
+        is_small.then_some(()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::LimitExceeded,
+                "the file is too large for an MCP message",
+                "Fetch it over REST, or raise limits.mcp_message.",
+            )
+        })
+    };
+    let contents =
+        match uri.strip_prefix(EXECUTION_FILES).and_then(|rest| rest.split_once("/files/")) {
+            Some((id, path)) => {
+                let (path, mut content) =
+                    (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
+                let (mut file, size) = service.execution_file(who, id, &path).await?;
+                fitting(size)?;
+                file.read_to_end(&mut content).map_err(Error::internal)?;
+                resource_contents(uri, &path, &content)
+            }
+            None => {
+                let (skill, path) = locate(tools, uri).await?;
+                let content = service.usable_file(who, &skill.skill_id, &path).await?;
+                fitting(content.len() as u64)?;
+                resource_contents(uri, &path, &content)
+            }
+        };
+    Ok(json!({ "contents": [contents] }))
+}
+
+pub(super) async fn read_folder(tools: &Tools, folder_uri: &str) -> Result<Value, Error> {
+    let (skill, folder) = locate(tools, folder_uri).await?;
+    let prefix = if folder.is_empty() { folder } else { folder + "/" };
+    let (_, files) = tools.service.outline(&tools.who, &skill.skill_id).await?;
+    let children = files.iter().filter_map(|file| {
+        let rest = served_path(file).strip_prefix(&prefix)?;
+        let (name, media_type) = rest.split_once('/').map_or((rest, media_type(rest)), |(name, _)| (name, "inode/directory"));
+        Some((name, json!({ "uri": uri(&skill, &format!("{prefix}{name}")), "name": name, "mimeType": media_type })))
+    });
+    let children: Vec<_> = children.collect::<BTreeMap<_, _>>().into_values().collect();
+    if children.is_empty() {
+        Err(unknown(folder_uri))
+    } else {
+        Ok(json!({ "resources": children }))
+    }
+}
+
+async fn entry(tools: &Tools, skill: &SkillInfo) -> Result<Value, Error> {
+    let (frontmatter, files) = tools.service.outline(&tools.who, &skill.skill_id).await?;
+    let resources = files.iter().map(|file| json!({ "uri": uri(skill, served_path(file)), "digest": format!("sha256:{}", file.sha256), "size": file.size }));
+    Ok(
+        json!({ "uri": uri(skill, SKILL_FILE), "frontmatter": frontmatter, "resources": resources.collect::<Value>() }),
+    )
+}
+
+/// The extension knows one spelling of the skill's file.
+fn served_path(file: &FileInfo) -> &str {
+    if file.kind == "instructions" { SKILL_FILE } else { &file.path }
+}
+
+/// The last folder must be the declared name. Where the caller's name differs, it goes in front.
+fn uri(skill: &SkillInfo, path: &str) -> String {
+    let declared = (skill.name != skill.declared_name).then_some(skill.declared_name.as_str());
+    let parts = [skill.name.as_str()].into_iter().chain(declared).chain(path.split('/'));
+    format!(
+        "{SCHEME}{}",
+        parts
+            .map(|part| utf8_percent_encode(part, IN_SEGMENT).to_string())
+            .collect::<Vec<_>>()
+            .join("/")
+    )
+}
+
+async fn locate(tools: &Tools, uri: &str) -> Result<(SkillInfo, String), Error> {
+    let mut parts = uri
+        .strip_prefix(SCHEME)
+        .ok_or_else(|| unknown(uri))?
+        .split('/')
+        .map(|part| percent_decode_str(part).decode_utf8_lossy());
+    let name = parts.next().unwrap_or_default();
+    let skill = tools.service.skill_info(&tools.who, &name).await?;
+    if name != skill.declared_name
+        && parts.next().is_none_or(|declared| declared != skill.declared_name)
+    {
+        return Err(unknown(uri));
+    }
+    Ok((skill, parts.collect::<Vec<_>>().join("/")))
+}
+
+fn unknown(uri: &str) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!("there is no resource `{uri}`"),
+        "skills/list gives every skill's files.",
+    )
+}

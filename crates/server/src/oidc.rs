@@ -1,0 +1,197 @@
+//! Takes JWTs from one OpenID Connect issuer.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use serde::Deserialize;
+use serde_json::Value;
+use skillpen_service::{Error, ErrorKind, Principal, Role, Via};
+use url::{Host, Url};
+
+/// After this long, a key that the issuer has withdrawn stops working.
+const FRESH_FOR: Duration = Duration::from_secs(600);
+/// Tokens with made-up key ids must not have us flood the issuer.
+const LEAST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OidcSettings {
+    pub issuer: String,
+    /// What `aud` must hold.
+    pub audience: String,
+    /// Found through the issuer's metadata by default.
+    pub jwks_url: Option<String>,
+    /// Its values are the caller's teams. Dots lead into nested claims.
+    #[serde(default = "groups")]
+    pub teams_claim: String,
+    /// Members of these are admins.
+    #[serde(default)]
+    pub admin_teams: Vec<String>,
+    /// If there are any, only their members and the admins are let in.
+    #[serde(default)]
+    pub user_teams: Vec<String>,
+}
+
+fn groups() -> String {
+    "groups".into()
+}
+
+pub(crate) struct Oidc {
+    pub settings: OidcSettings,
+    client: reqwest::Client,
+    keys: RwLock<Option<(Instant, Arc<Vec<Jwk>>)>>,
+    last_attempt: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Oidc {
+    pub fn new(settings: OidcSettings) -> Result<Self, Error> {
+        if let Some(url) =
+            [&settings.issuer].into_iter().chain(&settings.jwks_url).find(|url| !is_safe(url))
+        {
+            return Err(Error::invalid(
+                format!("oidc: `{url}` is not an https URL"),
+                "Only an issuer on this machine may use plain http.",
+            ));
+        }
+        let client = reqwest::Client::builder()
+            .timeout(Duration::from_secs(10))
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(Error::internal)?;
+        Ok(Self { settings, client, keys: RwLock::default(), last_attempt: Default::default() })
+    }
+
+    pub async fn authenticate(&self, token: &str, via: Via) -> Result<Principal, Error> {
+        let settings = &self.settings;
+        let refused = |why: &dyn ToString| {
+            Error::new(
+                ErrorKind::Unauthenticated,
+                format!("the JWT was refused: {}", why.to_string()),
+                format!(
+                    "Get a new one from {}, for the audience {}.",
+                    settings.issuer, settings.audience
+                ),
+            )
+        };
+        let header = jsonwebtoken::decode_header(token).map_err(|error| refused(&error))?;
+        // The issuer's keys are public, so whoever read one could sign with it as a shared secret.
+        if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+            return Err(refused(&"it is not signed with a private key"));
+        }
+        let key = self
+            .key(header.kid.as_deref())
+            .await
+            .ok_or_else(|| refused(&"the issuer has no such key, or cannot be reached"))?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&settings.issuer]);
+        validation.set_audience(&[&settings.audience]);
+        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.validate_nbf = true;
+        let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
+            .map_err(|error| refused(&error))?
+            .claims;
+
+        let teams = claims.get(&settings.teams_claim).or_else(|| {
+            settings.teams_claim.split('.').try_fold(&claims, |claim, key| claim.get(key))
+        });
+        let teams = teams.map_or(&[][..], |teams| {
+            teams.as_array().map_or(std::slice::from_ref(teams), Vec::as_slice)
+        });
+        let teams: Vec<_> =
+            teams.iter().filter_map(|team| Some(team.as_str()?.to_owned())).collect();
+        let is_in = |wanted: &[String]| wanted.iter().any(|team| teams.contains(team));
+        let role = match () {
+            () if is_in(&settings.admin_teams) => Role::Admin,
+            () if settings.user_teams.is_empty() || is_in(&settings.user_teams) => Role::User,
+            () => {
+                return Err(Error::denied(
+                    "you are in none of the teams that may use this server",
+                    "Ask the operator, who sets oidc.user_teams.",
+                ));
+            }
+        };
+        let subject = claims["sub"]
+            .as_str()
+            .filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))
+            .ok_or_else(|| refused(&"it has no usable subject"))?;
+        Ok(Principal { teams, ..Principal::new(format!("oidc:{subject}"), role, via) })
+    }
+
+    async fn key(&self, id: Option<&str>) -> Option<DecodingKey> {
+        if let Some(key) = self.known_key(id, FRESH_FOR) {
+            return Some(key);
+        }
+        let mut last_attempt = self.last_attempt.lock().await;
+        if last_attempt.is_none_or(|attempt| attempt.elapsed() > LEAST_PAUSE) {
+            match self.fetch_keys().await {
+                Ok(keys) => {
+                    *self.keys.write().unwrap_or_else(PoisonError::into_inner) =
+                        Some((Instant::now(), keys.into()))
+                }
+                Err(error) => {
+                    tracing::error!(%error, "the OIDC issuer's keys could not be fetched")
+                }
+            }
+            *last_attempt = Some(Instant::now());
+        }
+        // A short outage of the issuer locks nobody out.
+        self.known_key(id, 6 * FRESH_FOR)
+    }
+
+    fn known_key(&self, id: Option<&str>, most_age: Duration) -> Option<DecodingKey> {
+        let (_, keys) = self
+            .keys
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+            .filter(|(fetched, _)| fetched.elapsed() < most_age)?;
+        let key = keys
+            .iter()
+            .find(|key| key.common.key_id.as_deref() == id || id.is_none() && keys.len() == 1)?;
+        DecodingKey::from_jwk(key).ok()
+    }
+
+    async fn fetch_keys(&self) -> Result<Vec<Jwk>, Box<dyn std::error::Error + Send + Sync>> {
+        let get = async |url: &str| {
+            Ok::<Value, Box<dyn std::error::Error + Send + Sync>>(serde_json::from_slice(
+                &self.client.get(url).send().await?.error_for_status()?.bytes().await?,
+            )?)
+        };
+        let url = match &self.settings.jwks_url {
+            Some(url) => url.clone(),
+            None => {
+                let metadata = get(&format!(
+                    "{}/.well-known/openid-configuration",
+                    self.settings.issuer.trim_end_matches('/')
+                ))
+                .await?;
+                if metadata["issuer"] != self.settings.issuer {
+                    return Err(
+                        format!("oidc.issuer must be exactly {}", metadata["issuer"]).into()
+                    );
+                }
+                metadata["jwks_uri"]
+                    .as_str()
+                    .filter(|url| is_safe(url))
+                    .ok_or("the issuer's metadata has no https jwks_uri")?
+                    .to_owned()
+            }
+        };
+        let set = get(&url).await?;
+        let for_signing =
+            set["keys"].as_array().into_iter().flatten().filter(|key| key["use"] != "enc");
+        Ok(for_signing.filter_map(|key| serde_json::from_value(key.clone()).ok()).collect())
+    }
+}
+
+fn is_safe(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| match url.host() {
+        _ if url.scheme() == "https" => true,
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    })
+}

@@ -1,0 +1,77 @@
+//! Refusals and downloads as HTTP responses.
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::http::header::{
+    CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER,
+};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use skillpen_service::tools::media_type;
+use skillpen_service::{Error, ErrorKind};
+use utoipa::ToSchema;
+
+pub(crate) const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+pub(crate) type Reply<T> = Result<T, Refusal>;
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct Refusal {
+    pub error: Error,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error }
+    }
+}
+
+/// The guard finds the refusal in the response's extensions, and records it.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = status_of(self.error.kind);
+        let retry = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(RETRY_AFTER, "1")]);
+        (status, retry, axum::Extension(self.clone()), Json(self)).into_response()
+    }
+}
+
+pub(crate) fn status_of(kind: ErrorKind) -> StatusCode {
+    use ErrorKind::*;
+    match kind {
+        InvalidRequest | InvalidComponentType | InvalidPackage => StatusCode::BAD_REQUEST,
+        Unauthenticated => StatusCode::UNAUTHORIZED,
+        AccessDenied | SkillBlocked => StatusCode::FORBIDDEN,
+        NotFound | SkillNotFound | RevisionNotFound | ScriptNotFound => StatusCode::NOT_FOUND,
+        Conflict | EnvironmentNotReady => StatusCode::CONFLICT,
+        SkillArchived => StatusCode::GONE,
+        LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
+        Busy => StatusCode::TOO_MANY_REQUESTS,
+        Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        SandboxUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// A stranger's bytes, which a browser must never run as a page of ours.
+pub(crate) fn download(path: &str, size: u64, body: impl Into<Body>) -> Response {
+    let name = utf8_percent_encode(path.rsplit('/').next().unwrap_or(path), IN_SEGMENT);
+    let headers = [
+        (CONTENT_TYPE, media_type(path).to_owned()),
+        (CONTENT_LENGTH, size.to_string()),
+        (CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
+        (CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".to_owned()),
+    ];
+    (headers, body.into()).into_response()
+}
+
+pub(crate) fn download_file(path: &str, size: u64, file: std::fs::File) -> Response {
+    download(
+        path,
+        size,
+        Body::from_stream(tokio_util::io::ReaderStream::with_capacity(
+            tokio::fs::File::from_std(file),
+            64 << 10,
+        )),
+    )
+}

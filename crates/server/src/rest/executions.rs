@@ -1,0 +1,113 @@
+//! Runs scripts, and follows runs.
+
+use std::convert::Infallible;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::header::LOCATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use serde_json::json;
+use skillpen_service::{Ability, Consent, Event, Execution, ExecutionRequest};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::App;
+use crate::extract::{Path, Who, encoded, receive};
+use crate::origin::text;
+use crate::reply::{Reply, download_file};
+
+const KEY: &str = "idempotency-key";
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(execute))
+        .routes(routes!(show_execution))
+        .routes(routes!(follow_execution))
+        .routes(routes!(read_execution_file))
+        .routes(routes!(cancel_execution))
+}
+
+/// Run a script
+#[utoipa::path(post, path = "/api/v1/executions", request_body = ExecutionRequest, params(("Idempotency-Key" = Option<String>, Header)),
+    responses((status = 200, description = "The script has run", body = Execution), (status = 202, description = "With `wait: false`", body = Execution)))]
+async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
+    app.service.require(&who, Ability::Run)?;
+    let key = request.headers().contains_key(KEY).then(|| text(request.headers(), KEY).to_owned());
+    let received =
+        receive(&app, request, encoded(app.service.limits().input_bytes), "input_size").await?;
+    let request: ExecutionRequest = received.json()?;
+    let is_detached = request.wait == Some(false);
+    let live = app.service.submit(&who, request, key.as_deref(), Consent::Ask).await?;
+    drop(received);
+    if is_detached {
+        let execution = live.now();
+        return Ok((
+            StatusCode::ACCEPTED,
+            [(LOCATION, format!("/api/v1/executions/{}", execution.execution_id))],
+            Json(execution),
+        )
+            .into_response());
+    }
+    // A caller with a key may lose the connection and come back for the result.
+    Ok(Json(if key.is_some() { live.end().await? } else { live.attend().await? }).into_response())
+}
+
+/// One of your runs, as it stands
+#[utoipa::path(get, path = "/api/v1/executions/{id}", params(("id" = String, Path)), responses((status = 200, body = Execution)))]
+async fn show_execution(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(id): Path<String>,
+) -> Reply<Json<Execution>> {
+    Ok(Json(app.service.execution(&who, &id).await?.now()))
+}
+
+/// A run's output as events: `stdout`, `stderr`, `progress`, `gap`, and last `done`
+#[utoipa::path(get, path = "/api/v1/executions/{id}/events", params(("id" = String, Path), ("Last-Event-ID" = Option<String>, Header)), responses((status = 200, content_type = "text/event-stream")))]
+async fn follow_execution(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Reply<Response> {
+    let from =
+        text(&headers, "last-event-id").parse::<u64>().map_or(0, |seen| seen.saturating_add(1));
+    let events = app.service.execution(&who, &id).await?.events(from).map(|(number, event)| {
+        let (name, data) = match event {
+            Event::Stdout(text) => ("stdout", json!({ "text": text }).to_string()),
+            Event::Stderr(text) => ("stderr", json!({ "text": text }).to_string()),
+            Event::Progress(text) => ("progress", json!({ "text": text }).to_string()),
+            Event::Gap(missed) => ("gap", json!({ "missed": missed }).to_string()),
+            Event::Done(execution) => {
+                ("done", skillpen_mcp::raw(&execution).get().replace(['\n', '\r'], " "))
+            }
+        };
+        Ok::<_, Infallible>(sse::Event::default().id(number.to_string()).event(name).data(data))
+    });
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
+        .into_response())
+}
+
+/// A file that a run wrote
+#[utoipa::path(get, path = "/api/v1/executions/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path)), responses((status = 200, content_type = "application/octet-stream")))]
+async fn read_execution_file(
+    State(app): State<App>,
+    Who(who): Who,
+    Path((id, path)): Path<(String, String)>,
+) -> Reply<Response> {
+    let (file, size) = app.service.execution_file(&who, &id, &path).await?;
+    Ok(download_file(&path, size, file))
+}
+
+/// End a run, and return it
+#[utoipa::path(post, path = "/api/v1/executions/{id}/cancel", params(("id" = String, Path)), responses((status = 200, body = Execution)))]
+async fn cancel_execution(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(id): Path<String>,
+) -> Reply<Json<Execution>> {
+    Ok(Json(app.service.cancel(&who, &id).await?))
+}

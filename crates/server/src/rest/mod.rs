@@ -1,0 +1,91 @@
+//! The routes, and the OpenAPI document that is made from them.
+
+mod admin;
+mod executions;
+mod revisions;
+mod skills;
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::{any, get};
+use axum::{Router, middleware};
+use serde_json::json;
+use skillpen_service::{Error, ErrorKind};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::operations::{self, RESOURCE_METADATA};
+use crate::reply::Refusal;
+use crate::{App, guard, mcp};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "skillpen",
+        description = "Stores Agent Skills, and runs their scripts in sandboxes."
+    ),
+    components(schemas(Refusal))
+)]
+struct Api;
+
+fn open() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(operations::health)).routes(routes!(operations::readiness))
+}
+
+fn guarded() -> OpenApiRouter<App> {
+    OpenApiRouter::with_openapi(Api::openapi())
+        .routes(routes!(operations::metrics))
+        .merge(skills::routes())
+        .merge(revisions::routes())
+        .merge(executions::routes())
+        .merge(admin::routes())
+}
+
+pub(crate) fn router(app: &App) -> Router {
+    Router::from(guarded())
+        .route(
+            "/api/v1/openapi.json",
+            get(async || ([(CONTENT_TYPE, "application/json")], document())),
+        )
+        .route(RESOURCE_METADATA, get(operations::resource_metadata))
+        .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(operations::resource_metadata))
+        .route("/mcp", any(mcp::endpoint))
+        .route("/mcp/", any(mcp::endpoint))
+        .fallback(async |request: Request| no_route(&request))
+        .method_not_allowed_fallback(async |request: Request| {
+            (StatusCode::METHOD_NOT_ALLOWED, no_route(&request))
+        })
+        .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
+        .merge(open())
+        .with_state(app.clone())
+}
+
+fn no_route(request: &Request) -> Refusal {
+    let message = format!("there is no route {} {}", request.method(), request.uri().path());
+    Error::new(
+        ErrorKind::NotFound,
+        message,
+        "/api/v1/openapi.json lists the routes, and MCP is at /mcp.",
+    )
+    .into()
+}
+
+fn document() -> String {
+    let mut document = json!(guarded().merge(open()).into_openapi());
+    document["components"]["securitySchemes"] =
+        json!({ "token": { "type": "http", "scheme": "bearer" } });
+    document["security"] = json!([{ "token": [] }]);
+    let refusal = json!({ "description": "A refusal", "content": { "application/json": { "schema": { "$ref": "#/components/schemas/Refusal" } } } });
+    let mut paths = serde_json::Map::new();
+    for (path, mut item) in document["paths"].as_object().cloned().unwrap_or_default() {
+        for operation in item.as_object_mut().into_iter().flat_map(|item| item.values_mut()) {
+            operation["responses"]["default"] = refusal.clone();
+        }
+        // The router's mark for a parameter that may hold slashes.
+        paths.insert(path.replace("{*", "{"), item);
+    }
+    document["paths"] = paths.into();
+    document.to_string()
+}

@@ -1,0 +1,155 @@
+//! Publishes, blocks, compares and reads revisions.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use skillpen_service::{FileDifference, SkillInfo};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::App;
+use crate::extract::{Path, Query, Who, small_json};
+use crate::reply::{Reply, download};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(publish))
+        .routes(routes!(roll_back))
+        .routes(routes!(block, unblock))
+        .routes(routes!(compare))
+        .routes(routes!(export))
+        .routes(routes!(read_skill_file))
+}
+
+#[derive(Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Pinned {
+    /// A digest, a number or `latest`.
+    #[serde(default, deserialize_with = "skillpen_service::word")]
+    pub revision: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Span {
+    /// By default the published revision, or else the one before `to`.
+    from: Option<String>,
+    /// By default the latest.
+    to: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Blocking {
+    reason: String,
+    /// By default the current one.
+    #[serde(default, deserialize_with = "skillpen_service::word")]
+    revision: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Block {
+    revision_id: String,
+    /// The reason.
+    blocked: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Differences {
+    changes: Vec<FileDifference>,
+}
+
+/// Publish a revision, by default the latest
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/publish", params(("skill" = String, Path)), request_body = Pinned, responses((status = 200, body = SkillInfo)))]
+async fn publish(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(in_query): Query<Pinned>,
+    request: Request,
+) -> Reply<Json<SkillInfo>> {
+    let in_body: Pinned = small_json(&app, request).await?;
+    Ok(Json(
+        app.service
+            .publish(&who, &skill, in_body.revision.or(in_query.revision).as_deref())
+            .await?,
+    ))
+}
+
+/// Go back to the revision that was published before
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/rollback", params(("skill" = String, Path)), responses((status = 200, body = SkillInfo)))]
+async fn roll_back(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+) -> Reply<Json<SkillInfo>> {
+    Ok(Json(app.service.roll_back(&who, &skill).await?))
+}
+
+/// Stop a revision at once, under any name
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/block", params(("skill" = String, Path)), request_body = Blocking, responses((status = 200, body = Block)))]
+async fn block(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    request: Request,
+) -> Reply<Json<Block>> {
+    let Blocking { reason, revision } = small_json(&app, request).await?;
+    Ok(Json(Block {
+        revision_id: app.service.block(&who, &skill, revision.as_deref(), Some(&reason)).await?,
+        blocked: Some(reason),
+    }))
+}
+
+/// Lift a block
+#[utoipa::path(delete, path = "/api/v1/skills/{skill}/block", params(("skill" = String, Path), Pinned), responses((status = 200, body = Block)))]
+async fn unblock(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(pinned): Query<Pinned>,
+) -> Reply<Json<Block>> {
+    Ok(Json(Block {
+        revision_id: app.service.block(&who, &skill, pinned.revision.as_deref(), None).await?,
+        blocked: None,
+    }))
+}
+
+/// What changed between two revisions
+#[utoipa::path(get, path = "/api/v1/skills/{skill}/diff", params(("skill" = String, Path), Span), responses((status = 200, body = Differences)))]
+async fn compare(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(span): Query<Span>,
+) -> Reply<Json<Differences>> {
+    Ok(Json(Differences {
+        changes: app.service.diff(&who, &skill, span.from.as_deref(), span.to.as_deref()).await?,
+    }))
+}
+
+/// A revision as a zip
+#[utoipa::path(get, path = "/api/v1/skills/{skill}/export", params(("skill" = String, Path), Pinned), responses((status = 200, content_type = "application/zip")))]
+async fn export(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(pinned): Query<Pinned>,
+) -> Reply<Response> {
+    let (name, zip) = app.service.export(&who, &skill, pinned.revision.as_deref()).await?;
+    Ok(download(&name, zip.len() as u64, zip))
+}
+
+/// One file of a skill
+#[utoipa::path(get, path = "/api/v1/skills/{skill}/files/{*path}", params(("skill" = String, Path), ("path" = String, Path), Pinned), responses((status = 200, content_type = "application/octet-stream")))]
+async fn read_skill_file(
+    State(app): State<App>,
+    Who(who): Who,
+    Path((skill, path)): Path<(String, String)>,
+    Query(pinned): Query<Pinned>,
+) -> Reply<Response> {
+    let content = app.service.skill_file(&who, &skill, pinned.revision.as_deref(), &path).await?;
+    Ok(download(&path, content.len() as u64, content))
+}

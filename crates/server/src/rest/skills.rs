@@ -1,0 +1,251 @@
+//! Adds, lists, shows, grants and prepares skills.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::json;
+use skillpen_service::{
+    Ability, AddOptions, AddReport, Consent, Error, ErrorKind, GitSource, Grant, GrantReport,
+    PrepareReport, PrepareRequest, Principal, RefusedSkill, ScanReport, SentFiles, SkillDetails,
+    SkillInfo, SkillPage, SkillQuery, Unattended, Upload,
+};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::revisions::Pinned;
+use crate::App;
+use crate::extract::{Path, Query, Received, Who, encoded, receive, small_json};
+use crate::origin::text;
+use crate::reply::Reply;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_skills, add_skills))
+        .routes(routes!(scan_skills))
+        .routes(routes!(show_skill, remove_skill))
+        .routes(routes!(update_skill))
+        .routes(routes!(show_grant, set_grant))
+        .routes(routes!(prepare_skill))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Placement {
+    /// `personal`, `team:NAME` or `global`. An admin's default is global, and a user's personal.
+    scope: Option<String>,
+    /// `true` by default.
+    publish: Option<bool>,
+}
+
+/// One of the two.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SkillSource {
+    files: Option<SentFiles>,
+    git: Option<GitSource>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Removal {
+    /// Deletes it for good, where the default archives it.
+    purge: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Preparation {
+    /// Approves the plan, guessed names included. Without it, the answer shows the plan.
+    #[serde(default)]
+    yes: bool,
+    /// All but tests by default.
+    #[serde(default)]
+    scripts: Vec<String>,
+}
+
+/// List or search the skills that you may use
+#[utoipa::path(get, path = "/api/v1/skills", params(SkillQuery), responses((status = 200, body = SkillPage)))]
+async fn list_skills(
+    State(app): State<App>,
+    Who(who): Who,
+    Query(query): Query<SkillQuery>,
+) -> Reply<Json<SkillPage>> {
+    Ok(Json(app.service.list_skills(&who, &query).await?))
+}
+
+/// Store the skills of a zip, a SKILL.md, a list of files or a git repository
+#[utoipa::path(post, path = "/api/v1/skills", params(Placement),
+    request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
+    responses((status = 200, body = AddReport)))]
+async fn add_skills(
+    State(app): State<App>,
+    Who(who): Who,
+    Query(placement): Query<Placement>,
+    request: Request,
+) -> Reply<Response> {
+    let (upload, _received) = upload(&app, &who, request).await?;
+    let options =
+        AddOptions { scope: placement.scope, unpublished: placement.publish == Some(false) };
+    let report = app.service.add(&who, upload, options, &Unattended).await?;
+    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+}
+
+/// Check a package without storing it, and get an attestation to run it with
+#[utoipa::path(post, path = "/api/v1/skills/scan",
+    request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
+    responses((status = 200, body = ScanReport)))]
+async fn scan_skills(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
+    let (upload, _received) = upload(&app, &who, request).await?;
+    let report = app.service.scan(&who, upload).await?;
+    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+}
+
+/// One skill, with its files, findings, scripts and revisions
+#[utoipa::path(get, path = "/api/v1/skills/{skill}", params(("skill" = String, Path), Pinned), responses((status = 200, body = SkillDetails)))]
+async fn show_skill(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(pinned): Query<Pinned>,
+) -> Reply<Json<SkillDetails>> {
+    Ok(Json(app.service.show(&who, &skill, pinned.revision.as_deref()).await?))
+}
+
+/// Archive a skill, or delete it
+#[utoipa::path(delete, path = "/api/v1/skills/{skill}", params(("skill" = String, Path), Removal), responses((status = 200, body = SkillInfo)))]
+async fn remove_skill(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(removal): Query<Removal>,
+) -> Reply<Json<SkillInfo>> {
+    Ok(Json(if removal.purge == Some(true) {
+        app.service.purge(&who, &skill).await?
+    } else {
+        app.service.archive(&who, &skill).await?
+    }))
+}
+
+/// Read a skill again from its git repository
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/update", params(("skill" = String, Path), ("publish" = Option<bool>, Query)), responses((status = 200, body = AddReport)))]
+async fn update_skill(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    Query(placement): Query<Placement>,
+) -> Reply<Response> {
+    let report =
+        app.service.update(&who, &skill, placement.publish != Some(false), &Unattended).await?;
+    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+}
+
+/// A skill's network, variables and limits
+#[utoipa::path(get, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), responses((status = 200, body = GrantReport)))]
+async fn show_grant(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+) -> Reply<Json<GrantReport>> {
+    Ok(Json(app.service.grant_of(&who, &skill).await?))
+}
+
+/// Replace a skill's grant
+#[utoipa::path(put, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), request_body = Grant, responses((status = 200, body = GrantReport)))]
+async fn set_grant(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    request: Request,
+) -> Reply<Json<GrantReport>> {
+    // What was read may be sent back as it is.
+    let mut fields: serde_json::Map<_, _> = small_json(&app, request).await?;
+    fields.remove("in_force");
+    let grant: Grant = serde_json::from_value(fields.into()).map_err(|error| {
+        Error::invalid(
+            format!("the grant cannot be read: {error}"),
+            "/api/v1/openapi.json describes it.",
+        )
+    })?;
+    Ok(Json(app.service.set_grant(&who, &skill, |_| grant).await?))
+}
+
+/// Install what a skill's scripts need
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/prepare", params(("skill" = String, Path)), request_body = Preparation, responses((status = 200, body = PrepareReport)))]
+async fn prepare_skill(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+    request: Request,
+) -> Reply<Response> {
+    let Preparation { yes, scripts } = small_json(&app, request).await?;
+    let consent = if yes { Consent::Given } else { Consent::Ask };
+    let request = PrepareRequest {
+        skill: skill.into(),
+        scripts,
+        grant: Grant::default(),
+        consent,
+        driver: None,
+    };
+    let report = app.service.prepare(&who, request, &Unattended).await?;
+    Ok(with_error(&report, report.scripts.iter().find_map(|script| script.error.clone())))
+}
+
+async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload, Received), Error> {
+    app.service.require(who, Ability::Upload)?;
+    let media_type = text(request.headers(), "content-type")
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase();
+    let received =
+        receive(app, request, encoded(app.service.limits().package.total_bytes), "skill_size")
+            .await?;
+    let upload = match media_type.as_str() {
+        "application/zip" | "application/x-zip-compressed" | "application/octet-stream" => {
+            Upload::Zip(received.bytes.clone())
+        }
+        "text/markdown" | "text/x-markdown" | "text/plain" => {
+            Upload::Markdown(received.bytes.clone())
+        }
+        "application/json" => match received.json()? {
+            SkillSource { files: Some(files), git: None } => Upload::Files(files.into_list()),
+            SkillSource { files: None, git: Some(git) } => Upload::Git(git),
+            _ => {
+                return Err(Error::invalid(
+                    "the body must have `files` or `git`",
+                    "Send one of the two.",
+                ));
+            }
+        },
+        _ => {
+            return Err(Error::invalid(
+                format!("a skill cannot be sent as `{media_type}`"),
+                "Set Content-Type to application/zip, text/markdown or application/json.",
+            ));
+        }
+    };
+    Ok((upload, received))
+}
+
+/// A source of which nothing could be taken is a refusal, with the report beside it.
+fn verdict(report: &impl serde::Serialize, is_empty: bool, refused: &[RefusedSkill]) -> Response {
+    with_error(
+        report,
+        refused
+            .first()
+            .filter(|_| is_empty)
+            .map(|first| Error::new(ErrorKind::InvalidPackage, &first.message, &first.hint)),
+    )
+}
+
+fn with_error(report: &impl serde::Serialize, error: Option<Error>) -> Response {
+    let (mut document, mut status) = (json!(report), StatusCode::OK);
+    if let Some(error) = error {
+        (status, document["error"]) = (crate::reply::status_of(error.kind), json!(error));
+    }
+    (status, Json(document)).into_response()
+}

@@ -1,0 +1,29 @@
+//! What a server does by the clock.
+
+use std::time::Duration;
+
+use skillpen_service::Service;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+const CHAIN_EVERY: Duration = Duration::from_secs(1);
+const COLLECT_EVERY: Duration = Duration::from_hours(1);
+
+pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
+    let mut collection = Instant::now() + Duration::from_secs(60);
+    while stopping.run_until_cancelled(sleep(CHAIN_EVERY)).await.is_some() {
+        chain_audit(service).await;
+        if collection <= Instant::now() {
+            collection += COLLECT_EVERY;
+            if let Err(error) = service.collect_expired().await {
+                tracing::error!(%error, "expired data could not be removed");
+            }
+        }
+    }
+}
+
+pub(crate) async fn chain_audit(service: &Service) {
+    if let Err(error) = service.chain_audit().await {
+        tracing::error!(%error, "the audit log could not be brought up to date");
+    }
+}

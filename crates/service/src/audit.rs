@@ -1,0 +1,191 @@
+//! Records who did what, and reads the log back.
+
+use std::sync::{Mutex, PoisonError};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use skillpen_store::{AuditEvent, AuditFilter, AuditRecord, Role, Verdict};
+
+use crate::{Ability, Error, Principal, Service};
+
+/// Of each text in a record, in bytes.
+const LONGEST: usize = 500;
+/// Anyone who can reach the port can be refused, and must not fill the disk that way.
+const STRANGERS_A_SECOND: u32 = 50;
+
+/// Refusals of callers without a token.
+#[derive(Default)]
+pub(crate) struct Strangers(Mutex<Tally>);
+
+#[derive(Default)]
+struct Tally {
+    second: i64,
+    recorded: u32,
+    skipped: u64,
+}
+
+impl Service {
+    /// Whether it could be written.
+    pub(crate) fn record(
+        &self,
+        who: &Principal,
+        action: &str,
+        target: &str,
+        outcome: &str,
+        mut details: Value,
+    ) -> bool {
+        shorten(&mut details);
+        details["via"] = json!(who.via);
+        if let Some(id) = &who.request_id {
+            details["request_id"] = json!(id);
+        }
+        let event = AuditEvent {
+            id: uuid::Uuid::now_v7().to_string(),
+            at: Timestamp::now(),
+            actor: who.id.clone(),
+            action: action.to_owned(),
+            target: short(target),
+            outcome: outcome.to_owned(),
+            details,
+        };
+        let written = self.journal.append(&event);
+        written.inspect_err(|error| tracing::error!(%error, action, actor = who.id, "an audit record could not be written")).is_ok()
+    }
+
+    /// Records a refusal, unless that has been done.
+    pub fn refused(
+        &self,
+        who: &Principal,
+        action: &str,
+        target: &str,
+        mut details: Value,
+        mut error: Error,
+    ) -> Error {
+        if std::mem::replace(&mut error.is_recorded, true) {
+            return error;
+        }
+        self.metrics.count_refusal(error.kind);
+        details["error_kind"] = json!(error.kind);
+        details["message"] = json!(error.message);
+        if who.role != Role::Anonymous || self.strangers.admit() {
+            self.record(who, action, target, "refused", details);
+        }
+        error
+    }
+
+    pub(crate) async fn audited<T>(
+        &self,
+        who: &Principal,
+        action: &str,
+        target: &str,
+        details: Value,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        match work.await {
+            Ok(done) => {
+                self.record(who, action, target, "succeeded", details);
+                Ok(done)
+            }
+            Err(error) => Err(self.refused(who, action, target, details, error)),
+        }
+    }
+
+    /// Brings the log up to date with all that has been recorded.
+    pub async fn chain_audit(&self) -> Result<(), Error> {
+        let skipped = std::mem::take(
+            &mut self.strangers.0.lock().unwrap_or_else(PoisonError::into_inner).skipped,
+        );
+        if skipped > 0 {
+            self.record(
+                &Principal::anonymous(crate::Via::Rest),
+                "request.flood",
+                "",
+                "refused",
+                json!({ "count": skipped }),
+            );
+        }
+        Ok(self.store().await?.chain_audit().await?)
+    }
+
+    pub async fn audit(
+        &self,
+        who: &Principal,
+        filter: &AuditFilter,
+        most: usize,
+    ) -> Result<Vec<AuditRecord>, Error> {
+        self.require(who, Ability::Administer)?;
+        self.chain_audit().await?;
+        Ok(self.store().await?.audit(filter, most).await?)
+    }
+
+    pub async fn verify_audit(&self, who: &Principal) -> Result<Verdict, Error> {
+        self.require(who, Ability::Administer)?;
+        self.chain_audit().await?;
+        Ok(self.store().await?.verify_audit().await?)
+    }
+}
+
+impl Strangers {
+    fn admit(&self) -> bool {
+        let (mut tally, second) =
+            (self.0.lock().unwrap_or_else(PoisonError::into_inner), Timestamp::now().as_second());
+        if tally.second != second {
+            (tally.second, tally.recorded) = (second, 0);
+        }
+        let has_room = tally.recorded < STRANGERS_A_SECOND;
+        if has_room {
+            tally.recorded += 1
+        } else {
+            tally.skipped += 1
+        }
+        has_room
+    }
+}
+
+/// No cell can be taken for a formula.
+pub fn audit_csv(records: &[AuditRecord], with_heading: bool) -> Vec<u8> {
+    let heading = ["sequence", "at", "actor", "action", "target", "outcome", "details", "hash"]
+        .map(str::to_owned);
+    let rows = records.iter().map(|AuditRecord { sequence, event, hash }| {
+        let cells: [&dyn ToString; 8] = [
+            sequence,
+            &event.at,
+            &event.actor,
+            &event.action,
+            &event.target,
+            &event.outcome,
+            &event.details,
+            hash,
+        ];
+        cells.map(ToString::to_string).map(|cell| {
+            if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+                format!("'{cell}")
+            } else {
+                cell
+            }
+        })
+    });
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in with_heading.then_some(heading).into_iter().chain(rows) {
+        writer.write_record(row).expect("memory takes every write");
+    }
+    writer.into_inner().expect("memory takes every write")
+}
+
+fn shorten(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = short(text),
+        Value::Array(items) => {
+            items.truncate(100);
+            items.iter_mut().for_each(shorten);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(shorten),
+        _ => {}
+    }
+}
+
+/// PostgreSQL takes no NUL in a text.
+fn short(text: &str) -> String {
+    let kept = text[..text.floor_char_boundary(LONGEST)].replace('\0', "\u{FFFD}");
+    if text.len() > LONGEST { kept + "…" } else { kept }
+}

@@ -1,0 +1,52 @@
+//! Frees what nothing uses.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use skillpen_environments::Collected;
+use skillpen_store::Store;
+
+use crate::{Error, ErrorKind, Service};
+
+impl Service {
+    /// Keeps the environments that are running, or that a skill which still exists has used within
+    /// `recent`.
+    pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
+        let (mut stored, mut expired_bytes) = (HashSet::new(), 0);
+        if Store::exists_in(&self.config.home) {
+            stored.extend(
+                self.store()
+                    .await?
+                    .skills_changed_since(0)
+                    .await?
+                    .into_iter()
+                    .map(|skill| skill.id),
+            );
+            expired_bytes = self.collect_expired().await?;
+        }
+        let exists = |owner: &str| match owner.split_once(':') {
+            // A skill in a zip has a path that leads into the file.
+            Some(("path", path)) => {
+                Path::new(path).exists() || Path::new(path).ancestors().any(Path::is_file)
+            }
+            Some(("skill", id)) => stored.contains(id),
+            _ => true,
+        };
+        let collected = self.environments.collect(recent, exists).map_err(|error| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("the environments could not be freed: {error}"),
+                "Check the data folder's permissions.",
+            )
+        })?;
+        Ok(Collected { freed_bytes: collected.freed_bytes + expired_bytes, ..collected })
+    }
+
+    /// Old results, and the files that nothing refers to any more. Returns their size.
+    pub async fn collect_expired(&self) -> Result<u64, Error> {
+        let store = self.store().await?;
+        store.forget_executions(self.config.limits.keep_results).await?;
+        Ok(store.collect_blobs().await?)
+    }
+}

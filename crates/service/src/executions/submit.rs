@@ -1,0 +1,280 @@
+//! From a request to a run that is under way.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use skillpen_sandbox::Streams;
+use skillpen_store::{StoreError, StoredExecution};
+
+use super::live::{Event, Live, Output};
+use super::queue::Slot;
+use super::request::argument;
+use super::sent::SentWorkspace;
+use super::{ExecutionRequest, SentPackage};
+use crate::loaded::Loaded;
+use crate::run::Job;
+use crate::{
+    Ability, Consent, Error, ErrorKind, Execution, Principal, SentFile, Service, Status, Upload,
+    locate,
+};
+
+/// All that a run's task needs.
+struct Accepted {
+    who: Principal,
+    skill: Loaded,
+    args: Vec<OsString>,
+    stdin: Bytes,
+    workspace: SentWorkspace,
+    consent: Consent,
+}
+
+impl Service {
+    /// A repeated `key` gives the run that the first request started.
+    pub async fn submit(
+        self: &Arc<Self>,
+        who: &Principal,
+        request: ExecutionRequest,
+        key: Option<&str>,
+        consent: Consent,
+    ) -> Result<Arc<Live>, Error> {
+        let (target, details) =
+            (request.skill.clone().unwrap_or_default(), json!({ "script_path": request.script }));
+        self.admit(who, request, key, consent)
+            .await
+            .map_err(|error| self.refused(who, "run", &target, details, error))
+    }
+
+    async fn admit(
+        self: &Arc<Self>,
+        who: &Principal,
+        request: ExecutionRequest,
+        key: Option<&str>,
+        consent: Consent,
+    ) -> Result<Arc<Live>, Error> {
+        self.require(who, Ability::Run)?;
+        if consent != Consent::Ask {
+            self.require(who, Ability::Install)?;
+        }
+        if key.is_some_and(|key| key.is_empty() || key.len() > 255) {
+            return Err(Error::invalid(
+                "Idempotency-Key is empty or too long",
+                "Send 1 to 255 characters, such as a UUID.",
+            ));
+        }
+        let (store, is_detached) = (self.store().await?, request.wait == Some(false));
+        let request_hash = key.map(|_| fingerprint(&request)).unwrap_or_default();
+        if let Some(key) = key
+            && let Some(earlier) = store.execution_with_key(&who.id, key).await?
+        {
+            return self.repeat(who, earlier, &request_hash).await;
+        }
+        let (accepted, execution) = self.accept(who, request, consent).await?;
+        let turn = self.queue.join(who)?;
+        let row = StoredExecution {
+            id: execution.execution_id.clone(),
+            owner: who.id.clone(),
+            idempotency_key: key.map(str::to_owned),
+            request_hash,
+            blobs: Vec::new(),
+            record: json!(execution).to_string(),
+        };
+        let live = Live::new(&who.id, execution, self.executions.stopping.child_token());
+        // From here on the work is a task's, so that a caller who leaves cannot leave it half done.
+        let (service, shared) = (self.clone(), live.clone());
+        let is_on_record = key.is_some() || is_detached;
+        let (begun, beginning) = tokio::sync::oneshot::channel();
+        self.executions.live().insert(row.id.clone(), live.clone());
+        let request_hash = row.request_hash.clone();
+        self.executions.tasks.spawn(async move {
+            let earlier = async {
+                Ok::<_, Error>(if is_on_record {
+                    service.store().await?.begin_execution(&row).await?
+                } else {
+                    None
+                })
+            }
+            .await;
+            let (is_new, id) = (matches!(earlier, Ok(None)), row.id.clone());
+            let _ = begun.send(earlier);
+            if is_new {
+                service.see_through(accepted, turn, &shared, row).await;
+            }
+            service.executions.live().remove(&id);
+        });
+        if is_on_record && let Some(earlier) = beginning.await.map_err(Error::internal)?? {
+            return self.repeat(who, earlier, &request_hash).await;
+        }
+        Ok(live)
+    }
+
+    async fn repeat(
+        &self,
+        who: &Principal,
+        (id, first_hash): (String, String),
+        request_hash: &str,
+    ) -> Result<Arc<Live>, Error> {
+        if first_hash != request_hash {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "this Idempotency-Key was used for another request",
+                "Use a new key for each new request.",
+            ));
+        }
+        self.execution(who, &id).await
+    }
+
+    async fn accept(
+        &self,
+        who: &Principal,
+        mut request: ExecutionRequest,
+        consent: Consent,
+    ) -> Result<(Accepted, Execution), Error> {
+        let limits = &self.config.limits;
+        let (words, stdin) = (request.words()?, request.take_stdin(limits)?);
+        self.check_arguments(&words)?;
+        let mut skill = match (request.skill, request.package, request.attestation) {
+            (Some(name), None, None) => {
+                self.open_skill(who, &name, request.revision.as_deref()).await?
+            }
+            (None, Some(package), Some(attestation)) => {
+                Box::pin(self.open_attested(who, upload_of(package)?, &attestation)).await?
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "the request must say which skill to run",
+                    "Send `skill`, or else both `package` and `attestation`.",
+                ));
+            }
+        };
+        if let Some(seconds) = request.timeout_seconds {
+            let most = skill.grant.timeout().unwrap_or(limits.timeout).as_secs_f64();
+            if seconds > most {
+                return Err(Error::new(
+                    ErrorKind::LimitExceeded,
+                    format!("timeout_seconds is past this skill's limit of {most}"),
+                    skill.remedy("--timeout SECONDS"),
+                ));
+            }
+            skill.grant.timeout_seconds = Some(seconds);
+            skill.grant.check()?;
+        }
+        let workspace = SentWorkspace::new(
+            request.files.unwrap_or_default(),
+            self.store().await?.blobs().clone(),
+            limits,
+        )?;
+        let resolved = words
+            .iter()
+            .map(|word| argument(&skill, &word.to_string_lossy(), |path| workspace.has(path)));
+        let args = if request.are_args_literal { words.clone() } else { resolved.collect() };
+        let script = locate::script(&skill, &request.script)?;
+        let job = Job::new(who, &skill, &script);
+        if request.wait == Some(false) {
+            self.check_ready(job.order())?;
+        }
+        let execution =
+            Execution { revision_id: skill.contents.digest().to_owned(), ..job.execution };
+        Ok((Accepted { who: who.clone(), skill, args, stdin, workspace, consent }, execution))
+    }
+
+    async fn see_through(
+        &self,
+        accepted: Accepted,
+        turn: impl Future<Output = Slot>,
+        live: &Live,
+        row: StoredExecution,
+    ) {
+        let (who, name) = (accepted.who.clone(), accepted.skill.package().id.clone());
+        let outcome = match live.cancel.run_until_cancelled(turn).await {
+            Some(slot) => self.take_turn(accepted, slot, live).await,
+            None => Ok(Execution {
+                status: Status::Cancelled,
+                finished_at: Some(Timestamp::now()),
+                ..live.now()
+            }),
+        };
+        let (mut execution, refusal) = match outcome {
+            Ok(execution) => (execution, None),
+            Err(error) => {
+                let execution = live.now().refused(&error);
+                let details =
+                    json!({ "execution_id": row.id, "script_path": execution.script_path });
+                (execution, Some(self.refused(&who, "run", &name, details, error)))
+            }
+        };
+        let row = StoredExecution {
+            // What never started may be tried again under the same key.
+            idempotency_key: row
+                .idempotency_key
+                .filter(|_| execution.started_at.is_some() && refusal.is_none()),
+            blobs: execution.files.iter().filter_map(|file| file.sha256.clone()).collect(),
+            ..row
+        };
+        let saved = async {
+            let record = serde_json::to_string(&execution).map_err(StoreError::from)?;
+            Ok::<_, Error>(
+                self.store().await?.finish_execution(&StoredExecution { record, ..row }).await?,
+            )
+        };
+        if let Err(error) = saved.await {
+            tracing::error!(%error, "a result could not be stored");
+            execution.notices.push(format!("This result was not stored, since {error}."));
+        }
+        live.finish(execution, refusal);
+    }
+
+    async fn take_turn(
+        &self,
+        accepted: Accepted,
+        slot: Slot,
+        live: &Live,
+    ) -> Result<Execution, Error> {
+        let Accepted { who, skill, args, stdin, mut workspace, consent } = accepted;
+        if slot.had_to_wait {
+            self.check_not_blocked(&skill).await?;
+        }
+        live.change(|execution| {
+            (execution.status, execution.started_at) = (Status::Running, Some(Timestamp::now()))
+        });
+        let execution = live.now();
+        let script = locate::script(&skill, &execution.script_path)?;
+        let job = Job {
+            execution,
+            args,
+            consent: &consent,
+            caller: live,
+            ..Job::new(&who, &skill, &script)
+        };
+        let (stdout, stderr) =
+            (&mut Output::new(live, Event::Stdout), &mut Output::new(live, Event::Stderr));
+        self.perform(
+            job,
+            &mut workspace,
+            Streams { stdin: &mut &stdin[..], stdout, stderr },
+            live.cancel.cancelled(),
+        )
+        .await
+    }
+}
+
+/// Whether to wait is no part of what is asked for.
+fn fingerprint(request: &ExecutionRequest) -> String {
+    let text = serde_json::to_string(&ExecutionRequest { wait: None, ..request.clone() })
+        .unwrap_or_default();
+    hex::encode(Sha256::digest(text))
+}
+
+fn upload_of(package: SentPackage) -> Result<Upload, Error> {
+    Ok(match package {
+        SentPackage::Files { files } | SentPackage::Bare(files) => Upload::Files(files.into_list()),
+        SentPackage::Zip(content) => Upload::Zip(
+            SentFile { path: "package".into(), content, encoding: Some("base64".into()) }
+                .decode()?
+                .1,
+        ),
+    })
+}

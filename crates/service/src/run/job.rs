@@ -1,0 +1,170 @@
+//! The one way of every run, whichever door it came through: provide, confine, run, record.
+
+use std::ffi::OsString;
+use std::pin::pin;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skillpen_sandbox::{Mount, Streams};
+use skillpen_skill::Script;
+
+use super::Execution;
+use super::performance::Performance;
+use crate::install::{Order, Provided};
+use crate::loaded::Loaded;
+use crate::workspace::Workspace;
+use crate::{
+    Caller, Consent, Error, ErrorKind, Principal, Service, Status, Unattended, Variable, skills,
+};
+
+/// How soon a block that another process stored ends a run.
+const BLOCK_POLL: Duration = Duration::from_millis(250);
+/// A run that lasts this long is recorded before its end too, in case skillpen is killed.
+const LONG_RUN: Duration = Duration::from_secs(2);
+
+pub(crate) struct Job<'a> {
+    pub who: &'a Principal,
+    pub skill: &'a Loaded,
+    pub script: &'a Script<'a>,
+    pub execution: Execution,
+    pub args: Vec<OsString>,
+    pub mounts: Vec<Mount>,
+    pub consent: &'a Consent,
+    pub driver: Option<&'a str>,
+    pub caller: &'a dyn Caller,
+    pub merge_output: bool,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(who: &'a Principal, skill: &'a Loaded, script: &'a Script<'a>) -> Self {
+        Self {
+            who,
+            skill,
+            script,
+            execution: Execution::queued(skill, script),
+            args: Vec::new(),
+            mounts: Vec::new(),
+            consent: &Consent::Ask,
+            driver: None,
+            caller: &Unattended,
+            merge_output: false,
+        }
+    }
+
+    pub fn order(&self) -> Order<'a> {
+        let Self { who, skill, script, consent, driver, caller, .. } = *self;
+        Order { who, skill, script, consent, driver, caller }
+    }
+}
+
+impl Service {
+    /// An error means that the script did not start. `cancel` ends it, or stops it starting.
+    pub(crate) async fn perform(
+        &self,
+        job: Job<'_>,
+        workspace: &mut dyn Workspace,
+        streams: Streams<'_>,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<Execution, Error> {
+        let Job { who, skill, script, .. } = job;
+        let mut cancel = pin!(cancel);
+        let Provided { provision, needs, notices, .. } = tokio::select! {
+            biased;
+            provided = self.provide(job.order()) => provided?,
+            () = &mut cancel => return Err(Error::new(ErrorKind::EnvironmentNotReady, "the install was cancelled", "Nothing of it was kept.")),
+        };
+        let mut notices = [skill.notices.clone(), notices].concat();
+        let mut stage = self.stage(skill, script, &provision);
+        stage.spec.mounts.extend(job.mounts);
+        let network = self.connect(skill, &mut stage, &mut notices).await?;
+        for (name, value) in &skill.grant.env {
+            if let Variable::Plain(text) = value {
+                stage.variables.insert(
+                    name.clone(),
+                    skill.package().expand_placeholders(text, &skill.folder()),
+                );
+            }
+        }
+        notices.iter().for_each(|notice| job.caller.notice(notice));
+        let mask = network.mask();
+        let details = json!({
+            "execution_id": job.execution.execution_id,
+            "skill_id": skill.id(),
+            "script_path": script.path,
+            "args": job.args.iter().map(|argument| mask.text(&argument.to_string_lossy()).to_string()).collect::<Vec<_>>(),
+            "grant": skill.grant.outline(),
+        });
+
+        let sandbox = self.start(job.driver, &stage.spec).await?;
+        let performance = Performance {
+            sandbox: sandbox.as_ref(),
+            skill,
+            execution: job.execution,
+            needs: &needs,
+            network: &network,
+            command: stage.command(job.args, job.merge_output),
+            limits: stage.spec.limits,
+            timeout: skill.grant.timeout().unwrap_or(self.config.limits.timeout),
+            output_bytes: self.config.limits.output_bytes,
+            notices,
+        };
+        let mut block = None;
+        let ended = async {
+            tokio::select! {
+                () = cancel => {}
+                error = self.until_blocked(skill) => block = Some(error),
+                () = self.record_if_long(who, skill, &details) => {}
+            }
+        };
+        let execution = performance.give(workspace, streams, ended).await;
+        sandbox.stop().await;
+        let mut execution = execution?;
+        if let Some(error) = block {
+            execution = Execution { status: Status::Cancelled, ..execution.refused(&error) };
+        }
+        self.record_run(who, skill, details, &mut execution);
+        Ok(execution)
+    }
+
+    async fn until_blocked(&self, skill: &Loaded) -> Error {
+        while skill.can_be_blocked() {
+            let _ = tokio::time::timeout(BLOCK_POLL, self.blocks.notified()).await;
+            if let Err(error) = self.check_not_blocked(skill).await
+                && error.kind == ErrorKind::SkillBlocked
+            {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+
+    pub(crate) async fn check_not_blocked(&self, skill: &Loaded) -> Result<(), Error> {
+        let reason = self.store().await?.block(skill.contents.digest()).await?;
+        reason.map_or(Ok(()), |reason| Err(skills::blocked(&skill.package().id, &reason)))
+    }
+
+    /// Never completes.
+    async fn record_if_long(&self, who: &Principal, skill: &Loaded, details: &Value) {
+        tokio::time::sleep(LONG_RUN).await;
+        self.record(who, "run", &skill.package().id, "running", details.clone());
+        std::future::pending().await
+    }
+
+    fn record_run(
+        &self,
+        who: &Principal,
+        skill: &Loaded,
+        mut details: Value,
+        execution: &mut Execution,
+    ) {
+        details["revision_id"] = json!(execution.revision_id);
+        details["exit_code"] = json!(execution.exit_code);
+        details["error_kind"] = json!(execution.error_kind);
+        details["duration_ms"] = json!(execution.duration_ms);
+        details["isolation"] = execution.isolation.clone();
+        self.metrics.count_run(execution);
+        if !self.record(who, "run", &skill.package().id, &execution.status.to_string(), details) {
+            execution.notices.push("This run is not in the audit log, since the data folder is full or cannot be written.".into());
+        }
+    }
+}

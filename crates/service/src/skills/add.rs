@@ -1,0 +1,314 @@
+//! Stores the skills of a source, and remembers where they came from.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use skillpen_skill::Finding;
+use skillpen_store::{Manifest, NewRevision, Scope, StoreError, StoredSkill};
+use utoipa::ToSchema;
+
+use super::entry::{Entry, summary};
+use super::inspect::{FileDifference, differences};
+use super::upload::{Landed, SentFile};
+use super::{GitSource, Upload};
+use crate::check::Checked;
+use crate::{
+    Ability, Caller, Error, ErrorKind, Principal, RefusedSkill, Service, SkillReport, Via,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct AddOptions {
+    /// `global`, `personal` or `team:NAME`.
+    pub scope: Option<String>,
+    pub unpublished: bool,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AddReport {
+    pub skills: Vec<AddedSkill>,
+    pub refused: Vec<RefusedSkill>,
+    /// Zips that lie in the source and were not opened.
+    pub archives: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AddedSkill {
+    #[serde(flatten)]
+    pub report: SkillReport,
+    pub skill_id: String,
+    pub revision_id: String,
+    /// The name to use it by.
+    pub stored_as: String,
+    pub published: bool,
+    /// The revision that was current before.
+    pub previous_revision_id: Option<String>,
+    /// Since that revision.
+    pub changes: Vec<FileDifference>,
+}
+
+/// Where a stored skill came from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Provenance {
+    Git { git: GitSource, commit: String },
+    Host { path: PathBuf, folder: String },
+}
+
+/// Where the skills of a source are to go.
+pub(crate) struct Destination {
+    pub scope: Scope,
+    pub publish: bool,
+    /// Takes only the source's first skill, and stores it under this name.
+    pub only_as: Option<String>,
+}
+
+impl Service {
+    pub async fn add(
+        self: &Arc<Self>,
+        who: &Principal,
+        upload: Upload,
+        options: AddOptions,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let added = async {
+            self.require(who, Ability::Upload)?;
+            let destination = Destination {
+                scope: scope_for(who, options.scope.as_deref())?,
+                publish: !options.unpublished,
+                only_as: None,
+            };
+            self.store_upload(who, upload, destination, caller).await
+        };
+        added.await.map_err(|error| self.refused(who, "skill.add", "", json!({}), error))
+    }
+
+    /// Reads a skill again from where it came.
+    pub async fn update(
+        self: &Arc<Self>,
+        who: &Principal,
+        reference: &str,
+        publish: bool,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let updated = async {
+            let (skill, _) = self.find_owned(who, reference).await?;
+            let destination =
+                Destination { scope: skill.scope, publish, only_as: Some(skill.name.clone()) };
+            match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
+                Some(Provenance::Git { git, .. }) => {
+                    self.store_upload(who, Upload::Git(git), destination, caller).await
+                }
+                Some(Provenance::Host { path, folder }) => {
+                    let (landed, provenance) = self.land(who, Upload::Path(path), caller).await?;
+                    self.store_landed(
+                        who,
+                        Landed { below: folder, ..landed },
+                        provenance,
+                        destination,
+                    )
+                    .await
+                }
+                None => Err(Error::invalid(
+                    format!("`{}` was uploaded, so there is no source to read again", skill.name),
+                    "Add its new version in the same way.",
+                )),
+            }
+        };
+        updated.await.map_err(|error| self.refused(who, "skill.add", reference, json!({}), error))
+    }
+
+    pub(crate) async fn store_upload(
+        self: &Arc<Self>,
+        who: &Principal,
+        upload: Upload,
+        destination: Destination,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let (landed, provenance) = self.land(who, upload, caller).await?;
+        self.store_landed(who, landed, provenance, destination).await
+    }
+
+    pub(super) async fn land_anonymously(
+        &self,
+        who: &Principal,
+        upload: Upload,
+    ) -> Result<Landed, Error> {
+        Ok(self.land(who, upload, &crate::Unattended).await?.0)
+    }
+
+    async fn land(
+        &self,
+        who: &Principal,
+        upload: Upload,
+        caller: &dyn Caller,
+    ) -> Result<(Landed, Option<Provenance>), Error> {
+        Ok(match upload {
+            Upload::Path(path) if who.via == Via::Cli => {
+                let path = std::path::absolute(path).map_err(Error::internal)?;
+                (
+                    Landed { path: path.clone(), below: String::new(), scratch: None },
+                    Some(Provenance::Host { path, folder: String::new() }),
+                )
+            }
+            Upload::Path(_) => {
+                return Err(Error::denied(
+                    "the source is a path on the server",
+                    "Update it with the command line there, or upload it.",
+                ));
+            }
+            Upload::Zip(content) => (Landed::zip("skill", &content)?, None),
+            Upload::Markdown(text) => (Landed::files([Ok(("SKILL.md".to_owned(), text))])?, None),
+            Upload::Files(files) => (Landed::files(files.into_iter().map(SentFile::decode))?, None),
+            Upload::Git(source) => {
+                let (landed, git, commit) = Box::pin(self.fetch_git(who, source, caller)).await?;
+                (landed, Some(Provenance::Git { git, commit }))
+            }
+        })
+    }
+
+    async fn store_landed(
+        self: &Arc<Self>,
+        who: &Principal,
+        landed: Landed,
+        provenance: Option<Provenance>,
+        destination: Destination,
+    ) -> Result<AddReport, Error> {
+        let store = self.store().await?;
+        let (blobs, below) = (store.blobs().clone(), landed.below.clone());
+        let write = move |package: &skillpen_skill::Package| {
+            Ok::<_, StoreError>((
+                package.digest(),
+                Manifest::write(package, summary(package), &blobs)?,
+            ))
+        };
+        let Checked { mut skills, refused, archives } = self.check_landed(landed, write).await?;
+        if destination.only_as.is_some() {
+            skills.retain(|(report, _)| below.is_empty() || report.path == below);
+            skills.truncate(1);
+        }
+
+        let (mut reports, mut revisions, mut digests) = (Vec::new(), Vec::new(), HashMap::new());
+        for (mut report, written) in skills {
+            let (digest, manifest) = written?;
+            let mut name = destination.only_as.clone().unwrap_or_else(|| report.id.clone());
+            if *digests.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
+                name = name_for_twin(&name, &report.path);
+                let message = format!(
+                    "another skill of this source has the same name, so this one is stored as {name}"
+                );
+                report.findings.push(
+                    Finding::warning(
+                        "name-conflict",
+                        message,
+                        "Give each skill a name of its own.",
+                    )
+                    .in_file("SKILL.md"),
+                );
+            }
+            revisions.push(NewRevision {
+                scope: destination.scope.clone(),
+                name,
+                digest,
+                manifest,
+                author: who.id.clone(),
+                source: provenance.as_ref().map(|provenance| json!(provenance.of(&report.path))),
+                published_by: destination.publish.then(|| who.trust()),
+            });
+            reports.push(report);
+        }
+        let mut added = Vec::new();
+        for (report, (skill, before)) in
+            reports.into_iter().zip(store.add_revisions(revisions).await?)
+        {
+            let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": destination.publish, "source": skill.source });
+            self.record(who, "skill.add", &skill.name, "succeeded", details);
+            added.push(self.added(who, report, skill, before).await?);
+        }
+        for skill in &refused {
+            self.refused(
+                who,
+                "skill.add",
+                &skill.path,
+                json!({}),
+                Error::new(ErrorKind::InvalidPackage, &skill.message, ""),
+            );
+        }
+        Ok(AddReport { skills: added, refused, archives })
+    }
+
+    async fn added(
+        &self,
+        who: &Principal,
+        report: SkillReport,
+        skill: StoredSkill,
+        before: Option<String>,
+    ) -> Result<AddedSkill, Error> {
+        let (store, mut changes) = (self.store().await?, Vec::new());
+        if let Some(before) = before.as_ref().filter(|before| **before != skill.latest) {
+            changes = differences(
+                &store.manifest(&skill.id, before).await?,
+                &store.manifest(&skill.id, &skill.latest).await?,
+            );
+        }
+        Ok(AddedSkill {
+            report,
+            skill_id: skill.id.clone(),
+            revision_id: skill.latest.clone(),
+            published: skill.published.last() == Some(&skill.latest),
+            previous_revision_id: before,
+            changes,
+            stored_as: self.info(who, &Entry::stored(skill)).await?.name,
+        })
+    }
+}
+
+impl Provenance {
+    /// Narrowed to one skill's folder.
+    fn of(&self, folder: &str) -> Self {
+        let folder = Some(folder.to_owned()).filter(|folder| folder != ".");
+        match self.clone() {
+            Self::Git { git, commit } => {
+                Self::Git { git: GitSource { path: folder, ..git }, commit }
+            }
+            Self::Host { path, .. } => Self::Host { path, folder: folder.unwrap_or_default() },
+        }
+    }
+}
+
+fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {
+    let scope = match (given, &who.teams[..]) {
+        (None, _) if who.is_admin() => Scope::Global,
+        (Some("global"), _) => Scope::Global,
+        (None | Some("personal"), _) => Scope::Personal(who.id.clone()),
+        (Some("team"), [only]) => Scope::Team(only.clone()),
+        (Some(other), _) => match other
+            .strip_prefix("team:")
+            .filter(|team| (1..=128).contains(&team.len()) && !team.contains(char::is_control))
+        {
+            Some(team) => Scope::Team(team.to_owned()),
+            None => {
+                return Err(Error::invalid(
+                    format!("`{other}` is not a scope"),
+                    "Write personal, team:NAME or global.",
+                ));
+            }
+        },
+    };
+    if who.owns(&scope) {
+        Ok(scope)
+    } else {
+        Err(Error::denied(
+            "you may not add skills to that scope",
+            "Use personal, or a team of yours.",
+        ))
+    }
+}
+
+/// It depends on the path alone, so that reading the source again gives the same name.
+pub(super) fn name_for_twin(name: &str, path: &str) -> String {
+    format!("{}-{}", &name[..name.len().min(57)], hex::encode(&Sha256::digest(path)[..3]))
+}

@@ -1,0 +1,34 @@
+//! The packages that were used last, within a budget.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::loaded::Contents;
+
+const MOST_BYTES: usize = 32 << 20;
+const MOST_PACKAGES: usize = 128;
+
+/// The last used comes first.
+#[derive(Default)]
+pub(crate) struct Cache(Mutex<VecDeque<(String, usize, Arc<Contents>)>>);
+
+impl Cache {
+    pub fn get(&self, key: &str) -> Option<Arc<Contents>> {
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = kept.iter().position(|(known, ..)| known == key)?;
+        let found = kept.remove(place)?;
+        kept.push_front(found.clone());
+        Some(found.2)
+    }
+
+    pub fn keep(&self, key: &str, contents: Arc<Contents>) -> Arc<Contents> {
+        let size = contents.package.files.values().map(|file| file.content.len()).sum();
+        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        kept.retain(|(known, ..)| known != key);
+        let mut room = MOST_BYTES.saturating_sub(size);
+        kept.truncate(MOST_PACKAGES - 1);
+        kept.retain(|(_, size, _)| room.checked_sub(*size).map(|left| room = left).is_some());
+        kept.push_front((key.to_owned(), size, contents.clone()));
+        contents
+    }
+}

@@ -1,0 +1,222 @@
+//! The tools that a model may call, each with the rights of the principal behind it.
+
+mod authoring;
+mod cloud;
+mod content;
+mod declared;
+mod disclosure;
+mod running;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub use self::content::{ToolResult, media_type, resource_contents};
+pub(crate) use self::disclosure::Invoked;
+pub use self::running::{EXECUTION_FILES, execution_file_uri};
+use crate::{Ability, Caller, Consent, Error, ErrorKind, Principal, Service};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolSet {
+    Skills,
+    Files,
+    Servers,
+    Authoring,
+    Shell,
+    CloudSkills,
+}
+
+/// As MCP lists one.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Value,
+    pub annotations: Value,
+}
+
+#[derive(Clone)]
+pub struct Tools {
+    pub service: Arc<Service>,
+    pub who: Principal,
+    pub sets: Vec<ToolSet>,
+}
+
+/// One call of a tool.
+#[derive(Clone, Copy)]
+pub struct ToolCall<'a> {
+    pub name: &'a str,
+    pub arguments: Option<&'a RawValue>,
+    /// Comes from a person, by a way that the model cannot write to.
+    pub consent: &'a Consent,
+    pub caller: &'a dyn Caller,
+}
+
+impl ToolSet {
+    /// Some of these need a setting besides.
+    pub const USUAL: [Self; 5] =
+        [Self::Skills, Self::Files, Self::Servers, Self::Authoring, Self::Shell];
+}
+
+impl FromStr for ToolSet {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Ok(match name.trim() {
+            "skills" => Self::Skills,
+            "files" => Self::Files,
+            "servers" => Self::Servers,
+            "authoring" => Self::Authoring,
+            "shell" => Self::Shell,
+            "cloud-skills" => Self::CloudSkills,
+            other => {
+                return Err(Error::invalid(
+                    format!("`{other}` is not a set of tools"),
+                    "The sets are skills, files, servers, authoring, shell and cloud-skills.",
+                ));
+            }
+        })
+    }
+}
+
+impl Tools {
+    pub async fn list(&self) -> Result<Vec<Tool>, Error> {
+        self.service.require(&self.who, Ability::Read)?;
+        let mut tools = vec![
+            disclosure::search_tool(),
+            self.load_tool().await?,
+            disclosure::read_tool(),
+            running::run_tool(),
+            authoring::save_tool(),
+        ];
+        tools.extend(cloud::tools());
+        tools.extend(self.declared().await?.into_iter().map(|offered| offered.tool));
+        tools.retain(|tool| self.permit(&tool.name).is_ok());
+        Ok(tools)
+    }
+
+    /// An error is a refusal. [`ToolResult::from`] puts it in words for the model.
+    pub async fn call(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
+        let (service, who) = (&self.service, &self.who);
+        let mut details = json!({});
+        // The rest may hold secrets that no mask here knows. A run records its own arguments.
+        if let Ok(Value::Object(arguments)) = call.parse::<Value>() {
+            let named = arguments.into_iter().filter(|(key, _)| {
+                ["skill", "slug", "skill_id", "name", "path", "script"].contains(&key.as_str())
+            });
+            details["arguments"] = named
+                .filter(|(_, value)| value.is_string())
+                .collect::<serde_json::Map<_, _>>()
+                .into();
+        }
+        let result = self
+            .dispatch(call)
+            .await
+            .map_err(|error| service.refused(who, "tool", call.name, details.clone(), error))?;
+        service.record(
+            who,
+            "tool",
+            call.name,
+            if result.is_error { "failed" } else { "succeeded" },
+            details,
+        );
+        Ok(result)
+    }
+
+    pub fn has(&self, set: ToolSet) -> bool {
+        self.sets.contains(&set)
+    }
+
+    async fn dispatch(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
+        self.permit(call.name)?;
+        match call.name {
+            "skill_search" => self.search(call.parse()?).await,
+            "skill_load" => self.load(call.parse()?).await,
+            "skill_read_resource" => self.read(call.parse()?).await,
+            "skill_run_script" => self.run_script(call).await,
+            "skill_save" | "save_cloud_skill" => Box::pin(self.save(call.parse()?)).await,
+            "execute_cloud_skill" => self.execute_cloud_skill(call).await,
+            "recall_cloud_skill" => self.recall_cloud_skill(call.parse()?).await,
+            _ => self.call_declared(call).await,
+        }
+    }
+
+    /// The one rule for lists and for calls.
+    fn permit(&self, name: &str) -> Result<(), Error> {
+        let (set, ability) = match name {
+            "skill_search" | "skill_load" | "skill_read_resource" => {
+                (ToolSet::Skills, Ability::Read)
+            }
+            "skill_run_script" => (ToolSet::Skills, Ability::Run),
+            "skill_save" => (ToolSet::Authoring, Ability::Authoring),
+            "execute_cloud_skill" => (ToolSet::CloudSkills, Ability::Run),
+            "recall_cloud_skill" => (ToolSet::CloudSkills, Ability::Read),
+            "save_cloud_skill" => (ToolSet::CloudSkills, Ability::Authoring),
+            _ if name.starts_with(declared::PREFIX) => (ToolSet::Skills, Ability::Run),
+            _ => return Err(no_tool(name)),
+        };
+        if !self.has(set) {
+            return Err(Error::denied(
+                format!("the tool `{name}` is not in the sets that this connection asked for"),
+                "Use a tool from the list.",
+            ));
+        }
+        self.service.require(&self.who, ability)
+    }
+}
+
+impl ToolCall<'_> {
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let text = self.arguments.map(RawValue::get).filter(|text| *text != "null").unwrap_or("{}");
+        serde_json::from_str(text).map_err(|error| {
+            Error::invalid(
+                format!("the arguments do not fit {}: {error}", self.name),
+                "Follow the tool's input schema.",
+            )
+        })
+    }
+}
+
+impl Tool {
+    fn new(
+        name: &str,
+        description: impl Into<String>,
+        properties: Value,
+        required: &[&str],
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: description.into(),
+            input_schema: json!({ "type": "object", "properties": properties, "required": required }),
+            annotations: json!({ "readOnlyHint": false }),
+        }
+    }
+
+    fn read_only(self) -> Self {
+        Self { annotations: json!({ "readOnlyHint": true, "openWorldHint": false }), ..self }
+    }
+}
+
+pub fn is_unknown_tool(error: &Error) -> bool {
+    error.kind == ErrorKind::NotFound && error.hint == NO_TOOL_HINT
+}
+
+const NO_TOOL_HINT: &str = "List the tools again.";
+
+fn no_tool(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no tool called `{name}`"), NO_TOOL_HINT)
+}
+
+fn text_field(description: &str) -> Value {
+    json!({ "type": "string", "description": description })
+}
+
+fn files_field(description: &str) -> Value {
+    let properties = json!({ "path": { "type": "string" }, "content": { "type": "string" }, "encoding": { "type": "string", "enum": ["utf8", "base64"] } });
+    json!({ "type": "array", "description": description, "items": { "type": "object", "properties": properties, "required": ["path", "content"] } })
+}

@@ -1,0 +1,159 @@
+//! Runs a script for a model, and tells it what came of that.
+
+use std::fmt::Write;
+use std::io::Read;
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::content::{IMAGE_BYTES, as_text, image_block, media_type, text_block};
+use super::{Tool, ToolCall, ToolResult, Tools, files_field, text_field};
+use crate::{Error, Event, Execution, ExecutionRequest, Status};
+
+pub const EXECUTION_FILES: &str = "skillpen://executions/";
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+/// Of each stream, in the text. The structured result has all that was kept.
+const STREAM_BYTES: usize = 24 << 10;
+const TEXT_FILE_BYTES: usize = 16 << 10;
+const INLINE_FILES: usize = 4;
+const LINKED_FILES: usize = 50;
+
+pub(super) fn run_tool() -> Tool {
+    let properties = json!({
+        "skill": text_field("The skill's name"),
+        "script": text_field("The script's path in the skill, such as scripts/plot.py"),
+        "args": { "type": "array", "items": { "type": "string" }, "description": "One word each. No shell reads them" },
+        "stdin": text_field("Text for the script's stdin"),
+        "input": { "description": "A JSON value for the script's stdin" },
+        "files": files_field("Files to put in the working directory first"),
+        "revision": text_field("A revision to pin"),
+        "timeout_seconds": { "type": "number" },
+    });
+    let description = "Runs one of a skill's scripts in a sandbox, and returns its output and the files that it wrote. Load the skill first.";
+    Tool::new("skill_run_script", description, properties, &["skill", "script"])
+}
+
+pub fn execution_file_uri(id: &str, path: &str) -> String {
+    format!("{EXECUTION_FILES}{id}/files/{}", utf8_percent_encode(path, IN_PATH))
+}
+
+impl Tools {
+    pub(super) async fn run_script(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
+        let request: ExecutionRequest = call.parse()?;
+        if request.package.is_some() || request.attestation.is_some() {
+            return Err(Error::denied(
+                "a model may name a script, and may not supply one",
+                "Run a script of a stored skill.",
+            ));
+        }
+        let execution = self.execute(request, call).await?;
+        Ok(self.report(&execution).await.with(&execution))
+    }
+
+    pub(super) async fn execute(
+        &self,
+        request: ExecutionRequest,
+        call: ToolCall<'_>,
+    ) -> Result<Execution, Error> {
+        self.open_for_model(
+            request.skill.as_deref().unwrap_or_default(),
+            request.revision.as_deref(),
+        )
+        .await?;
+        let live = self
+            .service
+            .submit(
+                &self.who,
+                ExecutionRequest { wait: None, ..request },
+                None,
+                call.consent.clone(),
+            )
+            .await?;
+        let following = async {
+            let mut events = pin!(live.clone().events(0));
+            while let Some((_, event)) = events.next().await {
+                if let Event::Progress(line) = event {
+                    call.caller.progress(&line);
+                }
+            }
+        };
+        tokio::join!(live.attend(), following).0
+    }
+
+    pub(super) async fn report(&self, execution: &Execution) -> ToolResult {
+        let mut text = match (execution.status, execution.exit_code) {
+            (Status::Failed, Some(code)) => format!("The script failed with exit code {code}.\n"),
+            (status, _) => format!("Status: {status}.\n"),
+        };
+        for (name, stream, is_cut) in [
+            ("stdout", &execution.stdout, execution.stdout_truncated),
+            ("stderr", &execution.stderr, execution.stderr_truncated),
+        ] {
+            if !stream.is_empty() {
+                let _ = writeln!(text, "{name}:\n{}", abridged(stream.trim_end()));
+            }
+            if is_cut {
+                let _ = writeln!(
+                    text,
+                    "[The rest of {name} was not kept. Have the script write to a file, or ask it for less.]"
+                );
+            }
+        }
+        text.extend(execution.notices.iter().map(|notice| format!("Note: {notice}\n")));
+        match (&execution.hint, execution.status) {
+            (Some(hint), _) => drop(writeln!(text, "Hint: {hint}\nYou cannot change a grant or a limit; if one is needed, tell the user.")),
+            (None, Status::Failed) => text.push_str("Read the error, check the arguments against the skill's instructions or --help, and try again."),
+            _ => {}
+        }
+        let mut content = vec![text_block(text.trim_end())];
+        content.extend(self.files_of(execution).await);
+        ToolResult {
+            content,
+            structured_content: None,
+            is_error: execution.status != Status::Succeeded,
+        }
+    }
+
+    async fn files_of(&self, execution: &Execution) -> Vec<Value> {
+        let (id, mut blocks, mut inline) = (&execution.execution_id, Vec::new(), 0);
+        let written: Vec<_> =
+            execution.files.iter().filter_map(|file| Some((&file.path, file.size?))).collect();
+        for (path, size) in written.iter().take(LINKED_FILES) {
+            blocks.push(json!({ "type": "resource_link", "uri": execution_file_uri(id, path), "name": path, "mimeType": media_type(path), "size": size }));
+            let mut content = Vec::new();
+            if inline < INLINE_FILES
+                && *size <= IMAGE_BYTES
+                && let Ok((mut file, _)) = self.service.execution_file(&self.who, id, path).await
+                && file.read_to_end(&mut content).is_ok()
+            {
+                let text = || {
+                    as_text(&content)
+                        .filter(|text| text.len() <= TEXT_FILE_BYTES)
+                        .map(|text| text_block(format!("{path}:\n{text}")))
+                };
+                blocks.extend(image_block(&content).or_else(text).inspect(|_| inline += 1));
+            }
+        }
+        if written.len() > LINKED_FILES {
+            blocks.push(text_block(format!(
+                "{} more files are at {EXECUTION_FILES}{id}/files/PATH.",
+                written.len() - LINKED_FILES
+            )));
+        }
+        blocks
+    }
+}
+
+/// The start and the end, where an error usually is.
+fn abridged(text: &str) -> String {
+    if text.len() <= STREAM_BYTES {
+        return text.to_owned();
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(STREAM_BYTES / 2),
+        text.ceil_char_boundary(text.len() - STREAM_BYTES / 2),
+    );
+    format!("{}\n[{} bytes are left out here.]\n{}", &text[..head], tail - head, &text[tail..])
+}

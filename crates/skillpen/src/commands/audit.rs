@@ -1,0 +1,132 @@
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand, ValueEnum};
+use jiff::Timestamp;
+use serde_json::json;
+use skillpen_service::{AuditFilter, AuditRecord, Error, Principal, Service, audit_csv};
+
+use crate::cli::Common;
+use crate::output;
+use crate::units;
+use crate::wiring::{self, Early};
+
+const PAGE: usize = 2000;
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Audit {
+    #[command(subcommand)]
+    command: Option<Verify>,
+    /// Such as local, anonymous or token:NAME
+    #[arg(long)]
+    actor: Option<String>,
+    /// Such as run, tool, skill or skill.grant
+    #[arg(long)]
+    action: Option<String>,
+    /// Such as a skill's name
+    #[arg(long)]
+    target: Option<String>,
+    /// Such as succeeded, failed or refused
+    #[arg(long)]
+    outcome: Option<String>,
+    /// A span such as 24h, or a date
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| units::moment(text, false))]
+    since: Option<Timestamp>,
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| units::moment(text, false))]
+    until: Option<Timestamp>,
+    /// How many of the newest records to show
+    #[arg(long, default_value_t = 50)]
+    limit: u32,
+    /// Print every record that matches, oldest first
+    #[arg(long, value_name = "FORMAT", conflicts_with_all = ["limit", "json"])]
+    export: Option<Format>,
+}
+
+#[derive(Subcommand)]
+enum Verify {
+    /// Check the hash chain. Exits 1 if a record was edited or removed
+    Verify,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Jsonl,
+    Csv,
+}
+
+pub fn audit(common: &Common, arguments: &Audit, early: Early) -> Result<ExitCode, Error> {
+    let Audit { actor, action, target, outcome, since, until, .. } = arguments;
+    let filter = AuditFilter {
+        actor: actor.clone(),
+        action: action.clone(),
+        target: target.clone(),
+        outcome: outcome.clone(),
+        since: *since,
+        until: *until,
+        after: None,
+        before: None,
+    };
+    wiring::as_operator(common, early, async |service, who| {
+        if arguments.command.is_some() {
+            let verdict = service.verify_audit(who).await?;
+            output::show(common.json, &verdict, || match &verdict.problem {
+                None => [format!(
+                    "The log is intact: {} record(s), head {}",
+                    verdict.records, verdict.head
+                )],
+                Some(problem) => [format!("The log is NOT intact: {problem}.")],
+            });
+            return Ok(if verdict.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        if let Some(format) = arguments.export {
+            return export(service, who, filter, format).await;
+        }
+        let records = service.audit(who, &filter, arguments.limit as usize).await?;
+        let heads = ["#", "TIME", "ACTOR", "ACTION", "OUTCOME", "TARGET"];
+        Ok(output::show(common.json, &json!({ "records": records }), || {
+            output::table(heads, records.iter().rev().map(row))
+        }))
+    })
+}
+
+async fn export(
+    service: &Service,
+    who: &Principal,
+    mut filter: AuditFilter,
+    format: Format,
+) -> Result<ExitCode, Error> {
+    filter.after = Some(0);
+    loop {
+        let records = service.audit(who, &filter, PAGE).await?;
+        let bytes = match format {
+            Format::Csv => audit_csv(&records, filter.after == Some(0)),
+            Format::Jsonl => records
+                .iter()
+                .flat_map(|record| format!("{}\n", json!(record)).into_bytes())
+                .collect(),
+        };
+        match io::stdout().write_all(&bytes) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(Error::internal(error));
+            }
+            Ok(()) if records.len() == PAGE => {
+                filter.after = records.last().map(|record| record.sequence)
+            }
+            _ => return Ok(ExitCode::SUCCESS),
+        }
+    }
+}
+
+fn row(AuditRecord { sequence, event, .. }: &AuditRecord) -> [String; 6] {
+    let more = ["script_path", "error_kind"].iter().filter_map(|key| event.details[key].as_str());
+    let target = [event.target.as_str()].into_iter().chain(more).collect::<Vec<_>>().join(" ");
+    [
+        sequence.to_string(),
+        format!("{:.0}", event.at),
+        event.actor.clone(),
+        event.action.clone(),
+        event.outcome.clone(),
+        target,
+    ]
+}

@@ -1,0 +1,61 @@
+use std::process::ExitCode;
+
+use clap::Args;
+use skillpen_service::{Error, Grant, GrantReport, Variable};
+use skillpen_skill::format_size;
+
+use crate::cli::Common;
+use crate::cli::GrantFlags;
+use crate::output;
+use crate::wiring::{self, Early};
+
+#[derive(Args)]
+#[command(
+    after_help = "Each flag changes its own part of the grant. Without any, the grant is shown."
+)]
+pub struct Arguments {
+    /// A stored skill's name
+    skill: String,
+    #[command(flatten)]
+    flags: GrantFlags,
+    /// Take away a variable, a secret's variable, a package or a program
+    #[arg(long, value_name = "NAME")]
+    unset: Vec<String>,
+    /// Start from an empty grant
+    #[arg(long)]
+    clear: bool,
+}
+
+pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<ExitCode, Error> {
+    let (added, unset) = (arguments.flags.grant()?, &arguments.unset);
+    let report = wiring::as_operator(common, early, async |service, who| {
+        if added == Grant::default() && unset.is_empty() && !arguments.clear {
+            return service.grant_of(who, &arguments.skill).await;
+        }
+        let revise = |stored| {
+            let mut grant = if arguments.clear { Grant::default() } else { stored };
+            grant.env.retain(|name, _| !unset.contains(name));
+            grant.packages.retain(|package| !unset.contains(package));
+            grant.programs.retain(|program| !unset.contains(program));
+            grant.with(added)
+        };
+        service.set_grant(who, &arguments.skill, revise).await
+    })?;
+    Ok(output::show(common.json, &report, || describe(&report)))
+}
+
+pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<String> {
+    let mut parts = vec![("network", grant.network.clone().unwrap_or_default().to_string())];
+    parts.extend(grant.env.iter().map(|(name, value)| match value {
+        Variable::Plain(text) => ("env", format!("{name}={text}")),
+        Variable::Secret { secret } => ("secret", format!("{name}={secret}")),
+    }));
+    parts.extend(grant.packages.iter().map(|package| ("with", package.clone())));
+    parts.extend(grant.programs.iter().map(|program| ("program", program.clone())));
+    parts.extend(grant.timeout_seconds.map(|seconds| ("timeout", format!("{seconds} s"))));
+    parts.extend(grant.memory_bytes.map(|bytes| ("memory", format_size(bytes))));
+    let withheld = (!in_force).then(|| {
+        "The current revision does not have this grant until an admin publishes it.".to_owned()
+    });
+    parts.into_iter().map(|(part, value)| format!("{part:<8} {value}")).chain(withheld).collect()
+}

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use skillpen_service::Error;
+use skillpen_service::tools::ToolSet;
+
+use crate::cli::Common;
+use crate::logs;
+use crate::settings::Settings;
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+#[derive(Subcommand)]
+pub enum Mcp {
+    /// Serve the MCP tools over stdio
+    Serve {
+        /// Serve the skills in this folder too, from where they lie
+        #[arg(long, value_name = "DIR")]
+        skills: Option<PathBuf>,
+        /// Offer only these sets of tools, such as skills,files
+        #[arg(long, value_name = "SETS", value_delimiter = ',')]
+        tools: Vec<ToolSet>,
+    },
+}
+
+pub fn mcp(
+    common: &Common,
+    Mcp::Serve { skills, tools }: &Mcp,
+    early: Early,
+) -> Result<ExitCode, Error> {
+    let mut settings = Settings::load(common.config.as_deref())?;
+    settings.service.skills_folder =
+        skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
+    let service = wiring::service_with(settings, early);
+    let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
+    logs::start();
+    wiring::serve_on_threads(async {
+        super::serve::report_isolation(&service).await;
+        skillpen_server::serve_stdio(
+            service,
+            sets,
+            tokio::io::stdin(),
+            tokio::io::stdout(),
+            Terminal::default().interrupted(),
+        )
+        .await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+/// A client starts its servers without a shell, so nothing else expands `~`.
+fn existing(flag: &str, given: &std::path::Path) -> Result<PathBuf, Error> {
+    let path = given
+        .strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or(given.to_owned(), |(rest, home)| home.join(rest));
+    path.canonicalize().map_err(|error| {
+        Error::invalid(
+            format!("{flag} {}: {error}", given.display()),
+            "Give the folder's full path.",
+        )
+    })
+}

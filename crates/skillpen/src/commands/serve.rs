@@ -1,0 +1,77 @@
+use std::process::ExitCode;
+
+use clap::Args;
+use secrecy::ExposeSecret;
+use serde_json::json;
+use skillpen_server::Server;
+use skillpen_service::{Error, Service};
+
+use crate::cli::Common;
+use crate::logs;
+use crate::output;
+use crate::settings::Settings;
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to listen [default: 127.0.0.1:7575]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCode, Error> {
+    let settings = Settings::load(common.config.as_deref())?;
+    let mut server = settings.server.clone();
+    server.listen = arguments.listen.clone().unwrap_or(server.listen);
+    let service = wiring::service_with(settings, early);
+    logs::start();
+    wiring::serve_on_threads(async {
+        let terminal = Terminal::default();
+        let mut stop = std::pin::pin!(terminal.interrupted());
+        let server = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(ExitCode::SUCCESS),
+            server = Server::bind(service.clone(), server) => server?,
+        };
+        report_isolation(&service).await;
+        announce(
+            &server,
+            service.first_token().await?.as_ref().map(ExposeSecret::expose_secret),
+            common.json,
+        );
+        server.serve(stop).await;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+pub(super) async fn report_isolation(service: &Service) {
+    match service.try_sandbox().await {
+        Ok(receipt) => {
+            tracing::info!(driver = %receipt.driver, level = %receipt.level, memory = %receipt.memory, "sandboxes work")
+        }
+        Err(error) => tracing::warn!(
+            reason = error.message,
+            fix = error.hint,
+            "skills can be loaded and read, but no script can run"
+        ),
+    }
+}
+
+fn announce(server: &Server, first_token: Option<&str>, as_json: bool) {
+    let url = server.url();
+    if url.starts_with("http:") && !server.address().ip().is_loopback() {
+        tracing::warn!(
+            "tokens cross the network in the clear: set server.tls_certificate, or put a TLS proxy in front"
+        );
+    }
+    output::show(as_json, &json!({ "url": url, "admin_token": first_token }), || {
+        let token = first_token.map(|token| format!("Admin token, shown only this once: {token}"));
+        [
+            format!("skillpen is listening on {url}"),
+            format!("MCP is at {url}/mcp, and REST at {url}/api/v1"),
+        ]
+        .into_iter()
+        .chain(token)
+    });
+}

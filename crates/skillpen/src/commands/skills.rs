@@ -1,0 +1,207 @@
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::json;
+use skillpen_service::{Error, FileDifference, SkillDetails, SkillInfo, SkillQuery};
+use skillpen_skill::format_size;
+
+use super::{check, grant};
+use crate::cli::Common;
+use crate::output;
+use crate::wiring::{self, Early};
+
+#[derive(Args)]
+pub struct List {
+    /// Words to search for
+    query: Vec<String>,
+    /// Archived and blocked skills too, and users' personal ones
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Args)]
+pub struct Show {
+    /// NAME[@REVISION]
+    skill: String,
+    /// Show what changed up to the latest or the given revision, since the published one or FROM
+    #[arg(long, value_name = "FROM", num_args = 0..=1, require_equals = true)]
+    diff: Option<Option<String>>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// NAME[@REVISION]
+    skill: String,
+    /// The file to write, or - for stdout [default: NAME.zip]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn list(common: &Common, arguments: &List, early: Early) -> Result<ExitCode, Error> {
+    const MATCHES: usize = 20;
+    let (words, mut skills) =
+        (Some(arguments.query.join(" ")).filter(|words| !words.is_empty()), Vec::new());
+    let mut query = SkillQuery {
+        limit: Some(if words.is_some() { MATCHES } else { 1000 }),
+        query: words,
+        all: arguments.all,
+        ..SkillQuery::default()
+    };
+    wiring::as_operator(common, early, async |service, who| {
+        loop {
+            let page = service.list_skills(who, &query).await?;
+            skills.extend(page.skills);
+            query.cursor = page.next_cursor;
+            if query.cursor.is_none() || query.query.is_some() {
+                return Ok(());
+            }
+        }
+    })?;
+    Ok(output::show(common.json, &json!({ "skills": skills }), || {
+        output::table(["NAME", "SCOPE", "REVISION", "DESCRIPTION"], skills.iter().map(row))
+    }))
+}
+
+pub fn show(common: &Common, arguments: &Show, early: Early) -> Result<ExitCode, Error> {
+    wiring::as_operator(common, early, async |service, who| {
+        let Some(from) = &arguments.diff else {
+            let details = service.show(who, &arguments.skill, None).await?;
+            return Ok(output::show(common.json, &details, || describe(&details)));
+        };
+        let changes = service.diff(who, &arguments.skill, from.as_deref(), None).await?;
+        let lines = |FileDifference { path, change, diff }: &FileDifference| {
+            diff.clone()
+                .unwrap_or_else(|| format!("{change} {path}"))
+                .lines()
+                .map(|line| line.replace('\t', "    "))
+                .collect::<Vec<_>>()
+        };
+        Ok(output::show(common.json, &json!({ "changes": changes }), || {
+            changes.iter().flat_map(lines)
+        }))
+    })
+}
+
+pub fn export(common: &Common, arguments: &Export, early: Early) -> Result<ExitCode, Error> {
+    let (name, zip) = wiring::as_operator(common, early, async |service, who| {
+        service.export(who, &arguments.skill, None).await
+    })?;
+    let path = arguments
+        .output
+        .clone()
+        .map_or(name.clone().into(), |path| if path.is_dir() { path.join(&name) } else { path });
+    let unwritten = |error: io::Error| {
+        Error::invalid(
+            format!("{} cannot be written: {error}", path.display()),
+            "Name another file with --output.",
+        )
+    };
+    if path.as_os_str() == "-" {
+        if common.json || io::stdout().is_terminal() {
+            return Err(Error::invalid(
+                "a zip cannot go to a terminal or into JSON",
+                "Name a file with --output.",
+            ));
+        }
+        return io::stdout().write_all(&zip).map(|()| ExitCode::SUCCESS).map_err(unwritten);
+    }
+    // Only a file that the user named is replaced.
+    let file = if arguments.output.as_ref() == Some(&path) {
+        std::fs::File::create(&path)
+    } else {
+        std::fs::File::create_new(&path)
+    };
+    file.and_then(|mut file| file.write_all(&zip)).map_err(unwritten)?;
+    let document = json!({ "path": path.to_string_lossy(), "size": zip.len() });
+    Ok(output::show(common.json, &document, || {
+        [format!("Wrote {} ({}).", path.display(), format_size(zip.len() as u64))]
+    }))
+}
+
+pub(super) fn short(digest: &str) -> &str {
+    digest.trim_start_matches("sha256:").get(..12).unwrap_or(digest)
+}
+
+fn row(skill: &SkillInfo) -> [String; 4] {
+    let mut description: String =
+        skill.description.split_whitespace().collect::<Vec<_>>().join(" ");
+    if let Some((cut, _)) = description.char_indices().nth(70) {
+        description.replace_range(cut.., "…");
+    }
+    [
+        skill.name.clone(),
+        scope(skill),
+        format!("{}{}", short(&skill.revision_id), marks(skill)),
+        description,
+    ]
+}
+
+fn scope(skill: &SkillInfo) -> String {
+    skill
+        .owner
+        .as_ref()
+        .map_or(skill.scope.to_owned(), |owner| format!("{} ({owner})", skill.scope))
+}
+
+fn marks(skill: &SkillInfo) -> String {
+    let marks = [
+        (!skill.published, " unpublished"),
+        (skill.archived, " archived"),
+        (skill.blocked, " blocked"),
+    ];
+    marks.into_iter().filter_map(|(applies, mark)| applies.then_some(mark)).collect()
+}
+
+fn describe(details: &SkillDetails) -> Vec<String> {
+    let info = &details.info;
+    let mut lines = vec![format!("{}  {}{}", info.name, scope(info), marks(info))];
+    lines.extend(info.description.lines().map(str::to_owned));
+    let mut section = |title: &str, body: Vec<String>| {
+        if !body.is_empty() {
+            lines.extend([String::new(), title.to_owned()]);
+            lines.extend(
+                body.into_iter()
+                    .map(|line| if line.starts_with("  ") { line } else { format!("  {line}") }),
+            );
+        }
+    };
+    let source = details.source.iter().map(|source| {
+        match (source["git"]["url"].as_str(), source["commit"].as_str()) {
+            (Some(url), Some(commit)) => format!("{url} at {}", short(commit)),
+            _ => source["path"].as_str().unwrap_or_default().to_owned(),
+        }
+    });
+    section("Source", source.collect());
+    section(
+        "Files",
+        details
+            .files
+            .iter()
+            .map(|file| {
+                format!("{:<12} {} ({})", file.kind, file.path, format_size(file.size as u64))
+            })
+            .collect(),
+    );
+    section("Findings", details.findings.iter().flat_map(check::finding).collect());
+    section("Scripts", details.scripts.iter().flat_map(check::script).collect());
+    section("Grant", details.grant.iter().flat_map(grant::describe).collect());
+    let revisions = details.revisions.iter().map(|revision| {
+        let published = if revision.published { "  published" } else { "" };
+        let blocked = revision
+            .blocked
+            .as_ref()
+            .map(|reason| format!("  blocked: {reason}"))
+            .unwrap_or_default();
+        format!(
+            "{}  {}  {:.0}  {}{published}{blocked}",
+            revision.number,
+            short(&revision.revision_id),
+            revision.created_at,
+            revision.created_by
+        )
+    });
+    section("Revisions", revisions.collect());
+    lines
+}

@@ -1,0 +1,93 @@
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde_json::json;
+use skillpen_service::{Error, Role, TokenRequest, TokenScope};
+
+use crate::cli::Common;
+use crate::output;
+use crate::units;
+use crate::wiring::{self, Early};
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a new token
+    Create {
+        /// Its identity. What it stores belongs to this name
+        name: String,
+        /// user or admin
+        #[arg(long, value_parser = word::<Role>, default_value = "user")]
+        role: Role,
+        #[arg(long, value_delimiter = ',')]
+        team: Vec<String>,
+        /// Let it only read skills, or only read and run them: read or run
+        #[arg(long, value_parser = word::<TokenScope>, value_delimiter = ',')]
+        scope: Vec<TokenScope>,
+        /// Let it act for a chatbot's users, named in Skillpen-User
+        #[arg(long)]
+        delegate: bool,
+        /// A span such as 90d, or a date
+        #[arg(long, value_name = "WHEN", value_parser = |text: &str| units::moment(text, true))]
+        expires: Option<Timestamp>,
+    },
+    /// List the tokens, never their values
+    List,
+    /// Stop a token at once
+    Revoke { name: String },
+}
+
+pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode, Error> {
+    wiring::as_operator(common, early, async |service, who| {
+        Ok(match command {
+            Token::Create { name, role, team, scope, delegate, expires } => {
+                let request = TokenRequest {
+                    name: name.clone(),
+                    role: *role,
+                    teams: team.clone(),
+                    scopes: scope.clone(),
+                    delegate: *delegate,
+                    expires_at: *expires,
+                };
+                let (token, text) = service.create_token(who, request).await?;
+                let mut document = json!(token);
+                document["token"] = text.expose_secret().into();
+                output::show(common.json, &document, || [text.expose_secret().to_owned()])
+            }
+            Token::List => {
+                let tokens = service.tokens(who).await?;
+                output::show(common.json, &json!({ "tokens": tokens }), || {
+                    output::table(["NAME", "ROLE", "TEAMS", "STATE"], tokens.iter().map(row))
+                })
+            }
+            Token::Revoke { name } => {
+                service.revoke_token(who, name).await?;
+                output::show(common.json, &json!({ "revoked": name }), || {
+                    [format!("Revoked {name}.")]
+                })
+            }
+        })
+    })
+}
+
+fn row(token: &skillpen_service::Token) -> [String; 4] {
+    let scopes = token.scopes.iter().map(|scope| format!("{scope:?} only"));
+    let role: Vec<_> = [format!("{:?}", token.role)]
+        .into_iter()
+        .chain(scopes)
+        .chain(token.delegate.then(|| "delegates".into()))
+        .collect();
+    let state = match (token.revoked_at, token.expires_at) {
+        (Some(_), _) => "revoked".to_owned(),
+        _ if !token.is_live() => "expired".to_owned(),
+        (_, Some(end)) => format!("good until {end:.0}"),
+        _ => "good".to_owned(),
+    };
+    [token.name.clone(), role.join(", ").to_lowercase(), token.teams.join(","), state]
+}
+
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(text.into_deserializer())
+}

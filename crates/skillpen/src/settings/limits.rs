@@ -1,0 +1,49 @@
+//! The keys of `[limits]`.
+
+use skillpen_service::Limits;
+
+use super::tables::text_of;
+use crate::units;
+
+pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> Result<(), String> {
+    let text = text_of(value)?;
+    let count = || {
+        text.parse::<u32>()
+            .ok()
+            .filter(|count| (1..=4_000_000).contains(count))
+            .ok_or("write a whole number from 1 to 4000000")
+    };
+    let size = || units::size(&text);
+    match key {
+        "timeout_seconds" => limits.timeout = units::seconds(&text)?,
+        "memory" => limits.sandbox.memory_bytes = units::memory(&text)?,
+        "processes" => limits.sandbox.processes = count()?,
+        "cpus" => {
+            limits.sandbox.cpus = text
+                .parse()
+                .ok()
+                .filter(|cpus| (0.01..=4096.0).contains(cpus))
+                .ok_or("write a number of cores, such as 2 or 0.5")?
+        }
+        "scratch" => limits.sandbox.scratch_bytes = size()?,
+        "output" => limits.output_bytes = size()? as usize,
+        "arguments" => limits.arguments = count()? as usize,
+        "argument_size" => limits.argument_bytes = size()? as usize,
+        "input_size" => limits.input_bytes = size()?,
+        "files" => limits.files = count()? as usize,
+        "skill_files" => limits.package.files = count()? as usize,
+        "skill_file_size" => limits.package.file_bytes = size()?,
+        "skill_size" => limits.package.total_bytes = size()?,
+        "skill_depth" => limits.package.depth = count()? as usize,
+        "stdin" => limits.stdin_bytes = size()? as usize,
+        "concurrency" => limits.concurrency = count()? as usize,
+        "queue" => limits.queue = if text == "0" { 0 } else { count()? as usize },
+        "keep_results_days" => {
+            limits.keep_results = std::time::Duration::from_hours(24 * u64::from(count()?))
+        }
+        "catalogue" => limits.catalogue_bytes = size()? as usize,
+        "mcp_message" => limits.mcp_message_bytes = size()? as usize,
+        _ => return Err("there is no such limit".to_owned()),
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The settings file. It is never looked for in the current folder, which may be a stranger's.
+
+mod limits;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use skillpen_drivers::CgroupUse;
+
+use skillpen_sandbox::Level;
+use skillpen_server::OidcSettings;
+use skillpen_service::{Access, Config, Error, Limits};
+
+use self::limits::set_limit;
+use self::tables::{CeilingTable, EnvironmentsTable, GrantTable, SandboxTable};
+
+pub struct Settings {
+    /// Without its drivers.
+    pub service: Config,
+    pub server: skillpen_server::Settings,
+    pub cgroups: CgroupUse,
+}
+
+/// A misspelt key is an error, since it would leave a limit at its default unnoticed.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
+    sandbox: SandboxTable,
+    limits: toml::Table,
+    environments: EnvironmentsTable,
+    access: Access,
+    ceiling: CeilingTable,
+    skills: BTreeMap<String, GrantTable>,
+    server: skillpen_server::Settings,
+    oidc: Option<OidcSettings>,
+}
+
+impl Settings {
+    pub fn load(chosen: Option<&Path>) -> Result<Self, Error> {
+        let home =
+            std::env::var_os("SKILLPEN_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let home = home
+            .or_else(|| Some(dirs::data_dir()?.join("skillpen")))
+            .and_then(|home| std::path::absolute(home).ok());
+        let home = home.ok_or_else(|| {
+            Error::invalid("there is no home folder for skillpen's data", "Set SKILLPEN_HOME.")
+        })?;
+        let file = chosen.map_or_else(|| home.join("config.toml"), Path::to_owned);
+        let invalid = |problem: String| {
+            Error::invalid(
+                format!("{}: {problem}", file.display()),
+                "Correct the settings file; docs/settings.md lists every key.",
+            )
+        };
+
+        let written = match std::fs::read(&file) {
+            Ok(bytes) => parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(invalid)?,
+            Err(error) if chosen.is_none() && error.kind() == std::io::ErrorKind::NotFound => {
+                Written::default()
+            }
+            Err(error) => return Err(invalid(error.to_string())),
+        };
+        let mut limits = Limits::default();
+        for (key, value) in &written.limits {
+            set_limit(&mut limits, key, value)
+                .map_err(|problem| invalid(format!("limits.{key}: {problem}")))?;
+        }
+        let grants = written.skills.into_iter().map(|(name, table)| {
+            let grant =
+                table.grant().map_err(|problem| invalid(format!("skills.{name}: {problem}")))?;
+            Ok((name, grant))
+        });
+        let SandboxTable { driver, min_level, cgroups } = written.sandbox;
+        let service = Config {
+            home,
+            settings_file: file.clone(),
+            drivers: Vec::new(),
+            driver,
+            min_level: min_level.unwrap_or(Level::SharedKernel),
+            limits,
+            approval: written.environments.approve,
+            environments: written.environments.settings().map_err(invalid)?,
+            access: written.access,
+            ceiling: written.ceiling.ceiling().map_err(invalid)?,
+            grants: grants.collect::<Result<_, Error>>()?,
+            skills_folder: None,
+        };
+        // A path in the file means the same wherever skillpen is started.
+        let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);
+        let server = skillpen_server::Settings {
+            oidc: written.oidc,
+            tls_certificate: written.server.tls_certificate.map(beside),
+            tls_key: written.server.tls_key.map(beside),
+            ..written.server
+        };
+        Ok(Self { service, server, cgroups })
+    }
+}
+
+fn parse(text: &str) -> Result<Written, String> {
+    toml::from_str(text).map_err(|error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        format!("line {line}: {}", error.message())
+    })
+}

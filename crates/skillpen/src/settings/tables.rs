@@ -1,0 +1,112 @@
+//! The tables of the settings file, as they are written.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use skillpen_drivers::CgroupUse;
+use skillpen_egress::Policy;
+use skillpen_sandbox::Level;
+use skillpen_service::{Approval, Ceiling, Grant, Variable};
+
+use crate::units;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SandboxTable {
+    pub driver: Option<String>,
+    pub min_level: Option<Level>,
+    pub cgroups: CgroupUse,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct EnvironmentsTable {
+    pub approve: Approval,
+    download_hosts: Option<Policy>,
+    conda_channel: Option<String>,
+    timeout_seconds: Option<toml::Value>,
+    memory: Option<toml::Value>,
+    size: Option<toml::Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct CeilingTable {
+    network: Policy,
+    timeout_seconds: Option<toml::Value>,
+    memory: Option<toml::Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct GrantTable {
+    network: Option<Policy>,
+    env: BTreeMap<String, Variable>,
+    packages: Vec<String>,
+    programs: Vec<String>,
+    timeout_seconds: Option<toml::Value>,
+    memory: Option<toml::Value>,
+}
+
+impl CeilingTable {
+    pub fn ceiling(self) -> Result<Ceiling, String> {
+        Ok(Ceiling {
+            network: self.network,
+            timeout: amount("ceiling.timeout_seconds", self.timeout_seconds, units::seconds)?,
+            memory_bytes: amount("ceiling.memory", self.memory, units::memory)?,
+        })
+    }
+}
+
+impl GrantTable {
+    pub fn grant(self) -> Result<Grant, String> {
+        let Self { network, env, packages, programs, timeout_seconds, memory } = self;
+        let timeout_seconds = amount("timeout_seconds", timeout_seconds, units::seconds)?
+            .map(|timeout| timeout.as_secs_f64());
+        let grant = Grant {
+            network,
+            env,
+            packages,
+            programs,
+            timeout_seconds,
+            memory_bytes: amount("memory", memory, units::memory)?,
+        };
+        grant.check().map(|()| grant).map_err(|error| error.message)
+    }
+}
+
+impl EnvironmentsTable {
+    pub fn settings(self) -> Result<skillpen_environments::Settings, String> {
+        let usual = skillpen_environments::Settings::default();
+        Ok(skillpen_environments::Settings {
+            download_hosts: self.download_hosts,
+            conda_channel: self.conda_channel,
+            timeout: amount("environments.timeout_seconds", self.timeout_seconds, units::seconds)?
+                .unwrap_or(usual.timeout),
+            memory_bytes: amount("environments.memory", self.memory, units::memory)?
+                .unwrap_or(usual.memory_bytes),
+            size_bytes: amount("environments.size", self.size, units::size)?
+                .unwrap_or(usual.size_bytes),
+        })
+    }
+}
+
+fn amount<T>(
+    key: &str,
+    value: Option<toml::Value>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    value
+        .map(|value| parse(&text_of(&value)?))
+        .transpose()
+        .map_err(|problem| format!("{key}: {problem}"))
+}
+
+pub(super) fn text_of(value: &toml::Value) -> Result<String, String> {
+    match value {
+        toml::Value::String(text) => Ok(text.trim().to_owned()),
+        toml::Value::Integer(number) => Ok(number.to_string()),
+        toml::Value::Float(number) => Ok(number.to_string()),
+        _ => Err("write a number, or a size in quotes".to_owned()),
+    }
+}

@@ -1,0 +1,232 @@
+//! The audit log. Each record's hash covers the one before it and is keyed, so an edit cannot be
+//! hidden by working the hashes out again.
+
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sqlx::{AnyConnection, AssertSqlSafe};
+
+use crate::database::time;
+use crate::journal::Batch;
+use crate::{AuditEvent, Purpose, Result, Store};
+
+/// Records to a statement.
+const CHUNK: usize = 64;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct AuditRecord {
+    pub sequence: i64,
+    #[serde(flatten)]
+    pub event: AuditEvent,
+    pub hash: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct AuditFilter {
+    pub actor: Option<String>,
+    /// `skill` stands for `skill.add` and the like too.
+    pub action: Option<String>,
+    pub target: Option<String>,
+    pub outcome: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Oldest first from this sequence number on. Without it, newest first.
+    pub after: Option<i64>,
+    pub before: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verdict {
+    pub intact: bool,
+    /// Those that were found to be sound.
+    pub records: i64,
+    /// The last sound record's hash. A copy kept elsewhere shows a rollback of the whole folder.
+    pub head: String,
+    pub problem: Option<String>,
+}
+
+/// Sequence, id, time, actor, action, target, outcome, details and hash.
+type Row = (i64, String, i64, String, String, String, String, String, String);
+
+impl Store {
+    /// Moves the journal's events into the log.
+    pub async fn chain_audit(&self) -> Result<()> {
+        // The second round is for what came after a batch that a crash left behind.
+        for _ in 0..2 {
+            if self.journal.is_empty() {
+                break;
+            }
+            let journal = self.journal.clone();
+            let Some(mut batch) = crate::blocking(move || journal.take()).await? else { break };
+            let mut transaction = self.database.write().await?;
+            self.chain(&mut transaction, &mut batch).await?;
+            transaction.commit().await?;
+            batch.finish()?;
+        }
+        Ok(())
+    }
+
+    pub async fn audit(&self, filter: &AuditFilter, most: usize) -> Result<Vec<AuditRecord>> {
+        let order = if filter.after.is_some() { "ASC" } else { "DESC" };
+        let text = |value: &Option<String>| value.clone().unwrap_or_default();
+        let rows: Vec<Row> = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT * FROM audit WHERE sequence > $1 AND sequence < $2 AND at >= $3 AND at < $4 \
+             AND $5 IN ('', actor) AND $6 IN ('', target) AND $7 IN ('', outcome) \
+             AND ($8 IN ('', action) OR SUBSTR(action, 1, LENGTH($8) + 1) = $8 || '.') \
+             ORDER BY sequence {order} LIMIT $9"
+        )))
+        .bind(filter.after.unwrap_or(0))
+        .bind(filter.before.unwrap_or(i64::MAX))
+        .bind(filter.since.map_or(0, Timestamp::as_millisecond))
+        .bind(filter.until.map_or(i64::MAX, Timestamp::as_millisecond))
+        .bind(text(&filter.actor))
+        .bind(text(&filter.target))
+        .bind(text(&filter.outcome))
+        .bind(text(&filter.action))
+        .bind(most as i64)
+        .fetch_all(&self.database.pool)
+        .await?;
+        let records = rows.into_iter().map(
+            |(sequence, id, at, actor, action, target, outcome, details, hash)| {
+                let details = serde_json::from_str(&details).unwrap_or(details.into());
+                AuditRecord {
+                    sequence,
+                    event: AuditEvent { id, at: time(at), actor, action, target, outcome, details },
+                    hash,
+                }
+            },
+        );
+        Ok(records.collect())
+    }
+
+    pub async fn verify_audit(&self) -> Result<Verdict> {
+        // One transaction, so that the head and the records are of one moment.
+        let mut transaction = self.database.pool.begin().await?;
+        let (last, last_hash, is_signed) = self.head(&mut transaction).await?;
+        let mut rows = sqlx::query_as::<_, Row>("SELECT * FROM audit ORDER BY sequence")
+            .fetch(&mut *transaction);
+        let (mut records, mut head, mut problem) = (0, String::new(), None);
+        while let Some(row) = rows.try_next().await? {
+            if row.0 != records + 1 {
+                problem = Some(format!("record {} is missing", records + 1));
+            } else if self.link(&head, &row) != row.8 {
+                problem = Some(format!("record {} was altered", row.0));
+            }
+            if problem.is_some() {
+                break;
+            }
+            (records, head) = (row.0, row.8);
+        }
+        let is_whole = is_signed && (last, &last_hash) == (records, &head);
+        let problem = problem
+            .or_else(|| (!is_whole).then(|| format!("the records after {records} were removed")));
+        Ok(Verdict { intact: problem.is_none(), records, head, problem })
+    }
+
+    async fn chain(&self, connection: &mut AnyConnection, batch: &mut Batch) -> Result<()> {
+        let (mut sequence, mut hash, is_signed) = self.head(connection).await?;
+        // A forged head must not be signed afresh, so the log gets a gap that stays.
+        if !is_signed || sequence == 0 {
+            let newest: Option<i64> = sqlx::query_scalar("SELECT MAX(sequence) FROM audit")
+                .fetch_one(&mut *connection)
+                .await?;
+            sequence = newest.map_or(i64::from(!is_signed), |newest| newest + 1);
+        }
+        let (mut rows, mut is_first) = (Vec::new(), true);
+        for line in &mut batch.lines {
+            let Some(event) = event_of(&line?) else { continue };
+            if std::mem::take(&mut is_first) {
+                let known = sqlx::query("SELECT 1 FROM audit WHERE id = $1").bind(&event.id);
+                if known.fetch_optional(&mut *connection).await?.is_some() {
+                    return Ok(());
+                }
+            }
+            sequence += 1;
+            let AuditEvent { id, at, actor, action, target, outcome, details } = event;
+            let mut row = (
+                sequence,
+                id,
+                at.as_millisecond(),
+                actor,
+                action,
+                target,
+                outcome,
+                details.to_string(),
+                String::new(),
+            );
+            hash = self.link(&hash, &row);
+            row.8.clone_from(&hash);
+            rows.push(row);
+            if rows.len() == CHUNK {
+                insert(connection, std::mem::take(&mut rows)).await?;
+            }
+        }
+        for row in rows {
+            insert(connection, vec![row]).await?;
+        }
+        sqlx::query("DELETE FROM audit_head").execute(&mut *connection).await?;
+        let head =
+            sqlx::query("INSERT INTO audit_head VALUES ($1, $2, $3)").bind(sequence).bind(&hash);
+        head.bind(self.seal_of(sequence, &hash)).execute(connection).await?;
+        Ok(())
+    }
+
+    /// The last record's sequence number and hash, and whether they are as we left them.
+    async fn head(&self, connection: &mut AnyConnection) -> Result<(i64, String, bool)> {
+        let head: Option<(i64, String, String)> =
+            sqlx::query_as("SELECT * FROM audit_head").fetch_optional(connection).await?;
+        Ok(head.map_or((0, String::new(), true), |(sequence, hash, signature)| {
+            let is_signed = self.seal_of(sequence, &hash) == signature;
+            (sequence, hash, is_signed)
+        }))
+    }
+
+    fn link(&self, previous: &str, row: &Row) -> String {
+        let covered = json!([previous, row.0, row.1, row.2, row.3, row.4, row.5, row.6, row.7]);
+        self.keys.sign(Purpose::Audit, covered.to_string().as_bytes())
+    }
+
+    fn seal_of(&self, sequence: i64, hash: &str) -> String {
+        self.keys.sign(Purpose::Audit, format!("head {sequence} {hash}").as_bytes())
+    }
+}
+
+/// A line that was cut short still leaves a record.
+fn event_of(line: &[u8]) -> Option<AuditEvent> {
+    let damaged = |_| AuditEvent {
+        id: uuid::Uuid::now_v7().to_string(),
+        at: Timestamp::now(),
+        actor: "skillpen".into(),
+        action: "audit.damaged".into(),
+        target: String::new(),
+        outcome: "failed".into(),
+        details: json!({ "text": String::from_utf8_lossy(&line[..line.len().min(1000)]) }),
+    };
+    (!line.is_empty()).then(|| serde_json::from_slice(line).unwrap_or_else(damaged))
+}
+
+async fn insert(connection: &mut AnyConnection, rows: Vec<Row>) -> Result<()> {
+    let places = |row: usize| {
+        (1..=9).map(|column| format!("${}", row * 9 + column)).collect::<Vec<_>>().join(",")
+    };
+    let values: Vec<_> = (0..rows.len()).map(|row| format!("({})", places(row))).collect();
+    let mut query = sqlx::query(AssertSqlSafe(format!(
+        "INSERT INTO audit VALUES {} ON CONFLICT DO NOTHING",
+        values.join(",")
+    )));
+    for row in rows {
+        query = query
+            .bind(row.0)
+            .bind(row.1)
+            .bind(row.2)
+            .bind(row.3)
+            .bind(row.4)
+            .bind(row.5)
+            .bind(row.6)
+            .bind(row.7)
+            .bind(row.8);
+    }
+    query.execute(connection).await?;
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Where audit events land first. One append costs microseconds and needs no database, and the
+//! events are chained into the log soon after.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Result;
+
+const FILE: &str = "audit.journal";
+/// The events that are being chained. Writers never wait for the database.
+const TAKEN: &str = "audit.journal.taken";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AuditEvent {
+    pub id: String,
+    pub at: Timestamp,
+    pub actor: String,
+    pub action: String,
+    pub target: String,
+    pub outcome: String,
+    pub details: Value,
+}
+
+#[derive(Clone)]
+pub struct Journal(PathBuf);
+
+/// Holds the turn to chain events until it is dropped.
+pub(crate) struct Batch {
+    pub lines: io::Split<io::BufReader<File>>,
+    path: PathBuf,
+    _turn: File,
+}
+
+impl Journal {
+    pub fn new(home: &Path) -> Self {
+        Self(home.to_owned())
+    }
+
+    pub fn append(&self, event: &AuditEvent) -> Result<()> {
+        // The line break in front parts this event from one that a full disk cut short.
+        let line = format!("\n{}\n", serde_json::to_string(event)?);
+        let path = self.0.join(FILE);
+        loop {
+            let mut file =
+                match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound && !self.0.exists() => {
+                        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+                        continue;
+                    }
+                    other => other?,
+                };
+            file.lock_shared()?;
+            let opened = file.metadata()?;
+            if path.metadata().is_ok_and(|now| is_same(&now, &opened)) {
+                return Ok(file.write_all(line.as_bytes())?);
+            }
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        ![FILE, TAKEN].iter().any(|name| self.0.join(name).exists())
+    }
+
+    /// What a crash left half done, or else all that has been appended.
+    pub(crate) fn take(&self) -> Result<Option<Batch>> {
+        let turn = File::open(&self.0)?;
+        turn.lock()?;
+        let path = self.0.join(TAKEN);
+        if !path.exists() {
+            match std::fs::rename(self.0.join(FILE), &path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                other => other?,
+            }
+        }
+        let file = File::open(&path)?;
+        // Waits for writers that had the file under its old name.
+        file.lock()?;
+        file.unlock()?;
+        Ok(Some(Batch {
+            lines: io::BufRead::split(io::BufReader::new(file), b'\n'),
+            path,
+            _turn: turn,
+        }))
+    }
+}
+
+impl Batch {
+    pub fn finish(self) -> Result<()> {
+        Ok(std::fs::remove_file(&self.path)?)
+    }
+}
+
+fn is_same(one: &std::fs::Metadata, other: &std::fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}

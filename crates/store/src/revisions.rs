@@ -1,0 +1,230 @@
+//! Revisions, which never change once they are stored, and blocks on them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skillpen_skill::{File, Package, PackagePath};
+
+use crate::database::{now, time};
+use crate::skills::{find, save};
+use crate::{Blobs, Result, Scope, Store, StoreError, StoredSkill, Trust};
+
+/// What a catalogue shows without opening the package.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub declared_name: String,
+    pub description: String,
+    pub for_models: bool,
+    pub for_people: bool,
+    pub tools: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub summary: Summary,
+    pub folder: Option<String>,
+    pub files: BTreeMap<String, StoredFile>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub sha256: String,
+    pub size: u64,
+    pub executable: bool,
+}
+
+pub struct NewRevision {
+    pub scope: Scope,
+    pub name: String,
+    pub digest: String,
+    pub manifest: Manifest,
+    pub author: String,
+    pub source: Option<Value>,
+    /// `None` leaves it unpublished.
+    pub published_by: Option<Trust>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Revision {
+    pub digest: String,
+    /// From 1, in the order stored.
+    pub number: i64,
+    pub trust: Trust,
+    pub created_by: String,
+    pub created_at: Timestamp,
+    /// The reason.
+    pub blocked: Option<String>,
+}
+
+impl Manifest {
+    /// Stores the package's files.
+    pub fn write(package: &Package, summary: Summary, blobs: &Blobs) -> Result<Self> {
+        let files = package.files.iter().map(|(path, file)| {
+            let (size, executable) = (file.content.len() as u64, file.executable);
+            Ok((
+                path.to_string(),
+                StoredFile { sha256: blobs.put(&file.content)?, size, executable },
+            ))
+        });
+        Ok(Self { summary, folder: package.folder.clone(), files: files.collect::<Result<_>>()? })
+    }
+
+    fn read(self, blobs: &Blobs) -> Result<Package> {
+        let files = self.files.iter().map(|(path, file)| {
+            let path = PackagePath::parse(path)
+                .ok_or_else(|| StoreError::Damaged(format!("`{path}` is not a path")))?;
+            Ok((path, File { content: blobs.read(&file.sha256)?, executable: file.executable }))
+        });
+        Package::new(
+            files.collect::<Result<_>>()?,
+            self.folder.as_deref(),
+            &self.summary.declared_name,
+        )
+        .map_err(|refusal| StoreError::Damaged(refusal.message))
+    }
+}
+
+impl Store {
+    /// Stores all or none. Returns each skill, and the revision that was current before.
+    pub async fn add_revisions(
+        &self,
+        revisions: Vec<NewRevision>,
+    ) -> Result<Vec<(StoredSkill, Option<String>)>> {
+        let (mut transaction, mut added) = (self.database.write().await?, Vec::new());
+        for new in revisions {
+            let found = find(&mut transaction, &new.scope, &new.name).await?;
+            let before = found.as_ref().map(|skill| skill.current().to_owned());
+            let mut skill = found.unwrap_or_else(|| new.first_of_its_name());
+            sqlx::query(
+                "INSERT INTO revisions SELECT $1, $2, COUNT(*) + 1, 0, $3, $4, $5 FROM revisions WHERE skill_id = $1 \
+                 ON CONFLICT DO NOTHING",
+            )
+            .bind(&skill.id).bind(&new.digest).bind(new.author).bind(now()).bind(serde_json::to_string(&new.manifest)?)
+            .execute(&mut *transaction)
+            .await?;
+            if new.published_by.is_some() {
+                skill.publish(&new.digest);
+            }
+            (skill.latest, skill.source) = (new.digest, new.source.or(skill.source.take()));
+            save(&mut transaction, &mut skill, new.published_by.unwrap_or(Trust::Nobody)).await?;
+            added.push((skill, before));
+        }
+        transaction.commit().await?;
+        Ok(added)
+    }
+
+    /// Those whose digest starts with `prefix`, newest first.
+    pub async fn revisions(&self, skill_id: &str, prefix: &str) -> Result<Vec<Revision>> {
+        let rows: Vec<(String, i64, i64, String, i64, Option<String>)> = sqlx::query_as(
+            "SELECT revisions.digest, number, trust, created_by, created_at, reason \
+             FROM revisions LEFT JOIN blocks ON blocks.digest = revisions.digest \
+             WHERE skill_id = $1 AND revisions.digest BETWEEN $2 AND $3 ORDER BY number DESC",
+        )
+        .bind(skill_id)
+        .bind(prefix)
+        .bind(format!("{prefix}z"))
+        .fetch_all(&self.database.pool)
+        .await?;
+        let revisions =
+            rows.into_iter().map(|(digest, number, trust, created_by, created_at, blocked)| {
+                let trust = [Trust::Owner, Trust::Admin]
+                    .into_iter()
+                    .find(|known| *known as i64 == trust)
+                    .unwrap_or(Trust::Nobody);
+                Revision {
+                    digest,
+                    number,
+                    trust,
+                    created_by,
+                    created_at: time(created_at),
+                    blocked,
+                }
+            });
+        Ok(revisions.collect())
+    }
+
+    pub async fn manifest(&self, skill_id: &str, digest: &str) -> Result<Manifest> {
+        let query = sqlx::query_scalar(
+            "SELECT manifest FROM revisions WHERE skill_id = $1 AND digest = $2",
+        );
+        let manifest: String =
+            query.bind(skill_id).bind(digest).fetch_one(&self.database.pool).await?;
+        Ok(serde_json::from_str(&manifest)?)
+    }
+
+    pub async fn package(&self, skill_id: &str, digest: &str) -> Result<Package> {
+        let (manifest, blobs, digest) =
+            (self.manifest(skill_id, digest).await?, self.blobs.clone(), digest.to_owned());
+        crate::blocking(move || match manifest.read(&blobs)? {
+            package if package.digest() == digest => Ok(package),
+            _ => Err(StoreError::Damaged(format!("the revision {digest} was altered"))),
+        })
+        .await
+    }
+
+    /// A block is on the content, so it holds under any name. `None` lifts it.
+    pub async fn set_block(&self, digest: &str, reason: Option<&str>) -> Result<()> {
+        let statement = match reason {
+            Some(reason) => sqlx::query(
+                "INSERT INTO blocks VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET reason = $2",
+            )
+            .bind(digest)
+            .bind(reason),
+            None => sqlx::query("DELETE FROM blocks WHERE digest = $1").bind(digest),
+        };
+        let mut transaction = self.database.write().await?;
+        statement.execute(&mut *transaction).await?;
+        sqlx::query("UPDATE clock SET generation = generation + 1")
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn block(&self, digest: &str) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT reason FROM blocks WHERE digest = $1").bind(digest);
+        Ok(query.fetch_optional(&self.database.pool).await?)
+    }
+
+    pub async fn blocked_digests(&self) -> Result<HashSet<String>> {
+        Ok(sqlx::query_scalar("SELECT digest FROM blocks")
+            .fetch(&self.database.pool)
+            .try_collect()
+            .await?)
+    }
+
+    pub(crate) async fn blobs_of_revisions(&self) -> Result<HashSet<String>> {
+        let mut manifests = sqlx::query_scalar::<_, String>("SELECT manifest FROM revisions")
+            .fetch(&self.database.pool);
+        let mut used = HashSet::new();
+        while let Some(manifest) = manifests.try_next().await? {
+            used.extend(
+                serde_json::from_str::<Manifest>(&manifest)?
+                    .files
+                    .into_values()
+                    .map(|file| file.sha256),
+            );
+        }
+        Ok(used)
+    }
+}
+
+impl NewRevision {
+    fn first_of_its_name(&self) -> StoredSkill {
+        StoredSkill {
+            id: uuid::Uuid::now_v7().to_string(),
+            scope: self.scope.clone(),
+            name: self.name.clone(),
+            latest: self.digest.clone(),
+            published: Vec::new(),
+            archived: false,
+            source: None,
+            grant: None,
+            summary: self.manifest.summary.clone(),
+            created_at: Timestamp::now(),
+            updated_at: Timestamp::now(),
+        }
+    }
+}
