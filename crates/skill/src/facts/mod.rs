@@ -168,8 +168,16 @@ impl Facts {
 pub(crate) fn install_lines(text: &str) -> Vec<(usize, &str)> {
     const MOST: usize = 500;
     let bytes = text.as_bytes();
-    let signs =
-        [" install ", "uv add ", "poetry add ", "npm add ", "bun add ", "yarn add ", "npm i "];
+    let signs = [
+        " install ",
+        "uv add ",
+        "poetry add ",
+        "pdm add ",
+        "npm add ",
+        "bun add ",
+        "yarn add ",
+        "npm i ",
+    ];
     let found = signs.iter().chain(&["--with"]);
     let mut offsets: Vec<_> =
         found.flat_map(|sign| memchr::memmem::find_iter(bytes, sign).take(MOST)).collect();

@@ -6,6 +6,7 @@ use crate::{Basis, Evidence, Finding, Runtime, Survey};
 
 /// Scripts share modules, so following each one's imports can cost the square of their number.
 const MOST_SCRIPTS: usize = 200;
+const MOST_UNREAD: usize = 20;
 
 pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
     let (mut findings, mut named) = (Vec::new(), HashSet::new());
@@ -36,6 +37,13 @@ pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
             findings.push(at(Finding::warning("newer-python", message, fix), &need.evidence));
         }
     }
+    let mut places = HashSet::new();
+    let unread = survey.unread().into_iter().filter(|it| places.insert((&it.file, it.line)));
+    findings.extend(unread.take(MOST_UNREAD).map(|evidence| {
+        let message = format!("this declaration is passed over: {}", evidence.reason);
+        let fix = "Correct or remove it. A package that is then declared nowhere is guessed.";
+        at(Finding::warning("declaration-unread", message, fix), evidence)
+    }));
     findings
 }
 

@@ -44,6 +44,9 @@ pub(super) fn requirements<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec
             found.extend(undeclared(survey, &hints, module, seen));
         }
         wants_files |= block.is_none() && !found.is_empty();
+        if block.is_none() && !found.is_empty() {
+            found.extend(native_part(survey, &hints, root, seen));
+        }
         found.iter().for_each(|it| it.add_to(&mut list, Some(root), seen.certainty == Always));
     }
     if wants_files {
@@ -125,6 +128,27 @@ fn undeclared(
         Requirement::python(&name, Basis::Guessed, seen.evidence(reason))
             .filter(|guess| !is_private && !NO_PACKAGE.has(root) && guess.spec == name)
     })
+}
+
+/// The wheel with the C library that a binding loads and does not depend on.
+fn native_part(
+    survey: &Survey<'_>,
+    hints: &[Requirement],
+    root: &str,
+    seen: &Seen<'_>,
+) -> Option<Requirement> {
+    let module = match root {
+        "openslide" => "openslide_bin",
+        "psycopg" => "psycopg_binary",
+        "pyvips" => "pyvips_binary",
+        _ => return None,
+    };
+    let declared = declared_for(module, survey.python_files(seen.code.entry)).pop();
+    let mut part = declared.or_else(|| undeclared(survey, hints, module, seen))?;
+    if part.basis == Basis::Guessed {
+        part.evidence = seen.evidence(format!("imports {root}"));
+    }
+    Some(part)
 }
 
 /// What the distribution that holds a module may be called.

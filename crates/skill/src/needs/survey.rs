@@ -2,7 +2,9 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use super::declared::{self, Declarations, Install, Manifest, Stated};
-use super::{Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reach, runtimes, variables};
+use super::{
+    Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reach, runtimes, variables,
+};
 use crate::facts::Facts;
 use crate::{Finding, Package, PackagePath, Runtime, Script};
 
@@ -67,6 +69,17 @@ impl<'a> Survey<'a> {
     /// A Python script's need of a version above the lowest that it claims to run on.
     pub(crate) fn unstated_python(&self, script: &Script<'_>) -> Option<super::RuntimeNeed> {
         runtimes::unstated_python(self, script)
+    }
+
+    /// The parts of its declarations that no script's needs can take into account.
+    pub(crate) fn unread(&self) -> Vec<&Evidence> {
+        let files = self.python_files(&self.package.skill_file).into_iter();
+        let scripts = self.package.scripts().filter(|script| script.runtime == Runtime::Python);
+        let blocks = scripts.filter_map(|script| self.inline(script.path));
+        let manifests = self.package.files.keys().filter(|path| path.name() == "package.json");
+        let manifests = manifests.filter_map(|path| self.manifest(path));
+        let python = files.chain(blocks).flat_map(|declarations| &declarations.unread);
+        python.chain(manifests.flat_map(|manifest| &manifest.unread)).collect()
     }
 
     fn learnt(&self, path: &PackagePath) -> &Learnt {

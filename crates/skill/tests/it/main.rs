@@ -1,5 +1,6 @@
 mod findings;
 mod headers;
+mod needs;
 mod properties;
 mod scripts;
 mod sources;

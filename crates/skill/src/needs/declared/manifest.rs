@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::MOST;
+use super::{MOST, passed_over};
 use crate::facts::LARGEST;
 use crate::needs::runtimes::Limit;
 use crate::needs::{Basis, Evidence, Requirement};
@@ -18,12 +18,19 @@ pub(in crate::needs) struct Manifest {
     /// These count only for a script that imports them.
     pub on_request: Vec<Requirement>,
     pub node: Option<Limit>,
+    /// What had to be passed over, and why.
+    pub unread: Vec<Evidence>,
 }
 
 impl Manifest {
     pub fn read(path: &PackagePath, text: &str) -> Self {
         let text = if text.len() <= LARGEST { text } else { "" };
-        let root: Value = serde_json::from_str(text).unwrap_or_default();
+        let mut unread = Vec::new();
+        let root: Value = serde_json::from_str(text).unwrap_or_else(|error| {
+            let reason = format!("it is not valid JSON: {error}");
+            unread.push(Evidence::at(path, error.line().max(1), reason));
+            Value::Null
+        });
         let evidence = |key: &str, reason: String| {
             Evidence::at(
                 path,
@@ -31,11 +38,15 @@ impl Manifest {
                 reason,
             )
         };
-        let table = |key: &str| -> Vec<_> {
+        let mut table = |key: &str| -> Vec<_> {
             let entries = root[key].as_object().into_iter().flatten().take(MOST);
             let read = |(name, spec): (&String, &Value)| {
-                let evidence = evidence(name, "lists it".into());
-                Requirement::npm(&format!("{name}@{}", spec.as_str()?), Basis::Declared, evidence)
+                let entry = format!("{name}@{}", spec.as_str().unwrap_or("?"));
+                let listed = evidence(name, "lists it".into());
+                Requirement::npm(&entry, Basis::Declared, listed).or_else(|| {
+                    unread.push(evidence(name, passed_over(&entry)));
+                    None
+                })
             };
             entries.filter_map(read).collect()
         };
@@ -48,6 +59,7 @@ impl Manifest {
             general: table("dependencies"),
             on_request: others.into_iter().flat_map(table).collect(),
             node: node.map(|range| (range, evidence("node", format!("asks for Node {range}")))),
+            unread,
         }
     }
 }

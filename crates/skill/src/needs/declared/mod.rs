@@ -10,8 +10,8 @@ pub(super) use self::header::Stated;
 pub(super) use self::manifest::Manifest;
 pub(super) use self::prose::{Ecosystem, Install, hints, prose};
 pub(super) use self::pyproject::inline;
-use super::Requirement;
 use super::runtimes::Limit;
+use super::{Evidence, Requirement};
 use crate::Package;
 use crate::facts::LARGEST;
 
@@ -29,13 +29,20 @@ pub(super) struct Declarations {
     /// A PEP 723 list, to which nothing is added.
     pub is_complete: bool,
     pub python: Option<Limit>,
+    /// What had to be passed over, and why.
+    pub unread: Vec<Evidence>,
+}
+
+/// The reason for an entry that is no package.
+fn passed_over(entry: &str) -> String {
+    format!("`{}` is not a package from an index or a URL", crate::text::excerpt(entry))
 }
 
 pub(super) fn python_files(package: &Package) -> Vec<Declarations> {
     const MOST_FILES: usize = 32;
     let files = package.files.iter().filter(|(_, file)| file.content.len() <= LARGEST);
     let read = files.filter_map(|(path, file)| match path.name() {
-        "pyproject.toml" => pyproject::project(path, &file.text()),
+        "pyproject.toml" => Some(pyproject::project(path, &file.text())),
         name if name.ends_with(".txt") && path.as_str().contains("requirements") => {
             requirements::read(package, path)
         }

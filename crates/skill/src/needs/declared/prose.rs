@@ -113,7 +113,9 @@ fn operands(words: &[&str]) -> Vec<(Option<Ecosystem>, String)> {
     for (index, pair) in words.windows(2).enumerate() {
         let tool = pair[0].rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '-').next();
         let ecosystem = match (tool.unwrap_or_default(), pair[1]) {
-            ("pip" | "pip3", "install") | ("uv" | "poetry", "add") => Some(Ecosystem::Python),
+            ("pip" | "pip3" | "pipenv", "install") | ("uv" | "poetry" | "pdm", "add") => {
+                Some(Ecosystem::Python)
+            }
             ("npm" | "pnpm" | "bun" | "yarn", "install" | "add" | "i") => Some(Ecosystem::Npm),
             ("brew" | "apt" | "apt-get" | "dnf" | "yum" | "conda" | "mamba", "install") => None,
             ("--with", list) => {

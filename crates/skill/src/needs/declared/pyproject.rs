@@ -1,8 +1,10 @@
 //! Python's declarations in TOML: pyproject.toml, and the PEP 723 block of a script.
 
+use std::cell::RefCell;
+
 use toml::{Table, Value};
 
-use super::{Declarations, MOST};
+use super::{Declarations, MOST, passed_over};
 use crate::needs::{Basis, Evidence, Requirement};
 use crate::text::line_at;
 use crate::{PackagePath, VersionRange};
@@ -13,6 +15,7 @@ struct Document<'a> {
     path: &'a PackagePath,
     text: &'a str,
     lines_above: usize,
+    unread: RefCell<Vec<Evidence>>,
 }
 
 pub(in crate::needs) fn inline(path: &PackagePath, source: &str) -> Option<Declarations> {
@@ -21,21 +24,26 @@ pub(in crate::needs) fn inline(path: &PackagePath, source: &str) -> Option<Decla
     let start = starts.find(|at| *at == 0 || source.as_bytes()[at - 1] == b'\n')?;
     let comments = source[start..].lines().skip(1).map_while(|line| line.strip_prefix('#'));
     let lines: Vec<_> = comments.take(2 * MOST).collect();
-    let text = lines[..lines.iter().position(|line| line.trim() == "///")?].join("\n");
-    let document = Document { path, text: &text, lines_above: line_at(source, start) };
-    let table = document.parse()?;
+    let end = lines.iter().position(|line| line.trim() == "///");
+    let text = lines[..end.unwrap_or(0)].join("\n");
+    let document = Document::new(path, &text, line_at(source, start));
+    if end.is_none() {
+        document.pass_over(0, "no `# ///` line ends the block before its comments end".into());
+    }
+    let table = document.parse();
     let dependencies = table.get("dependencies");
     Some(Declarations {
         general: document.list(dependencies),
         is_complete: dependencies.is_some(),
         python: document.python(table.get("requires-python")),
+        unread: document.unread.take(),
         ..Declarations::default()
     })
 }
 
-pub(super) fn project(path: &PackagePath, text: &str) -> Option<Declarations> {
-    let document = Document { path, text, lines_above: 0 };
-    let root = document.parse()?;
+pub(super) fn project(path: &PackagePath, text: &str) -> Declarations {
+    let document = Document::new(path, text, 0);
+    let root = document.parse();
     let at = |keys: &str| keys.split('.').try_fold(&root, |value, key| value.get(key));
     let values = |keys| at(keys).and_then(Value::as_table).into_iter().flat_map(Table::values);
     let mut general = document.list(at("project.dependencies"));
@@ -44,19 +52,38 @@ pub(super) fn project(path: &PackagePath, text: &str) -> Option<Declarations> {
     let groups = values("tool.poetry.group").map(|group| group.get("dependencies"));
     let on_request = (extras.flat_map(|list| document.list(Some(list))))
         .chain(groups.flat_map(|table| document.poetry(table)));
-    Some(Declarations {
+    Declarations {
         folder: path.folder().to_owned(),
         general,
         on_request: on_request.take(MOST).collect(),
         is_complete: false,
         python: document
             .python(at("project.requires-python").or(at("tool.poetry.dependencies.python"))),
-    })
+        unread: document.unread.take(),
+    }
 }
 
-impl Document<'_> {
-    fn parse(&self) -> Option<Value> {
-        (self.text.len() <= LARGEST).then(|| self.text.parse().ok().map(Value::Table))?
+impl<'a> Document<'a> {
+    fn new(path: &'a PackagePath, text: &'a str, lines_above: usize) -> Self {
+        Self { path, text, lines_above, unread: RefCell::default() }
+    }
+
+    /// Empty if it cannot be read.
+    fn parse(&self) -> Value {
+        if self.text.len() > LARGEST {
+            self.pass_over(0, format!("it is over {}", crate::format_size(LARGEST as u64)));
+            return Value::Table(Table::new());
+        }
+        Value::Table(self.text.parse().unwrap_or_else(|error: toml::de::Error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            self.pass_over(offset, format!("it is not valid TOML: {}", error.message()));
+            Table::new()
+        }))
+    }
+
+    fn pass_over(&self, offset: usize, reason: String) {
+        let line = self.lines_above + line_at(self.text, offset);
+        self.unread.borrow_mut().push(Evidence::at(self.path, line, reason));
     }
 
     fn evidence(&self, written: &str, reason: String) -> Evidence {
@@ -67,10 +94,18 @@ impl Document<'_> {
     }
 
     fn requirement(&self, text: &str, written: &str) -> Option<Requirement> {
-        Requirement::python(text, Basis::Declared, self.evidence(written, "lists it".into()))
+        let evidence = self.evidence(written, "lists it".into());
+        Requirement::python(text, Basis::Declared, evidence).or_else(|| {
+            self.unread.borrow_mut().push(self.evidence(written, passed_over(text)));
+            None
+        })
     }
 
     fn list(&self, list: Option<&Value>) -> Vec<Requirement> {
+        if list.is_some_and(|list| !list.is_array()) {
+            let reason = "the dependencies are not a list in square brackets";
+            self.unread.borrow_mut().push(self.evidence("dependencies", reason.into()));
+        }
         let items = list.and_then(Value::as_array).into_iter().flatten().take(MOST);
         items.filter_map(Value::as_str).filter_map(|text| self.requirement(text, text)).collect()
     }

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{Declarations, MOST};
+use super::{Declarations, MOST, passed_over};
 use crate::facts::LARGEST;
 use crate::needs::{Basis, Evidence, Requirement};
+use crate::text::excerpt;
 use crate::{Package, PackagePath, path};
 
 const MOST_INCLUDES: usize = 16;
@@ -13,7 +14,7 @@ pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations
     let is_one = path.name().starts_with("requirements")
         || path.name().ends_with("requirements.txt")
         || path::split(path.folder()).1 == "requirements";
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let (mut found, mut unread, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     let mut ahead = vec![is_one.then(|| path.clone())?];
     while let Some(path) = ahead.pop().filter(|_| seen.len() < MOST_INCLUDES) {
         let Some(file) = package.files.get(&path) else { continue };
@@ -22,20 +23,38 @@ pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations
         }
         for (number, line) in logical_lines(&file.text()) {
             if let Some(included) = option(&line, "-r", "--requirement") {
-                ahead.extend(PackagePath::normalize(&path::join(path.folder(), included)));
-            } else if found.len() < MOST {
+                let included = path::join(path.folder(), &included.replace('\\', "/"));
+                match PackagePath::normalize(&included).filter(|it| package.files.contains_key(it))
+                {
+                    Some(included) => ahead.push(included),
+                    None => unread.push(Evidence::at(&path, number, "the skill lacks this file")),
+                }
+            } else if found.len() + unread.len() < MOST {
                 let line = option(&line, "-e", "--editable").unwrap_or(&line);
                 let text = line.split(" --").next().unwrap_or(line);
                 let evidence = Evidence::at(&path, number, "lists it");
-                found.extend(Requirement::python(text, Basis::Declared, evidence));
+                match Requirement::python(text, Basis::Declared, evidence) {
+                    Some(requirement) => found.push(requirement),
+                    None => unread.push(Evidence::at(&path, number, reason_against(text))),
+                }
             }
         }
     }
-    let declarations = Declarations { folder: path.folder().to_owned(), ..Declarations::default() };
+    unread.truncate(MOST);
+    let folder = path.folder().to_owned();
+    let declarations = Declarations { folder, unread, ..Declarations::default() };
     Some(match path.name() {
         "requirements.txt" => Declarations { general: found, ..declarations },
         _ => Declarations { on_request: found, ..declarations },
     })
+}
+
+fn reason_against(line: &str) -> String {
+    match line.split([' ', '=']).next().filter(|word| word.starts_with('-')) {
+        // Its value may hold a password.
+        Some(option) => format!("a skill cannot give installers the option `{}`", excerpt(option)),
+        None => passed_over(line),
+    }
 }
 
 fn option<'a>(line: &'a str, short: &str, long: &str) -> Option<&'a str> {
@@ -47,7 +66,7 @@ fn option<'a>(line: &'a str, short: &str, long: &str) -> Option<&'a str> {
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continues = false;
-    for (number, line) in (1..).zip(text.lines()) {
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
         let line = format!(" {}", line.replace('\t', " "));
         let line = line.split(" #").next().unwrap_or_default().trim();
         let content = line.trim_end_matches('\\').trim_end();
