@@ -21,6 +21,8 @@ const LIBRARIES: [&str; 7] = [
     "selenium",
     "pyppeteer",
 ];
+/// Keeps the browser's own calls home out of the hosts that a script is said to have wanted.
+const QUIET: &str = "--disable-background-networking --component-updater=url-source=about:blank";
 const PLAYWRIGHT: &str = "/opt/skillpen/playwright";
 /// Where Playwright has looked for each of its two builds, in one release or another.
 const PLAYWRIGHT_PLACES: [(&str, &str); 2] = [
@@ -75,7 +77,7 @@ pub(crate) fn provide<'a>(
     // Its own sandbox needs user namespaces, which a script may not make.
     let path = chromium.path.to_string_lossy().replace('\'', r"'\''");
     let wrapper = Item::File {
-        content: format!("#!/bin/sh\nexec '{path}' --no-sandbox \"$@\"\n").into(),
+        content: format!("#!/bin/sh\nexec '{path}' --no-sandbox {QUIET} \"$@\"\n").into(),
         executable: true,
     };
     provision.items.extend(NAMES.map(|name| (format!("{CHOSEN}/{name}"), wrapper.clone())));
@@ -96,15 +98,15 @@ fn stand_in_for_playwright(provision: &mut Provision) {
         else {
             continue;
         };
-        let links = places
-            .split(' ')
-            .map(|place| format!("{PLAYWRIGHT}/{}-{revision}/{place}", name.replace('-', "_")));
+        let folder = format!("{PLAYWRIGHT}/{}-{revision}", name.replace('-', "_"));
+        let mark = Item::File { content: Default::default(), executable: false };
+        provision.items.insert(format!("{folder}/DEPENDENCIES_VALIDATED"), mark);
+        let links = places.split(' ').map(|place| format!("{folder}/{place}"));
         provision
             .items
             .extend(links.map(|link| (link, Item::Link { target: format!("{CHOSEN}/chromium") })));
     }
     provision.variables.push(("PLAYWRIGHT_BROWSERS_PATH".into(), PLAYWRIGHT.into()));
-    provision.variables.push(("PLAYWRIGHT_SKIP_VALIDATE_HOST_REQUIREMENTS".into(), "1".into()));
 }
 
 fn playwright_browsers(environment: &Environment) -> Option<Browsers> {

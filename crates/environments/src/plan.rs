@@ -62,7 +62,7 @@ impl fmt::Display for Planned {
         let why = self.evidence.as_ref().map_or("installs the packages".into(), describe);
         write!(formatter, "{}, from {} ({why})", self.spec, self.source)?;
         let marks = [
-            (self.guess, " [GUESS: the name comes only from the import]"),
+            (self.guess, " [GUESS: nothing declares this name]"),
             (self.url, " [URL: no registry has seen this code]"),
             (self.optional, " [optional]"),
         ];

@@ -61,6 +61,9 @@ impl Provision {
             spec.items.extend(links.map(|link| (link, Item::Link { target: modules.clone() })));
             variables.push(("NODE_PATH".into(), modules.clone()));
         }
+        // Otherwise `npx` takes over a minute to find that it has no network.
+        variables.push(("npm_config_fetch_retries".into(), "0".into()));
+        variables.push(("npm_config_update_notifier".into(), "false".into()));
         let path = [
             &self.packages[..],
             &[CHOSEN.into()],

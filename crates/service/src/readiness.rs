@@ -42,7 +42,7 @@ impl ScriptReport {
             found.lacks.iter().map(|lack| &lack.name).chain(planned.map(|planned| &planned.name));
         Self {
             path: script.path.to_string(),
-            runtime: script.runtime.to_string(),
+            runtime: needs.runtime.runtime.to_string(),
             readiness,
             missing: missing.cloned().collect(),
             plan: found.plan,

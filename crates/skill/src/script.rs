@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use memchr::memmem;
 
+use crate::facts::{Facts, Kind, Mention};
 use crate::{File, PackagePath, path, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -96,6 +97,16 @@ impl<'a> Script<'a> {
 
     pub fn is_typescript(&self) -> bool {
         matches!(self.path.extension(), Some("ts" | "mts" | "cts"))
+    }
+
+    /// Whether it is Python that works only as a module of its package.
+    pub fn has_relative_import(&self) -> bool {
+        let is_relative = |import: &Mention| import.name.starts_with('.');
+        let text = self.file.text();
+        self.runtime == Runtime::Python
+            && text.lines().any(|line| line.starts_with("from ."))
+            // The line may be part of a template.
+            && Facts::of(&self.runtime, None, &text).all(Kind::Import).any(is_relative)
     }
 
     /// The script as it can run, if it was saved in a way that its runtime or the kernel cannot read.

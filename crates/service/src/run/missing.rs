@@ -7,7 +7,13 @@ use skillpen_skill::{Needs, conda_package_for, npm_package_for, python_package_f
 use crate::loaded::{Loaded, quoted};
 
 const PYTHON_MODULE: &[&str] = &[r"No module named '?([\w.]+)"];
-const NPM_MODULE: &[&str] = &[r#"Cannot find (?:module|package) ['"](@?\w[\w./-]*)['"]"#];
+const PIP_ADVICE: &[&str] = &[r#"pip3? install ['"]?(\w(?:[\w.-]*\w)?)"#];
+const CHANGED_MODULE: &[&str] =
+    &[r"cannot import name '\w+' from '([\w.]+)' \(/env/", r"module '([\w.]+)' has no attribute"];
+const NPM_MODULE: &[&str] = &[
+    r#"Cannot find (?:module|package) ['"](@?\w[\w./-]*)['"]"#,
+    r"npm error network request to \S+/(\w[\w.-]*) failed",
+];
 const PROGRAM: &[&str] = &[
     r"(\w[\w.+-]*): (?:command )?not found",
     r"command not found: (\w[\w.+-]*)",
@@ -44,6 +50,8 @@ impl Failure<'_> {
             .or_else(|| self.host())
             .or_else(|| self.variable())
             .or_else(|| self.closed_port())
+            .or_else(|| self.changed_package())
+            .or_else(|| self.advised_package())
             .or_else(|| self.read_only())
     }
 
@@ -90,6 +98,22 @@ impl Failure<'_> {
             "The module `{module}` is missing. Check that the package is the right one. {}",
             self.skill.remedy(&flags)
         ))
+    }
+
+    fn changed_package(&self) -> Option<String> {
+        let module = format!("{}.", self.last(CHANGED_MODULE)?);
+        let holds = |root: &String| module.starts_with(&format!("{root}."));
+        let name =
+            &self.needs.python.iter().find(|package| package.modules.iter().any(holds))?.name;
+        let remedy = self.skill.remedy(&format!("--with '{name}<VERSION'"));
+        Some(format!("The script may have been written for an older release of {name}. {remedy}"))
+    }
+
+    /// Scripts and libraries that catch a failed import say what to install in their own words.
+    fn advised_package(&self) -> Option<String> {
+        let package = self.last(PIP_ADVICE)?;
+        let remedy = self.skill.remedy(&format!("--with {package}"));
+        Some(format!("The script asks for the package `{package}`. Do you trust it? {remedy}"))
     }
 
     fn program(&self) -> Option<String> {

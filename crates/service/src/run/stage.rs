@@ -14,6 +14,9 @@ use crate::loaded::Loaded;
 /// Where scripts look for their own skill, below the home folder.
 const INSTALL_FOLDERS: [&str; 3] = [".claude/skills", ".codex/skills", ".agents/skills"];
 
+/// Where scripts that were written for a hosted assistant find and leave the user's files.
+const HOSTED_FOLDERS: [&str; 2] = ["/mnt/user-data/uploads", "/mnt/user-data/outputs"];
+
 /// As `python -m`, which relative imports need, but without the working directory on the path.
 const RUN_AS_MODULE: &str = "import sys; sys.path[:] = [sys.argv.pop(1)] + [p for p in sys.path if p]; \
     import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)";
@@ -58,13 +61,17 @@ impl Service {
             let links = INSTALL_FOLDERS.map(|install| format!("{HOME}/{install}/{}", package.id));
             spec.items.extend(links.map(|link| (link, Item::Link { target: folder.clone() })));
         }
+        if text.contains("/mnt/user-data") {
+            let link = |path: &str| (path.to_owned(), Item::Link { target: WORKSPACE.into() });
+            spec.items.extend(HOSTED_FOLDERS.map(link));
+        }
 
         let mut variables = variables(&folder, limits);
         variables.extend(provision.apply(&mut spec, &folder));
         variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
         let program =
             provision.interpreter.as_ref().map(|(program, _)| program.clone()).unwrap_or_default();
-        let words = [vec![program], options(script), entry(script, &folder, &text)].concat();
+        let words = [vec![program], options(script), entry(script, &folder)].concat();
         Stage { spec, variables, words }
     }
 
@@ -98,12 +105,12 @@ fn options(script: &Script<'_>) -> Vec<String> {
     options
 }
 
-fn entry(script: &Script<'_>, folder: &str, text: &str) -> Vec<String> {
+fn entry(script: &Script<'_>, folder: &str) -> Vec<String> {
     let path = format!("{folder}/{}", script.path);
-    let has_relative_import =
-        script.runtime == Runtime::Python && text.lines().any(|line| line.starts_with("from ."));
     match script.path.as_str().strip_suffix(".py") {
-        Some(module) if has_relative_import && module.contains('/') && !module.contains('.') => {
+        Some(module)
+            if module.contains('/') && !module.contains('.') && script.has_relative_import() =>
+        {
             let own_folder = format!("{folder}/{}", script.path.folder());
             vec!["-c".into(), RUN_AS_MODULE.into(), own_folder, module.replace('/', ".")]
         }

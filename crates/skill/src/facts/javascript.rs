@@ -22,6 +22,7 @@ pub(super) fn facts(source: &str, extension: Option<&str>) -> Option<Facts> {
         source,
         is_typescript: matches!(extension, Some("ts" | "mts" | "cts" | "tsx")),
         spawns: signs.iter().any(|sign| source.contains(sign)),
+        calls_npx: ["('npx'", "(\"npx\""].iter().any(|sign| source.contains(sign)),
         facts: Facts { only_bun: has_markup.then_some((1, "uses JSX")), ..Facts::default() },
     };
     let state = State { certainty: Always, is_caught: false };
@@ -40,6 +41,7 @@ struct Reader<'a> {
     source: &'a str,
     is_typescript: bool,
     spawns: bool,
+    calls_npx: bool,
     facts: Facts,
 }
 
@@ -58,6 +60,14 @@ impl<'a> Reader<'a> {
             }
             "string_fragment" if self.spawns => {
                 self.facts.note_path(text(self.source, node), line(node), Sometimes)
+            }
+            // The arguments of `npx`, which are often put together before the call.
+            "array"
+                if self.calls_npx
+                    && node.named_child(0).and_then(|it| self.literal(it)) == Some("-y") =>
+            {
+                let package = node.named_child(1).and_then(|word| self.literal(word));
+                self.facts.note_launch("npx", package.into_iter(), line(node), Sometimes);
             }
             "interface_declaration" | "type_alias_declaration" => {
                 self.facts.note(Kind::Define, self.field(node, "name"), line(node), Always);
@@ -154,12 +164,17 @@ impl<'a> Reader<'a> {
         let (owner, name) = function.rsplit_once('.').unwrap_or(("cp", function));
         let is_ours = SPAWNER_OWNERS.has(owner) || owner.ends_with(')') && owner.contains("child_");
         if self.spawns && SPAWNERS.has(name) && is_ours {
+            let list = children(arguments).into_iter().take(2).find(|it| it.kind() == "array");
+            let mut words = list.map(children).unwrap_or_default();
             if first.kind() == "array" {
+                words.drain(..words.len().min(1));
                 first = first.named_child(0)?;
             }
             let command = self.literal(first)?;
             let command = &command[..command.floor_char_boundary(1000)];
             self.facts.note_command_line(command, line(node), state.certainty);
+            let words: Vec<_> = words.into_iter().map_while(|word| self.literal(word)).collect();
+            self.facts.note_launch(command, words.into_iter(), line(node), state.certainty);
         }
         Some(())
     }

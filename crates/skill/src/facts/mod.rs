@@ -37,6 +37,8 @@ pub(crate) enum Kind {
         feature: &'static str,
     },
     Call,
+    /// An npm package that `npx` would fetch and run.
+    Launch,
     /// A test for a program. It is certain only where the script stops without the program.
     Probe,
     /// A path that may be one of the skill's scripts.
@@ -146,6 +148,24 @@ impl Facts {
     pub fn note_command_line(&mut self, text: &str, line: usize, certainty: Certainty) {
         for mention in shell::commands(text) {
             self.push(Mention { line, certainty: mention.certainty.min(certainty), ..mention });
+        }
+    }
+
+    /// Notes the package of an `npx` command. `arguments` ends at the first that is not known.
+    pub fn note_launch<'a>(
+        &mut self,
+        program: &str,
+        mut arguments: impl Iterator<Item = &'a str>,
+        line: usize,
+        certainty: Certainty,
+    ) {
+        let is_flag = |word: &str| {
+            ["-y", "--yes", "-q", "--quiet", "-p", "--package", "--bun"].contains(&word)
+        };
+        if matches!(program, "npx" | "bunx")
+            && let Some(package) = arguments.find(|word| !is_flag(word))
+        {
+            self.note(Kind::Launch, package.trim_start_matches("--package="), line, certainty);
         }
     }
 

@@ -18,7 +18,9 @@ pub(super) fn facts(source: &str) -> Option<Facts> {
 /// The programs and scripts in a command line.
 pub(super) fn commands(source: &str) -> impl Iterator<Item = Mention> {
     let mentions = read(source, false).unwrap_or_default().mentions.into_iter();
-    mentions.filter(|mention| matches!(mention.kind, Kind::Call | Kind::Probe | Kind::Start))
+    mentions.filter(|mention| {
+        matches!(mention.kind, Kind::Call | Kind::Launch | Kind::Probe | Kind::Start)
+    })
 }
 
 fn read(source: &str, follows_code: bool) -> Option<Facts> {
@@ -177,6 +179,8 @@ impl Reader<'_> {
                 let kind = if program.contains('/') { Kind::Start } else { Kind::Call };
                 self.facts.note(kind, program, number, state.certainty);
                 operands.for_each(|path| self.facts.note_path(path, number, state.certainty));
+                let words = arguments.iter().map(|word| unquoted(word));
+                self.facts.note_launch(program, words, number, state.certainty);
                 self.embed(place, program, arguments, state.certainty);
             }
         }

@@ -14,14 +14,18 @@ pub(super) struct Block<'a> {
 
 pub(super) fn find<'a>(text: &'a str, findings: &mut Vec<Finding>) -> Result<Block<'a>, Refusal> {
     let start = &text[..text.floor_char_boundary(LONGEST)];
-    // Some old editors end lines with a lone CR.
-    let lines: Vec<_> =
-        start.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')).collect();
+    let lines: Vec<_> = crate::text::lines(start).collect();
     let mut fault = |line: usize, message: &str, fix: &str| {
         findings.push(Finding::spec("header-fence", message, fix).at_line(line + 1))
     };
 
     let Some(open) = opening(&lines) else {
+        if start.starts_with("name:")
+            && let Some(close) = lines.iter().position(|line| is_dashes(line))
+        {
+            fault(0, "the header has no opening `---`", "Add `---` above its first key.");
+            return Ok(Block { lines: lines[..close].to_vec(), first_line: 1 });
+        }
         return Err(match () {
             () if start.contains('\0') => {
                 Refusal::new("SKILL.md is not UTF-8 text", "Save it as UTF-8.")

@@ -1,17 +1,20 @@
 //! From JavaScript imports to npm packages, by the most trusted source that names each.
 
 use super::declared::{self, Ecosystem};
-use super::reach::Reach;
+use super::reach::{Reach, Seen};
 use super::{Basis, NpmProject, Requirement, Survey};
-use crate::facts::Certainty::Always;
+use crate::facts::Certainty::{Always, Optional};
+use crate::facts::Kind;
 use crate::tables::npm_package_for;
 
 const MOST: usize = 200;
 
 pub(super) fn project<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Option<NpmProject> {
     let imports = reach.imports().filter(|seen| seen.code.is_javascript());
-    let mut imports =
-        imports.filter_map(|seen| Some((npm_package_for(&seen.mention.name)?, seen))).peekable();
+    let imports = imports.filter_map(|seen| Some((npm_package_for(&seen.mention.name)?, seen)));
+    let launches = reach.all(Kind::Launch).filter(|seen| seen.certainty > Optional);
+    let launches = launches.filter_map(|seen| Some((launched(seen)?.name, seen)));
+    let mut imports = imports.chain(launches).peekable();
     let manifest = survey.manifest(imports.peek()?.1.code.entry);
     let hints = declared::hints(reach, Ecosystem::Npm);
     let mut packages = Vec::new();
@@ -27,10 +30,16 @@ pub(super) fn project<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Option<N
             let prose = survey.prose().iter().filter_map(|line| line.package(Ecosystem::Npm));
             hints.iter().chain(prose).filter(is_it).min_by_key(|it| (it.is_url, !it.is_specific()))
         });
-        let guess =
-            || Requirement::npm(&name, Basis::Guessed, seen.evidence(format!("imports {name}")));
+        let is_import = seen.mention.kind == Kind::Import;
+        let guess = || match is_import {
+            true => {
+                Requirement::npm(&name, Basis::Guessed, seen.evidence(format!("imports {name}")))
+            }
+            false => launched(seen),
+        };
         if let Some(package) = named.cloned().or_else(guess) {
-            package.add_to(&mut packages, Some(&seen.mention.name), seen.certainty == Always);
+            let module = is_import.then_some(seen.mention.name.as_str());
+            package.add_to(&mut packages, module, is_import && seen.certainty == Always);
         }
     }
     for declared in manifest.iter().flat_map(|manifest| &manifest.general) {
@@ -41,4 +50,13 @@ pub(super) fn project<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Option<N
     let lock = locks.into_iter().find_map(|lock| survey.file(folder?, lock)).cloned();
     let folder = folder.unwrap_or_default().to_owned();
     (!packages.is_empty()).then_some(NpmProject { folder, lock, packages })
+}
+
+/// A guess, since the word may be a program of the user's own project, or of another package.
+fn launched(seen: Seen<'_>) -> Option<Requirement> {
+    let package = match seen.mention.name.trim_end_matches("@latest") {
+        "tsc" => "typescript",
+        package => package,
+    };
+    Requirement::npm(package, Basis::Guessed, seen.evidence("runs it with npx".into()))
 }

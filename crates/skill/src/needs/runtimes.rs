@@ -4,7 +4,7 @@ use super::reach::Reach;
 use super::{Evidence, RuntimeNeed, Survey, programs};
 use crate::facts::Certainty::Optional;
 use crate::facts::Kind;
-use crate::path::ancestors;
+use crate::path::{ancestors, split};
 use crate::{PackagePath, Runtime, Script, Version, VersionRange};
 
 /// A range of versions, and what asks for it.
@@ -22,7 +22,7 @@ pub(super) fn of<'s>(
     reach: &'s Reach<'s>,
     has_python_packages: bool,
 ) -> (RuntimeNeed, Vec<RuntimeNeed>) {
-    let only_bun = only_bun(reach);
+    let only_bun = only_bun(reach).or_else(|| run_with_bun(survey, script));
     let need = |runtime: Runtime, evidence: Evidence| {
         let (runtime, evidence) = match (runtime, &only_bun) {
             (Runtime::Node | Runtime::Bun, Some(evidence)) => (Runtime::Bun, evidence.clone()),
@@ -75,6 +75,21 @@ fn only_bun(reach: &Reach<'_>) -> Option<Evidence> {
         code.facts.only_bun.map(|(line, reason)| Evidence::at(code.path, line, reason))
     });
     found.or_else(|| reach.only_bun.clone())
+}
+
+/// A command in SKILL.md, such as `npx -y bun scripts/main.ts`.
+fn run_with_bun(survey: &Survey<'_>, script: &Script<'_>) -> Option<Evidence> {
+    let skill_file = &survey.package.skill_file;
+    let is_open = script.runtime == Runtime::Node && script.shebang.is_none();
+    let text = is_open.then(|| survey.package.files[skill_file].text())?;
+    let line = text.lines().position(|line| {
+        let words: Vec<_> =
+            line.split([' ', '`', '"']).filter(|it| !["", "run"].contains(it)).collect();
+        words.windows(2).any(|pair| {
+            matches!(pair[0], "bun" | "${BUN_X}") && split(pair[1]).1 == script.path.name()
+        })
+    })?;
+    Some(Evidence::at(skill_file, line + 1, "runs it with Bun"))
 }
 
 /// What the code itself rules out.

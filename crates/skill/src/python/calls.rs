@@ -99,7 +99,9 @@ impl<'a> Reader<'a> {
             (Some(program), ..) => (Kind::Call, program),
             _ => return,
         };
+        let arguments: Vec<_> = (1..6).map_while(word).collect();
         self.facts.note(kind, name, line, certainty);
+        self.facts.note_launch(name, arguments.into_iter(), line, certainty);
     }
 
     /// The library, its feature, and the module that it loads for that and does not depend on.

@@ -57,6 +57,7 @@ fn the_header_is_found_among_what_surrounds_it() {
         format!("—\n{keys}\n—\n"),
         format!("---\n{keys}\n...\n"),
         format!("---\n{keys}\n\n# No closing row\n"),
+        format!("{keys}\n---\nText"),
         format!("  ---\n  {}\n  ---\n", keys.replace('\n', "\n  ")),
     ] {
         let package = package(&[("SKILL.md", &text)]);

@@ -107,6 +107,9 @@ fn the_most_trusted_source_names_a_package() {
     let (prose, listed) = (("SKILL.md", &*prose), ("requirements.txt", "PyYAML==5.1\nlxml\n"));
     let inline = "# /// script\n# dependencies = [\n#   'pyyaml<7',\n# ]\n# ///\nimport yaml";
     packages(&[("go.py", inline), listed, prose], &["pyyaml<7"]);
+    for end in ["\r\n", "\r"] {
+        packages(&[("go.py", &format!("\n{inline}").replace('\n', end))], &["pyyaml<7"]);
+    }
     packages(&[script, listed, prose], &["pyyaml==5.1", "(lxml)"]);
     packages(&[script, listed, ("scripts/requirements.txt", "pyyaml==6")], &["pyyaml==6"]);
     packages(&[script, prose], &["~pyyaml>=3"]);
@@ -122,6 +125,20 @@ fn the_most_trusted_source_names_a_package() {
     let stated = header("metadata: {\"client\": {\"requires\": {\"pip\": [\"pyyaml==6\"]}}}");
     packages(&[script, ("SKILL.md", &stated)], &["pyyaml==6"]);
     packages(&[script, ("SKILL.md", &header("compatibility: Needs PyYAML"))], &["~pyyaml"]);
+}
+
+#[test]
+fn what_npx_would_fetch_is_installed_beforehand() {
+    packages(
+        &[("go.sh", "npx -y cowsay@1 hi; npx \"$TOOL\"; npx tsc")],
+        &["(?cowsay@1)", "(?typescript@*)"],
+    );
+    packages(&[("go.py", "import subprocess\nsubprocess.run(['npx', '@s/p', a])")], &["(?@s/p@*)"]);
+    let code =
+        "import {spawn, exec} from 'child_process'; spawn('npx', ['-y', 'a']); exec(`npx b ${c}`)";
+    packages(&[("go.mjs", "const a = ['-y', 'bun', b]; spawnSync('npx', a)")], &["(?bun@*)"]);
+    let manifest = ("package.json", r#"{"devDependencies": {"b": "2"}}"#);
+    packages(&[("go.mjs", code), manifest], &["(?a@*)", "(b@2)"]);
 }
 
 #[test]
@@ -205,6 +222,9 @@ fn the_runtime_follows_from_the_code_and_from_what_is_declared() {
     check(&[("go.ts", "import './a.ts'"), ("a.ts", "import 'bun:sqlite'")], "bun");
     check(&[("go.ts", "enum A { B }")], "bun");
     check(&[("go.ts", "import './a'"), ("a.ts", "")], "bun");
+    let prose = format!("{HEADER}Run `npx -y bun ${{SKILL_DIR}}/go.ts`, or bun install other.ts");
+    check(&[("go.ts", ""), ("SKILL.md", &prose)], "bun");
+    check(&[("other.ts", ""), ("SKILL.md", &prose)], "node>=22.0");
     check(&[("go.rb", "")], "ruby");
     check(&[("go.sh", "npx a | python3 -c 'print(1)'")], "bash node python");
 }
@@ -245,6 +265,13 @@ fn the_variables_that_someone_else_must_set_are_found() {
     check("go.sh", "OWN=1; echo $OWN ${KEY:?} ${MODE:-a} $PATH", &["KEY", "(MODE)"]);
     check("go.mjs", "const {A} = process.env; process.env.B", &["(A)", "(B)"]);
     check("go.rb", "ENV.fetch('KEY')", &["KEY"]);
+}
+
+#[test]
+fn a_relative_import_in_a_template_does_not_make_a_module() {
+    let check = |code| package(&[("go.py", code)]).script("go.py").unwrap().has_relative_import();
+    assert!(check("from .a import b"));
+    assert!(!check("TEMPLATE = '''\nfrom .a import b\n'''"));
 }
 
 #[test]

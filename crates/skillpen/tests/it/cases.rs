@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Map, Value};
 
+use crate::installs::lend_installers;
 use crate::support::{World, crate_folder};
 
 #[test]
@@ -12,7 +13,7 @@ fn each_case_has_its_expected_outcome() {
     let expected: Map<String, Value> =
         serde_json::from_slice(&std::fs::read(cases.join("expected.json")).unwrap()).unwrap();
     assert!(expected.len() > 20);
-    for (name, case) in expected.iter().filter(|(_, case)| case["needs"].is_null()) {
+    for (name, case) in &expected {
         let world = World::new();
         if cases.join(name).exists() {
             assert!(
@@ -42,8 +43,14 @@ fn each_case_has_its_expected_outcome() {
             ([_], 0, 0) => "loads-with-warning",
             _ => "something else",
         };
-        assert_eq!(outcome, case["outcome"], "{name}: {report:#}");
         let skill = &report["skills"][0];
+        let is_ready = skill["scripts"][0]["readiness"] == "ready";
+        let on_newer_python = case.get("outcome_on_python_3_12").filter(|_| is_ready);
+        assert_eq!(outcome, on_newer_python.unwrap_or(&case["outcome"]), "{name}: {report:#}");
+        if let Some(packages) = case["needs"].get("pypi") {
+            assert_eq!(&skill["scripts"][0]["missing"], packages, "{name}");
+            lend_installers(&world);
+        }
         assert_eq!(
             (&skill["name"], &skill["description"]),
             (&case["name"], &case["description"]),
@@ -53,7 +60,7 @@ fn each_case_has_its_expected_outcome() {
             assert!(case[theirs].is_null() || skill[ours] == case[theirs], "{name}: {skill:#}");
         }
         if let Some(script) = case["run"]["script"].as_str() {
-            let ran = world.skillpen(&["run", &source, script]);
+            let ran = world.skillpen(&["run", &source, script, "--yes"]);
             assert!(
                 ran.code == case["run"]["exit"] && ran.stdout == case["run"]["stdout"],
                 "{name}: {ran:#?}"

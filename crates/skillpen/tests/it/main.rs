@@ -5,6 +5,7 @@ mod cases;
 mod check;
 mod csv_report;
 mod files;
+mod installs;
 mod internet;
 mod lifetime;
 mod native;

@@ -20,6 +20,8 @@ use crate::{Environments, InstallError, User};
 
 const NPMRC: &str = "/etc/skillpen/npmrc";
 const LOCK: &str = "package-lock.json";
+/// npm's codes for a package that no later try would get either.
+const UNOBTAINABLE: [&str; 5] = ["E404", "ETARGET", "ENOVERSIONS", "ERESOLVE", "EBADPLATFORM"];
 
 /// npm has prepared git dependencies in spite of `ignore-scripts`, so each way there is shut.
 const RUN_NOTHING: [(&str, &str); 5] = [
@@ -127,7 +129,8 @@ impl Job<'_> {
                 } else {
                     npm.download_step(&inside)
                 };
-                npm.run(&step.shown(), &["ci", "--ignore-scripts"])
+                // Not `ci`, which fails if a mirror lacks an optional package for another platform.
+                npm.run(&step.shown(), &["install", "--no-save", "--ignore-scripts"])
                     .await?
                     .map_err(|complaint| complaint.about(&what))?;
                 staging.clear_work()?;
@@ -165,7 +168,10 @@ impl<'a> Npm<'a> {
         let (essential, others): (Vec<_>, Vec<_>) =
             order.requirements.iter().partition(|wanted| wanted.essential);
         match self.lock(order.requirements.iter().collect(), order).await {
-            Err(InstallError::Failed { .. }) if !others.is_empty() && !essential.is_empty() => {
+            // A registry that is out of reach must not pass for a package that does not exist.
+            Err(InstallError::Failed { reason, .. })
+                if !others.is_empty() && UNOBTAINABLE.iter().any(|code| reason.contains(code)) =>
+            {
                 Ok((self.lock(essential, order).await?, others.into_iter().map(spec_of).collect()))
             }
             resolved => Ok((resolved?, Vec::new())),

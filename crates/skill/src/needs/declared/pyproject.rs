@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 use super::{Declarations, MOST, passed_over};
 use crate::needs::{Basis, Evidence, Requirement};
-use crate::text::line_at;
+use crate::text::{line_at, lines};
 use crate::{PackagePath, VersionRange};
 
 const LARGEST: usize = 64 << 10;
@@ -21,8 +21,8 @@ struct Document<'a> {
 pub(in crate::needs) fn inline(path: &PackagePath, source: &str) -> Option<Declarations> {
     const OPENING: &str = "# /// script";
     let mut starts = memchr::memmem::find_iter(source.as_bytes(), OPENING);
-    let start = starts.find(|at| *at == 0 || source.as_bytes()[at - 1] == b'\n')?;
-    let comments = source[start..].lines().skip(1).map_while(|line| line.strip_prefix('#'));
+    let start = starts.find(|at| *at == 0 || b"\r\n".contains(&source.as_bytes()[at - 1]))?;
+    let comments = lines(&source[start..]).skip(1).map_while(|line| line.strip_prefix('#'));
     let lines: Vec<_> = comments.take(2 * MOST).collect();
     let end = lines.iter().position(|line| line.trim() == "///");
     let text = lines[..end.unwrap_or(0)].join("\n");

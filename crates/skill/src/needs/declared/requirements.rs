@@ -66,7 +66,7 @@ fn option<'a>(line: &'a str, short: &str, long: &str) -> Option<&'a str> {
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continues = false;
-    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+    for (number, line) in (1..).zip(crate::text::lines(text)) {
         let line = format!(" {}", line.replace('\t', " "));
         let line = line.split(" #").next().unwrap_or_default().trim();
         let content = line.trim_end_matches('\\').trim_end();

@@ -1,0 +1,61 @@
+//! Real packages, from the registries that this machine is set to use. Each script then runs again
+//! in a network that has no way out.
+
+use super::lend_installers;
+use crate::internet::Internet;
+use crate::support::World;
+
+fn install_and_run_offline(world: &Internet, cases: &[(&str, &str, &str)]) {
+    for (script, code, output) in cases {
+        world.write(&format!("skill/{script}"), code);
+        assert_eq!(World::run(world, &[script, "--yes"]).ok(), *output, "{script}");
+        let again = world.run(&[script]);
+        assert_eq!((again.ok(), again.stderr.as_str()), (*output, ""), "{script}");
+        assert_eq!(world.lookups(), [""; 0]);
+    }
+}
+
+#[test]
+fn python_gets_a_compiled_wheel_and_a_package_that_has_only_source() {
+    let world = Internet::new();
+    world.write("skill/requirements.txt", "docopt==0.6.2\n");
+    let code = "import docopt, yaml; print(docopt.__version__, yaml.load('[1]', yaml.CLoader))";
+    install_and_run_offline(&world, &[("go.py", code, "0.6.2 [1]")]);
+}
+
+#[test]
+fn node_and_bun_get_packages_in_each_kind_of_module() {
+    let world = Internet::new();
+    lend_installers(&world);
+    world.write("skill/package.json", r#"{"dependencies": {"ms": "2.1.3"}}"#);
+    world.write("skill/lib/unit.ts", "export enum Unit { Second = '1s' }");
+    let by_node = "import ms from 'ms'; const n: number = ms('1s'); console.log(n, typeof Bun)";
+    let by_bun = "import ms from 'ms'; import {Unit} from './lib/unit';
+                  console.log(ms(Unit.Second), await Bun.$`echo bun`.text())";
+    install_and_run_offline(
+        &world,
+        &[
+            ("deep/go.mjs", "import ms from 'ms'; console.log(ms('1s'))", "1000"),
+            ("go.cjs", "console.log(require('ms')('1s'))", "1000"),
+            ("node.ts", by_node, "1000 undefined"),
+            ("enum.ts", "import {Unit} from './lib/unit'; console.log(Unit.Second)", "1s"),
+            ("bun.ts", by_bun, "1000 bun"),
+        ],
+    );
+}
+
+#[test]
+fn ruby_runs_with_its_standard_library() {
+    let code = "require 'json'; puts [1].to_json";
+    install_and_run_offline(&Internet::new(), &[("go.rb", code, "[1]")]);
+}
+
+#[test]
+fn a_program_comes_from_conda_forge_by_the_table_or_by_name() {
+    let world = Internet::new();
+    install_and_run_offline(&world, &[("go.sh", "echo a | pigz | pigz -d", "a")]);
+    let run = |package| World::run(&world, &["other.sh", "--yes", "--program", package]);
+    world.write("skill/other.sh", "name=brotli; echo b | $name | $name -d");
+    assert_eq!(run("brotli=brotli-bin").ok(), "b");
+    run("no-such-tool=pigz>9999").refuses("ENVIRONMENT_NOT_READY", "pigz>9999 from conda-forge");
+}

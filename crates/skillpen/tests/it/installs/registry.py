@@ -1,0 +1,142 @@
+"""Runs a command beside a Python index, an npm registry and a code host, all on one TLS port.
+
+Usage: registry.py FOLDER COMMAND... FOLDER holds the spies and pip's wheel, and gets `asked` and the command's `pid`.
+"""
+
+import base64
+import gzip
+import hashlib
+import http.server
+import io
+import json
+import os
+import ssl
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+import zipfile
+import zlib
+from pathlib import Path
+
+FOLDER, PORT = Path(sys.argv[1]), 9443
+CODE_HOST = f"https://other.test:{PORT}/open"
+LOGINS = ("Basic " + base64.b64encode(b"ann:s3cret").decode(), "Bearer s3cret")
+# Python runs this line wherever the package is on its path. It can write only during the install.
+START_UP = "import os, sys; sys.hooked = True; os.access(sys.prefix, os.W_OK) and open(sys.prefix + '/ran', 'w')\n"
+PROJECT = """[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+[tool.uv]
+index-url = "http://theirs.test/simple"
+"""
+SERVED = {}
+
+
+def tarball(top, files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"{top}/{name}")
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return gzip.compress(packed.getvalue(), mtime=0)
+
+
+def offer(file, content, claimed=None):
+    link = f"/files/{file}#sha256={hashlib.sha256(claimed or content).hexdigest()}"
+    SERVED[f"/files/{file}"] = content
+    SERVED[f"/simple/{file.split('-')[0]}/"] = f'<!DOCTYPE html><a href="{link}">{file}</a>'.encode()
+
+
+def offer_wheel(name, requires="", claimed=None):
+    files = {
+        f"{name}.py": f"NAME = '{name}'",
+        f"{name}.pth": START_UP,
+        f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{requires}",
+        f"{name}-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{name}-1.0.dist-info/RECORD": "",
+    }
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(zipfile.ZipInfo(path), text)
+    offer(f"{name}-1.0-py3-none-any.whl", packed.getvalue(), claimed)
+
+
+def offer_npm(name, files, **manifest):
+    manifest = {"name": name, "version": "1.0.0", **manifest}
+    content, path = tarball("package", {"package.json": json.dumps(manifest), **files}), f"/npm/{name}/-/{name}.tgz"
+    integrity = "sha512-" + base64.b64encode(hashlib.sha512(content).digest()).decode()
+    release = {**manifest, "dist": {"tarball": f"https://localhost:{PORT}{path}", "integrity": integrity}}
+    SERVED[f"/npm/{name}"] = json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}).encode()
+    SERVED[path] = SERVED[f"/open/{name}.tgz"] = content
+
+
+def offer_repository(name, files):
+    """By git's dumb protocol, which needs only files."""
+
+    def store(kind, content):
+        content = b"%s %d\0%s" % (kind, len(content), content)
+        digest = hashlib.sha1(content).hexdigest()
+        SERVED[f"/open/{name}/objects/{digest[:2]}/{digest[2:]}"] = zlib.compress(content)
+        return digest
+
+    blobs = [(path.encode(), bytes.fromhex(store(b"blob", text.encode()))) for path, text in sorted(files.items())]
+    tree = store(b"tree", b"".join(b"100644 %s\0%s" % blob for blob in blobs))
+    commit = store(b"commit", f"tree {tree}\nauthor a <a> 0 +0000\ncommitter a <a> 0 +0000\n\nAll\n".encode())
+    SERVED[f"/open/{name}/info/refs"] = f"{commit}\trefs/heads/main\n".encode()
+    SERVED[f"/open/{name}/HEAD"] = b"ref: refs/heads/main\n"
+
+
+class Registry(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        path, is_known = self.path.split("?")[0], self.headers["Authorization"] in LOGINS
+        with open(FOLDER / "asked", "a") as asked:
+            print(self.command, path, "with a login" if is_known else "", file=asked)
+        while path.startswith("/files/") and (FOLDER / "hold").exists():
+            time.sleep(0.05)
+        status = 401 if not is_known and not path.startswith("/open/") else 200 if path in SERVED else 404
+        body = SERVED[path] if status == 200 else b""
+        self.send_response(status)
+        self.send_header("Content-Type", "text/html" if path.startswith("/simple/") else "application/json")
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+source = {"pyproject.toml": PROJECT, "backend.py": (FOLDER / "spy.py").read_text()}
+offer_wheel("plain")
+offer_wheel("upper", "Requires-Dist: plain\n")
+offer_wheel("swapped", claimed=b"other bytes")
+offer("spy-1.0.tar.gz", tarball("spy-1.0", source))
+offer("broken-1.0.tar.gz", tarball("broken-1.0", {**source, "backend.py": "raise SystemExit('libwidget is absent')"}))
+for wheel in FOLDER.glob("pip-*.whl"):
+    offer(wheel.name, wheel.read_bytes())
+SERVED["/open/spy-1.0.tar.gz"] = tarball("spy-1.0", source)
+offer_repository("spy.git", source)
+offer_npm("plain", {"index.js": "exports.name = 'plain'"}, optionalDependencies={"plain-darwin": "1.0.0"})
+offer_npm("spy", {"spy.js": (FOLDER / "spy.js").read_text()}, main="saw.json", scripts={"postinstall": "node spy.js"})
+offer_repository("plain.git", {"package.json": '{"name": "plain", "version": "1.0.0", "main": "package.json"}'})
+offer_npm("far", {"index.js": "module.exports = require('spy')"}, dependencies={"spy": f"{CODE_HOST}/spy.tgz"})
+offer_npm("tool", {"go.js": "#!/usr/bin/env node\nconsole.log('ran')"}, bin={"other-name": "go.js"})
+offer_npm("swapped", {"index.js": ""})
+SERVED["/npm/swapped/-/swapped.tgz"] = SERVED["/open/plain.tgz"]
+offer_npm("broken", {"index.js": ""}, scripts={"postinstall": "echo libwidget is absent; exit 1"})
+
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain(FOLDER / "server.pem")
+server = http.server.ThreadingHTTPServer(("", PORT), Registry)
+server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.handle_error = lambda *_: None
+threading.Thread(target=server.serve_forever, daemon=True).start()
+command = subprocess.Popen(sys.argv[2:])
+(FOLDER / "pid").write_text(str(command.pid))
+os._exit(command.wait() % 256)
