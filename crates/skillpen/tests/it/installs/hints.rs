@@ -39,3 +39,10 @@ fn a_hint_names_the_missing_program_or_variable_and_its_flag() {
         assert!(result["hint"].as_str().is_some_and(|hint| hint.contains(flag)), "{result:#}");
     }
 }
+
+#[test]
+fn a_hosted_assistants_folders_lead_to_the_working_directory() {
+    let world = World::with_script("cp /mnt/user-data/uploads/in /mnt/user-data/outputs/out");
+    world.write("project/in", "text").run(&["go.sh", "--file", "in"]).ok();
+    assert_eq!(world.read("project/skillpen-out/out"), "text");
+}

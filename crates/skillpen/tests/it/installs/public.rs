@@ -55,7 +55,8 @@ fn a_program_comes_from_conda_forge_by_the_table_or_by_name() {
     let world = Internet::new();
     install_and_run_offline(&world, &[("go.sh", "echo a | pigz | pigz -d", "a")]);
     let run = |package| World::run(&world, &["other.sh", "--yes", "--program", package]);
-    world.write("skill/other.sh", "name=brotli; echo b | $name | $name -d");
-    assert_eq!(run("brotli=brotli-bin").ok(), "b");
-    run("no-such-tool=pigz>9999").refuses("ENVIRONMENT_NOT_READY", "pigz>9999 from conda-forge");
+    world.write("skill/other.sh", "name=unpigz; echo b | gzip | $name");
+    assert_eq!(run("unpigz=pigz").ok(), "b");
+    run("no-such-tool=no-such-package")
+        .refuses("ENVIRONMENT_NOT_READY", "no-such-package from conda-forge");
 }
