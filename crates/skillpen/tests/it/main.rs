@@ -13,4 +13,5 @@ mod network;
 mod refusals;
 mod run;
 mod secrets;
+mod served;
 mod support;
