@@ -15,7 +15,7 @@ use skillpen_environments::{Request, User};
 use crate::loaded::Origin;
 use crate::locate::{builtin_named, listed};
 use crate::skills::{Landed, declared_tools};
-use crate::{Error, ScriptReport, Service};
+use crate::{Error, ErrorKind, ScriptReport, Service};
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {
@@ -47,6 +47,8 @@ pub struct RefusedSkill {
     /// Those of a skill that only `--strict` refused.
     #[schema(value_type = Vec<Object>)]
     pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub kind: ErrorKind,
 }
 
 /// The skills of a source, each with what its reader made of the package.
@@ -79,6 +81,7 @@ impl Service {
                 let message = format!("it departs from the spec: {}", listed(errors));
                 let hint = "It loads without --strict.".into();
                 report.refused.push(RefusedSkill {
+                    kind: ErrorKind::InvalidPackage,
                     path: skill.path,
                     message,
                     hint,
@@ -198,8 +201,16 @@ impl Service {
 }
 
 impl RefusedSkill {
-    fn new(path: String, Refusal { message, fix, .. }: Refusal) -> Self {
-        Self { path, message, hint: fix, findings: Vec::new() }
+    fn new(path: String, refusal: Refusal) -> Self {
+        Self::because(path, Error::of_package(refusal))
+    }
+
+    pub fn because(path: String, Error { kind, message, hint, .. }: Error) -> Self {
+        Self { path, message, hint, findings: Vec::new(), kind }
+    }
+
+    pub fn error(&self) -> Error {
+        Error::new(self.kind, &self.message, &self.hint)
     }
 }
 

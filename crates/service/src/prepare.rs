@@ -93,7 +93,13 @@ impl Service {
                     path,
                     installed: Vec::new(),
                     notices: Vec::new(),
-                    error: Some(error),
+                    error: Some(self.refused(
+                        who,
+                        "prepare",
+                        &skill.package().id,
+                        serde_json::json!({ "script_path": script.path }),
+                        error,
+                    )),
                 },
             });
         }

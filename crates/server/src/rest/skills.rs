@@ -7,9 +7,9 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::json;
 use skillpen_service::{
-    Ability, AddOptions, AddReport, Consent, Error, ErrorKind, GitSource, Grant, GrantReport,
-    PrepareReport, PrepareRequest, Principal, RefusedSkill, ScanReport, SentFiles, SkillDetails,
-    SkillInfo, SkillPage, SkillQuery, Unattended, Upload,
+    Ability, AddOptions, AddReport, Consent, Error, GitSource, Grant, GrantReport, PrepareReport,
+    PrepareRequest, Principal, RefusedSkill, ScanReport, SentFiles, SkillDetails, SkillInfo,
+    SkillPage, SkillQuery, Unattended, Upload,
 };
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -233,13 +233,7 @@ async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload,
 
 /// A source of which nothing could be taken is a refusal, with the report beside it.
 fn verdict(report: &impl serde::Serialize, is_empty: bool, refused: &[RefusedSkill]) -> Response {
-    with_error(
-        report,
-        refused
-            .first()
-            .filter(|_| is_empty)
-            .map(|first| Error::new(ErrorKind::InvalidPackage, &first.message, &first.hint)),
-    )
+    with_error(report, refused.first().filter(|_| is_empty).map(RefusedSkill::error))
 }
 
 fn with_error(report: &impl serde::Serialize, error: Option<Error>) -> Response {

@@ -16,9 +16,8 @@ use super::inspect::{FileDifference, differences};
 use super::upload::{Landed, SentFile};
 use super::{GitSource, Upload};
 use crate::check::Checked;
-use crate::{
-    Ability, Caller, Error, ErrorKind, Principal, RefusedSkill, Service, SkillReport, Via,
-};
+use crate::secrets::{OPERATOR, owner_for};
+use crate::{Ability, Caller, Error, Principal, RefusedSkill, Role, Service, SkillReport, Via};
 
 #[derive(Debug, Clone, Default)]
 pub struct AddOptions {
@@ -54,8 +53,17 @@ pub struct AddedSkill {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Provenance {
-    Git { git: GitSource, commit: String },
-    Host { path: PathBuf, folder: String },
+    Git {
+        git: GitSource,
+        commit: String,
+        /// The user who gave the URL, or else the operator.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        named_by: String,
+    },
+    Host {
+        path: PathBuf,
+        folder: String,
+    },
 }
 
 /// Where the skills of a source are to go.
@@ -99,8 +107,12 @@ impl Service {
             let destination =
                 Destination { scope: skill.scope, publish, only_as: Some(skill.name.clone()) };
             match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
-                Some(Provenance::Git { git, .. }) => {
-                    self.store_upload(who, Upload::Git(git), destination, caller).await
+                Some(Provenance::Git { git, named_by, .. }) => {
+                    let fetcher = fetcher_for(who, &git, &named_by)?;
+                    let (landed, git, commit) =
+                        Box::pin(self.fetch_git(&fetcher, git, caller)).await?;
+                    let provenance = Provenance::Git { git, commit, named_by };
+                    self.store_landed(who, landed, Some(provenance), destination).await
                 }
                 Some(Provenance::Host { path, folder }) => {
                     let (landed, provenance) = self.land(who, Upload::Path(path), caller).await?;
@@ -165,7 +177,7 @@ impl Service {
             Upload::Files(files) => (Landed::files(files.into_iter().map(SentFile::decode))?, None),
             Upload::Git(source) => {
                 let (landed, git, commit) = Box::pin(self.fetch_git(who, source, caller)).await?;
-                (landed, Some(Provenance::Git { git, commit }))
+                (landed, Some(Provenance::Git { git, commit, named_by: owner_for(who).to_owned() }))
             }
         })
     }
@@ -229,13 +241,7 @@ impl Service {
             added.push(self.added(who, report, skill, before).await?);
         }
         for skill in &refused {
-            self.refused(
-                who,
-                "skill.add",
-                &skill.path,
-                json!({}),
-                Error::new(ErrorKind::InvalidPackage, &skill.message, ""),
-            );
+            self.refused(who, "skill.add", &skill.path, json!({}), skill.error());
         }
         Ok(AddReport { skills: added, refused, archives })
     }
@@ -271,12 +277,24 @@ impl Provenance {
     fn of(&self, folder: &str) -> Self {
         let folder = Some(folder.to_owned()).filter(|folder| folder != ".");
         match self.clone() {
-            Self::Git { git, commit } => {
-                Self::Git { git: GitSource { path: folder, ..git }, commit }
+            Self::Git { git, commit, named_by } => {
+                Self::Git { git: GitSource { path: folder, ..git }, commit, named_by }
             }
             Self::Host { path, .. } => Self::Host { path, folder: folder.unwrap_or_default() },
         }
     }
+}
+
+/// A URL that someone else chose gets neither the caller's secrets nor an admin's reach.
+fn fetcher_for(who: &Principal, source: &GitSource, named_by: &str) -> Result<Principal, Error> {
+    if source.secret.is_some() && named_by != owner_for(who) {
+        return Err(Error::denied(
+            "this skill's repository is read with someone else's secret",
+            "Have whoever added the skill update it, or add it again with a secret of yours.",
+        ));
+    }
+    let role = if named_by == OPERATOR { who.role } else { who.role.min(Role::User) };
+    Ok(Principal { role, ..who.clone() })
 }
 
 fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {

@@ -64,6 +64,9 @@ impl Service {
                 revision_id,
             });
         }
+        for skill in &refused {
+            self.refused(who, "skill.scan", &skill.path, json!({}), skill.error());
+        }
         let attestation = match (&scanned[..], &refused[..]) {
             ([only], []) => Some(only.attestation.clone()),
             _ => None,

@@ -13,7 +13,7 @@ use super::{Tool, ToolResult, ToolSet, Tools, text_field};
 use crate::executions::word;
 use crate::loaded::Loaded;
 use crate::skills::{file_in, is_for_models, kind_of};
-use crate::{Ability, Error, Readiness, SkillInfo, SkillQuery};
+use crate::{Ability, Error, Readiness, ScriptReport, SkillInfo, SkillQuery};
 
 const LINE_BYTES: usize = 400;
 /// Of a file or of instructions, in one answer.
@@ -228,14 +228,14 @@ impl Tools {
         let scripts = self.service.script_reports(skill)?;
         let can_run = self.service.may(&self.who, Ability::Run)
             && (self.has(ToolSet::Skills) || self.has(ToolSet::CloudSkills));
-        match scripts.first() {
+        match main_script(&scripts, &body) {
             None => text.push_str("\nThis skill has no scripts."),
             Some(_) if !can_run => {
                 text.push_str("\nThis skill has scripts, which you may not run here.")
             }
-            Some(first) => {
+            Some(main) => {
                 let network = skill.grant.network.clone().unwrap_or_default();
-                let example = json!({ "skill": name, "script": first.path, "args": ["--help"] });
+                let example = json!({ "skill": name, "script": main.path, "args": ["--help"] });
                 let _ = writeln!(
                     text,
                     "\nWhere the instructions run a script, call skill_run_script instead, as in {example}. Skip steps that install packages. \
@@ -264,6 +264,14 @@ impl Tools {
         }
         Ok(text.trim_end().to_owned())
     }
+}
+
+/// The one that the instructions name first. Others may be only modules that it imports.
+fn main_script<'a>(scripts: &'a [ScriptReport], body: &str) -> Option<&'a ScriptReport> {
+    scripts.iter().min_by_key(|script| {
+        let name = script.path.rsplit('/').next().unwrap_or_default();
+        [&script.path, name].map(|mention| body.find(mention).unwrap_or(usize::MAX))
+    })
 }
 
 fn line(skill: &SkillInfo, width: usize) -> String {

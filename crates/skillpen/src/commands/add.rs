@@ -87,12 +87,7 @@ pub fn update(common: &Common, arguments: &Update, early: Early) -> Result<ExitC
                 Err(error) if arguments.skills.len() == 1 || error.kind == ErrorKind::Internal => {
                     return Err(error);
                 }
-                Err(error) => whole.refused.push(RefusedSkill {
-                    path: name.clone(),
-                    message: error.message,
-                    hint: error.hint,
-                    findings: Vec::new(),
-                }),
+                Err(error) => whole.refused.push(RefusedSkill::because(name.clone(), error)),
             }
         }
         Ok(conclude(service, who, &whole, &arguments.after, common.json).await)
