@@ -14,4 +14,5 @@ mod refusals;
 mod run;
 mod secrets;
 mod served;
+mod serving;
 mod support;

@@ -63,7 +63,7 @@ fn settings_are_checked_and_can_forbid_a_run() {
 
 /// Starts its arguments under a seccomp filter like a container engine's, which denies `clone`
 /// with CLONE_NEWUSER and has no `clone3`.
-const WITHOUT_NAMESPACES: &str = "
+pub const WITHOUT_NAMESPACES: &str = "
 import ctypes, os, struct, sys
 clone = 220 if os.uname().machine == 'aarch64' else 56
 steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 435), (6, 0, 0, 0x50026), (0x15, 0, 3, clone),

@@ -1,5 +1,4 @@
 //! A running `skillpen serve`, and blocking clients for its REST and MCP.
-#![allow(dead_code)]
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -146,6 +145,11 @@ impl Client {
         self.with("authorization", &format!("Bearer {token}"))
     }
 
+    /// A copy for a server that was started again.
+    pub fn at(&self, served: &Served) -> Self {
+        Self { url: served.anonymous.url.clone(), ..self.clone() }
+    }
+
     /// A copy that speaks MCP at another path, such as `/mcp?tools=files`.
     pub fn mcp_at(&self, path: &str) -> Self {
         Self { mcp_path: path.to_owned(), ..self.clone() }
@@ -265,8 +269,12 @@ impl Answer {
 }
 
 impl Events {
+    pub fn status(&self) -> u16 {
+        self.response.status().as_u16()
+    }
+
     pub fn rest(self) -> Answer {
-        let (status, headers) = (self.response.status().as_u16(), self.response.headers().clone());
+        let (status, headers) = (self.status(), self.response.headers().clone());
         let bytes = RUNTIME.block_on(self.response.bytes()).unwrap();
         Answer { status, headers, text: String::from_utf8_lossy(&bytes).into_owned(), bytes }
     }
@@ -320,7 +328,10 @@ pub fn modern(mut params: Value) -> Value {
 /// A skill's `files`. It gets a plain SKILL.md unless one is among them.
 pub fn package(name: &str, files: &[(&str, &str)]) -> Value {
     let plain = format!("---\nname: {name}\ndescription: Does one thing.\n---\nDo it.\n");
-    let header = files.iter().all(|(path, _)| *path != "SKILL.md").then_some(("SKILL.md", &*plain));
+    let header = files
+        .iter()
+        .all(|(path, _)| !path.eq_ignore_ascii_case("SKILL.md"))
+        .then_some(("SKILL.md", &*plain));
     let all = header.iter().chain(files);
     all.map(|(path, content)| json!({ "path": path, "content": content })).collect()
 }

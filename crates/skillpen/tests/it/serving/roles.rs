@@ -1,0 +1,193 @@
+//! Every route and tool, as each kind of caller.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::served::{Client, Served, column};
+use crate::support::World;
+
+const SETTINGS: &str = "[access]\nauthoring = 'user'\nshell = 'admin'\n";
+const EVERY_SET: &str = "/mcp?tools=skills,files,servers,authoring,shell,cloud-skills";
+
+/// The callers are: no token, a token with the read scope, one with the run scope, another user, the
+/// user who owns all that the row names, and an admin. A tool's refusal counts as its HTTP status.
+const TABLE: &str = r#"
+200 200 200 200 200 200 GET /healthz
+200 200 200 200 200 200 GET /readyz
+401 403 403 403 403 200 GET /metrics
+401 200 200 200 200 200 GET /api/v1/openapi.json
+401 200 200 200 200 200 GET /api/v1/me
+401 200 200 200 200 200 GET /api/v1/skills
+401 403 403 200 200 200 POST /api/v1/skills {"files": {"SKILL.md": "---\nname: new\ndescription: Is new.\n---\n"}}
+401 403 403 200 200 200 POST /api/v1/skills/scan {"files": {"SKILL.md": "---\nname: new\ndescription: Is new.\n---\n"}}
+401 404 404 404 200 200 GET /api/v1/skills/{skill}
+401 403 403 404 200 200 DELETE /api/v1/skills/{skill}
+401 403 403 404 400 400 POST /api/v1/skills/{skill}/update
+401 403 403 404 200 200 GET /api/v1/skills/{skill}/grant
+401 403 403 404 200 200 PUT /api/v1/skills/{skill}/grant {"env": {"A": "b"}}
+401 403 404 404 200 200 POST /api/v1/skills/{skill}/prepare
+401 403 403 403 403 200 POST /api/v1/skills/{skill}/prepare {"yes": true}
+401 403 403 404 200 200 POST /api/v1/skills/{skill}/publish
+401 403 403 404 200 200 POST /api/v1/skills/{skill}/rollback
+401 403 403 403 403 200 POST /api/v1/skills/{skill}/block {"reason": "A test"}
+401 403 403 403 403 200 DELETE /api/v1/skills/{skill}/block
+401 404 404 404 200 200 GET /api/v1/skills/{skill}/diff
+401 404 404 404 200 200 GET /api/v1/skills/{skill}/export
+401 404 404 404 200 200 GET /api/v1/skills/{skill}/files/{path}
+401 200 200 200 200 200 GET /api/v1/skills/shared
+401 403 403 403 403 200 PUT /api/v1/skills/shared/grant {}
+401 403 403 403 403 200 POST /api/v1/skills/shared/publish
+401 403 404 404 200 200 POST /api/v1/executions {"skill": "{skill}", "script": "go.sh"}
+401 403 200 200 200 200 POST /api/v1/executions {"skill": "shared", "script": "go.sh"}
+401 404 404 404 200 404 GET /api/v1/executions/{id}
+401 404 404 404 200 404 GET /api/v1/executions/{id}/events
+401 404 404 404 200 404 GET /api/v1/executions/{id}/files/{path}
+401 403 404 404 200 404 POST /api/v1/executions/{id}/cancel
+401 403 403 403 403 200 GET /api/v1/tokens
+401 403 403 403 403 200 POST /api/v1/tokens {"name": "spare", "role": "admin"}
+401 403 403 403 403 204 DELETE /api/v1/tokens/{name}
+401 403 403 200 200 200 GET /api/v1/secrets
+401 403 403 404 204 404 DELETE /api/v1/secrets/{name}
+401 403 403 200 200 200 PUT /api/v1/secrets/{name} {"value": "sesame"}
+401 403 403 403 403 200 GET /api/v1/audit
+401 403 403 403 403 200 GET /api/v1/audit/verify
+401 200 200 200 200 200 TOOL skill_search {"query": "thing"}
+401 404 404 404 200 200 TOOL skill_load {"skill": "{skill}"}
+401 404 404 404 200 200 TOOL skill_read_resource {"skill": "{skill}", "path": "{path}"}
+401 403 404 404 200 200 TOOL skill_run_script {"skill": "{skill}", "script": "go.sh"}
+401 403 403 200 200 200 TOOL skill_save {"name": "draft", "description": "Is saved."}
+401 403 404 404 200 200 TOOL execute_cloud_skill {"skill_id": "{skill}", "script_path": "go.sh"}
+401 200 200 200 200 200 TOOL recall_cloud_skill {"query": "thing"}
+401 403 403 200 200 200 TOOL save_cloud_skill {"slug": "draft", "description": "Is saved."}
+401 403 404 404 200 404 TOOL skilltool_mine_greet {}
+401 404 404 404 200 404 RPC prompts/get {"name": "mine"}
+401 404 404 404 200 404 RPC skills/get {"uri": "skill://mine/SKILL.md"}
+401 404 404 404 200 404 RPC resources/read {"uri": "skill://mine/{path}"}
+401 404 404 404 200 404 RPC resources/directory/read {"uri": "skill://mine"}
+401 404 404 404 200 404 RPC resources/read {"uri": "skillpen://executions/{id}/files/{path}"}
+"#;
+
+/// Makes afresh what the owner owns, and returns the values of the table's placeholders.
+fn furnish(owner: &Client, round: usize) -> Vec<(&'static str, String)> {
+    let tools = super::header("mine", "Does one thing.", "tools: [{name: greet}]\n");
+    let add = |version: &str| {
+        let script = format!("echo {round} {version} > out.txt");
+        owner.add("", &[("SKILL.md", &tools), ("go.sh", &script), ("main.py", ""), ("out.txt", "")])
+    };
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    add("old");
+    let skill = text(&add("new")["skill_id"]);
+    owner.put("/api/v1/secrets/spare", json!({ "value": "sesame" })).ok();
+    vec![
+        ("{skill}", skill),
+        ("{id}", text(&owner.run("mine", "go.sh").ok()["execution_id"])),
+        ("{path}", "out.txt".into()),
+        ("{name}", "spare".into()),
+    ]
+}
+
+fn attempt(client: &Client, verb: &str, target: &str, body: Value) -> String {
+    let response = match verb {
+        "TOOL" => client.rpc("tools/call", json!({ "name": target, "arguments": body })),
+        "RPC" => client.rpc(target, body),
+        _ => return client.json(verb, target, body).status.to_string(),
+    };
+    let (error, result) = (&response["error"], &response["result"]);
+    let places = [error, &error["data"], &result["structuredContent"]["error"]];
+    match places.iter().find_map(|place| place["kind"].as_str()) {
+        None if result.is_object() && result["isError"] != true => "200".into(),
+        Some("UNAUTHENTICATED") => "401".into(),
+        Some("ACCESS_DENIED") => "403".into(),
+        Some("NOT_FOUND" | "SKILL_NOT_FOUND") => "404".into(),
+        _ => response.to_string(),
+    }
+}
+
+#[test]
+fn each_route_and_tool_answers_each_caller_as_the_table_says() {
+    let world = World::new();
+    let served = Served::with_settings(&world, SETTINGS);
+    served.admin.add_echo("", "shared", "hi");
+    let callers = [
+        served.anonymous.clone(),
+        served.token("reader", &["--scope", "read"]),
+        served.token("runner", &["--scope", "run"]),
+        served.user("other"),
+        served.user("owner"),
+        served.admin.clone(),
+    ]
+    .map(|client| client.mcp_at(EVERY_SET));
+    let (owner, mut round) = (&callers[4], 0);
+    let (mut values, mut wrong, mut covered) = (furnish(owner, round), Vec::new(), BTreeSet::new());
+
+    for row in TABLE.trim().lines() {
+        let cells: Vec<_> = row.splitn(9, ' ').collect();
+        let (verb, target, body) = (cells[6], cells[7], *cells.get(8).unwrap_or(&"null"));
+        covered.insert(format!("{verb} {target}"));
+        let outcomes = callers.each_ref().map(|client| {
+            let fill = |text: &str| {
+                values.iter().fold(text.to_owned(), |text, (key, value)| text.replace(key, value))
+            };
+            let outcome =
+                attempt(client, verb, &fill(target), serde_json::from_str(&fill(body)).unwrap());
+            if outcome.starts_with('2') && verb != "GET" && target.contains('{') {
+                round += 1;
+                values = furnish(owner, round);
+            }
+            outcome
+        });
+        if outcomes != cells[..6] {
+            wrong.push(format!("{} is what came of\n{row}", outcomes.join(" ")));
+        }
+        for (client, outcome) in callers.iter().zip(&outcomes).filter(|_| verb == "TOOL").skip(1) {
+            let is_listed = client.tool_names().iter().any(|name| name == target);
+            assert!(is_listed || outcome != "200", "a tool that is not listed works: {row}");
+            assert!(!is_listed || outcome != "403", "a tool that is listed is denied: {row}");
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+
+    let document = served.admin.get("/api/v1/openapi.json").ok();
+    let routes = document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
+        let methods = item.as_object().unwrap().keys();
+        methods.map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    let tools = callers[4..].iter().flat_map(Client::tool_names).map(|name| format!("TOOL {name}"));
+    let lacking: BTreeSet<_> = routes.chain(tools).filter(|key| !covered.contains(key)).collect();
+    assert!(lacking.is_empty(), "the table has no row for {lacking:#?}");
+}
+
+#[test]
+fn no_list_shows_what_another_user_owns() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let (owner, other) = (served.user("owner"), served.user("other"));
+    furnish(&owner, 0);
+    let lists = |client: &Client| {
+        let over_mcp = ["tools/list", "prompts/list", "resources/list", "skills/list"]
+            .map(|method| client.rpc(method, json!({})).to_string());
+        let over_rest = ["", "?all=true", "?query=mine"]
+            .map(|query| client.get(&format!("/api/v1/skills{query}")).text);
+        over_mcp.iter().chain(&over_rest).filter(|text| text.contains("mine")).count()
+    };
+    assert_eq!([lists(&owner), lists(&other)], [7, 0]);
+    let secrets = |client: &Client| column(&client.get("/api/v1/secrets").ok()["secrets"], "name");
+    assert_eq!([secrets(&owner).len(), secrets(&other).len()], [1, 0]);
+}
+
+#[test]
+fn the_settings_open_abilities_to_strangers_and_close_them_to_users() {
+    let world = World::new();
+    let served = Served::with_settings(&world, "[access]\nrun = 'anonymous'\nupload = 'admin'\n");
+    served.admin.add_echo("", "shared", "hi");
+    assert_eq!(served.anonymous.output("shared"), "hi");
+    assert_eq!(column(&served.admin.records("action=run"), "actor"), ["anonymous"]);
+    served.anonymous.post("/api/v1/skills", json!({})).refuses(401, "UNAUTHENTICATED");
+    served.anonymous.bearing("wrong").run("shared", "go.sh").refuses(401, "UNAUTHENTICATED");
+    served.user("ann").post("/api/v1/skills", json!({})).refuses(403, "ACCESS_DENIED");
+
+    let offered = served.admin.tool_names();
+    assert!(!offered.iter().any(|name| ["skill_save", "bash"].contains(&&**name)), "{offered:?}");
+    assert_eq!(served.admin.tool("skill_save", json!({ "name": "draft" }))["isError"], true);
+}
