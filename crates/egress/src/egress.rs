@@ -140,6 +140,11 @@ impl Gateway for Egress {
         }
     }
 
+    fn forget_refusals(&self) {
+        self.refused.clear();
+        self.problems.clear();
+    }
+
     fn refused_hosts(&self) -> Vec<String> {
         self.refused.lines().iter().map(|host| self.mask().text(host)).collect()
     }

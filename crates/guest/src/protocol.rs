@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use skillpen_sandbox::{Command, Destination, Door, Exit, FileAttributes, Listing};
+use skillpen_sandbox::{Command, Destination, Door, Exit, FileAttributes, Listing, Survey};
 
 /// Both ends must come from one release.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -55,6 +55,21 @@ pub(crate) enum Request {
         exit: CallId,
     },
     EndProcesses,
+    /// A process is named by its call `exit`.
+    Release {
+        process: CallId,
+        kill: bool,
+    },
+    Freeze {
+        frozen: bool,
+    },
+    Survey {
+        folder: String,
+        largest_file: u64,
+    },
+    Remove {
+        path: String,
+    },
     MakeFolder {
         path: String,
     },
@@ -101,6 +116,8 @@ pub(crate) enum Reply {
     Bytes(Bytes),
     Fingerprint(u128),
     Listing(Listing),
+    Survey(Survey),
+    Survivors(u32),
     Name(String),
     Connection(Destination),
 }

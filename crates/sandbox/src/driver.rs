@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use crate::{
     Command, FileAttributes, Level, Listing, Process, Receipt, Resource, SandboxError, SandboxSpec,
-    Usage,
+    Survey, Usage,
 };
 
 /// One kind of boundary.
@@ -30,6 +30,20 @@ pub trait Sandbox: Send + Sync {
 
     /// Kills every process that was spawned, and all of their descendants.
     async fn end_processes(&self) -> Result<(), SandboxError>;
+
+    /// Ends the outputs of one spawned process, after what is in them now. With `kill`, it and its
+    /// descendants are killed; without, what they go on to write is dropped. Returns how many
+    /// processes the sandbox still has.
+    async fn release(&self, process: u64, kill: bool) -> Result<u32, SandboxError>;
+
+    /// Stops or continues every process. It saves processor time and is no boundary.
+    async fn freeze(&self, frozen: bool) -> Result<(), SandboxError>;
+
+    /// Lets it have the processor only when others do not want it, where the driver can.
+    fn set_background(&self, background: bool);
+
+    /// Starts the receipt's refused hosts afresh.
+    fn forget_refusals(&self);
 
     /// Completes when a limit is passed that the kernel does not enforce by itself, and the caller
     /// must end the processes. `timeout` is that of the run, which sets its processor budget.
@@ -62,6 +76,12 @@ pub trait Sandbox: Send + Sync {
 
     /// Up to `most` entries below a folder, parents first. Links are not followed.
     async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError>;
+
+    /// The first survey of a folder tells of everything in it.
+    async fn survey(&self, folder: &str, largest_file: u64) -> Result<Survey, SandboxError>;
+
+    /// Removes whatever is at a path, with all that is below it.
+    async fn remove(&self, path: &str) -> Result<(), SandboxError>;
 
     /// Ends the sandbox, and returns once nothing of it is left.
     async fn stop(self: Box<Self>);

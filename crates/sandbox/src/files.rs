@@ -34,3 +34,15 @@ pub struct Listing {
     pub entries: Vec<Listed>,
     pub complete: bool,
 }
+
+/// What may have changed below a folder since it was last surveyed, as the sandbox tells it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    /// Parents first. Each file has its fingerprint, unless it is past the size that was asked for.
+    pub present: Vec<(Listed, Option<u128>)>,
+    pub gone: Vec<Vec<u8>>,
+    /// The next survey tells the rest.
+    pub has_more: bool,
+    /// Some entries could not be read.
+    pub has_gaps: bool,
+}

@@ -24,6 +24,8 @@ pub trait Gateway: Debug + Send + Sync {
     async fn carry(self: Arc<Self>, to: Destination, connection: Box<dyn Duplex>);
 
     fn refused_hosts(&self) -> Vec<String>;
+
+    fn forget_refusals(&self) {}
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,6 +72,10 @@ impl Notes {
         self.lock().clone()
     }
 
+    pub fn clear(&self) {
+        self.lock().clear();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Vec<String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -100,5 +106,9 @@ impl Gateway for NoNetwork {
 
     fn refused_hosts(&self) -> Vec<String> {
         self.0.lines()
+    }
+
+    fn forget_refusals(&self) {
+        self.0.clear();
     }
 }

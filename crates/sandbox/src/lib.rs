@@ -15,11 +15,13 @@ mod workspace;
 
 pub use driver::{Driver, Sandbox};
 pub use error::SandboxError;
-pub use files::{FileAttributes, Kind, Listed, Listing};
+pub use files::{FileAttributes, Kind, Listed, Listing, Survey};
 pub use gateway::{Destination, Door, Duplex, Gateway, NoNetwork, Notes};
 pub use path::WorkPath;
 pub use process::{Command, Exit, Process};
 pub use receipt::{Enforcement, Level, Receipt, Resource, Usage};
 pub use spec::{HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
-pub use supervise::{Ending, Outcome, Streams, supervise};
-pub use workspace::{Baseline, Change, Changes, Given, ReturnLimits, Skipped, give_file};
+pub use supervise::{Ending, Outcome, Streams, Tenancy, oversee, supervise};
+pub use workspace::{
+    Baseline, Change, Changes, Given, ReturnLimits, Skipped, give_file, give_file_at,
+};

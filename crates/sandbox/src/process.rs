@@ -20,6 +20,8 @@ pub struct Command {
 }
 
 pub struct Process {
+    /// Names the process and its descendants to [`crate::Sandbox::release`].
+    pub id: u64,
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
     pub stdout: Box<dyn AsyncRead + Send + Unpin>,
     pub stderr: Box<dyn AsyncRead + Send + Unpin>,

@@ -41,7 +41,7 @@ impl Mount {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Item {
     Folder,
     File { content: Bytes, executable: bool },

@@ -31,11 +31,23 @@ pub enum Ending {
     Lost(String),
 }
 
+/// Whether a command has its sandbox to itself.
+#[derive(Debug, Clone, Copy)]
+pub enum Tenancy {
+    /// Every process ends with it.
+    Sole,
+    /// What it leaves behind lives on, unless it was cut short.
+    Shared,
+}
+
 #[derive(Debug)]
 pub struct Outcome {
     pub ending: Ending,
     pub duration: Duration,
     pub usage: Usage,
+    /// The sandbox's processes afterwards.
+    /// `u32::MAX` if it did not say.
+    pub survivors: u32,
 }
 
 /// Fails only if the command did not start. Afterwards the sandbox has its files and no process.
@@ -46,8 +58,21 @@ pub async fn supervise(
     limit: Duration,
     cancel: impl Future<Output = ()>,
 ) -> Result<Outcome, SandboxError> {
+    let process = sandbox.spawn(command).await?;
+    Ok(oversee(sandbox, process, Tenancy::Sole, streams, limit, cancel).await)
+}
+
+/// As [`supervise`], for a process that has been spawned.
+pub async fn oversee(
+    sandbox: &dyn Sandbox,
+    process: Process,
+    tenancy: Tenancy,
+    streams: Streams<'_>,
+    limit: Duration,
+    cancel: impl Future<Output = ()>,
+) -> Outcome {
     let started = Instant::now();
-    let Process { stdin, stdout, stderr, exit } = sandbox.spawn(command).await?;
+    let Process { id, stdin, stdout, stderr, exit } = process;
     let mut cancel = pin!(cancel.fuse());
     let mut input = pin!(feed(streams.stdin, stdin).fuse());
     let output =
@@ -77,7 +102,17 @@ pub async fn supervise(
     }
     let mut usage = sandbox.usage();
     // A sandbox that fails at this is killed whole when its owner stops it.
-    let _ = timeout(CLEAN_UP, sandbox.end_processes()).await;
+    let survivors = match tenancy {
+        Tenancy::Sole => {
+            let _ = timeout(CLEAN_UP, sandbox.end_processes()).await;
+            0
+        }
+        Tenancy::Shared => timeout(CLEAN_UP, sandbox.release(id, counted.is_none()))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(u32::MAX),
+    };
     // A finished command's output waits for its reader, as in a pipeline.
     let patience = if counted.is_some() { limit.max(CLEAN_UP) } else { CLEAN_UP };
     tokio::select! {
@@ -90,7 +125,7 @@ pub async fn supervise(
         usage.cpu_time = usage.cpu_time.max(Some(counted.cpu_time));
         usage.memory_peak_bytes = usage.memory_peak_bytes.or(Some(counted.largest_process_bytes));
     }
-    Ok(Outcome { ending: blame(ending, usage.reached), duration, usage })
+    Outcome { ending: blame(ending, usage.reached), duration, usage, survivors }
 }
 
 /// A script can cope with a refused fork or write, but not with a process that was killed.

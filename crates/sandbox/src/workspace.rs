@@ -59,8 +59,18 @@ pub async fn give_file(
     attributes: FileAttributes,
     content: impl Read + Send,
 ) -> Result<Given, SandboxError> {
+    give_file_at(sandbox, &path.inside(), attributes, content).await
+}
+
+/// Copies a file to any path inside.
+pub async fn give_file_at(
+    sandbox: &dyn Sandbox,
+    path: &str,
+    attributes: FileAttributes,
+    content: impl Read + Send,
+) -> Result<Given, SandboxError> {
     let mut content = Measured { inner: content, size: 0, hasher: Xxh3::new() };
-    sandbox.write_file(&path.inside(), attributes, &mut content).await?;
+    sandbox.write_file(path, attributes, &mut content).await?;
     let kind = Kind::File { size: content.size, executable: attributes.executable };
     Ok(Given { kind, fingerprint: Some(content.hasher.digest128()) })
 }

@@ -120,6 +120,12 @@ pub(crate) async fn small_json<T: DeserializeOwned>(
         .json()
 }
 
+/// `Skillpen-Session`, which outranks a session that the body names.
+pub(crate) fn fixed_session(headers: &axum::http::HeaderMap) -> Option<String> {
+    const NAME: &str = "skillpen-session";
+    headers.contains_key(NAME).then(|| crate::origin::text(headers, NAME).to_owned())
+}
+
 /// The most that so many bytes take as base64 in JSON, with the rest of a request around them.
 pub(crate) fn encoded(bytes: u64) -> u64 {
     bytes + bytes * 2 / 5 + 4 * SMALL_BODY

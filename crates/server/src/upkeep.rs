@@ -7,9 +7,23 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 const CHAIN_EVERY: Duration = Duration::from_secs(1);
+const TEND_EVERY: Duration = Duration::from_millis(500);
 const COLLECT_EVERY: Duration = Duration::from_hours(1);
 
 pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
+    // Apart, since a sandbox can be slow to answer.
+    tokio::join!(keep_records(service, stopping), tend_sandboxes(service, stopping));
+}
+
+async fn tend_sandboxes(service: &Service, stopping: &CancellationToken) {
+    while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
+        if let Some(Err(error)) = stopping.run_until_cancelled(service.tend()).await {
+            tracing::error!(%error, "the sessions' sandboxes could not be checked");
+        }
+    }
+}
+
+async fn keep_records(service: &Service, stopping: &CancellationToken) {
     let mut collection = Instant::now() + Duration::from_secs(60);
     while stopping.run_until_cancelled(sleep(CHAIN_EVERY)).await.is_some() {
         chain_audit(service).await;

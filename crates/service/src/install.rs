@@ -68,7 +68,10 @@ impl Service {
         skill: &Loaded,
         script: &Script<'_>,
     ) -> Result<(Arc<Needs>, Assessment), Error> {
-        let needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
+        let mut needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
+        if crate::shell::is_shell(script) {
+            self.add_host_runtimes(Arc::make_mut(&mut needs));
+        }
         let user = User { owner: &skill.owner(), script: script.path.as_str() };
         let request = Request {
             package: skill.package(),

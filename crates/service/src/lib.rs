@@ -20,13 +20,16 @@ mod prepare;
 mod readiness;
 mod run;
 mod secrets;
+mod sessions;
+mod shell;
 mod skills;
+mod standby;
 pub mod tools;
 mod workspace;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 pub use access::{Ability, Access, Ceiling, Principal, TokenRequest, Via};
 pub use audit::audit_csv;
@@ -43,8 +46,10 @@ pub use prepare::{PrepareReport, PrepareRequest, Prepared};
 pub use readiness::{Readiness, ScriptReport};
 pub use run::{Execution, RunRequest, Status};
 pub use secrets::SECRET_BYTES;
+pub use sessions::{DEFAULT_SESSION, KeptHome, SandboxInfo, SessionFile, SessionInfo};
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
+pub use skillpen_sandbox::FileAttributes;
 use skillpen_sandbox::{Driver, Level, Receipt, Sandbox, SandboxError, SandboxSpec};
 pub use skillpen_store::{
     AuditFilter, AuditRecord, Purpose, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
@@ -76,12 +81,18 @@ pub struct Config {
     pub grants: BTreeMap<String, Grant>,
     /// Skills that are served from where they lie.
     pub skills_folder: Option<PathBuf>,
+    /// The workspace of the default session.
+    pub workspace_folder: Option<PathBuf>,
+    /// For shell commands that name no skill.
+    pub shell: Grant,
+    /// Whether the process stays for further runs, so that standbys are worth making.
+    pub is_serving: bool,
 }
 
 pub struct Service {
     config: Config,
     environments: Environments,
-    store: OnceCell<Store>,
+    store: OnceCell<Arc<Store>>,
     outside: OnceLock<Arc<Outside>>,
     journal: Journal,
     strangers: audit::Strangers,
@@ -93,13 +104,21 @@ pub struct Service {
     executions: executions::Executions,
     invoked: tools::Invoked,
     metrics: metrics::Metrics,
+    rooms: sessions::Rooms,
+    standbys: standby::Standbys,
+    refilling: Mutex<()>,
+    own: Weak<Self>,
 }
 
 impl Service {
     pub fn new(config: Config) -> Arc<Self> {
         let metrics = metrics::Metrics::default();
         let gauges = [metrics.running.clone(), metrics.queued.clone()];
-        Arc::new(Self {
+        Arc::new_cyclic(|own| Self {
+            own: own.clone(),
+            rooms: Default::default(),
+            standbys: Default::default(),
+            refilling: Mutex::default(),
             environments: Environments::new(&config.home, config.environments.clone()),
             store: OnceCell::new(),
             outside: OnceLock::new(),
@@ -148,7 +167,14 @@ impl Service {
 
     /// Opened on first use, since running a folder needs no database.
     async fn store(&self) -> Result<&Store, Error> {
-        Ok(self.store.get_or_try_init(|| Store::open(&self.config.home)).await?)
+        Ok(self.shared_store().await?)
+    }
+
+    async fn shared_store(&self) -> Result<&Arc<Store>, Error> {
+        Ok(self
+            .store
+            .get_or_try_init(async || Store::open(&self.config.home).await.map(Arc::new))
+            .await?)
     }
 
     /// The drivers that a name stands for: that one, or all for `auto`.

@@ -25,6 +25,19 @@ pub struct Limits {
     pub keep_results: Duration,
     /// Of the skills that a model is told about up front.
     pub catalogue_bytes: usize,
+    /// For each caller, as are the bytes.
+    pub sessions: usize,
+    pub session_bytes: u64,
+    /// In one workspace or HOME.
+    pub session_files: usize,
+    pub keep_sessions: Duration,
+    /// Live sandboxes of all sessions.
+    pub sandboxes: usize,
+    pub freeze_after: Duration,
+    pub sandbox_idle: Duration,
+    /// Of all standbys together.
+    pub standby_bytes: u64,
+    pub standby_idle: Duration,
     pub mcp_message_bytes: usize,
 }
 
@@ -49,6 +62,15 @@ impl Default for Limits {
             queue: 256,
             keep_results: Duration::from_hours(7 * 24),
             catalogue_bytes: 8 << 10,
+            sessions: 1000,
+            session_bytes: 10 << 30,
+            session_files: 100_000,
+            keep_sessions: Duration::from_hours(30 * 24),
+            sandboxes: 1024,
+            freeze_after: Duration::from_secs(120),
+            sandbox_idle: Duration::from_secs(900),
+            standby_bytes: 512 << 20,
+            standby_idle: Duration::from_secs(600),
             mcp_message_bytes: 16 << 20,
         }
     }

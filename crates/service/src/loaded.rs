@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use skillpen_skill::{Needs, Package, Script, Survey};
 
-use crate::{Grant, Via};
+use crate::{Grant, Via, shell};
 
 /// A package, with what has been worked out from it so far.
 pub(crate) struct Contents {
@@ -30,6 +30,8 @@ pub(crate) enum Origin {
     Sent,
     /// A job of skillpen's own.
     Internal,
+    /// Commands that name no skill.
+    Shell,
 }
 
 #[derive(Clone)]
@@ -54,7 +56,13 @@ impl Contents {
 
     pub fn needs(&self, script: &Script<'_>) -> Arc<Needs> {
         let mut known = self.needs.lock().unwrap_or_else(PoisonError::into_inner);
-        let survey = || Arc::new(Survey::new(&self.package).needs(script));
+        let survey = || {
+            Arc::new(if shell::is_shell(script) {
+                shell::needs(&self.package)
+            } else {
+                Survey::new(&self.package).needs(script)
+            })
+        };
         known.entry(script.path.to_string()).or_insert_with(survey).clone()
     }
 }
@@ -88,10 +96,18 @@ impl Loaded {
         self.origin.owner(self.package())
     }
 
+    /// What its sandbox and its HOME in a session belong to. A package that was sent has no
+    /// identity but its content.
+    pub fn tenant(&self) -> String {
+        if self.origin == Origin::Sent { self.contents.digest().to_owned() } else { self.owner() }
+    }
+
     /// The skill and one of its scripts, as words of a command line.
     pub fn command_words(&self, script: &str) -> String {
         let (skill, script) = match &self.origin {
-            Origin::Builtin | Origin::Internal => (self.package().id.clone(), script.to_owned()),
+            Origin::Builtin | Origin::Internal | Origin::Shell => {
+                (self.package().id.clone(), script.to_owned())
+            }
             Origin::Sent => ("FOLDER".to_owned(), script.to_owned()),
             Origin::Stored { name, revision: Some(number), .. } => {
                 (format!("{name}@{number}"), script.to_owned())
@@ -110,6 +126,9 @@ impl Loaded {
     /// How to give it what these flags of `run` give.
     pub fn remedy(&self, flags: &str) -> String {
         match (&self.origin, self.via) {
+            (Origin::Shell, _) => format!(
+                "The operator can give the shell what {flags} gives, under [shell] in the settings."
+            ),
             (Origin::Stored { name, .. }, Via::Cli) => {
                 format!("Add {flags}, or keep it with: skillpen grant {} {flags}", quoted(name))
             }
@@ -130,6 +149,7 @@ impl Origin {
         match self {
             Self::Builtin | Self::Internal => format!("builtin:{}", package.id),
             Self::Stored { id, .. } => format!("skill:{id}"),
+            Self::Shell => "shell:shell".to_owned(),
             Self::Sent => format!("sent:{}", package.id),
             Self::Path(source, folder) => {
                 let source = source.canonicalize().unwrap_or_else(|_| source.clone());

@@ -28,6 +28,9 @@ impl Service {
         if let Some(skill) = self.open_builtin(who.via, &name) {
             return Ok((skill, script.to_owned()));
         }
+        if script == crate::shell::PATH && name == "shell" && !source.exists() {
+            return Ok((self.plain_shell(who), script.to_owned()));
+        }
         if source.exists() {
             return self.locate_on_host(source, script);
         }

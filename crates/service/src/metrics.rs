@@ -14,6 +14,9 @@ pub(crate) struct Metrics {
     run_seconds: Histogram,
     pub running: Gauge,
     pub queued: Gauge,
+    pub sandboxes: Gauge,
+    pub standbys: Gauge,
+    warm_runs: Counter,
 }
 
 impl Default for Metrics {
@@ -24,6 +27,9 @@ impl Default for Metrics {
             run_seconds: Histogram::new(exponential_buckets(0.005, 2.0, 16)),
             running: Gauge::default(),
             queued: Gauge::default(),
+            sandboxes: Gauge::default(),
+            standbys: Gauge::default(),
+            warm_runs: Counter::default(),
         }
     }
 }
@@ -31,6 +37,7 @@ impl Default for Metrics {
 impl Metrics {
     pub fn count_run(&self, execution: &Execution) {
         self.runs.get_or_create(&[("status", execution.status.to_string())]).inc();
+        self.warm_runs.inc_by(execution.warm.into());
         self.run_seconds.observe(execution.duration_ms as f64 / 1000.0);
     }
 
@@ -41,11 +48,23 @@ impl Metrics {
 
 impl Service {
     pub fn register_metrics(&self, registry: &mut Registry) {
-        let Metrics { runs, refusals, run_seconds, running, queued } = &self.metrics;
+        let Metrics {
+            runs,
+            refusals,
+            run_seconds,
+            running,
+            queued,
+            sandboxes,
+            standbys,
+            warm_runs,
+        } = &self.metrics;
         registry.register("runs", "Runs that ended", runs.clone());
         registry.register("refusals", "Requests that were refused", refusals.clone());
         registry.register("run_seconds", "How long scripts ran", run_seconds.clone());
         registry.register("running", "Runs that hold a slot", running.clone());
         registry.register("queued", "Runs that wait for a slot", queued.clone());
+        registry.register("session_sandboxes", "Live sandboxes of sessions", sandboxes.clone());
+        registry.register("standbys", "Interpreters that are waiting", standbys.clone());
+        registry.register("warm_runs", "Runs that a standby served", warm_runs.clone());
     }
 }

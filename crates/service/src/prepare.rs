@@ -58,10 +58,11 @@ impl Service {
             .first()
             .and_then(|given| given.strip_suffix(&first))
             .unwrap_or_default();
-        let named = request
-            .scripts
-            .iter()
-            .map(|given| locate::script(&skill, given.strip_prefix(folder).unwrap_or(given)));
+        let named =
+            request.scripts.iter().map(|given| match given.strip_prefix(folder).unwrap_or(given) {
+                crate::shell::PATH => Ok(crate::shell::script()),
+                path => locate::script(&skill, path),
+            });
         let mut scripts = named.collect::<Result<Vec<_>, _>>()?;
         if scripts.is_empty() {
             scripts.extend(skill.package().scripts().filter(|script| !is_test(script.path)));
@@ -113,7 +114,7 @@ fn appetite(skill: &Loaded, script: &Script<'_>) -> usize {
     needs.python.len() + needs.npm.as_ref().map_or(0, |project| project.packages.len())
 }
 
-fn is_test(path: &PackagePath) -> bool {
+pub(crate) fn is_test(path: &PackagePath) -> bool {
     let name = path.name();
     path.folder().split('/').any(|folder| matches!(folder, "test" | "tests" | "__tests__"))
         || name.starts_with("test_")

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use skillpen_sandbox::{Baseline, Sandbox, SandboxError};
+use skillpen_sandbox::{Baseline, Outcome, Sandbox, SandboxError};
 
 use crate::FileReport;
 
@@ -7,6 +7,9 @@ use crate::FileReport;
 #[async_trait]
 pub(crate) trait Workspace: Send {
     async fn copy_in(&mut self, sandbox: &dyn Sandbox) -> Result<Baseline, SandboxError>;
+
+    /// Comes before the files are copied out.
+    fn note(&mut self, _outcome: &Outcome) {}
 
     async fn copy_out(&mut self, sandbox: &dyn Sandbox, baseline: &Baseline) -> Returned;
 }

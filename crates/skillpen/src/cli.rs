@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use skillpen_egress::Policy;
 use skillpen_service::{Consent, Error, Grant, Variable};
 
-use crate::commands::{add, audit, grant, mcp, revisions, serve, skills, token};
+use crate::commands::{add, audit, grant, mcp, revisions, serve, session, skills, token};
 use crate::{output, units};
 
 /// Runs Agent Skills that nobody has vetted, in a sandbox that fails closed.
@@ -71,6 +71,9 @@ pub enum Command {
     /// Serve the skills to a desktop client
     #[command(subcommand)]
     Mcp(mcp::Mcp),
+    /// List sessions, and move files in and out of them
+    #[command(subcommand)]
+    Session(session::Session),
     /// Make, list and revoke the server's tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -99,6 +102,9 @@ pub struct Run {
     /// Hand over this whole folder, and take back all changes, deletions too
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
+    /// Run in this session, where files and the skill's HOME stay for later runs
+    #[arg(long, value_name = "NAME", conflicts_with = "workspace")]
+    pub session: Option<String>,
     /// Hand over this file or folder too
     #[arg(long, value_name = "PATH")]
     pub file: Vec<PathBuf>,

@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         Command::Grant(arguments) => commands::grant::grant(common, arguments, early),
         Command::Serve(arguments) => commands::serve::serve(common, arguments, early),
         Command::Mcp(arguments) => commands::mcp::mcp(common, arguments, early),
+        Command::Session(arguments) => commands::session::session(common, arguments, early),
         Command::Token(arguments) => commands::token::token(common, arguments, early),
         Command::Audit(arguments) => commands::audit::audit(common, arguments, early),
         Command::Secret(arguments) => commands::secret::secret(common, arguments, early),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skillpen_sandbox::Driver;
 use skillpen_service::{Error, Principal, Service, Via};
 
@@ -31,7 +32,12 @@ mod platform {
 
         pub(super) fn drivers(self, settings: &Settings) -> Vec<Arc<dyn Driver>> {
             let program = std::env::current_exe().unwrap_or_default();
-            vec![Arc::new(NativeDriver::new(program, self.0, settings.cgroups))]
+            let native = NativeDriver::new(program, self.0, settings.cgroups);
+            vec![Arc::new(if settings.service.is_serving {
+                native.keeping_a_spare()
+            } else {
+                native
+            })]
         }
     }
 }
@@ -59,9 +65,21 @@ pub fn service(common: &Common, early: Early) -> Result<Arc<Service>, Error> {
     Ok(service_with(Settings::load(common.config.as_deref())?, early))
 }
 
-pub fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
+fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
     settings.service.drivers = early.drivers(&settings);
     Service::new(settings.service)
+}
+
+/// For a process that stays.
+pub fn served(mut settings: Settings, early: Early) -> Arc<Service> {
+    // Each live sandbox and each connection holds descriptors, and the usual soft limit is 1024.
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: hard.map(|hard| hard.min(1 << 16)), maximum: hard },
+    );
+    settings.service.is_serving = true;
+    service_with(settings, early)
 }
 
 pub fn operator() -> Principal {

@@ -16,7 +16,8 @@ use crate::{Result, StoreError};
 pub(crate) const FILE: &str = "skillpen.db";
 
 /// A folder's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1-first.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/1-first.sql"), include_str!("../migrations/2-sessions.sql")];
 
 /// With a write-ahead log, NORMAL loses no commit when a process dies.
 const PRAGMAS: &str =

@@ -11,6 +11,8 @@ mod revisions;
 mod secrets;
 mod skills;
 mod tokens;
+mod tree_edits;
+mod trees;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -27,6 +29,8 @@ pub use self::revisions::{Manifest, NewRevision, Revision, StoredFile, Summary};
 pub use self::secrets::{SecretInfo, SecretTerms};
 pub use self::skills::{Clock, Scope, StoredGrant, StoredSkill, Trust};
 pub use self::tokens::{Role, Token, TokenScope};
+pub use self::tree_edits::{Applied, Edit, Quota};
+pub use self::trees::{Entry, TreeInfo, TreeName};
 
 type Result<T> = std::result::Result<T, StoreError>;
 
@@ -57,10 +61,25 @@ impl Store {
         &self.blobs
     }
 
+    /// Stores content that only this folder's key opens, and only with the same `context`.
+    pub fn put_sealed(&self, plain: &[u8], context: &str) -> Result<String> {
+        let mut blob = self.blobs.writer()?;
+        std::io::Write::write_all(&mut blob, &self.keys.seal(plain, context.as_bytes()))?;
+        blob.finish_unsynced()
+    }
+
+    pub fn read_sealed(&self, hash: &str, context: &str) -> Result<Vec<u8>> {
+        let plain = self.keys.unseal(&self.blobs.read(hash)?, context.as_bytes());
+        plain.ok_or_else(|| {
+            StoreError::Damaged(format!("the blob {hash} was not sealed for this use"))
+        })
+    }
+
     /// Deletes the blobs that nothing refers to, and returns their size.
     pub async fn collect_blobs(&self) -> Result<u64> {
         let mut used = self.blobs_of_revisions().await?;
         used.extend(self.blobs_of_executions().await?);
+        used.extend(self.blobs_of_trees().await?);
         let blobs = self.blobs.clone();
         blocking(move || blobs.keep_only(&used)).await
     }

@@ -81,6 +81,10 @@ impl Boundary for NativeBoundary {
         }
     }
 
+    fn set_background(&self, background: bool) {
+        self.cgroup.set_background(background);
+    }
+
     async fn stop(self: Box<Self>) {
         drop(self);
     }

@@ -11,7 +11,7 @@ mod watchdog;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use skillpen_jail::Bounds;
@@ -35,19 +35,43 @@ pub fn serve_launcher() -> std::io::Result<()> {
 pub struct NativeDriver {
     program: PathBuf,
     cgroups: CgroupUse,
-    head_start: Mutex<Option<Vacant>>,
-    host: Mutex<Option<Host>>,
+    spare: Arc<Mutex<Option<Vacant>>>,
+    host: Arc<Mutex<Option<Host>>>,
+    /// Whether to have the next cell waiting, with its namespaces made.
+    keeps_a_spare: bool,
 }
 
 impl NativeDriver {
     /// `program` is the skillpen binary, which launches every sandbox but the `head_start`.
     pub fn new(program: PathBuf, head_start: Option<Vacant>, cgroups: CgroupUse) -> Self {
-        Self { program, cgroups, head_start: Mutex::new(head_start), host: Mutex::default() }
+        Self {
+            program,
+            cgroups,
+            spare: Arc::new(Mutex::new(head_start)),
+            host: Arc::default(),
+            keeps_a_spare: false,
+        }
+    }
+
+    /// For a server, which starts many sandboxes.
+    pub fn keeping_a_spare(self) -> Self {
+        Self { keeps_a_spare: true, ..self }
+    }
+
+    fn launch_spare(&self) {
+        let (spare, host) = (self.spare.clone(), self.host.clone());
+        tokio::task::spawn_blocking(move || {
+            // The lock on the host also keeps two of these from each launching one.
+            let host = host.lock().unwrap_or_else(PoisonError::into_inner);
+            if spare.lock().is_ok_and(|spare| spare.is_none()) {
+                let vacant = host.as_ref().and_then(|host| host.launch().ok());
+                *spare.lock().unwrap_or_else(PoisonError::into_inner) = vacant;
+            }
+        });
     }
 
     fn vacant(&self) -> Result<Vacant, skillpen_jail::JailError> {
-        if let Some(vacant) = self.head_start.lock().unwrap_or_else(PoisonError::into_inner).take()
-        {
+        if let Some(vacant) = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take() {
             return Ok(vacant);
         }
         match &mut *self.host.lock().unwrap_or_else(PoisonError::into_inner) {
@@ -102,6 +126,9 @@ impl Driver for NativeDriver {
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
         let (stream, boundary) = self.confine(spec)?;
+        if self.keeps_a_spare {
+            self.launch_spare();
+        }
         stream.set_nonblocking(true)?;
         let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
         skillpen_guest::connect(reader, writer, Box::new(boundary), spec.gateway.clone()).await

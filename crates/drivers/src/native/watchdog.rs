@@ -12,6 +12,8 @@ use skillpen_sandbox::Resource;
 use super::observe::value;
 
 const INTERVAL: Duration = Duration::from_millis(20);
+/// Looks come ever more seldom, up to this, while nothing uses the processor.
+const IDLE_INTERVAL: Duration = Duration::from_millis(200);
 /// `/proc` counts time in hundredths of a second on every architecture that we build for.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -43,9 +45,14 @@ impl Watchdog {
     }
 
     pub async fn watch(&self, memory_limit: Option<u64>, cpu_budget: Option<Duration>) -> Resource {
+        // A sandbox may outlast many runs, each with a budget of its own.
+        let (mut ticks, mut pause) = (self.sample().ticks, INTERVAL);
+        let cpu_budget = cpu_budget.map(|budget| budget + TICK * ticks);
         loop {
-            tokio::time::sleep(INTERVAL).await;
+            tokio::time::sleep(pause).await;
             let sample = self.sample();
+            let is_idle = std::mem::replace(&mut ticks, sample.ticks) == sample.ticks;
+            pause = if is_idle { (pause + pause / 16).min(IDLE_INTERVAL) } else { INTERVAL };
             let files = self.scratch_bytes();
             let mut memory = sample.resident_bytes + files;
             // Forked processes share pages. Counting each once is slow, so it waits until needed.

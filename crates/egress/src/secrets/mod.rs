@@ -22,7 +22,7 @@ use crate::EgressError;
 use crate::http::Origin;
 use crate::policy::{Host, Target};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Secret {
     /// As it is stored.
     pub name: String,

@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use skillpen_sandbox::{
     Command, FileAttributes, Gateway, Listing, NoNetwork, Process, Receipt, Resource, Sandbox,
-    SandboxError, Usage,
+    SandboxError, Survey, Usage,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
@@ -31,6 +31,8 @@ pub trait Boundary: Send + Sync {
     async fn exceeded(&self, timeout: Duration) -> Resource;
 
     fn usage(&self) -> Usage;
+
+    fn set_background(&self, _background: bool) {}
 
     async fn stop(self: Box<Self>);
 }
@@ -93,6 +95,7 @@ impl Sandbox for GuestSandbox {
             if let Reply::Exited(exit) = exit.await? { Ok(exit) } else { Err(unexpected()) }
         };
         Ok(Process {
+            id: exit_call,
             stdin: Box::new(stdin),
             stdout: Box::new(stdout),
             stderr: Box::new(stderr),
@@ -102,6 +105,25 @@ impl Sandbox for GuestSandbox {
 
     async fn end_processes(&self) -> Result<(), SandboxError> {
         done(self.guest.call("the processes", Request::EndProcesses).await?)
+    }
+
+    async fn release(&self, process: u64, kill: bool) -> Result<u32, SandboxError> {
+        match self.guest.call("the processes", Request::Release { process, kill }).await? {
+            Reply::Survivors(count) => Ok(count),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn freeze(&self, frozen: bool) -> Result<(), SandboxError> {
+        done(self.guest.call("the processes", Request::Freeze { frozen }).await?)
+    }
+
+    fn set_background(&self, background: bool) {
+        self.boundary.set_background(background);
+    }
+
+    fn forget_refusals(&self) {
+        self.gateway.forget_refusals();
     }
 
     async fn exceeded(&self, timeout: Duration) -> Resource {
@@ -185,6 +207,21 @@ impl Sandbox for GuestSandbox {
             Reply::Listing(listing) => Ok(listing),
             _ => Err(unexpected()),
         }
+    }
+
+    async fn survey(&self, folder: &str, largest_file: u64) -> Result<Survey, SandboxError> {
+        match self
+            .guest
+            .call(folder, Request::Survey { folder: folder.into(), largest_file })
+            .await?
+        {
+            Reply::Survey(survey) => Ok(survey),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn remove(&self, path: &str) -> Result<(), SandboxError> {
+        done(self.guest.call(path, Request::Remove { path: path.into() }).await?)
     }
 
     async fn stop(self: Box<Self>) {

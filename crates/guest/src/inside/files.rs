@@ -41,6 +41,19 @@ pub(super) fn write(
     attributes.modified.map_or(Ok(()), |time| file.set_modified(time))
 }
 
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(())
+        }
+        Err(error) => Err(error),
+    }
+}
+
 fn make_parents(path: &str) -> io::Result<()> {
     Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
 }
@@ -53,7 +66,7 @@ pub(super) fn read(path: &str, offset: u64, length: u32) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-pub(super) fn fingerprint(path: &str, buffer: &mut [u8]) -> io::Result<u128> {
+pub(super) fn fingerprint(path: impl AsRef<Path>, buffer: &mut [u8]) -> io::Result<u128> {
     let (mut file, mut hasher) = (open(path)?, Xxh3::new());
     loop {
         match file.read(buffer)? {
@@ -63,7 +76,7 @@ pub(super) fn fingerprint(path: &str, buffer: &mut [u8]) -> io::Result<u128> {
     }
 }
 
-fn open(path: &str) -> io::Result<File> {
+fn open(path: impl AsRef<Path>) -> io::Result<File> {
     File::options().read(true).custom_flags(PLAIN_FILE).open(path)
 }
 
@@ -109,7 +122,7 @@ pub(super) fn list(folder: &str, most: usize) -> io::Result<Listing> {
     Ok(listing)
 }
 
-fn kind(path: &Path, metadata: &fs::Metadata) -> io::Result<Kind> {
+pub(super) fn kind(path: &Path, metadata: &fs::Metadata) -> io::Result<Kind> {
     if metadata.is_symlink() {
         return Ok(Kind::Link { target: fs::read_link(path)?.to_string_lossy().into_owned() });
     }

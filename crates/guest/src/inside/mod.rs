@@ -3,9 +3,11 @@
 mod dns;
 mod doors;
 mod files;
+mod lineage;
 mod network;
 mod processes;
 mod streams;
+mod survey;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,10 +16,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use bytes::BytesMut;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
+use rustix::process::Signal;
 
 use self::network::Network;
 use self::processes::Processes;
 use self::streams::Streams;
+use self::survey::Surveyor;
 use crate::framing;
 use crate::protocol::{CallId, Failure, GuestFrame, HostFrame, Reply, Request, VERSION};
 
@@ -27,6 +31,7 @@ pub fn serve(stream: OwnedFd) -> io::Result<()> {
         processes: Processes::new()?,
         streams: Streams::default(),
         network: Network::new(),
+        surveyor: Surveyor::default(),
         host: File::from(stream),
         inbox: BytesMut::new(),
         outbox: vec![GuestFrame::Hello { version: VERSION.to_owned() }],
@@ -48,6 +53,7 @@ struct Guest {
     processes: Processes,
     streams: Streams,
     network: Network,
+    surveyor: Surveyor,
 }
 
 impl Guest {
@@ -99,12 +105,26 @@ impl Guest {
             Request::Spawn { command, stdio, exit } => {
                 self.processes.spawn(&command, exit).map(|(stdin, stdout, stderr)| {
                     self.streams.add_sink(stdio[0], stdin);
-                    self.streams.add_source(stdio[1], stdout);
-                    self.streams.add_source(stdio[2], stderr);
+                    self.streams.add_output(exit, stdio[1], stdout);
+                    self.streams.add_output(exit, stdio[2], stderr);
                     Reply::Done
                 })
             }
             Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(done),
+            Request::Release { process, kill } => {
+                if kill {
+                    self.processes.end_lineage(process, &mut self.outbox);
+                }
+                self.streams.release(process, &mut self.outbox);
+                Ok(Reply::Survivors(lineage::others().count() as u32))
+            }
+            Request::Freeze { frozen } => {
+                processes::signal_all(if frozen { Signal::STOP } else { Signal::CONT }).map(done)
+            }
+            Request::Survey { folder, largest_file } => {
+                self.surveyor.survey(&folder, largest_file, &mut self.buffer).map(Reply::Survey)
+            }
+            Request::Remove { path } => files::remove(path.as_ref()).map(done),
             Request::MakeFolder { path } => std::fs::create_dir_all(path).map(done),
             Request::MakeLink { path, target } => files::make_link(&path, &target).map(done),
             Request::Write { path, offset, bytes, attributes } => {

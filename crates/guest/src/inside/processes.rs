@@ -12,6 +12,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, wait};
 use skillpen_sandbox::{Command, Exit};
 
+use super::lineage;
 use crate::protocol::{CallId, GuestFrame, Reply};
 
 pub(super) struct Processes {
@@ -78,7 +79,7 @@ impl Processes {
 
         // The child inherits this score, so a shortage of memory kills it before the guest.
         self.oom_score.write_all(b"1000")?;
-        let child = process.spawn();
+        let child = lineage::marked(exit, || process.spawn());
         self.oom_score.write_all(&self.usual_oom_score)?;
         self.awaited.insert(child?.id() as i32, exit);
         Ok((stdin.into(), stdout.into(), stderr.into()))
@@ -93,15 +94,33 @@ impl Processes {
     }
 
     pub fn end_all(&mut self, outbox: &mut Vec<GuestFrame>) -> io::Result<()> {
-        // Group 1 is passed to the kernel as -1: every process in the namespace but this one.
-        match rustix::process::kill_process_group(Pid::INIT, Signal::KILL) {
-            Ok(()) | Err(Errno::SRCH) => {}
-            Err(error) => return Err(error.into()),
-        }
+        signal_all(Signal::KILL)?;
         while let Ok(Some((pid, status))) = retry_on_intr(|| wait(WaitOptions::empty())) {
             self.report(pid, status, outbox);
         }
         Ok(())
+    }
+
+    pub fn end_lineage(&mut self, run: CallId, outbox: &mut Vec<GuestFrame>) {
+        /// A process may fork between the look and the signal.
+        const ROUNDS: usize = 200;
+        let leader = self
+            .awaited
+            .iter()
+            .find(|(_, call)| **call == run)
+            .and_then(|(pid, _)| Pid::from_raw(*pid));
+        let _ = leader.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL));
+        for _ in 0..ROUNDS {
+            self.reap(outbox);
+            if lineage::of(run)
+                .filter(|pid| rustix::process::kill_process(*pid, Signal::KILL).is_ok())
+                .count()
+                == 0
+            {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     fn report(&mut self, pid: Pid, status: WaitStatus, outbox: &mut Vec<GuestFrame>) {
@@ -114,5 +133,13 @@ impl Processes {
             call,
             Ok(Reply::Exited(Exit { status, cpu_time, largest_process_bytes })),
         ));
+    }
+}
+
+pub(super) fn signal_all(signal: Signal) -> io::Result<()> {
+    // Group 1 is passed to the kernel as -1: every process in the namespace but this one.
+    match rustix::process::kill_process_group(Pid::INIT, signal) {
+        Ok(()) | Err(Errno::SRCH) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }

@@ -7,18 +7,24 @@ use bytes::{Buf, Bytes};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use crate::protocol::{Flow, GuestFrame, StreamId, WINDOW};
+use crate::protocol::{CallId, Flow, GuestFrame, StreamId, WINDOW};
 
 /// No descriptor in here blocks.
 #[derive(Default)]
 pub(super) struct Streams {
     sources: BTreeMap<StreamId, Source>,
     sinks: BTreeMap<StreamId, Sink>,
+    /// Outputs that the host has finished with. Closing one would kill whoever still writes to it.
+    unheard: BTreeMap<StreamId, OwnedFd>,
 }
 
 struct Source {
     fd: OwnedFd,
     credit: usize,
+    /// The process whose output it is.
+    process: Option<CallId>,
+    /// Once it is released: the bytes that are still to be sent.
+    last_bytes: Option<usize>,
 }
 
 struct Sink {
@@ -38,11 +44,31 @@ impl Drop for Sink {
 pub(super) enum End {
     Source(StreamId),
     Sink(StreamId),
+    Unheard(StreamId),
 }
 
 impl Streams {
     pub fn add_source(&mut self, id: StreamId, fd: OwnedFd) {
-        self.sources.insert(id, Source { fd, credit: WINDOW });
+        self.sources.insert(id, Source { fd, credit: WINDOW, process: None, last_bytes: None });
+    }
+
+    pub fn add_output(&mut self, process: CallId, id: StreamId, fd: OwnedFd) {
+        self.sources
+            .insert(id, Source { fd, credit: WINDOW, process: Some(process), last_bytes: None });
+    }
+
+    pub fn release(&mut self, process: CallId, outbox: &mut Vec<GuestFrame>) {
+        for source in self.sources.values_mut().filter(|source| source.process == Some(process)) {
+            source.last_bytes = Some(rustix::io::ioctl_fionread(&source.fd).unwrap_or(0) as usize);
+        }
+        self.end_released(outbox);
+    }
+
+    fn end_released(&mut self, outbox: &mut Vec<GuestFrame>) {
+        for (id, source) in self.sources.extract_if(.., |_, source| source.last_bytes == Some(0)) {
+            outbox.push(GuestFrame::Flow(id, Flow::End));
+            self.unheard.insert(id, source.fd);
+        }
     }
 
     pub fn add_sink(&mut self, id: StreamId, fd: OwnedFd) {
@@ -59,6 +85,10 @@ impl Streams {
         for (&id, sink) in self.sinks.iter().filter(|(_, sink)| !sink.pending.is_empty()) {
             watched.push(PollFd::new(&sink.fd, PollFlags::OUT));
             ends.push(End::Sink(id));
+        }
+        for (&id, fd) in &self.unheard {
+            watched.push(PollFd::new(fd, PollFlags::IN));
+            ends.push(End::Unheard(id));
         }
         ends
     }
@@ -79,18 +109,26 @@ impl Streams {
         let (id, flow) = match end {
             End::Source(id) => (id, self.read(id, buffer)),
             End::Sink(id) => (id, self.write(id)),
+            End::Unheard(id) => {
+                if self.unheard.get(&id).is_some_and(|fd| rustix::io::read(fd, buffer) == Ok(0)) {
+                    self.unheard.remove(&id);
+                }
+                return;
+            }
         };
         outbox.extend(flow.map(|flow| GuestFrame::Flow(id, flow)));
+        self.end_released(outbox);
     }
 
     fn read(&mut self, id: StreamId, buffer: &mut [u8]) -> Option<Flow> {
         let source = self.sources.get_mut(&id)?;
-        let most = buffer.len().min(source.credit);
+        let most = buffer.len().min(source.credit).min(source.last_bytes.unwrap_or(usize::MAX));
         match rustix::io::read(&source.fd, &mut buffer[..most]) {
             Err(Errno::AGAIN | Errno::INTR) => None,
             Ok(0) | Err(_) => self.sources.remove(&id).map(|_| Flow::End),
             Ok(count) => {
                 source.credit -= count;
+                source.last_bytes = source.last_bytes.map(|left| left - count);
                 Some(Flow::Data(Bytes::copy_from_slice(&buffer[..count])))
             }
         }

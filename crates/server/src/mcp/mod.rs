@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::handler::Skillpen;
-use crate::extract::{Query, Who, receive};
+use crate::extract::{Query, Who, fixed_session, receive};
 use crate::reply::{Refusal, Reply, status_of};
 use crate::{App, upkeep};
 
@@ -52,7 +52,7 @@ pub(crate) async fn endpoint(
         };
     let owner = who.id.clone();
     let handler = Arc::new(Skillpen {
-        tools: Tools { service: app.service.clone(), who, sets },
+        tools: Tools { service: app.service.clone(), who, sets, session: fixed_session(&headers) },
         stopping: app.stopping.clone(),
     });
     Ok(app.mcp.respond(&owner, handler, &method, &headers, &received.bytes).await)
@@ -68,7 +68,8 @@ pub async fn serve_stdio(
 ) -> Result<(), Error> {
     service.catalogue_version().await?;
     let stopping = CancellationToken::new();
-    let tools = Tools { service: service.clone(), who: Principal::local(Via::Mcp), sets };
+    let tools =
+        Tools { service: service.clone(), who: Principal::local(Via::Mcp), sets, session: None };
     let handler = Arc::new(Skillpen { tools, stopping: stopping.clone() });
     let serving = async {
         tokio::select! {

@@ -15,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::App;
-use crate::extract::{Path, Who, encoded, receive};
+use crate::extract::{Path, Who, encoded, fixed_session, receive};
 use crate::origin::text;
 use crate::reply::{Reply, download_file};
 
@@ -36,9 +36,11 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
     app.service.require(&who, Ability::Run)?;
     let key = request.headers().contains_key(KEY).then(|| text(request.headers(), KEY).to_owned());
+    let session = fixed_session(request.headers());
     let received =
         receive(&app, request, encoded(app.service.limits().input_bytes), "input_size").await?;
-    let request: ExecutionRequest = received.json()?;
+    let mut request: ExecutionRequest = received.json()?;
+    request.session = session.or(request.session);
     let is_detached = request.wait == Some(false);
     let live = app.service.submit(&who, request, key.as_deref(), Consent::Ask).await?;
     drop(received);

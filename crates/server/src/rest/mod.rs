@@ -3,6 +3,7 @@
 mod admin;
 mod executions;
 mod revisions;
+mod sessions;
 mod skills;
 
 use axum::extract::Request;
@@ -40,6 +41,7 @@ fn guarded() -> OpenApiRouter<App> {
         .merge(skills::routes())
         .merge(revisions::routes())
         .merge(executions::routes())
+        .merge(sessions::routes())
         .merge(admin::routes())
 }
 

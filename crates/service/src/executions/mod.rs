@@ -19,12 +19,15 @@ pub use self::live::{Event, Live};
 pub(crate) use self::queue::Queue;
 pub use self::request::word;
 pub use self::request::{ExecutionRequest, SentPackage};
+pub(crate) use self::sent::work_path;
 use crate::{Ability, Error, ErrorKind, Execution, Principal, Service};
 
 #[derive(Default)]
 pub(crate) struct Executions {
     live: Mutex<HashMap<String, Arc<Live>>>,
-    tasks: TaskTracker,
+    pub tasks: TaskTracker,
+    /// Ends work that no caller is waiting for.
+    pub closing: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -97,9 +100,14 @@ impl Service {
     /// Takes no more runs, gives those under way `patience` to end, and cancels the rest.
     pub async fn drain(&self, patience: Duration) {
         self.queue.close();
+        self.executions.closing.cancel();
         self.executions.tasks.close();
         let _ = tokio::time::timeout(patience, self.executions.tasks.wait()).await;
         self.executions.stopping.cancel();
+        self.executions.tasks.wait().await;
+        self.close_rooms().await;
+        // A sandbox that a watcher still holds goes once that has been aborted.
+        tokio::task::yield_now().await;
         self.executions.tasks.wait().await;
     }
 

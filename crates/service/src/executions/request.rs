@@ -29,6 +29,8 @@ pub struct ExecutionRequest {
     pub input: Option<Box<RawValue>>,
     /// Put in the working directory first.
     pub files: Option<SentFiles>,
+    /// Any name. The session is made on first use, and only you can reach it.
+    pub session: Option<String>,
     pub timeout_seconds: Option<f64>,
     /// `false` answers at once.
     pub wait: Option<bool>,
@@ -38,6 +40,9 @@ pub struct ExecutionRequest {
     /// Nothing in `args` is taken for a path in the skill.
     #[serde(skip)]
     pub(crate) are_args_literal: bool,
+    /// `args` is one shell command, which takes the place of the script.
+    #[serde(skip)]
+    pub(crate) is_shell: bool,
 }
 
 /// A skill's files, or a zip of it in base64.

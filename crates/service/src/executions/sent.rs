@@ -80,13 +80,9 @@ pub(crate) fn decode_files(
 }
 
 impl SentWorkspace {
-    pub fn new(files: SentFiles, blobs: Blobs, limits: &Limits) -> Result<Self, Error> {
+    pub fn new(files: BTreeMap<WorkPath, Bytes>, blobs: Blobs, limits: &Limits) -> Self {
         let returns = ReturnLimits { entries: limits.files, bytes: limits.sandbox.scratch_bytes };
-        Ok(Self { files: decode_files(files, limits)?, blobs, returns })
-    }
-
-    pub fn has(&self, path: &str) -> bool {
-        self.files.keys().any(|file| std::path::Path::new(file.as_str()).starts_with(path))
+        Self { files, blobs, returns }
     }
 
     async fn keep(

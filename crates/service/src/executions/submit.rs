@@ -1,22 +1,27 @@
 //! From a request to a run that is under way.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use skillpen_sandbox::Streams;
+use skillpen_sandbox::{FileAttributes, Streams, WorkPath};
+use skillpen_skill::Script;
 use skillpen_store::{StoreError, StoredExecution};
 
 use super::live::{Event, Live, Output};
 use super::queue::Slot;
 use super::request::argument;
-use super::sent::SentWorkspace;
+use super::sent::{SentWorkspace, decode_files, work_path};
 use super::{ExecutionRequest, SentPackage};
 use crate::loaded::Loaded;
-use crate::run::Job;
+use crate::run::{Job, Place};
+use crate::sessions::Session;
+use crate::shell;
 use crate::{
     Ability, Consent, Error, ErrorKind, Execution, Principal, SentFile, Service, Status, Upload,
     locate,
@@ -28,8 +33,14 @@ struct Accepted {
     skill: Loaded,
     args: Vec<OsString>,
     stdin: Bytes,
-    workspace: SentWorkspace,
+    files: Files,
     consent: Consent,
+    is_shell: bool,
+}
+
+enum Files {
+    Sent(SentWorkspace),
+    InSession(Session),
 }
 
 impl Service {
@@ -137,6 +148,7 @@ impl Service {
         let (words, stdin) = (request.words()?, request.take_stdin(limits)?);
         self.check_arguments(&words)?;
         let mut skill = match (request.skill, request.package, request.attestation) {
+            (None, None, None) if request.is_shell => self.plain_shell(who),
             (Some(name), None, None) => {
                 self.open_skill(who, &name, request.revision.as_deref()).await?
             }
@@ -162,23 +174,82 @@ impl Service {
             skill.grant.timeout_seconds = Some(seconds);
             skill.grant.check()?;
         }
-        let workspace = SentWorkspace::new(
-            request.files.unwrap_or_default(),
-            self.store().await?.blobs().clone(),
-            limits,
-        )?;
-        let resolved = words
-            .iter()
-            .map(|word| argument(&skill, &word.to_string_lossy(), |path| workspace.has(path)));
-        let args = if request.are_args_literal { words.clone() } else { resolved.collect() };
-        let script = locate::script(&skill, &request.script)?;
+        let script = script_of(&skill, &request.script, request.is_shell)?;
+        let (sent, mut given) =
+            (decode_files(request.files.unwrap_or_default(), limits)?, Vec::new());
+        let resolve = |word: &OsString, given: &[String]| {
+            let is_given = |path: &str| {
+                given
+                    .iter()
+                    .map(String::as_str)
+                    .chain(sent.keys().map(WorkPath::as_str))
+                    .any(|file| Path::new(file).starts_with(path))
+            };
+            if request.are_args_literal {
+                word.clone()
+            } else {
+                argument(&skill, &word.to_string_lossy(), is_given)
+            }
+        };
+        let session = match &request.session {
+            Some(name) => Some(self.open_session(who, name).await?),
+            None => None,
+        };
+        // Only a path that the skill has too is worth looking for in the session.
+        for word in words.iter().filter(|word| resolve(word, &[]) != **word) {
+            let path = word.to_str().and_then(|word| work_path(word.rsplit('=').next()?).ok());
+            if let Some((session, path)) = session.as_ref().zip(path)
+                && session.workspace.entry(&path).await?.is_some()
+            {
+                given.push(path.to_string());
+            }
+        }
+        let args = words.iter().map(|word| resolve(word, &given)).collect();
         let job = Job::new(who, &skill, &script);
         if request.wait == Some(false) {
             self.check_ready(job.order())?;
         }
-        let execution =
-            Execution { revision_id: skill.contents.digest().to_owned(), ..job.execution };
-        Ok((Accepted { who: who.clone(), skill, args, stdin, workspace, consent }, execution))
+        let execution = Execution {
+            revision_id: skill.contents.digest().to_owned(),
+            session: request.session,
+            ..job.execution
+        };
+        let files = match session {
+            Some(session) => Files::InSession(self.put_files(session, sent).await?),
+            None => {
+                Files::Sent(SentWorkspace::new(sent, self.store().await?.blobs().clone(), limits))
+            }
+        };
+        Ok((
+            Accepted {
+                who: who.clone(),
+                skill,
+                args,
+                stdin,
+                files,
+                consent,
+                is_shell: request.is_shell,
+            },
+            execution,
+        ))
+    }
+
+    async fn put_files(
+        &self,
+        session: Session,
+        files: BTreeMap<WorkPath, Bytes>,
+    ) -> Result<Session, Error> {
+        if !files.is_empty() {
+            self.settle(&session).await;
+            let mut edits = Vec::new();
+            for (path, content) in files {
+                edits.push(
+                    session.replacement(&path, &content[..], FileAttributes::default()).await?,
+                );
+            }
+            session.workspace.apply(&edits).await?;
+        }
+        Ok(session)
     }
 
     async fn see_through(
@@ -233,7 +304,7 @@ impl Service {
         slot: Slot,
         live: &Live,
     ) -> Result<Execution, Error> {
-        let Accepted { who, skill, args, stdin, mut workspace, consent } = accepted;
+        let Accepted { who, skill, args, stdin, mut files, consent, is_shell } = accepted;
         if slot.had_to_wait {
             self.check_not_blocked(&skill).await?;
         }
@@ -241,7 +312,7 @@ impl Service {
             (execution.status, execution.started_at) = (Status::Running, Some(Timestamp::now()))
         });
         let execution = live.now();
-        let script = locate::script(&skill, &execution.script_path)?;
+        let script = script_of(&skill, &execution.script_path, is_shell)?;
         let job = Job {
             execution,
             args,
@@ -251,14 +322,22 @@ impl Service {
         };
         let (stdout, stderr) =
             (&mut Output::new(live, Event::Stdout), &mut Output::new(live, Event::Stderr));
+        let place = match &mut files {
+            Files::Sent(workspace) => Place::Alone(workspace),
+            Files::InSession(session) => Place::In(session),
+        };
         self.perform(
             job,
-            &mut workspace,
+            place,
             Streams { stdin: &mut &stdin[..], stdout, stderr },
             live.cancel.cancelled(),
         )
         .await
     }
+}
+
+fn script_of<'a>(skill: &'a Loaded, path: &str, is_shell: bool) -> Result<Script<'a>, Error> {
+    if is_shell { Ok(shell::script()) } else { locate::script(skill, path) }
 }
 
 /// Whether to wait is no part of what is asked for.

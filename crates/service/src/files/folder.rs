@@ -16,7 +16,7 @@ const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLO
 
 /// Differs once a file has been changed or replaced.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     inode: u64,
     size: u64,
     /// Seconds and nanoseconds. Unlike the time of modification, no program can set it back.
@@ -34,7 +34,7 @@ impl Stamp {
 }
 
 /// What a name holds now.
-pub(super) struct Occupant(Stat);
+pub(crate) struct Occupant(Stat);
 
 impl Occupant {
     #[allow(clippy::unnecessary_cast, reason = "the types differ between platforms")]
@@ -57,7 +57,7 @@ impl Occupant {
 }
 
 /// A name in an open folder.
-pub(super) struct Slot {
+pub(crate) struct Slot {
     folder: OwnedFd,
     name: String,
 }
@@ -90,6 +90,17 @@ impl Slot {
             Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Opening a pipe does not wait for its writer.
+    pub fn read(&self) -> io::Result<File> {
+        Ok(openat(
+            &self.folder,
+            &self.name,
+            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     pub fn make_folder(&self) -> io::Result<()> {
@@ -139,7 +150,7 @@ fn make_folder(parent: &OwnedFd, name: &str) -> io::Result<()> {
 }
 
 /// Removed when dropped, unless it was published.
-pub(super) struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     slot: &'a Slot,
     name: String,
     pub file: File,

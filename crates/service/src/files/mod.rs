@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use skillpen_sandbox::{Baseline, Sandbox, SandboxError, WorkPath};
+use skillpen_sandbox::{Baseline, FileAttributes, Sandbox, SandboxError, WorkPath};
 
+pub(crate) use self::folder::Slot;
 use self::inputs::Input;
 pub(crate) use self::outputs::PATIENCE;
 pub use self::outputs::{FileChange, FileReport};
@@ -37,6 +38,7 @@ pub(crate) struct Handover {
     input_bytes: u64,
     /// Paths that the caller gave or named. What lies at or below them goes back in place.
     named: BTreeSet<WorkPath>,
+    by_flag: BTreeSet<WorkPath>,
     /// What was given from outside the root, by its place in the workspace.
     visitors: BTreeMap<WorkPath, PathBuf>,
     private: Vec<PathBuf>,
@@ -72,6 +74,7 @@ impl Handover {
             inputs: BTreeMap::new(),
             input_bytes: 0,
             named: BTreeSet::new(),
+            by_flag: BTreeSet::new(),
             visitors: BTreeMap::new(),
             private,
             limits,
@@ -83,7 +86,20 @@ impl Handover {
             handover.add_contents(&root, None, true)?;
         }
         files.paths.iter().try_for_each(|path| handover.give(path))?;
+        if !files.paths.is_empty() {
+            handover.by_flag = handover.inputs.keys().cloned().collect();
+        }
         Ok(handover)
+    }
+
+    /// Each file of the host that is handed over, and whether `--file` gave it.
+    pub fn host_files(&self) -> impl Iterator<Item = (&WorkPath, &Path, FileAttributes, bool)> {
+        self.inputs.iter().filter_map(|(path, input)| match input {
+            Input::File { host, attributes, .. } => {
+                Some((path, host.as_path(), *attributes, self.by_flag.contains(path)))
+            }
+            _ => None,
+        })
     }
 
     /// `--file`: under its own name if it lies in the root, and otherwise under its last part.

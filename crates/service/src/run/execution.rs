@@ -18,6 +18,10 @@ pub struct Execution {
     pub revision_id: String,
     pub script_path: String,
     pub runtime: String,
+    pub session: Option<String>,
+    /// Whether an interpreter was waiting for it, with its imports loaded.
+    #[serde(default)]
+    pub warm: bool,
     pub status: Status,
     /// `None` where skillpen ended the script.
     pub exit_code: Option<u8>,

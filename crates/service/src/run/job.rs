@@ -2,20 +2,20 @@
 
 use std::ffi::OsString;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillpen_sandbox::{Mount, Streams};
+use skillpen_sandbox::{Mount, Streams, Tenancy};
 use skillpen_skill::Script;
 
-use super::Execution;
 use super::performance::Performance;
+use super::{Execution, Scene};
 use crate::install::{Order, Provided};
 use crate::loaded::Loaded;
+use crate::sessions::Session;
 use crate::workspace::Workspace;
-use crate::{
-    Caller, Consent, Error, ErrorKind, Principal, Service, Status, Unattended, Variable, skills,
-};
+use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Status, Unattended, skills};
 
 /// How soon a block that another process stored ends a run.
 const BLOCK_POLL: Duration = Duration::from_millis(250);
@@ -33,6 +33,12 @@ pub(crate) struct Job<'a> {
     pub driver: Option<&'a str>,
     pub caller: &'a dyn Caller,
     pub merge_output: bool,
+}
+
+pub(crate) enum Place<'a> {
+    /// In a sandbox of its own.
+    Alone(&'a mut dyn Workspace),
+    In(&'a Session),
 }
 
 impl<'a> Job<'a> {
@@ -62,7 +68,7 @@ impl Service {
     pub(crate) async fn perform(
         &self,
         job: Job<'_>,
-        workspace: &mut dyn Workspace,
+        place: Place<'_>,
         streams: Streams<'_>,
         cancel: impl Future<Output = ()> + Send,
     ) -> Result<Execution, Error> {
@@ -76,34 +82,53 @@ impl Service {
         let mut notices = [skill.notices.clone(), notices].concat();
         let mut stage = self.stage(skill, script, &provision);
         stage.spec.mounts.extend(job.mounts);
-        let network = self.connect(skill, &mut stage, &mut notices).await?;
-        for (name, value) in &skill.grant.env {
-            if let Variable::Plain(text) = value {
-                stage.variables.insert(
-                    name.clone(),
-                    skill.package().expand_placeholders(text, &skill.folder()),
-                );
-            }
-        }
+        let reach = self.reach(skill, &mut notices).await?;
+        let scene = Arc::new(Scene {
+            skill: skill.clone(),
+            stage,
+            reach,
+            provision: provision.into(),
+            driver: job.driver.map(str::to_owned),
+        });
         notices.iter().for_each(|notice| job.caller.notice(notice));
-        let mask = network.mask();
+
+        let session =
+            if let Place::In(session) = &place { Some(session.name.clone()) } else { None };
+        let mut stay = None;
+        let (workspace, venue, room): (&mut dyn Workspace, _, _) = match place {
+            Place::Alone(workspace) => (workspace, None, None),
+            Place::In(session) => {
+                let stay = stay.insert(Box::pin(self.enter(who, session, &scene)).await?);
+                let room = stay.room();
+                (stay, Some(room.venue.clone()), Some(room))
+            }
+        };
+        let post = self.standby_post(&scene, script, room.as_ref()).filter(|_| !job.merge_output);
+        let standby = post.as_ref().and_then(|post| self.standbys.take(post));
+        let venue = match venue.or_else(|| standby.as_ref()?.venue()) {
+            Some(venue) => venue,
+            None => Arc::new(self.open_venue(&scene, Vec::new(), |_| {}).await?),
+        };
+        let mask = venue.network.mask();
         let details = json!({
             "execution_id": job.execution.execution_id,
             "skill_id": skill.id(),
+            "session": session,
             "script_path": script.path,
             "args": job.args.iter().map(|argument| mask.text(&argument.to_string_lossy()).to_string()).collect::<Vec<_>>(),
             "grant": skill.grant.outline(),
         });
 
-        let sandbox = self.start(job.driver, &stage.spec).await?;
         let performance = Performance {
-            sandbox: sandbox.as_ref(),
+            sandbox: venue.sandbox(),
+            tenancy: if room.is_some() { Tenancy::Shared } else { Tenancy::Sole },
+            standby,
             skill,
-            execution: job.execution,
+            execution: Execution { session, ..job.execution },
             needs: &needs,
-            network: &network,
-            command: stage.command(job.args, job.merge_output),
-            limits: stage.spec.limits,
+            network: &venue.network,
+            command: venue.command(&scene, job.args, job.merge_output),
+            limits: scene.stage.spec.limits,
             timeout: skill.grant.timeout().unwrap_or(self.config.limits.timeout),
             output_bytes: self.config.limits.output_bytes,
             notices,
@@ -116,11 +141,12 @@ impl Service {
                 () = self.record_if_long(who, skill, &details) => {}
             }
         };
-        let execution = performance.give(workspace, streams, ended).await;
-        sandbox.stop().await;
-        let mut execution = execution?;
+        let mut execution = performance.give(workspace, streams, ended).await?;
+        drop(stay);
         if let Some(error) = block {
             execution = Execution { status: Status::Cancelled, ..execution.refused(&error) };
+        } else if let Some(post) = post {
+            self.refill(post, scene);
         }
         self.record_run(who, skill, details, &mut execution);
         Ok(execution)

@@ -7,7 +7,8 @@ mod missing;
 mod network;
 mod performance;
 mod recorder;
-mod stage;
+pub(crate) mod stage;
+mod venue;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -16,7 +17,8 @@ use skillpen_sandbox::Streams;
 use skillpen_skill::format_size;
 
 pub use self::execution::{Execution, Status};
-pub(crate) use self::job::Job;
+pub(crate) use self::job::{Job, Place};
+pub(crate) use self::venue::{Fingerprint, Scene, Venue};
 use crate::files::Handover;
 
 use crate::{Caller, Consent, Error, Grant, HostFiles, Principal, Service, Via, locate};
@@ -30,6 +32,8 @@ pub struct RunRequest {
     pub grant: Grant,
     pub consent: Consent,
     pub files: HostFiles,
+    /// The files then go into this session, and what the script writes stays there.
+    pub session: Option<String>,
     pub driver: Option<String>,
     /// Sends stderr to stdout, in order, as a terminal would show them.
     pub merge_output: bool,
@@ -69,9 +73,16 @@ impl Service {
                 merge_output: request.merge_output,
                 ..Job::new(&who, &skill, &script)
             };
-            self.perform(job, &mut handover, streams, cancel).await
+            let Some(name) = &request.session else {
+                return self.perform(job, Place::Alone(&mut handover), streams, cancel).await;
+            };
+            let session = self.open_session(&who, name).await?;
+            session.take_from_host(&handover).await?;
+            self.perform(job, Place::In(&session), streams, cancel).await
         };
-        ran.await.map_err(|error| self.refused(&who, "run", &target, details, error))
+        let ran = ran.await;
+        self.drain(std::time::Duration::MAX).await;
+        ran.map_err(|error| self.refused(&who, "run", &target, details, error))
     }
 
     pub(crate) fn check_arguments(&self, args: &[OsString]) -> Result<(), Error> {

@@ -1,30 +1,31 @@
-//! Gives a sandbox the way out and the secrets that its grant names.
+//! The way out and the secrets that a grant names.
 
 use std::sync::Arc;
 
-use skillpen_egress::{Egress, EgressError, Mask, Outside};
+use skillpen_egress::{Egress, EgressError, Mask, Outside, Policy, Secret};
+use skillpen_sandbox::SandboxSpec;
 
-use super::stage::Stage;
 use crate::loaded::{Loaded, quoted};
-
 use crate::{Error, Service};
 
-/// Nothing, for a sandbox with neither a network nor secrets.
+/// What is granted, with the secrets' values as they are now.
+pub(crate) struct Reach {
+    policy: Policy,
+    pub secrets: Vec<Secret>,
+}
+
+/// One sandbox's. It is empty where there is neither a network nor a secret.
 #[derive(Default)]
 pub(crate) struct Network(Option<Arc<Egress>>);
 
 impl Service {
-    pub(super) async fn connect(
+    pub(crate) async fn reach(
         &self,
         skill: &Loaded,
-        stage: &mut Stage,
         notices: &mut Vec<String>,
-    ) -> Result<Network, Error> {
+    ) -> Result<Reach, Error> {
         let policy = skill.grant.network.clone().unwrap_or_default();
         let secrets = self.granted_secrets(&skill.grant, &skill.secrets_of).await?;
-        if policy.is_none() && secrets.is_empty() {
-            return Ok(Network::default());
-        }
         for secret in &secrets {
             let Some(binding) = &secret.binding else { continue };
             let missing = binding.missing_from(&policy);
@@ -37,6 +38,18 @@ impl Service {
                 ));
             }
         }
+        Ok(Reach { policy, secrets })
+    }
+
+    /// Returns the variables that the sandbox's commands need too.
+    pub(crate) fn equip(
+        &self,
+        reach: &Reach,
+        spec: &mut SandboxSpec,
+    ) -> Result<(Network, Vec<(String, String)>), Error> {
+        if reach.policy.is_none() && reach.secrets.is_empty() {
+            return Ok(Default::default());
+        }
         let unusable = |error: EgressError| {
             Error::invalid(
                 error.to_string(),
@@ -44,9 +57,10 @@ impl Service {
             )
         };
         let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
-        let egress = Egress::new(policy, secrets, outside).map_err(unusable)?;
-        stage.variables.extend(egress.equip(&mut stage.spec).map_err(unusable)?);
-        Ok(Network(Some(egress)))
+        let egress =
+            Egress::new(reach.policy.clone(), reach.secrets.clone(), outside).map_err(unusable)?;
+        let variables = egress.equip(spec).map_err(unusable)?;
+        Ok((Network(Some(egress)), variables))
     }
 }
 

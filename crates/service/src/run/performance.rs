@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use skillpen_egress::MaskedWriter;
 use skillpen_sandbox::{
-    Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, supervise,
+    Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, Tenancy, oversee,
 };
 use skillpen_skill::{Needs, format_size};
 
@@ -14,11 +14,14 @@ use super::network::Network;
 use super::recorder::Recorder;
 use super::{Execution, Status, hint};
 use crate::loaded::Loaded;
+use crate::standby::Standby;
 use crate::workspace::Workspace;
 use crate::{Error, ErrorKind};
 
 pub(super) struct Performance<'a> {
     pub sandbox: &'a dyn Sandbox,
+    pub tenancy: Tenancy,
+    pub standby: Option<Standby>,
     pub skill: &'a Loaded,
     /// What is known of it beforehand.
     pub execution: Execution,
@@ -33,7 +36,7 @@ pub(super) struct Performance<'a> {
 
 impl Performance<'_> {
     pub async fn give(
-        self,
+        mut self,
         workspace: &mut dyn Workspace,
         streams: Streams<'_>,
         cancel: impl Future<Output = ()> + Send,
@@ -44,14 +47,31 @@ impl Performance<'_> {
         let mut stdout = Recorder::new(streams.stdout, self.output_bytes);
         let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
         let started_at = Timestamp::now();
+        let is_fresh = self.standby.is_none() && matches!(self.tenancy, Tenancy::Sole);
+        let cpu_before = if is_fresh { None } else { self.sandbox.usage().cpu_time };
+        let claimed = match self.standby.take() {
+            Some(standby) => standby.claim(self.sandbox, &self.command).await,
+            None => None,
+        };
+        let (process, is_warm) = match claimed {
+            Some(claimed) => claimed,
+            None => (
+                self.sandbox
+                    .spawn(&self.command)
+                    .await
+                    .map_err(|error| self.did_not_start(error))?,
+                false,
+            ),
+        };
         let running = async {
             let (stdout, stderr) = (
                 &mut MaskedWriter::new(&mut stdout, &mask),
                 &mut MaskedWriter::new(&mut stderr, &mask),
             );
-            supervise(
+            oversee(
                 self.sandbox,
-                &self.command,
+                process,
+                self.tenancy,
                 Streams { stdin: streams.stdin, stdout, stderr },
                 self.timeout,
                 cancel,
@@ -63,8 +83,12 @@ impl Performance<'_> {
             tokio::task::yield_now().await;
             self.skill.contents.digest().to_owned()
         };
-        let (outcome, revision_id) = tokio::join!(running, digest);
-        let outcome = outcome.map_err(|error| self.did_not_start(error))?;
+        let (mut outcome, revision_id) = tokio::join!(running, digest);
+        if let Some(before) = cpu_before {
+            outcome.usage.cpu_time =
+                self.sandbox.usage().cpu_time.map(|time| time.saturating_sub(before));
+        }
+        workspace.note(&outcome);
         let finished_at = Timestamp::now();
         let mut returned = workspace.copy_out(self.sandbox, &baseline).await;
         for file in &mut returned.files {
@@ -87,6 +111,7 @@ impl Performance<'_> {
         Ok(Execution {
             revision_id,
             status,
+            warm: is_warm,
             exit_code: match outcome.ending {
                 Ending::Exited(code) | Ending::Exhausted(_, Some(code)) => Some(code),
                 _ => None,

@@ -1,11 +1,11 @@
 //! Sets the stage for a script: what its sandbox holds, and the command that starts it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+
 use std::path::PathBuf;
 
 use skillpen_environments::Provision;
-use skillpen_sandbox::{Command, HOME, Item, Limits, SandboxSpec, WORKSPACE};
+use skillpen_sandbox::{HOME, Item, Limits, SandboxSpec, WORKSPACE};
 use skillpen_skill::{Package, Runtime, Script};
 
 use crate::Service;
@@ -28,26 +28,14 @@ pub(crate) struct Stage {
     pub words: Vec<String>,
 }
 
-impl Stage {
-    pub fn command(&self, args: Vec<OsString>, merge_output: bool) -> Command {
-        Command {
-            program: self.words[0].clone(),
-            args: self.words[1..].iter().map(OsString::from).chain(args).collect(),
-            env: self.variables.clone().into_iter().collect(),
-            folder: WORKSPACE.into(),
-            merge_output,
-        }
-    }
-}
-
 impl Service {
-    pub(super) fn stage(
+    pub(crate) fn stage(
         &self,
         skill: &Loaded,
         script: &Script<'_>,
         provision: &Provision,
     ) -> Stage {
-        let (package, folder, text) = (skill.package(), skill.folder(), script.file.text());
+        let (package, folder) = (skill.package(), skill.folder());
         let mut limits = self.config.limits.sandbox;
         limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
         let mut spec = SandboxSpec {
@@ -57,13 +45,9 @@ impl Service {
             limits,
             gateway: None,
         };
-        if text.contains("skills") {
-            let links = INSTALL_FOLDERS.map(|install| format!("{HOME}/{install}/{}", package.id));
-            spec.items.extend(links.map(|link| (link, Item::Link { target: folder.clone() })));
-        }
-        if text.contains("/mnt/user-data") {
-            let link = |path: &str| (path.to_owned(), Item::Link { target: WORKSPACE.into() });
-            spec.items.extend(HOSTED_FOLDERS.map(link));
+        spec.items.extend(links(skill, script));
+        if self.config.is_serving {
+            spec.items.push(crate::standby::item());
         }
 
         let mut variables = variables(&folder, limits);
@@ -81,6 +65,22 @@ impl Service {
             .chain(std::env::home_dir().and_then(|home| home.canonicalize().ok()))
             .collect()
     }
+}
+
+/// To the places where the script expects things.
+pub(crate) fn links(skill: &Loaded, script: &Script<'_>) -> Vec<(String, Item)> {
+    let (package, folder, text) = (skill.package(), skill.folder(), script.file.text());
+    let mut items = Vec::new();
+    if text.contains("skills") {
+        let links = INSTALL_FOLDERS.map(|install| format!("{HOME}/{install}/{}", package.id));
+        items.extend(links.map(|link| (link, Item::Link { target: folder.clone() })));
+    }
+    if text.contains("/mnt/user-data") {
+        let link = |path: &str| (path.to_owned(), Item::Link { target: WORKSPACE.into() });
+        items.extend(HOSTED_FOLDERS.map(link));
+    }
+
+    items
 }
 
 /// The package with its scripts made runnable.
@@ -106,6 +106,9 @@ fn options(script: &Script<'_>) -> Vec<String> {
 }
 
 fn entry(script: &Script<'_>, folder: &str) -> Vec<String> {
+    if crate::shell::is_shell(script) {
+        return vec!["-c".into()];
+    }
     let path = format!("{folder}/{}", script.path);
     match script.path.as_str().strip_suffix(".py") {
         Some(module)

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use super::upload::Landed;
 use crate::files::Handover;
 use crate::loaded::{Contents, Loaded, Origin};
-use crate::run::Job;
+use crate::run::{Job, Place};
 use crate::{
     Caller, Consent, Error, ErrorKind, HostFiles, Principal, Service, Status, Variable, Via, locate,
 };
@@ -170,7 +170,7 @@ impl Service {
         let fetched = self
             .perform(
                 job,
-                &mut Handover::new(&files, Vec::new(), self.config.limits)?,
+                Place::Alone(&mut Handover::new(&files, Vec::new(), self.config.limits)?),
                 streams,
                 std::future::pending(),
             )

@@ -77,6 +77,7 @@ impl Tools {
             skill.grant.timeout().unwrap_or(self.service.config.limits.timeout).as_secs_f64();
         let request = ExecutionRequest {
             skill: Some(name),
+            session: self.session.clone(),
             script: script_path,
             revision: revision_id,
             stdin: Some(input_args.map_or("{}".into(), |json| json.get().to_owned())),

@@ -70,6 +70,7 @@ impl Tools {
                 json!(offered.declared_name)
             )),
             skill: Some(offered.skill_id),
+            session: self.session_to_run_in(None),
             are_args_literal: true,
             ..ExecutionRequest::default()
         };

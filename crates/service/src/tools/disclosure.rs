@@ -239,8 +239,8 @@ impl Tools {
                 let _ = writeln!(
                     text,
                     "\nWhere the instructions run a script, call skill_run_script instead, as in {example}. Skip steps that install packages. \
-                     A script runs in a sandbox (network: {network}), with the skill read-only at {folder}. It sees none of the user's files: \
-                     pass them in `files`. What it writes in its working directory comes back.\nScripts:"
+                     A script runs in a sandbox (network: {network}), with the skill read-only at {folder}. Its working directory is the workspace, \
+                     and it sees no other file of the user's: put what it needs there, as with `files`. What it writes there comes back.\nScripts:"
                 );
                 list(
                     &mut text,
@@ -261,6 +261,13 @@ impl Tools {
                     }),
                 );
             }
+        }
+        if self.has(ToolSet::Shell) && self.service.may(&self.who, Ability::Shell) {
+            let _ = write!(
+                text,
+                "\nTo run code of your own with this skill's modules and packages, call bash with \"skill\": {}.",
+                json!(name)
+            );
         }
         Ok(text.trim_end().to_owned())
     }

@@ -5,7 +5,10 @@ mod cloud;
 mod content;
 mod declared;
 mod disclosure;
+mod files;
+mod finding;
 mod running;
+mod shell;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -18,7 +21,10 @@ use serde_json::{Value, json};
 pub use self::content::{ToolResult, media_type, resource_contents};
 pub(crate) use self::disclosure::Invoked;
 pub use self::running::{EXECUTION_FILES, execution_file_uri};
-use crate::{Ability, Caller, Consent, Error, ErrorKind, Principal, Service};
+use crate::sessions::Session;
+use crate::{
+    Ability, Caller, Consent, DEFAULT_SESSION, Error, ErrorKind, Principal, Role, Service,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ToolSet {
@@ -45,6 +51,8 @@ pub struct Tools {
     pub service: Arc<Service>,
     pub who: Principal,
     pub sets: Vec<ToolSet>,
+    /// Fixes the session, whatever the model asks for.
+    pub session: Option<String>,
 }
 
 /// One call of a tool.
@@ -94,7 +102,13 @@ impl Tools {
             running::run_tool(),
             authoring::save_tool(),
         ];
+        tools.extend(files::tools().into_iter().chain(finding::tools()).chain([shell::tool()]));
         tools.extend(cloud::tools());
+        if self.session.is_some() || self.who.role == Role::Anonymous {
+            let fields =
+                tools.iter_mut().filter_map(|tool| tool.input_schema["properties"].as_object_mut());
+            fields.for_each(|fields| drop(fields.shift_remove("session")));
+        }
         tools.extend(self.declared().await?.into_iter().map(|offered| offered.tool));
         tools.retain(|tool| self.permit(&tool.name).is_ok());
         Ok(tools)
@@ -140,6 +154,12 @@ impl Tools {
             "skill_read_resource" => self.read(call.parse()?).await,
             "skill_run_script" => self.run_script(call).await,
             "skill_save" | "save_cloud_skill" => Box::pin(self.save(call.parse()?)).await,
+            "read" => self.read_file(call.parse()?).await,
+            "write" => self.write_file(call.parse()?).await,
+            "edit" => self.edit_file(call.parse()?).await,
+            "glob" => self.glob(call.parse()?).await,
+            "grep" => self.grep(call.parse()?).await,
+            "bash" => self.bash(call).await,
             "execute_cloud_skill" => self.execute_cloud_skill(call).await,
             "recall_cloud_skill" => self.recall_cloud_skill(call.parse()?).await,
             _ => self.call_declared(call).await,
@@ -154,6 +174,9 @@ impl Tools {
             }
             "skill_run_script" => (ToolSet::Skills, Ability::Run),
             "skill_save" => (ToolSet::Authoring, Ability::Authoring),
+            "read" | "glob" | "grep" => (ToolSet::Files, Ability::Read),
+            "write" | "edit" => (ToolSet::Files, Ability::Run),
+            "bash" => (ToolSet::Shell, Ability::Shell),
             "execute_cloud_skill" => (ToolSet::CloudSkills, Ability::Run),
             "recall_cloud_skill" => (ToolSet::CloudSkills, Ability::Read),
             "save_cloud_skill" => (ToolSet::CloudSkills, Ability::Authoring),
@@ -166,7 +189,36 @@ impl Tools {
                 "Use a tool from the list.",
             ));
         }
-        self.service.require(&self.who, ability)
+        if set == ToolSet::Files {
+            self.service.require_own(&self.who, ability)
+        } else {
+            self.service.require(&self.who, ability)
+        }
+    }
+
+    fn session_name(&self, asked: Option<String>) -> String {
+        self.session
+            .clone()
+            .or(asked.filter(|name| !name.is_empty()))
+            .unwrap_or_else(|| DEFAULT_SESSION.to_owned())
+    }
+
+    /// A caller without a token has no default session.
+    fn session_to_run_in(&self, asked: Option<String>) -> Option<String> {
+        (self.who.role != Role::Anonymous || asked.is_some()).then(|| self.session_name(asked))
+    }
+
+    /// One that has not been used yet is simply empty.
+    async fn session_to_read(&self, asked: Option<String>) -> Result<Session, Error> {
+        let (service, name) = (&self.service, self.session_name(asked));
+        match service.find_session(&self.who, &name).await {
+            Err(error)
+                if error.kind == ErrorKind::NotFound && service.may(&self.who, Ability::Run) =>
+            {
+                service.open_session(&self.who, &name).await
+            }
+            found => found,
+        }
     }
 }
 
@@ -214,6 +266,10 @@ fn no_tool(name: &str) -> Error {
 
 fn text_field(description: &str) -> Value {
     json!({ "type": "string", "description": description })
+}
+
+fn session_field() -> Value {
+    text_field("A name for a separate workspace. Leave it out for the usual one")
 }
 
 fn files_field(description: &str) -> Value {

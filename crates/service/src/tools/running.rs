@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::content::{IMAGE_BYTES, as_text, image_block, media_type, text_block};
-use super::{Tool, ToolCall, ToolResult, Tools, files_field, text_field};
+use super::{Tool, ToolCall, ToolResult, Tools, files_field, session_field, text_field};
 use crate::{Error, Event, Execution, ExecutionRequest, Status};
 
 pub const EXECUTION_FILES: &str = "skillpen://executions/";
@@ -30,6 +30,7 @@ pub(super) fn run_tool() -> Tool {
         "files": files_field("Files to put in the working directory first"),
         "revision": text_field("A revision to pin"),
         "timeout_seconds": { "type": "number" },
+        "session": session_field(),
     });
     let description = "Runs one of a skill's scripts in a sandbox, and returns its output and the files that it wrote. Load the skill first.";
     Tool::new("skill_run_script", description, properties, &["skill", "script"])
@@ -41,7 +42,8 @@ pub fn execution_file_uri(id: &str, path: &str) -> String {
 
 impl Tools {
     pub(super) async fn run_script(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
-        let request: ExecutionRequest = call.parse()?;
+        let mut request: ExecutionRequest = call.parse()?;
+        request.session = self.session_to_run_in(request.session);
         if request.package.is_some() || request.attestation.is_some() {
             return Err(Error::denied(
                 "a model may name a script, and may not supply one",
@@ -57,11 +59,9 @@ impl Tools {
         request: ExecutionRequest,
         call: ToolCall<'_>,
     ) -> Result<Execution, Error> {
-        self.open_for_model(
-            request.skill.as_deref().unwrap_or_default(),
-            request.revision.as_deref(),
-        )
-        .await?;
+        if let Some(name) = &request.skill {
+            self.open_for_model(name, request.revision.as_deref()).await?;
+        }
         let live = self
             .service
             .submit(

@@ -18,6 +18,9 @@ pub enum Mcp {
         /// Serve the skills in this folder too, from where they lie
         #[arg(long, value_name = "DIR")]
         skills: Option<PathBuf>,
+        /// Let the tools and scripts read and change this folder
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
         /// Offer only these sets of tools, such as skills,files
         #[arg(long, value_name = "SETS", value_delimiter = ',')]
         tools: Vec<ToolSet>,
@@ -26,13 +29,21 @@ pub enum Mcp {
 
 pub fn mcp(
     common: &Common,
-    Mcp::Serve { skills, tools }: &Mcp,
+    Mcp::Serve { skills, workspace, tools }: &Mcp,
     early: Early,
 ) -> Result<ExitCode, Error> {
     let mut settings = Settings::load(common.config.as_deref())?;
     settings.service.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
-    let service = wiring::service_with(settings, early);
+    settings.service.workspace_folder =
+        workspace.as_deref().map(|folder| existing("--workspace", folder)).transpose()?;
+    if settings.service.workspace_folder.as_ref().is_some_and(|folder| !folder.is_dir()) {
+        return Err(Error::invalid(
+            "--workspace is not a folder",
+            "Give the folder that holds your files.",
+        ));
+    }
+    let service = wiring::served(settings, early);
     let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
     logs::start();
     wiring::serve_on_threads(async {

@@ -39,6 +39,7 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
             paths: arguments.file.clone(),
         },
 
+        session: arguments.session.clone(),
         driver: arguments.driver.clone(),
         merge_output: !common.json && stdio::outputs_are_one(),
     };
@@ -70,7 +71,13 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
     execution.notices.iter().skip(terminal.notices_shown()).for_each(|notice| output::say(notice));
     execution.files.iter().for_each(|file| {
         let size = file.size.map(|size| format!(" ({})", format_size(size))).unwrap_or_default();
-        output::say(&format!("{} {}{size}", file.change, file.host_path));
+        match &execution.session {
+            Some(session) => output::say(&format!(
+                "{} {}{size} in the session {session}",
+                file.change, file.path
+            )),
+            None => output::say(&format!("{} {}{size}", file.change, file.host_path)),
+        }
     });
     if common.json {
         output::json(&execution);

@@ -24,7 +24,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
     let settings = Settings::load(common.config.as_deref())?;
     let mut server = settings.server.clone();
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
-    let service = wiring::service_with(settings, early);
+    let service = wiring::served(settings, early);
     logs::start();
     wiring::serve_on_threads(async {
         let terminal = Terminal::default();

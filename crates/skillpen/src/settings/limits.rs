@@ -41,6 +41,18 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "keep_results_days" => {
             limits.keep_results = std::time::Duration::from_hours(24 * u64::from(count()?))
         }
+        "sessions" => limits.sessions = count()? as usize,
+        "session_storage" => limits.session_bytes = size()?,
+        "session_files" => limits.session_files = count()? as usize,
+        "keep_sessions_days" => {
+            limits.keep_sessions =
+                units::seconds(&text).map_err(|_| "write a number of days above 0")? * 86_400
+        }
+        "sandboxes" => limits.sandboxes = count()? as usize,
+        "freeze_seconds" => limits.freeze_after = units::seconds(&text)?,
+        "idle_seconds" => limits.sandbox_idle = units::seconds(&text)?,
+        "standby_memory" => limits.standby_bytes = if text == "0" { 0 } else { size()? },
+        "standby_seconds" => limits.standby_idle = units::seconds(&text)?,
         "catalogue" => limits.catalogue_bytes = size()? as usize,
         "mcp_message" => limits.mcp_message_bytes = size()? as usize,
         _ => return Err("there is no such limit".to_owned()),

@@ -33,6 +33,7 @@ struct Written {
     access: Access,
     ceiling: CeilingTable,
     skills: BTreeMap<String, GrantTable>,
+    shell: GrantTable,
     server: skillpen_server::Settings,
     oidc: Option<OidcSettings>,
 }
@@ -86,6 +87,9 @@ impl Settings {
             ceiling: written.ceiling.ceiling().map_err(invalid)?,
             grants: grants.collect::<Result<_, Error>>()?,
             skills_folder: None,
+            workspace_folder: None,
+            shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
+            is_serving: false,
         };
         // A path in the file means the same wherever skillpen is started.
         let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);

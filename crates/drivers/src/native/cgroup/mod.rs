@@ -147,6 +147,15 @@ impl Cgroup {
         }
     }
 
+    /// The least weight, or the usual one.
+    pub fn set_background(&self, background: bool) {
+        let (file, least, usual) =
+            if self.unified.is_some() { ("cpu.weight", 1, 100) } else { ("cpu.shares", 2, 1024) };
+        let _ = self
+            .folder(Controller::Cpu)
+            .map(|folder| set(folder, file, if background { least } else { usual }));
+    }
+
     pub fn memory_peak(&self) -> Option<u64> {
         let file = if self.unified.is_some() { "memory.peak" } else { "memory.max_usage_in_bytes" };
         read(self.folder(Controller::Memory)?, file, "")

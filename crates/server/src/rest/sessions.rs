@@ -1,0 +1,187 @@
+//! Sessions, their files, and HOMEs that are kept across them.
+
+use std::convert::identity;
+use std::io::Read;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use futures_util::stream;
+use serde::{Deserialize, Serialize};
+use skillpen_service::{Ability, FileAttributes, KeptHome, SessionFile, SessionInfo};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::App;
+use crate::extract::{Path, Query, Who, receive};
+use crate::reply::{Reply, download};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_sessions))
+        .routes(routes!(show_session, delete_session))
+        .routes(routes!(stop_session))
+        .routes(routes!(list_session_files))
+        .routes(routes!(download_file, upload_file, delete_file))
+        .routes(routes!(list_homes))
+        .routes(routes!(keep_home, forget_home))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Sessions {
+    sessions: Vec<SessionInfo>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SessionFiles {
+    files: Vec<SessionFile>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Homes {
+    homes: Vec<KeptHome>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Below {
+    /// Only what is at or below this path.
+    path: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Mode {
+    executable: Option<bool>,
+}
+
+/// Your sessions
+#[utoipa::path(get, path = "/api/v1/sessions", responses((status = 200, body = Sessions)))]
+async fn list_sessions(State(app): State<App>, Who(who): Who) -> Reply<Json<Sessions>> {
+    Ok(Json(Sessions { sessions: app.service.sessions(&who).await? }))
+}
+
+/// One session, with its live sandboxes
+#[utoipa::path(get, path = "/api/v1/sessions/{session}", params(("session" = String, Path)), responses((status = 200, body = SessionInfo)))]
+async fn show_session(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<Json<SessionInfo>> {
+    Ok(Json(app.service.session_info(&who, &name).await?))
+}
+
+/// End a session's processes, and delete its files
+#[utoipa::path(delete, path = "/api/v1/sessions/{session}", params(("session" = String, Path)), responses((status = 204)))]
+async fn delete_session(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.delete_session(&who, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// End a session's processes, and keep its files
+#[utoipa::path(post, path = "/api/v1/sessions/{session}/stop", params(("session" = String, Path)), responses((status = 204)))]
+async fn stop_session(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.stop_session(&who, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A session's files
+#[utoipa::path(get, path = "/api/v1/sessions/{session}/files", params(("session" = String, Path), Below), responses((status = 200, body = SessionFiles)))]
+async fn list_session_files(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    Query(below): Query<Below>,
+) -> Reply<Json<SessionFiles>> {
+    Ok(Json(SessionFiles {
+        files: app
+            .service
+            .session_files(&who, &name, below.path.as_deref().unwrap_or_default())
+            .await?,
+    }))
+}
+
+/// One file of a session
+#[utoipa::path(get, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path)), responses((status = 200, content_type = "application/octet-stream")))]
+async fn download_file(
+    State(app): State<App>,
+    Who(who): Who,
+    Path((name, path)): Path<(String, String)>,
+) -> Reply<Response> {
+    let (content, size) = app.service.session_file(&who, &name, &path).await?;
+    let chunks = stream::try_unfold(content, async |mut content| {
+        let reading = tokio::task::spawn_blocking(move || {
+            let mut chunk = Vec::new();
+            let count = content.by_ref().take(256 << 10).read_to_end(&mut chunk)?;
+            Ok((count > 0).then_some((chunk, content)))
+        });
+        reading.await.map_err(std::io::Error::other).and_then(identity)
+    });
+    Ok(download(&path, size, Body::from_stream(chunks)))
+}
+
+/// Store the body as a file. The session is made if need be
+#[utoipa::path(put, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path), Mode),
+    request_body(content(("application/octet-stream"))), responses((status = 200, body = SessionFile)))]
+async fn upload_file(
+    State(app): State<App>,
+    Who(who): Who,
+    Path((name, path)): Path<(String, String)>,
+    Query(mode): Query<Mode>,
+    request: Request,
+) -> Reply<Json<SessionFile>> {
+    app.service.require(&who, Ability::Run)?;
+    let received = receive(&app, request, app.service.limits().input_bytes, "input_size").await?;
+    let attributes = FileAttributes { executable: mode.executable == Some(true), modified: None };
+    Ok(Json(app.service.upload(&who, &name, &path, &received.bytes[..], attributes).await?))
+}
+
+/// Delete a file, or a folder with all that is in it
+#[utoipa::path(delete, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path)), responses((status = 204)))]
+async fn delete_file(
+    State(app): State<App>,
+    Who(who): Who,
+    Path((name, path)): Path<(String, String)>,
+) -> Reply<StatusCode> {
+    app.service.delete_file(&who, &name, &path).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The HOMEs that you keep across sessions
+#[utoipa::path(get, path = "/api/v1/homes", responses((status = 200, body = Homes)))]
+async fn list_homes(State(app): State<App>, Who(who): Who) -> Reply<Json<Homes>> {
+    Ok(Json(Homes { homes: app.service.kept_homes(&who).await? }))
+}
+
+/// From now on, give this skill one HOME in all of your sessions
+#[utoipa::path(put, path = "/api/v1/homes/{skill}", params(("skill" = String, Path)), responses((status = 204)))]
+async fn keep_home(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.keep_home(&who, &skill).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete a kept HOME
+#[utoipa::path(delete, path = "/api/v1/homes/{skill}", params(("skill" = String, Path)), responses((status = 204)))]
+async fn forget_home(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(skill): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.forget_home(&who, &skill).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,312 @@
+//! One skill's live sandbox in one session.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use skillpen_sandbox::{
+    Baseline, Ending, HOME, Item, Mount, Outcome, Resource, Sandbox, SandboxError, WORKSPACE,
+};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::mirror::Mirror;
+use super::tree::Tree;
+use crate::files::PATIENCE;
+use crate::loaded::Loaded;
+use crate::run::{Fingerprint, Scene, Venue};
+use crate::workspace::{Returned, Workspace};
+use crate::{Error, FileReport, Principal};
+
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Room {
+    pub serial: u64,
+    pub venue: Arc<Venue>,
+    pub(super) tenant: Tenant,
+    furniture: Furniture,
+    home_id: String,
+    files: tokio::sync::Mutex<Files>,
+    state: Mutex<State>,
+    closed: DropGuard,
+}
+
+/// Who it was opened for, and on what terms.
+pub(super) struct Tenant {
+    pub who: Principal,
+    pub skill: Loaded,
+    pub trust: Fingerprint,
+    pub idle: Duration,
+}
+
+/// What its root was given, besides the skill's files.
+#[derive(Default)]
+pub(super) struct Furniture {
+    pub mounts: Vec<Mount>,
+    pub items: HashMap<String, Item>,
+}
+
+struct Files {
+    workspace: Mirror,
+    home: Mirror,
+    /// What has been saved since a time when no run was under way.
+    saved: Vec<FileReport>,
+    /// From a save that no run was waiting for.
+    notices: Vec<String>,
+}
+
+struct State {
+    runs: usize,
+    used: Instant,
+    is_frozen: bool,
+    /// Whether any process may be alive between runs.
+    is_inhabited: bool,
+    /// It no longer matches what is stored, and takes no further run.
+    is_spent: bool,
+    watcher: Option<AbortOnDropHandle<()>>,
+}
+
+/// One run's time in a room.
+pub(crate) struct Stay {
+    room: Arc<Room>,
+    /// The length of `saved` when it began.
+    from: usize,
+}
+
+impl Room {
+    pub(super) fn new(
+        venue: Venue,
+        tenant: Tenant,
+        furniture: Furniture,
+        workspace: Tree,
+        home: Tree,
+    ) -> Arc<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            serial: SERIAL.fetch_add(1, Relaxed),
+            venue: Arc::new(venue),
+            tenant,
+            furniture,
+            home_id: home.id.clone(),
+            files: Files {
+                workspace: Mirror::new(workspace, WORKSPACE),
+                home: Mirror::new(home, HOME),
+                saved: Vec::new(),
+                notices: Vec::new(),
+            }
+            .into(),
+            state: State {
+                runs: 0,
+                used: Instant::now(),
+                is_frozen: false,
+                is_inhabited: false,
+                is_spent: false,
+                watcher: None,
+            }
+            .into(),
+            closed: CancellationToken::new().drop_guard(),
+        })
+    }
+
+    /// Whether a script can run here as it would in a new one.
+    pub(super) fn fits(&self, scene: &Scene, trust: &Fingerprint, home: &Tree) -> bool {
+        let (spec, Furniture { mounts, items }) = (&scene.stage.spec, &self.furniture);
+        // The count of these never falls, so a later run would be blamed.
+        let has_hit_a_limit = || {
+            matches!(
+                self.venue.sandbox().usage().reached,
+                Some(Resource::Memory | Resource::Processes)
+            )
+        };
+        self.tenant.trust == *trust
+            && self.home_id == home.id
+            && !self.state().is_spent
+            && spec.mounts.iter().all(|mount| mounts.contains(mount))
+            && Furniture::of(scene).all(|(path, item)| items.get(path) == Some(item))
+            && !has_hit_a_limit()
+    }
+
+    /// Wakes it and brings its files up to date. After an error it is spent.
+    pub(super) async fn admit(self: &Arc<Self>) -> Result<Stay, SandboxError> {
+        let (sandbox, mut files) = (self.venue.sandbox(), self.files.lock().await);
+        let (is_first, is_inhabited) = {
+            let mut state = self.state();
+            (state.runs, state.is_frozen, state.watcher) = (state.runs + 1, false, None);
+            (state.runs == 1, state.is_inhabited)
+        };
+        let mut stay = Stay { room: self.clone(), from: 0 };
+        let waking = async {
+            // This also shows whether the sandbox is still there.
+            sandbox.freeze(false).await?;
+            sandbox.set_background(false);
+            if is_inhabited || !is_first {
+                self.save(&mut files).await;
+            }
+            if is_first {
+                sandbox.forget_refusals();
+                files.saved = Vec::new();
+            }
+            files.workspace.load(sandbox).await?;
+            files.home.load(sandbox).await
+        };
+        let woken = timeout(PATIENCE, waking)
+            .await
+            .unwrap_or(Err(SandboxError::Lost("it was too slow".into())));
+        woken.inspect_err(|_| self.state().is_spent = true)?;
+        stay.from = files.saved.len();
+        Ok(stay)
+    }
+
+    /// Saves what processes have written since the last run.
+    pub(super) async fn settle(&self) {
+        if self.with_state(|state| state.is_inhabited && !state.is_frozen || state.runs > 0) {
+            self.save(&mut *self.files.lock().await).await;
+        }
+    }
+
+    pub(super) async fn freeze(&self) {
+        if !self.with_state(|state| state.runs > 0 || state.is_frozen) {
+            let mut files = self.files.lock().await;
+            if self.with_state(|state| state.is_inhabited && state.runs == 0) {
+                let _ = timeout(SIGNAL_TIMEOUT, self.venue.sandbox().freeze(true)).await;
+                self.save(&mut files).await;
+            }
+            self.with_state(|state| state.is_frozen = state.runs == 0);
+        }
+    }
+
+    /// Ends its processes now, even if a run still holds it.
+    pub(super) async fn evict(&self) {
+        self.state().is_spent = true;
+        let _ = timeout(SIGNAL_TIMEOUT, self.venue.sandbox().end_processes()).await;
+    }
+
+    /// `None` while a run is under way.
+    pub(super) fn idle_for(&self) -> Option<Duration> {
+        self.with_state(|state| (state.runs == 0).then(|| state.used.elapsed()))
+    }
+
+    pub(super) fn condition(&self) -> &'static str {
+        self.with_state(|state| match state {
+            State { runs: 1.., .. } => "running",
+            State { is_frozen: true, .. } => "frozen",
+            _ => "idle",
+        })
+    }
+
+    /// For a standby to load in. The token says when the room has closed.
+    pub fn lend(&self, span: Duration) -> Option<(Arc<Venue>, CancellationToken)> {
+        let mut state = self.state();
+        if state.is_frozen || state.is_spent {
+            return None;
+        }
+        state.is_inhabited = true;
+        if state.runs == 0 {
+            self.venue.sandbox().set_background(true);
+            state.watcher.get_or_insert_with(|| self.venue.watch(span));
+        }
+        Some((self.venue.clone(), self.closed.token().clone()))
+    }
+
+    /// Returns whether any file was lost.
+    async fn save(&self, files: &mut Files) -> bool {
+        let (sandbox, mut returned, mut of_home) =
+            (self.venue.sandbox(), Returned::default(), Returned::default());
+        let saving = async {
+            tokio::try_join!(
+                files.workspace.save(sandbox, &mut returned),
+                files.home.save(sandbox, &mut of_home)
+            )
+        };
+        if let Err(error) = timeout(PATIENCE, saving)
+            .await
+            .unwrap_or_else(|_| Err(Error::internal("the sandbox was too slow")))
+        {
+            returned
+                .lose(format!("the latest changes to the session's files were not saved: {error}"));
+        }
+        files.saved.append(&mut returned.files);
+        files.notices.extend(
+            returned
+                .notices
+                .into_iter()
+                .chain(of_home.notices)
+                .take(20_usize.saturating_sub(files.notices.len())),
+        );
+        let has_lost = returned.lost_files || of_home.lost_files;
+        self.state().is_spent |= has_lost;
+        has_lost
+    }
+
+    fn with_state<T>(&self, look: impl FnOnce(&mut State) -> T) -> T {
+        look(&mut self.state())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Furniture {
+    pub fn of(scene: &Scene) -> impl Iterator<Item = &(String, Item)> {
+        let own_files = scene.skill.package().files.len();
+        scene.stage.spec.items.iter().skip(own_files)
+    }
+}
+
+impl Stay {
+    pub fn room(&self) -> Arc<Room> {
+        self.room.clone()
+    }
+}
+
+#[async_trait]
+impl Workspace for Stay {
+    async fn copy_in(&mut self, _: &dyn Sandbox) -> Result<Baseline, SandboxError> {
+        Ok(Baseline::default())
+    }
+
+    fn note(&mut self, outcome: &Outcome) {
+        let mut state = self.room.state();
+        state.is_inhabited = outcome.survivors > 0;
+        state.is_spent |=
+            outcome.survivors == u32::MAX || matches!(outcome.ending, Ending::Lost(_));
+    }
+
+    /// Runs that overlap in one room are each told of all that changed meanwhile.
+    async fn copy_out(&mut self, _: &dyn Sandbox, _: &Baseline) -> Returned {
+        let mut files = self.room.files.lock().await;
+        let lost_files = self.room.save(&mut files).await;
+        let mut latest = BTreeMap::<&str, FileReport>::new();
+        for report in files.saved.iter().skip(self.from) {
+            let was_created = latest
+                .get(report.path.as_str())
+                .is_some_and(|first| first.change == crate::FileChange::Created);
+            let change = if was_created && report.size.is_some() {
+                crate::FileChange::Created
+            } else {
+                report.change
+            };
+            latest.insert(&report.path, FileReport { change, ..report.clone() });
+        }
+        Returned {
+            files: latest.into_values().collect(),
+            notices: std::mem::take(&mut files.notices),
+            lost_files,
+            hint: None,
+        }
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        let mut state = self.room.state();
+        (state.runs, state.used) = (state.runs - 1, Instant::now());
+        if state.runs == 0 && state.is_inhabited {
+            state.watcher = Some(self.room.venue.watch(self.room.tenant.idle));
+        }
+    }
+}

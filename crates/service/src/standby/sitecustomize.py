@@ -1,0 +1,275 @@
+"""Holds a Python at its start, with the script's leading imports loaded, until a run claims it.
+
+Python has been started on the script itself, and imports this module on its way there. So the
+script runs as it always does, and no frame of this module is ever below it.
+
+On stdin and stdout, before they become the script's, each side sends messages that are a length
+of eight digits and then that many bytes:
+  host: the command that starts the script cold, its words parted by NULs
+  host: what an earlier standby learned about the script, or nothing
+  here, once it is ready: the bytes of memory that it holds, and then what it knows
+  host: the arguments, each ended by a NUL
+  here: "warm", or "cold" if something that the imports looked at has changed
+
+Only built-in modules are used, since the script must not find others in sys.modules.
+"""
+
+import marshal
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+    from collections.abc import Callable
+    from typing import Any
+
+HERE = os.path.dirname(__file__)
+SCRATCH = ("/workspace/", "/home/user/", "/tmp/", "/dev/shm/", "/var/tmp/")
+MOST_PATHS = 500
+ONLY_AST = 0x400
+# An import that does one of these would do it too early.
+DEEDS = ("socket.connect", "socket.bind", "socket.getaddrinfo", "socket.sendto", "builtins.input")
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+CHANGES = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link")
+
+
+def receive() -> bytes:
+    def exactly(count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            data += os.read(0, count - len(data)) or os._exit(0)
+        return data
+
+    return exactly(int(exactly(8)))
+
+
+def send(message: bytes) -> None:
+    data = b"%08d" % len(message) + message
+    while data:
+        data = data[os.write(1, data) :]
+
+
+def leading_statements(script: str) -> "list[Any]":
+    """The imports at the top, compiled one by one. A `try` gives those that it starts with."""
+
+    def kind(node: "Any") -> str:
+        return type(node).__name__
+
+    def is_constant(node: "Any") -> bool:
+        return kind(node) in ("Constant", "Str", "Num")
+
+    def chooses_backend(node: "Any") -> bool:
+        if kind(node) != "Call" or getattr(node.func, "attr", "") != "use":
+            return False
+        owner = getattr(node.func.value, "id", "")
+        plain = all(map(is_constant, node.args)) and not node.keywords
+        return plain and owner in ("matplotlib", "mpl")
+
+    def gather(body: "list[Any]") -> bool:
+        for node in body:
+            if kind(node) == "ImportFrom" and node.module == "__future__":
+                continue
+            if kind(node) == "Import" or (kind(node) == "ImportFrom" and not node.level):
+                found.append(node)
+            elif kind(node) == "Expr" and chooses_backend(node.value):
+                found.append(node)
+            elif kind(node) == "Try":
+                if not gather(node.body + node.orelse + node.finalbody):
+                    return False
+            elif kind(node) == "Assign":
+                names_only = all(kind(target) == "Name" for target in node.targets)
+                if not (names_only and is_constant(node.value)):
+                    return False
+            elif not (kind(node) == "Expr" and is_constant(node.value)):
+                return False
+        return True
+
+    found: "list[ast.stmt]" = []
+    with open(script, "rb") as file:
+        tree: "Any" = compile(file.read(), script, "exec", ONLY_AST, True)
+    gather(tree.body)
+    codes = []
+    for tree.body in ([node] for node in found):
+        codes.append(compile(tree, script, "exec", 0, True))
+    return codes
+
+
+def rehearse(script: str) -> "tuple[int, list[str]]":
+    """Tries the imports, in a process that is thrown away.
+
+    Returns how many of them are safe to do ahead, and the paths that they looked at.
+    """
+    paths: "set[str]" = set()
+    faults: "list[object]" = []
+
+    def note(path: "Any") -> str:
+        if not isinstance(path, (str, bytes, os.PathLike)):
+            return ""
+        whole = os.path.abspath(os.fsdecode(path))
+        if (whole + "/").startswith(SCRATCH):
+            paths.add(whole)
+        return whole
+
+    def noting(function: "Callable[..., Any]") -> "Callable[..., Any]":
+        class Noting:
+            def __call__(self, *args: "Any", **named: "Any") -> "Any":
+                note(args[0] if args else named.get("path"))
+                return function(*args, **named)
+
+            def __getattr__(self, name: str) -> "Any":
+                return getattr(function, name)
+
+        return Noting()
+
+    def audit(event: str, args: "tuple[Any, ...]") -> None:
+        if event in DEEDS:
+            faults.append(event)
+        elif event in ("os.listdir", "os.scandir"):
+            listed = note(args[0] or ".")
+            paths.update([listed + "/."] if listed in paths else [])
+        elif event == "open" or event in CHANGES:
+            changes = event != "open" or args[2] & WRITING
+            if note(args[0]).startswith("/workspace/") and changes:
+                faults.append(event)
+        elif event == "exec" and getattr(args[0], "co_filename", "").startswith("/skills/"):
+            if args[0].co_filename != script or args[0] not in statements:
+                faults.append(event)
+                raise ImportError("the skill's own code is not run ahead")
+
+    class Arguments(list):  # type: ignore[type-arg]
+        """Only the first is known yet."""
+
+        def __getitem__(self, index: "Any") -> "Any":
+            faults.extend([] if index == 0 else [index])
+            return super().__getitem__(index)
+
+    def faulting(name: str) -> "Callable[..., Any]":
+        return lambda *args: faults.append(name) or getattr(list, name)(*args)  # type: ignore[func-returns-value]
+
+    for name in ("__len__", "__iter__", "__contains__", "__eq__", "__add__", "index", "copy"):
+        setattr(Arguments, name, faulting(name))
+
+    streams = [os.memfd_create("stream") for _ in range(3)]
+    os.write(streams[0], b"\n")
+    os.lseek(streams[0], 0, os.SEEK_SET)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    statements = leading_statements(script)
+    sys.argv = Arguments(sys.argv)
+    for name in ("stat", "lstat", "access", "readlink"):
+        setattr(os, name, noting(getattr(os, name)))
+    sys.addaudithook(audit)
+
+    safe, probed = 0, []
+    names: "dict[str, Any]" = {}
+    for statement in statements:
+        try:
+            exec(statement, names)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        except BaseException:
+            break
+        used_a_stream = any(os.lseek(stream, 0, os.SEEK_CUR) for stream in streams)
+        if faults or used_a_stream or len(paths) > MOST_PATHS:
+            break
+        safe, probed = safe + 1, sorted(paths)
+    return safe, probed
+
+
+def learn(script: str) -> bytes:
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            with open(writer, "wb") as pipe:
+                pipe.write(marshal.dumps(rehearse(script)))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as answer:
+        learned = answer.read()
+    os.waitpid(child, 0)
+    return learned or marshal.dumps((0, []))
+
+
+def state_of(paths: "list[str]") -> "list[object]":
+    """HOME's top is looked at too, for the settings that libraries in C read."""
+
+    def state(path: str) -> object:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            return error.errno
+        # Most imports that look at these folders only ask whether they exist.
+        if path + "/" in SCRATCH:
+            return status.st_mode
+        return status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns
+
+    folders = [folder for folder in ("/home/user", "/home/user/.config") if os.path.isdir(folder)]
+    settings = [f"{folder}/{name}" for folder in folders for name in sorted(os.listdir(folder))]
+    listed = [path for path in paths if path.endswith("/.")]
+    states = [(path, state(path)) for path in paths + settings[:MOST_PATHS]]
+    return [states, [os.path.isdir(path) and sorted(os.listdir(path)) for path in listed]]
+
+
+def run_the_usual_sitecustomize() -> bool:
+    own = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+        sys.modules[__name__] = own
+        return False
+    return True
+
+
+def stand_by() -> bool:
+    sys.path.remove(HERE)
+    sys.path_importer_cache.pop(HERE, None)
+    os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"][len(HERE) + 1 :]
+    variables, script = dict(os.environ), sys.argv[0]
+    command = [os.fsdecode(word) for word in receive().split(b"\0")]
+    has_usual = run_the_usual_sitecustomize()
+
+    # Python puts the script's folder on the path after this module has run.
+    folder = os.path.dirname(script)
+    sys.path.insert(0, folder)
+    learned = receive() or learn(script)
+    safe, paths = marshal.loads(learned)
+    names: "dict[str, Any]" = {}
+    for statement in leading_statements(script)[:safe]:
+        exec(statement, names)
+    if sys.path[0] != folder:
+        os._exit(0)
+    del sys.path[0]
+
+    had_gc = "gc" in sys.modules
+    # At exit, the collector would spend long on objects that are about to go anyway.
+    __import__("gc").freeze()
+    if not had_gc:
+        del sys.modules["gc"]
+    state = state_of(paths)
+    with open("/proc/self/statm", "rb") as pages:
+        send(b"%d" % (int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")))
+    send(learned)
+
+    arguments = [os.fsdecode(word) for word in receive().split(b"\0")[:-1]]
+    if state_of(paths) != state:
+        send(b"cold")
+        os.execve(command[0], command + arguments, variables)
+    send(b"warm")
+    sys.argv.extend(arguments)
+    getattr(sys, "orig_argv", []).extend(arguments)
+    return has_usual
+
+
+try:
+    _has_usual = stand_by()
+except BaseException:
+    # Python would report the error and go on to the script, which nobody has asked for.
+    os._exit(0)
+if not _has_usual:
+    # This tells Python that there is no such module, and takes it out of sys.modules.
+    raise ImportError(name=__name__)

@@ -1,0 +1,211 @@
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use serde_json::json;
+use skillpen_service::{Error, FileAttributes, Principal, Service, SessionFile};
+use skillpen_skill::format_size;
+
+use crate::cli::Common;
+use crate::output;
+use crate::wiring::{self, Early};
+
+#[derive(Subcommand)]
+pub enum Session {
+    /// List your sessions, and the HOMEs that you keep
+    List,
+    /// List a session's files
+    Files { session: String, path: Option<String> },
+    /// Copy files and folders into a session, each under its own name
+    Upload {
+        session: String,
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// The folder in the session to put them in
+        #[arg(long, value_name = "FOLDER", default_value = ".")]
+        to: String,
+    },
+    /// Copy a file, a folder or everything out of a session. No file is replaced without --force
+    Download {
+        session: String,
+        path: Option<String>,
+        /// The folder to copy into, or - to print one file
+        #[arg(long, value_name = "DIR", default_value = "skillpen-out")]
+        to: PathBuf,
+        #[arg(long)]
+        force: bool,
+    },
+    /// Delete a session, or only a path in it
+    Delete { session: String, path: Option<String> },
+    /// From now on, give a skill one HOME in all of your sessions
+    KeepHome { skill: String },
+    /// Delete a HOME that was kept
+    ForgetHome { skill: String },
+}
+
+pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitCode, Error> {
+    let done = |line: String| output::show(common.json, &json!({ "done": true }), || [line]);
+    let files = |verb: &str, files: Vec<SessionFile>| {
+        let line = |file: &SessionFile| {
+            format!(
+                "{verb}{:>10}  {}",
+                file.size.map_or(file.kind.to_owned(), format_size),
+                file.path
+            )
+        };
+        output::show(common.json, &json!({ "files": files }), || files.iter().map(line))
+    };
+    wiring::as_operator(common, early, async |service, who| match command {
+        Session::List => list(service, who, common.json).await,
+        Session::Files { session, path } => Ok(files(
+            "",
+            service.session_files(who, session, path.as_deref().unwrap_or_default()).await?,
+        )),
+        Session::Upload { session, paths, to } => {
+            Ok(files("uploaded ", upload(service, who, session, paths, to).await?))
+        }
+        Session::Download { session, path, to, .. } if to.as_os_str() == "-" && !common.json => {
+            let (mut content, _) =
+                service.session_file(who, session, path.as_deref().unwrap_or_default()).await?;
+            match io::copy(&mut content, &mut io::stdout()) {
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                    Err(Error::internal(error))
+                }
+                _ => Ok(ExitCode::SUCCESS),
+            }
+        }
+        Session::Download { session, path, to, force } => Ok(files(
+            "saved ",
+            download(service, who, session, path.as_deref().unwrap_or_default(), to, *force)
+                .await?,
+        )),
+        Session::Delete { session, path: Some(path) } => {
+            service.delete_file(who, session, path).await.map(|()| done(format!("Deleted {path}.")))
+        }
+        Session::Delete { session, path: None } => service
+            .delete_session(who, session)
+            .await
+            .map(|()| done(format!("Deleted the session {session}."))),
+        Session::KeepHome { skill } => service
+            .keep_home(who, skill)
+            .await
+            .map(|()| done(format!("{skill} now has one HOME in all of your sessions."))),
+        Session::ForgetHome { skill } => service
+            .forget_home(who, skill)
+            .await
+            .map(|()| done(format!("Deleted the kept HOME of {skill}."))),
+    })
+}
+
+async fn list(service: &Service, who: &Principal, as_json: bool) -> Result<ExitCode, Error> {
+    let (sessions, homes) = (service.sessions(who).await?, service.kept_homes(who).await?);
+    let rows = sessions.iter().map(|session| {
+        [
+            session.name.clone(),
+            session.entries.to_string(),
+            format_size(session.bytes),
+            format!("{:.0}", session.used_at),
+        ]
+    });
+    let kept = homes
+        .iter()
+        .map(|home| format!("kept HOME of {} ({})", home.skill, format_size(home.bytes)));
+    Ok(output::show(as_json, &json!({ "sessions": sessions, "homes": homes }), || {
+        output::table(["NAME", "FILES", "SIZE", "USED"], rows).into_iter().chain(kept)
+    }))
+}
+
+async fn upload(
+    service: &Service,
+    who: &Principal,
+    session: &str,
+    paths: &[PathBuf],
+    to: &str,
+) -> Result<Vec<SessionFile>, Error> {
+    let (mut ahead, mut uploaded) = (Vec::new(), Vec::new());
+    for given in paths.iter().rev() {
+        let real = given.canonicalize().map_err(|error| unusable(given, &error))?;
+        ahead.push((real, Path::new(to).join(given.file_name().unwrap_or_default())));
+    }
+    while let Some((host, place)) = ahead.pop() {
+        let failed = |error| unusable(&host, &error);
+        let metadata = host.symlink_metadata().map_err(failed)?;
+        if metadata.is_dir() {
+            for entry in fs::read_dir(&host).map_err(failed)? {
+                let entry = entry.map_err(failed)?;
+                ahead.push((entry.path(), place.join(entry.file_name())));
+            }
+        } else if let Some(place) = place.to_str().filter(|_| metadata.is_file()) {
+            let attributes = FileAttributes {
+                executable: metadata.permissions().mode() & 0o100 != 0,
+                modified: metadata.modified().ok(),
+            };
+            uploaded.push(
+                service
+                    .upload(who, session, place, File::open(&host).map_err(failed)?, attributes)
+                    .await?,
+            );
+        } else {
+            output::say(&format!(
+                "{} was left out: it is no regular file with a UTF-8 name",
+                host.display()
+            ));
+        }
+    }
+    Ok(uploaded)
+}
+
+async fn download(
+    service: &Service,
+    who: &Principal,
+    session: &str,
+    below: &str,
+    to: &Path,
+    force: bool,
+) -> Result<Vec<SessionFile>, Error> {
+    let (mut files, mut saved) = (service.session_files(who, session, below).await?, Vec::new());
+    files.retain(|file| file.kind != "folder");
+    let is_taken = |file: &&SessionFile| !force && to.join(&file.path).symlink_metadata().is_ok();
+    if let Some(file) = files.iter().find(is_taken) {
+        return Err(Error::invalid(
+            format!("{} exists already", to.join(&file.path).display()),
+            "Add --force, or choose another folder with --to.",
+        ));
+    }
+    for mut file in files {
+        let target = to.join(&file.path);
+        let passes_a_link = target.ancestors().take_while(|path| *path != to).any(Path::is_symlink);
+        if file.kind == "link"
+            || passes_a_link
+            || file.path.split('/').any(|part| part.eq_ignore_ascii_case(".git"))
+        {
+            output::say(&format!(
+                "{} was left out: no link is made or followed, and nothing under .git is written",
+                file.path
+            ));
+            continue;
+        }
+        let (mut content, _) = service.session_file(who, session, &file.path).await?;
+        let opened = fs::create_dir_all(target.parent().unwrap_or(to)).and_then(|()| {
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(if file.executable { 0o777 } else { 0o666 })
+                .open(&target)
+        });
+        opened
+            .and_then(|mut copy| io::copy(&mut content, &mut copy))
+            .map_err(|error| unusable(&target, &error))?;
+        file.path = target.display().to_string();
+        saved.push(file);
+    }
+    Ok(saved)
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Error {
+    Error::invalid(format!("{}: {error}", path.display()), "Check the path and its permissions.")
+}
