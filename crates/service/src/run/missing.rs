@@ -87,7 +87,11 @@ impl Failure<'_> {
     }
 
     fn module(&self) -> Option<String> {
-        let python = self.last(PYTHON_MODULE).map(|module| (module, python_package_for(module)));
+        let python = self.last(PYTHON_MODULE).map(|module| match module {
+            // Later releases lack it.
+            "pkg_resources" => (module, "setuptools<81".to_owned()),
+            _ => (module, python_package_for(module)),
+        });
         let npm = || {
             self.last(NPM_MODULE)
                 .and_then(|module| Some((module, format!("npm:{}", npm_package_for(module)?))))

@@ -55,7 +55,12 @@ pub(super) fn requirements<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec
         let files = survey.python_files(first.code.entry);
         let nearest = files.iter().find(|file| folders.contains(&file.folder.as_str()));
         let header = survey.stated().packages(Ecosystem::Python);
-        for declared in nearest.iter().flat_map(|file| &file.general).chain(header) {
+        // It is pinned for a library that imports `pkg_resources`, which newer releases lack.
+        let prose = survey.prose().iter().filter_map(|line| line.package(Ecosystem::Python));
+        let setuptools = prose.filter(|it| it.name == "setuptools" && it.is_specific()).take(1);
+        for declared in
+            nearest.iter().flat_map(|file| &file.general).chain(header).chain(setuptools)
+        {
             declared.add_to(&mut list, None, false);
         }
     }

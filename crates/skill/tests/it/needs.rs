@@ -113,6 +113,10 @@ fn the_most_trusted_source_names_a_package() {
     packages(&[script, listed, prose], &["pyyaml==5.1", "(lxml)"]);
     packages(&[script, listed, ("scripts/requirements.txt", "pyyaml==6")], &["pyyaml==6"]);
     packages(&[script, prose], &["~pyyaml>=3"]);
+    let older = format!("{HEADER}`uv add pyyaml`, or for the legacy line `uv add pyyaml==3`");
+    packages(&[script, ("SKILL.md", &older)], &["~pyyaml"]);
+    let pinned = format!("{HEADER}pip install setuptools==80 pyyaml");
+    packages(&[script, ("SKILL.md", &pinned)], &["~pyyaml", "(~setuptools==80)"]);
     packages(&[script, ("SKILL.md", &format!("{HEADER}pipenv install pyyaml"))], &["~pyyaml"]);
     packages(&[("go.py", "'''Needs: pip install pyyaml==6'''\nimport yaml")], &["~pyyaml==6"]);
     packages(&[("go.py", "import json"), listed, prose], &[]);

@@ -70,7 +70,7 @@ pub(in crate::needs) fn prose(package: &Package) -> Vec<Install> {
         let pins = *path == package.skill_file || path.name() == "README.md";
         for (number, line) in install_lines(&file.text()) {
             if found.len() < MOST {
-                found.extend(installs(path, number, line, pins));
+                found.extend(installs(path, number, line, pins && !line.contains("legacy")));
             }
         }
     }
