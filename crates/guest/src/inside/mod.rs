@@ -101,6 +101,12 @@ impl Guest {
 
     fn answer(&mut self, id: CallId, request: Request) {
         let done = |()| Reply::Done;
+        if let Request::MakeFolder { path }
+        | Request::MakeLink { path, .. }
+        | Request::Write { path, .. } = &request
+        {
+            self.surveyor.expect(path);
+        }
         let reply = match request {
             Request::Spawn { command, stdio, exit } => {
                 self.processes.spawn(&command, exit).map(|(stdin, stdout, stderr)| {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
-use skillpen_sandbox::{Kind, Listed, Survey};
+use skillpen_sandbox::{HOME, Kind, Listed, Survey, WORKSPACE};
 
 use super::{files, lineage};
 use crate::framing::MAX_FRAME;
@@ -21,7 +21,6 @@ const ENTRY_OVERHEAD: usize = 64;
 /// Two writes within one tick of the kernel's clock get the same time.
 const TICK: Duration = Duration::from_millis(12);
 
-#[derive(Default)]
 pub(super) struct Surveyor {
     /// By folder, and then by the path below it.
     seen: HashMap<String, HashMap<Vec<u8>, Seen>>,
@@ -37,7 +36,24 @@ struct Seen {
 #[derive(PartialEq)]
 struct Stamp([i64; 6]);
 
+impl Default for Surveyor {
+    fn default() -> Self {
+        Self {
+            seen: [WORKSPACE, HOME].map(|folder| (folder.to_owned(), HashMap::new())).into(),
+            round: 0,
+        }
+    }
+}
+
 impl Surveyor {
+    /// For what the host makes, which may be gone again before any survey has seen it.
+    pub fn expect(&mut self, path: &str) {
+        for (folder, seen) in &mut self.seen {
+            let below = path.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/'));
+            seen.extend(below.map(|below| (below.into(), Seen { stamp: None, round: 0 })));
+        }
+    }
+
     pub fn survey(
         &mut self,
         folder: &str,

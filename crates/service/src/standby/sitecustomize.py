@@ -225,6 +225,39 @@ def run_the_usual_sitecustomize() -> bool:
     return True
 
 
+def spare_the_exit() -> None:
+    """At exit, the collector would spend long on the loaded modules, so it is told to skip them.
+
+    Whatever they lead to is then never finalized, which must not cost a script an unclosed file.
+    """
+    absent = [name for name in ("atexit", "gc") if name not in sys.modules]
+    atexit, gc = __import__("atexit"), __import__("gc")
+    for name in absent:
+        del sys.modules[name]
+
+    def thaw_if_needed(atexit: object = atexit) -> None:
+        young = gc.get_objects()
+        kinds = {kind for kind in set(map(type, young)) if hasattr(kind, "__del__")}
+        for pending in [item for item in young if type(item) in kinds]:
+            is_plain = type(pending).__module__ in ("_io", "builtins")
+            try:
+                is_over = is_plain and (getattr(pending, "closed", 0) or not pending.gi_frame)
+            except (AttributeError, ValueError):
+                is_over = False
+            if not is_over:
+                gc.unfreeze()
+                return
+
+    # The collector forgets an empty dict, which keeps the script's globals out of the freeze.
+    names = vars(sys.modules["__main__"])
+    kept = dict(names)
+    names.clear()
+    gc.collect()
+    gc.freeze()
+    names.update(kept)
+    atexit.register(thaw_if_needed)
+
+
 def stand_by() -> bool:
     sys.path.remove(HERE)
     sys.path_importer_cache.pop(HERE, None)
@@ -245,11 +278,7 @@ def stand_by() -> bool:
         os._exit(0)
     del sys.path[0]
 
-    had_gc = "gc" in sys.modules
-    # At exit, the collector would spend long on objects that are about to go anyway.
-    __import__("gc").freeze()
-    if not had_gc:
-        del sys.modules["gc"]
+    spare_the_exit()
     state = state_of(paths)
     with open("/proc/self/statm", "rb") as pages:
         send(b"%d" % (int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")))

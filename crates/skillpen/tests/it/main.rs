@@ -15,4 +15,7 @@ mod run;
 mod secrets;
 mod served;
 mod serving;
+mod session_tools;
+mod sessions;
+mod standbys;
 mod support;
