@@ -85,9 +85,9 @@ def leading_statements(script: str) -> "list[Any]":
                 return False
         return True
 
-    found: "list[ast.stmt]" = []
+    found: list[ast.stmt] = []
     with open(script, "rb") as file:
-        tree: "Any" = compile(file.read(), script, "exec", ONLY_AST, True)
+        tree: Any = compile(file.read(), script, "exec", ONLY_AST, True)
     gather(tree.body)
     codes = []
     for tree.body in ([node] for node in found):
@@ -100,8 +100,8 @@ def rehearse(script: str) -> "tuple[int, list[str]]":
 
     Returns how many of them are safe to do ahead, and the paths that they looked at.
     """
-    paths: "set[str]" = set()
-    faults: "list[object]" = []
+    paths: set[str] = set()
+    faults: list[object] = []
 
     def note(path: "Any") -> str:
         if not isinstance(path, (str, bytes, os.PathLike)):
@@ -162,7 +162,7 @@ def rehearse(script: str) -> "tuple[int, list[str]]":
     sys.addaudithook(audit)
 
     safe, probed = 0, []
-    names: "dict[str, Any]" = {}
+    names: dict[str, Any] = {}
     for statement in statements:
         try:
             exec(statement, names)
@@ -241,7 +241,7 @@ def spare_the_exit() -> None:
         for pending in [item for item in young if type(item) in kinds]:
             is_plain = type(pending).__module__ in ("_io", "builtins")
             try:
-                is_over = is_plain and (getattr(pending, "closed", 0) or not pending.gi_frame)
+                is_over = is_plain and (getattr(pending, "closed", False) or not pending.gi_frame)
             except (AttributeError, ValueError):
                 is_over = False
             if not is_over:
@@ -271,7 +271,7 @@ def stand_by() -> bool:
     sys.path.insert(0, folder)
     learned = receive() or learn(script)
     safe, paths = marshal.loads(learned)
-    names: "dict[str, Any]" = {}
+    names: dict[str, Any] = {}
     for statement in leading_statements(script)[:safe]:
         exec(statement, names)
     if sys.path[0] != folder:
