@@ -108,11 +108,11 @@ impl Service {
                 Destination { scope: skill.scope, publish, only_as: Some(skill.name.clone()) };
             match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
                 Some(Provenance::Git { git, named_by, .. }) => {
-                    let fetcher = fetcher_for(who, &git, &named_by)?;
+                    let updater = updater_for(who, &git, &named_by)?;
                     let (landed, git, commit) =
-                        Box::pin(self.fetch_git(&fetcher, git, caller)).await?;
+                        Box::pin(self.fetch_git(&updater, git, caller)).await?;
                     let provenance = Provenance::Git { git, commit, named_by };
-                    self.store_landed(who, landed, Some(provenance), destination).await
+                    self.store_landed(&updater, landed, Some(provenance), destination).await
                 }
                 Some(Provenance::Host { path, folder }) => {
                     let (landed, provenance) = self.land(who, Upload::Path(path), caller).await?;
@@ -285,8 +285,8 @@ impl Provenance {
     }
 }
 
-/// A URL that someone else chose gets neither the caller's secrets nor an admin's reach.
-fn fetcher_for(who: &Principal, source: &GitSource, named_by: &str) -> Result<Principal, Error> {
+/// A URL that someone else chose gets neither the caller's secrets, nor an admin's reach or trust.
+fn updater_for(who: &Principal, source: &GitSource, named_by: &str) -> Result<Principal, Error> {
     if source.secret.is_some() && named_by != owner_for(who) {
         return Err(Error::denied(
             "this skill's repository is read with someone else's secret",

@@ -32,6 +32,9 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
         if added == Grant::default() && unset.is_empty() && !arguments.clear {
             return service.grant_of(who, &arguments.skill).await;
         }
+        if !unset.is_empty() {
+            check_granted(&service.grant_of(who, &arguments.skill).await?.grant, unset)?;
+        }
         let revise = |stored| {
             let mut grant = if arguments.clear { Grant::default() } else { stored };
             grant.env.retain(|name, _| !unset.contains(name));
@@ -42,6 +45,18 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
         service.set_grant(who, &arguments.skill, revise).await
     })?;
     Ok(output::show(common.json, &report, || describe(&report)))
+}
+
+/// A misspelt name would leave in place what the user believes to be gone.
+fn check_granted(grant: &Grant, names: &[String]) -> Result<(), Error> {
+    let granted: Vec<_> = grant.env.keys().chain(&grant.packages).chain(&grant.programs).collect();
+    match names.iter().find(|name| !granted.contains(name)) {
+        None => Ok(()),
+        Some(name) => Err(Error::invalid(
+            format!("the grant has no variable, package or program called `{name}`"),
+            "Leave out the flags to see what it has.",
+        )),
+    }
 }
 
 pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<String> {

@@ -96,6 +96,8 @@ fn the_command_line_and_a_running_server_share_the_store() {
     admin.post(&format!("{SKILLS}/demo/rollback"), Value::Null).ok();
     assert_eq!([cli("run demo go.sh"), cli("run demo@2 go.sh")], ["one", "two calm"]);
     admin.post(&format!("{SKILLS}/demo/update"), Value::Null).refuses(403, "ACCESS_DENIED");
+    world.skillpen(&["grant", "demo", "--unset", "MODO"]).refuses("INVALID_REQUEST", "MODO");
+    assert_eq!(cli("grant demo --unset MOOD"), "network  none");
     cli("remove demo --purge");
     assert!(admin.skill_names("?query=demo").is_empty());
 
