@@ -62,16 +62,17 @@ fn greeting(capabilities: Value) -> Value {
     json!({ "protocolVersion": LEGACY, "capabilities": capabilities, "clientInfo": { "name": "test", "version": "1" } })
 }
 
-fn load_run_and_read(mut ask: impl FnMut(&str, Value) -> Value) {
+/// `word` must be new, since a file that a session has already is no change.
+fn load_run_and_read(word: &str, mut ask: impl FnMut(&str, Value) -> Value) {
     let mut ask = |method: &str, params| result_of(ask(method, params));
     assert!(ask("tools/list", json!({})).to_string().contains("- demo: Does one thing."));
     let loaded =
         ask("tools/call", json!({ "name": "skill_load", "arguments": { "skill": "demo" } }));
     assert!(text_of(&loaded).contains("- go.sh (bash)"), "{loaded}");
-    let arguments = json!({ "skill": "demo", "script": "go.sh", "args": ["안녕"] });
+    let arguments = json!({ "skill": "demo", "script": "go.sh", "args": [word] });
     let ran = ask("tools/call", json!({ "name": "skill_run_script", "arguments": arguments }));
     let read = ask("resources/read", json!({ "uri": column(&ran["content"], "uri")[0] }));
-    assert_eq!(read["contents"][0]["text"], "안녕\n");
+    assert_eq!(read["contents"][0]["text"], format!("{word}\n"));
 }
 
 #[test]
@@ -80,13 +81,13 @@ fn a_client_of_either_era_loads_runs_and_reads_over_stdio() {
     let start = || Desktop::start(world.command(&["mcp", "serve", "--skills", "../skill"]));
     let mut legacy = start();
     assert_eq!(legacy.initialize(json!({}))["protocolVersion"], LEGACY);
-    load_run_and_read(|method, params| legacy.ask(method, params));
+    load_run_and_read("안녕", |method, params| legacy.ask(method, params));
     legacy.leave();
 
     let mut current = start();
     let found = result_of(current.ask("server/discover", modern(json!({}))));
     assert_eq!(found["supportedVersions"][0], MODERN);
-    load_run_and_read(|method, params| current.ask(method, modern(params)));
+    load_run_and_read("你好", |method, params| current.ask(method, modern(params)));
     world.write("skill/go.sh", "echo edited");
     let call =
         json!({ "name": "skill_run_script", "arguments": { "skill": "demo", "script": "go.sh" } });
@@ -100,7 +101,7 @@ fn a_client_of_either_era_loads_runs_and_reads_over_http() {
     world.skillpen(&["add", "../skill"]).ok();
     let served = Served::start(&world);
     let (ann, bob) = (served.user("ann"), served.user("bob"));
-    load_run_and_read(|method, params| ann.rpc(method, params));
+    load_run_and_read("안녕", |method, params| ann.rpc(method, params));
     assert_eq!(result_of(ann.rpc("tools/list", json!({})))["cacheScope"], "private");
 
     let request = |method: &str, params| json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
@@ -111,7 +112,7 @@ fn a_client_of_either_era_loads_runs_and_reads_over_http() {
             .with("mcp-session-id", opened.header("mcp-session-id"))
             .with("mcp-protocol-version", LEGACY)
     });
-    load_run_and_read(|method, params| {
+    load_run_and_read("你好", |method, params| {
         ann.open("POST", "/mcp", request(method, params)).response()
     });
     assert_eq!(bob.post("/mcp", request("ping", json!({}))).status, 404);

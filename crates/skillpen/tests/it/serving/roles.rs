@@ -44,6 +44,23 @@ const TABLE: &str = r#"
 401 404 404 404 200 404 GET /api/v1/executions/{id}/events
 401 404 404 404 200 404 GET /api/v1/executions/{id}/files/{path}
 401 403 404 404 200 404 POST /api/v1/executions/{id}/cancel
+401 200 200 200 200 200 GET /api/v1/sessions
+401 404 404 404 200 404 GET /api/v1/sessions/{session}
+401 403 404 404 204 404 DELETE /api/v1/sessions/{session}
+401 403 404 404 204 404 POST /api/v1/sessions/{session}/stop
+401 404 404 404 200 404 GET /api/v1/sessions/{session}/files
+401 404 404 404 200 404 GET /api/v1/sessions/{session}/files/{path}
+401 403 404 404 204 404 DELETE /api/v1/sessions/{session}/files/{path}
+401 404 404 404 200 404 TOOL read {"session": "{session}", "path": "{path}"}
+401 403 404 404 200 404 TOOL edit {"session": "{session}", "path": "{path}", "old_string": "old", "new_string": "new"}
+401 403 200 200 200 200 TOOL write {"session": "{session}", "path": "new.txt", "content": "new"}
+401 404 200 200 200 200 TOOL glob {"session": "{session}", "pattern": "*"}
+401 404 200 200 200 200 TOOL grep {"session": "{session}", "pattern": "new"}
+401 403 403 403 403 200 TOOL bash {"command": "true"}
+401 403 200 200 200 200 PUT /api/v1/sessions/{session}/files/{path} "new"
+401 200 200 200 200 200 GET /api/v1/homes
+401 403 404 404 204 204 PUT /api/v1/homes/{skill}
+401 403 404 404 204 204 DELETE /api/v1/homes/{skill}
 401 403 403 403 403 200 GET /api/v1/tokens
 401 403 403 403 403 200 POST /api/v1/tokens {"name": "spare", "role": "admin"}
 401 403 403 403 403 204 DELETE /api/v1/tokens/{name}
@@ -79,7 +96,9 @@ fn furnish(owner: &Client, round: usize) -> Vec<(&'static str, String)> {
     add("old");
     let skill = text(&add("new")["skill_id"]);
     owner.put("/api/v1/secrets/spare", json!({ "value": "sesame" })).ok();
+    owner.send("PUT", "/api/v1/sessions/work/files/out.txt", "text/plain", "old").ok();
     vec![
+        ("{session}", "work".into()),
         ("{skill}", skill),
         ("{id}", text(&owner.run("mine", "go.sh").ok()["execution_id"])),
         ("{path}", "out.txt".into()),
@@ -121,6 +140,8 @@ fn each_route_and_tool_answers_each_caller_as_the_table_says() {
     let (owner, mut round) = (&callers[4], 0);
     let (mut values, mut wrong, mut covered) = (furnish(owner, round), Vec::new(), BTreeSet::new());
 
+    let offered: Vec<_> = callers[1..].iter().map(Client::tool_names).collect();
+
     for row in TABLE.trim().lines() {
         let cells: Vec<_> = row.splitn(9, ' ').collect();
         let (verb, target, body) = (cells[6], cells[7], *cells.get(8).unwrap_or(&"null"));
@@ -140,8 +161,8 @@ fn each_route_and_tool_answers_each_caller_as_the_table_says() {
         if outcomes != cells[..6] {
             wrong.push(format!("{} is what came of\n{row}", outcomes.join(" ")));
         }
-        for (client, outcome) in callers.iter().zip(&outcomes).filter(|_| verb == "TOOL").skip(1) {
-            let is_listed = client.tool_names().iter().any(|name| name == target);
+        for (names, outcome) in offered.iter().zip(&outcomes[1..]).filter(|_| verb == "TOOL") {
+            let is_listed = names.iter().any(|name| name == target);
             assert!(is_listed || outcome != "200", "a tool that is not listed works: {row}");
             assert!(!is_listed || outcome != "403", "a tool that is listed is denied: {row}");
         }
@@ -153,7 +174,7 @@ fn each_route_and_tool_answers_each_caller_as_the_table_says() {
         let methods = item.as_object().unwrap().keys();
         methods.map(move |method| format!("{} {path}", method.to_uppercase()))
     });
-    let tools = callers[4..].iter().flat_map(Client::tool_names).map(|name| format!("TOOL {name}"));
+    let tools = offered.iter().flatten().map(|name| format!("TOOL {name}"));
     let lacking: BTreeSet<_> = routes.chain(tools).filter(|key| !covered.contains(key)).collect();
     assert!(lacking.is_empty(), "the table has no row for {lacking:#?}");
 }
