@@ -59,10 +59,11 @@ def proportional_bytes(pid: int) -> int:
 
 
 @contextmanager
-def serving(binary: Path, skills: Path) -> Iterator[Server]:
+def serving(binary: Path, skills: Path, settings: str = "") -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as home, open(f"{home}/log", "w") as log:
         os.environ["SKILLPEN_HOME"] = home
-        subprocess.run([binary, "add", skills], stdout=subprocess.DEVNULL, check=True)
+        Path(home, "config.toml").write_text(settings)
+        subprocess.run([binary, "add", "--yes", skills], stdout=subprocess.DEVNULL, check=True)
         token = subprocess.check_output([binary, "token", "create", "bench"], text=True).strip()
         with subprocess.Popen(
             [binary, "serve", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, stderr=log

@@ -125,6 +125,7 @@ def rehearse(script: str) -> "tuple[int, list[str]]":
     def audit(event: str, args: "tuple[Any, ...]") -> None:
         if event in DEEDS:
             faults.append(event)
+            raise ImportError("this is not done ahead")
         elif event in ("os.listdir", "os.scandir"):
             listed = note(args[0] or ".")
             paths.update([listed + "/."] if listed in paths else [])

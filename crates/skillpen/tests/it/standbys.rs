@@ -1,9 +1,12 @@
+use std::io::Write;
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use serde_json::{Value, json};
 
 use crate::served::{Client, Served, eventually};
-use crate::support::World;
+use crate::support::{World, finish};
 
 /// Each shows some part of how it was started.
 const SCRIPTS: &[(&str, &str)] = &[
@@ -150,9 +153,7 @@ fn a_standby_serves_no_other_revision_or_grant_and_gets_its_network_only_with_th
         )
     };
     std::thread::spawn(move || {
-        listener
-            .incoming()
-            .for_each(|stream| drop(std::io::Write::write_all(&mut stream.unwrap(), b"!")))
+        listener.incoming().for_each(|stream| drop(stream.unwrap().write_all(b"!")))
     });
     let (admin, case) = (&served.admin, request("go", None));
     let next = || {
@@ -175,6 +176,100 @@ fn a_standby_serves_no_other_revision_or_grant_and_gets_its_network_only_with_th
     assert_eq!(warm(admin, &case)["stdout"], "2 b b'!'\n");
     admin.put("/api/v1/skills/tricky/grant", json!({})).ok();
     assert_eq!(next().0, "2 None False");
+}
+
+/// Stores `tricky` with a script for each module, and installs the modules as a package.
+fn install_modules(world: &World, modules: &[(&str, &str)]) {
+    crate::installs::lend_installers(world);
+    world.write("skill/SKILL.md", "---\nname: tricky\ndescription: Does one thing.\n---\n");
+    let wheel = std::fs::File::create(
+        world.write("wheels/.keep", "").path("wheels/skillpen_test_modules-1-py3-none-any.whl"),
+    );
+    let mut wheel = zip::ZipWriter::new(wheel.unwrap());
+    let mut put = |path: String, text: &str| {
+        wheel.start_file(path, zip::write::SimpleFileOptions::default()).unwrap();
+        wheel.write_all(text.as_bytes()).unwrap();
+    };
+    for (name, text) in modules {
+        put(format!("lib_{name}.py"), text);
+        world.write(&format!("skill/{name}.py"), format!("# /// script\n# dependencies = ['skillpen-test-modules']\n# ///\nimport json\nimport lib_{name}\nprint(lib_{name}.seen)"));
+    }
+    let about = [
+        ("METADATA", "Metadata-Version: 2.1\nName: skillpen-test-modules\nVersion: 1\n"),
+        ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+        ("RECORD", ""),
+    ];
+    about
+        .into_iter()
+        .for_each(|(name, text)| put(format!("skillpen_test_modules-1.dist-info/{name}"), text));
+    wheel.finish().unwrap();
+    finish(
+        world
+            .command(&["add", "../skill", "--yes"])
+            .env("PIP_FIND_LINKS", world.path("wheels"))
+            .env("PIP_NO_INDEX", "1"),
+        b"",
+    )
+    .ok();
+}
+
+#[test]
+fn an_import_that_depends_on_the_run_sees_the_run() {
+    let (world, listener, calls) =
+        (World::new(), TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (port, counted) = (listener.local_addr().unwrap().port(), calls.clone());
+    std::thread::spawn(move || {
+        for stream in listener.incoming() {
+            counted.fetch_add(1, SeqCst);
+            stream.unwrap().write_all(b"!").unwrap();
+        }
+    });
+    let dialling =
+        format!("import socket\nseen = socket.create_connection(('127.0.0.1', {port})).recv(1)");
+    install_modules(
+        &world,
+        &[
+            (
+                "probes",
+                "import os\nseen = open('settings').read() if os.path.exists('settings') else 'usual'",
+            ),
+            ("lists", "import glob\nseen = glob.glob('*.plugin')"),
+            ("arguments", "import sys\nseen = '--x' in sys.argv"),
+            ("reads", "import sys\nseen = sys.stdin.read(4)"),
+            ("dials", &dialling),
+        ],
+    );
+    let served = Served::start(&world);
+    let admin = &served.admin;
+    admin
+        .put("/api/v1/skills/tricky/grant", json!({ "network": format!("localhost:{port}") }))
+        .ok();
+    assert_eq!(warm(admin, &request("arguments", None))["stdout"], "True\n");
+    assert_eq!(warm(admin, &request("reads", None))["stdout"], "0000\n");
+
+    for (script, session, file, usual, own) in [
+        ("probes", None, "settings", "usual\n", "own\n"),
+        ("probes", Some("s"), "settings", "usual\n", "own\n"),
+        ("lists", None, "a.plugin", "[]\n", "['a.plugin']\n"),
+    ] {
+        let mut case = request(script, session);
+        assert_eq!(warm(admin, &case)["stdout"], usual);
+        case["files"] = json!({ file: "own" });
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let execution = admin.post("/api/v1/executions", case).ok();
+        assert_eq!((&execution["stdout"], &execution["warm"]), (&json!(own), &json!(false)));
+    }
+
+    for session in [None, Some("s")] {
+        for _ in 0..3 {
+            assert_eq!(
+                admin.post("/api/v1/executions", request("dials", session)).ok()["stdout"],
+                "b'!'\n"
+            );
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
+    }
+    assert_eq!(calls.load(SeqCst), 6, "something dialled while no run was under way");
 }
 
 #[test]
