@@ -25,7 +25,7 @@ SCRIPTS = {
     "one.sh": "echo 1\n",
     "light.py": "import argparse\nimport json\n\nargparse.ArgumentParser().parse_args()\nprint(json.dumps(1))\n",
     "heavy.py": "import pandas\n\nprint(pandas.Series([1]).sum())\n",
-    "fill.sh": "for n in {1..5000}; do d=d$((n % 50)); [ -d $d ] || mkdir $d; printf '%2000s' $n >$d/$n; done; echo 1\n",
+    "fill.sh": "for n in {1..5000}; do d=$((n%50)); [ -d $d ] || mkdir $d; printf '%2000s' $n >$d/$n; done; echo 1\n",
 }
 TITLES = {"one.sh": "bash", "light.py": "Python, json and argparse", "heavy.py": "Python, pandas"}
 # Long enough for a standby to load, and far shorter than a model takes to answer.
@@ -87,7 +87,7 @@ def peers(folder: Path, srt: Path | None) -> dict[str, list[str]]:
             f"{folder}/root",
         ]
     if srt:
-        settings = {
+        settings: dict[str, Any] = {
             "network": {"allowedDomains": [], "deniedDomains": []},
             "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
         }

@@ -110,6 +110,7 @@ impl Performance<'_> {
         let text = stdout.text();
         Ok(Execution {
             revision_id,
+            runtime: self.needs.runtime.runtime.to_string(),
             status,
             warm: is_warm,
             exit_code: match outcome.ending {
