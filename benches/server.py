@@ -43,19 +43,19 @@ class Server:
 
         return call
 
-    def megabytes(self) -> float:
+    def megabytes(self, field: str = "Pss:") -> float:
         """The proportional set size of the server and of all that it has started."""
-        return proportional_bytes(self.pid) / 1e6
+        return proportional_bytes(self.pid, field) / 1e6
 
 
-def proportional_bytes(pid: int) -> int:
+def proportional_bytes(pid: int, field: str) -> int:
     try:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
     except OSError:
         return 0
-    own = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
-    return own + sum(proportional_bytes(int(child)) for child in children)
+    own = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+    return own + sum(proportional_bytes(int(child), field) for child in children)
 
 
 @contextmanager
@@ -166,7 +166,8 @@ def main() -> None:
         with serving(options.binary, write_skill(Path(folder, "hello"), {"hello.sh": "echo hello\n"})) as server:
             run(server.connect())
             time.sleep(2)
-            print(f"Idle, after one run: {server.megabytes():.1f} MB")
+            whole, anonymous = server.megabytes(), server.megabytes("Pss_Anon:")
+            print(f"Idle, after one run: {whole:.1f} MB, {anonymous:.1f} MB of it anonymous")
             cost_of_a_run(server, options.binary, options.rounds)
             rate_of_runs(server, options.seconds)
         search(options.binary, Path(folder, "many"), options.skills)
