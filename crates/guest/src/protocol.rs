@@ -6,7 +6,10 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use skillpen_sandbox::{Command, Destination, Door, Exit, FileAttributes, Listing, Survey};
+use skillpen_sandbox::{
+    Command, Destination, Door, Exit, FileAttributes, FileEvent, FileStatus, Labels, Listing,
+    Signal, Survey, Window,
+};
 
 /// Both ends must come from one release.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -107,6 +110,28 @@ pub(crate) enum Request {
     AwaitConnection {
         streams: [StreamId; 2],
     },
+    Act(Act),
+}
+
+/// The calls of [`skillpen_sandbox::Interactive`]. One that fails is answered with `Refused`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Act {
+    Launch { command: Command, terminal: Option<Window>, stdio: [StreamId; 3], exit: CallId },
+    Signal { process: CallId, signal: Signal },
+    Resize { process: CallId, window: Window },
+    Dial { port: u16, streams: [StreamId; 2] },
+    Status { path: String },
+    Browse { folder: String, depth: u32 },
+    CreateFolder { path: String },
+    Rename { from: String, to: String },
+    Delete { path: String },
+    Open { path: String, stream: StreamId },
+    Create { path: String, labels: Labels },
+    Append { path: String, bytes: Bytes },
+    ForgetSurveys,
+    Watch { folder: String, recursive: bool },
+    Events { watch: CallId, wait: bool },
+    Unwatch { watch: CallId },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -120,6 +145,13 @@ pub(crate) enum Reply {
     Survivors(u32),
     Name(String),
     Connection(Destination),
+    Started(u32),
+    Status(FileStatus),
+    Statuses(Vec<FileStatus>),
+    Watching(CallId),
+    Events(Vec<FileEvent>),
+    /// With the system call's `errno`.
+    Refused(i32),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Pid;
@@ -162,4 +164,31 @@ pub fn reaped_usage() -> (Duration, u64) {
     let time =
         |spent: libc::timeval| Duration::new(spent.tv_sec as u64, spent.tv_usec as u32 * 1000);
     (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * 1024)
+}
+
+/// Has the command lead a session on a new terminal, and returns that terminal's other end.
+pub fn on_new_terminal(command: &mut Command) -> io::Result<OwnedFd> {
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let ours = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
+    // SAFETY: no pointer is passed, and the descriptor is open.
+    checked(unsafe { libc::unlockpt(ours.as_raw_fd()) }.into())?;
+    // SAFETY: this request takes its flags by value.
+    let theirs = unsafe { libc::ioctl(ours.as_raw_fd(), libc::TIOCGPTPEER, flags.bits()) };
+    checked(theirs.into())?;
+    // SAFETY: the kernel has just opened it, so nothing else owns it.
+    let theirs = unsafe { OwnedFd::from_raw_fd(theirs) };
+    command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
+    let lead = || {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // A server that was started in the background ignores these, and Ctrl-C must work.
+            // SAFETY: the default action is no handler, so no code of ours can be run by it.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        rustix::process::setsid()?;
+        Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+    };
+    // SAFETY: between fork and exec, `lead` only makes system calls. It takes no lock or memory.
+    unsafe { command.pre_exec(lead) };
+    Ok(ours)
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Command, FileAttributes, Level, Listing, Process, Receipt, Resource, SandboxError, SandboxSpec,
-    Survey, Usage,
+    Command, FileAttributes, Interactive, Level, Listing, Process, Receipt, Resource, SandboxError,
+    SandboxSpec, Survey, Usage,
 };
 
 /// One kind of boundary.
@@ -21,7 +21,7 @@ pub trait Driver: Send + Sync {
 
 /// A running sandbox. Dropping it ends its processes. Paths are absolute, as seen inside.
 #[async_trait]
-pub trait Sandbox: Send + Sync {
+pub trait Sandbox: Interactive {
     /// What the driver saw to be in force, before any untrusted code ran, and the hosts that have
     /// been refused since.
     fn receipt(&self) -> Receipt;

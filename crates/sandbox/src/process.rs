@@ -22,6 +22,8 @@ pub struct Command {
 pub struct Process {
     /// Names the process and its descendants to [`crate::Sandbox::release`].
     pub id: u64,
+    /// As the sandbox's own processes see it.
+    pub pid: u32,
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
     pub stdout: Box<dyn AsyncRead + Send + Unpin>,
     pub stderr: Box<dyn AsyncRead + Send + Unpin>,
@@ -32,6 +34,7 @@ pub struct Process {
 pub struct Exit {
     /// As a shell gives it: 128 plus the signal's number, for a process that a signal ended.
     pub status: u8,
+    pub is_by_signal: bool,
     /// Counted inside the sandbox, so good for reports and not for limits.
     pub cpu_time: Duration,
     pub largest_process_bytes: u64,

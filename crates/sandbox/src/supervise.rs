@@ -72,7 +72,7 @@ pub async fn oversee(
     cancel: impl Future<Output = ()>,
 ) -> Outcome {
     let started = Instant::now();
-    let Process { id, stdin, stdout, stderr, exit } = process;
+    let Process { id, stdin, stdout, stderr, exit, .. } = process;
     let mut cancel = pin!(cancel.fuse());
     let mut input = pin!(feed(streams.stdin, stdin).fuse());
     let output =

@@ -56,7 +56,11 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
 }
 
 /// Leaves in `who` as much as is known, for the record of a refusal.
-async fn admit(app: &App, headers: &HeaderMap, who: &mut Principal) -> Result<(), Error> {
+pub(crate) async fn admit(
+    app: &App,
+    headers: &HeaderMap,
+    who: &mut Principal,
+) -> Result<(), Error> {
     if headers.contains_key(AUTHORIZATION) {
         let bearer = text(headers, AUTHORIZATION.as_str())
             .trim()
@@ -87,7 +91,7 @@ async fn admit(app: &App, headers: &HeaderMap, who: &mut Principal) -> Result<()
     Ok(())
 }
 
-fn request_id(headers: &HeaderMap) -> String {
+pub(crate) fn request_id(headers: &HeaderMap) -> String {
     let given = text(headers, REQUEST_ID);
     let is_plain = (1..=64).contains(&given.len())
         && given.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));

@@ -1,5 +1,7 @@
-//! REST and the MCP endpoint. Each route reads a request, calls the service, and writes the answer.
+//! REST, the MCP endpoint and the E2B API. Each route reads a request, calls the service, and
+//! writes the answer.
 
+mod e2b;
 mod extract;
 mod guard;
 mod listen;
@@ -36,6 +38,8 @@ const LARGE_BODIES: usize = 4;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub listen: String,
+    /// For the E2B API, if that is on. By default it is the port after `listen`.
+    pub sandbox_listen: Option<String>,
     /// Where clients reach this server, if that is through a proxy.
     pub public_url: Option<String>,
     /// Names in `Host`, besides addresses, `localhost` and that of `public_url`.
@@ -53,6 +57,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:7575".into(),
+            sandbox_listen: None,
             public_url: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
@@ -66,6 +71,7 @@ impl Default for Settings {
 
 pub struct Server {
     listener: Listener,
+    sandbox_listener: Option<Listener>,
     app: App,
     patience: Duration,
 }
@@ -87,6 +93,11 @@ impl Server {
     pub async fn bind(service: Arc<Service>, settings: Settings) -> Result<Self, Error> {
         service.ping().await?;
         let listener = Listener::bind(&settings).await?;
+        let mut sandbox_listener = None;
+        if service.serves_e2b() {
+            service.recall_sandboxes().await?;
+            sandbox_listener = Some(listener.second(&settings).await?);
+        }
         let app = Arc::new(Shared {
             names: Names::new(&settings, listener.scheme())?,
             oidc: settings.oidc.map(Oidc::new).transpose()?,
@@ -96,7 +107,12 @@ impl Server {
             stopping: CancellationToken::new(),
             service,
         });
-        Ok(Self { listener, app, patience: Duration::from_secs(settings.drain_seconds.into()) })
+        Ok(Self {
+            listener,
+            sandbox_listener,
+            app,
+            patience: Duration::from_secs(settings.drain_seconds.into()),
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -107,16 +123,28 @@ impl Server {
         format!("{}://{}", self.listener.scheme(), self.address())
     }
 
+    /// Of the E2B API, if that is on.
+    pub fn sandbox_url(&self) -> Option<String> {
+        let listener = self.sandbox_listener.as_ref()?;
+        Some(format!("{}://{}", listener.scheme(), listener.address()))
+    }
+
     /// After `stop`, runs that are under way get time to end and to be answered.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { listener, app, patience } = self;
+        let Self { listener, sandbox_listener, app, patience } = self;
         let drained = async {
             stop.await;
             tracing::info!("draining");
             app.service.drain(patience).await;
             app.stopping.cancel();
         };
+        let sandboxes = async {
+            if let Some(listener) = sandbox_listener {
+                listener.serve(e2b::router(&app), app.stopping.cancelled()).await;
+            }
+        };
         tokio::join!(
+            sandboxes,
             listener.serve(rest::router(&app), drained),
             upkeep::keep_up(&app.service, &app.stopping)
         );

@@ -69,6 +69,19 @@ impl Listener {
         Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, tls })
     }
 
+    /// The listener for sandboxes' bytes. A first port that the system chose has no next one.
+    pub async fn second(&self, settings: &Settings) -> Result<Self, Error> {
+        let is_chosen =
+            settings.listen.rsplit(':').next().and_then(|port| port.parse().ok()) == Some(0);
+        let port = if is_chosen { 0 } else { self.address.port().wrapping_add(1) };
+        let next = || SocketAddr::new(self.address.ip(), port).to_string();
+        let listen = settings.sandbox_listen.clone().unwrap_or_else(next);
+        let hint = "Choose another address with --sandbox-listen HOST:PORT.".to_owned();
+        Self::bind(&Settings { listen, ..settings.clone() })
+            .await
+            .map_err(|error| Error::invalid(error.message, hint))
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }

@@ -12,13 +12,25 @@ const COLLECT_EVERY: Duration = Duration::from_hours(1);
 
 pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
     // Apart, since a sandbox can be slow to answer.
-    tokio::join!(keep_records(service, stopping), tend_sandboxes(service, stopping));
+    tokio::join!(
+        keep_records(service, stopping),
+        tend_sandboxes(service, stopping),
+        tend_hosted(service, stopping)
+    );
 }
 
 async fn tend_sandboxes(service: &Service, stopping: &CancellationToken) {
     while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
         if let Some(Err(error)) = stopping.run_until_cancelled(service.tend()).await {
             tracing::error!(%error, "the sessions' sandboxes could not be checked");
+        }
+    }
+}
+
+async fn tend_hosted(service: &Service, stopping: &CancellationToken) {
+    while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
+        if let Err(error) = service.tend_hosted().await {
+            tracing::error!(%error, "the E2B API's sandboxes could not be checked");
         }
     }
 }

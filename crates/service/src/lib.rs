@@ -7,6 +7,7 @@ mod caller;
 mod check;
 mod collect;
 mod doctor;
+pub mod e2b;
 mod error;
 mod executions;
 mod files;
@@ -87,6 +88,8 @@ pub struct Config {
     pub shell: Grant,
     /// Whether the process stays for further runs, so that standbys are worth making.
     pub is_serving: bool,
+    /// For the E2B API, besides or in place of those that are built in.
+    pub templates: BTreeMap<String, e2b::Template>,
 }
 
 pub struct Service {
@@ -105,6 +108,7 @@ pub struct Service {
     invoked: tools::Invoked,
     metrics: metrics::Metrics,
     rooms: sessions::Rooms,
+    fleet: e2b::Fleet,
     standbys: standby::Standbys,
     refilling: Mutex<()>,
     own: Weak<Self>,
@@ -117,6 +121,7 @@ impl Service {
         Arc::new_cyclic(|own| Self {
             own: own.clone(),
             rooms: Default::default(),
+            fleet: e2b::Fleet::new(config.limits.sandboxes),
             standbys: Default::default(),
             refilling: Mutex::default(),
             environments: Environments::new(&config.home, config.environments.clone()),

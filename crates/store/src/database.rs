@@ -16,8 +16,11 @@ use crate::{Result, StoreError};
 pub(crate) const FILE: &str = "skillpen.db";
 
 /// A folder's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/1-first.sql"), include_str!("../migrations/2-sessions.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/1-first.sql"),
+    include_str!("../migrations/2-sessions.sql"),
+    include_str!("../migrations/3-paused-sandboxes.sql"),
+];
 
 /// With a write-ahead log, NORMAL loses no commit when a process dies.
 const PRAGMAS: &str =

@@ -17,6 +17,7 @@ pub enum Purpose {
     Attestation,
     Audit,
     RequestState,
+    Sandbox,
 }
 
 pub struct Keys(hkdf::Prk);
@@ -78,6 +79,7 @@ impl Keys {
             Purpose::Attestation => b"attestation",
             Purpose::Audit => b"audit",
             Purpose::RequestState => b"request state",
+            Purpose::Sandbox => b"sandbox",
         };
         self.0.expand(&[label], hmac::HMAC_SHA256).expect("one block is within HKDF's limit").into()
     }

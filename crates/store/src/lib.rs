@@ -7,6 +7,7 @@ mod error;
 mod executions;
 mod journal;
 mod keys;
+mod paused;
 mod revisions;
 mod secrets;
 mod skills;

@@ -159,7 +159,8 @@ impl Store {
         let (mut transaction, oldest) =
             (self.database.write().await?, now().saturating_sub(unused_for.as_millis() as i64));
         for statement in [
-            "DELETE FROM trees WHERE session <> '' AND NOT EXISTS (SELECT 1 FROM trees AS workspace WHERE \
+            "DELETE FROM trees WHERE session <> '' AND session NOT IN (SELECT session FROM paused_sandboxes) \
+             AND NOT EXISTS (SELECT 1 FROM trees AS workspace WHERE \
              workspace.owner = trees.owner AND workspace.session = trees.session AND workspace.skill = '' AND workspace.used_at >= $1)",
             "UPDATE trees SET entries = 0, bytes = 0 WHERE used_at < $1 AND session = ''",
             "DELETE FROM tree_entries WHERE tree NOT IN (SELECT id FROM trees WHERE used_at >= $1 OR session <> '')",

@@ -124,6 +124,11 @@ impl Connection {
         })
     }
 
+    /// For a reserved call that will never be answered.
+    pub fn forget(&self, call: CallId) {
+        self.link.state().calls.remove(&call);
+    }
+
     pub fn reader(&self) -> StreamReader {
         StreamReader::new(self.link.clone())
     }

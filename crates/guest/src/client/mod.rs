@@ -1,6 +1,7 @@
 //! The host's side: a [`Sandbox`] made of a driver's boundary and the guest behind it.
 
 mod connection;
+mod interactive;
 mod network;
 mod stream;
 
@@ -18,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
 use self::connection::Connection;
-use crate::protocol::{CHUNK, Reply, Request};
+use crate::protocol::{CHUNK, Reply, Request, StreamId};
 
 /// Chunks of one file that are sent or asked for ahead of their answers.
 const CHUNKS_AHEAD: usize = 4;
@@ -66,6 +67,21 @@ struct GuestSandbox {
     boundary: Box<dyn Boundary>,
 }
 
+impl GuestSandbox {
+    /// The streams and the end of a process that has no pid yet.
+    fn expect_process(&self, command: &Command) -> (Process, [StreamId; 3]) {
+        let (stdin, stdout, stderr) =
+            (self.guest.writer(), self.guest.reader(), self.guest.reader());
+        let (id, exit) = self.guest.expect(&command.program);
+        let stdio = [stdin.id(), stdout.id(), stderr.id()];
+        let exit = Box::pin(async move {
+            if let Reply::Exited(exit) = exit.await? { Ok(exit) } else { Err(unexpected()) }
+        });
+        let (stdin, stdout, stderr) = (Box::new(stdin), Box::new(stdout), Box::new(stderr));
+        (Process { id, pid: 0, stdin, stdout, stderr, exit }, stdio)
+    }
+}
+
 fn unexpected() -> SandboxError {
     SandboxError::Lost("the guest gave an answer that does not fit its question".into())
 }
@@ -85,22 +101,12 @@ impl Sandbox for GuestSandbox {
     }
 
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
-        let (stdin, stdout, stderr) =
-            (self.guest.writer(), self.guest.reader(), self.guest.reader());
-        let (exit_call, exit) = self.guest.expect(&command.program);
-        let stdio = [stdin.id(), stdout.id(), stderr.id()];
-        let request = Request::Spawn { command: command.clone(), stdio, exit: exit_call };
-        done(self.guest.call(&command.program, request).await?)?;
-        let exit = async move {
-            if let Reply::Exited(exit) = exit.await? { Ok(exit) } else { Err(unexpected()) }
-        };
-        Ok(Process {
-            id: exit_call,
-            stdin: Box::new(stdin),
-            stdout: Box::new(stdout),
-            stderr: Box::new(stderr),
-            exit: Box::pin(exit),
-        })
+        let (process, stdio) = self.expect_process(command);
+        let request = Request::Spawn { command: command.clone(), stdio, exit: process.id };
+        match self.guest.call(&command.program, request).await? {
+            Reply::Started(pid) => Ok(Process { pid, ..process }),
+            _ => Err(unexpected()),
+        }
     }
 
     async fn end_processes(&self) -> Result<(), SandboxError> {

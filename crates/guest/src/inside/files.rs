@@ -54,7 +54,7 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-fn make_parents(path: &str) -> io::Result<()> {
+pub(super) fn make_parents(path: &str) -> io::Result<()> {
     Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
 }
 

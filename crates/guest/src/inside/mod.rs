@@ -1,13 +1,16 @@
 //! The guest: process 1 of a sandbox. One thread polls the host, the pipes, the sockets and its children.
 
+mod browse;
 mod dns;
 mod doors;
 mod files;
+mod interactive;
 mod lineage;
 mod network;
 mod processes;
 mod streams;
 mod survey;
+mod watches;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -17,13 +20,15 @@ use bytes::BytesMut;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::Signal;
+use skillpen_sandbox::{Command, Window};
 
 use self::network::Network;
 use self::processes::Processes;
 use self::streams::Streams;
 use self::survey::Surveyor;
+use self::watches::Watches;
 use crate::framing;
-use crate::protocol::{CallId, Failure, GuestFrame, HostFrame, Reply, Request, VERSION};
+use crate::protocol::{CallId, Failure, GuestFrame, HostFrame, Reply, Request, StreamId, VERSION};
 
 /// Serves the host until it closes the stream.
 pub fn serve(stream: OwnedFd) -> io::Result<()> {
@@ -32,6 +37,7 @@ pub fn serve(stream: OwnedFd) -> io::Result<()> {
         streams: Streams::default(),
         network: Network::new(),
         surveyor: Surveyor::default(),
+        watches: Watches::default(),
         host: File::from(stream),
         inbox: BytesMut::new(),
         outbox: vec![GuestFrame::Hello { version: VERSION.to_owned() }],
@@ -54,6 +60,7 @@ struct Guest {
     streams: Streams,
     network: Network,
     surveyor: Surveyor,
+    watches: Watches,
 }
 
 impl Guest {
@@ -71,6 +78,8 @@ impl Guest {
             PollFd::from_borrowed_fd(self.processes.signals(), PollFlags::IN),
         ];
         let ends = self.streams.watch(&mut watched);
+        let watches_from = watched.len();
+        self.watches.watch(&mut watched);
         let network_from = watched.len();
         self.network.watch(&mut watched);
         retry_on_intr(|| poll(&mut watched, None))?;
@@ -78,6 +87,9 @@ impl Guest {
 
         for (end, _) in ends.into_iter().zip(&ready[2..]).filter(|(_, ready)| **ready) {
             self.streams.pump(end, &mut self.buffer, &mut self.outbox);
+        }
+        if ready[watches_from..network_from].contains(&true) {
+            self.watches.pump(&mut self.outbox);
         }
         if ready[network_from..].contains(&true) {
             self.network.pump(&mut self.streams, &mut self.outbox);
@@ -99,6 +111,20 @@ impl Guest {
         Ok(true)
     }
 
+    fn start(
+        &mut self,
+        command: &Command,
+        terminal: Option<Window>,
+        stdio: [StreamId; 3],
+        exit: CallId,
+    ) -> io::Result<Reply> {
+        let (pid, [stdin, stdout, stderr]) = self.processes.spawn(command, terminal, exit)?;
+        self.streams.add_sink(stdio[0], stdin);
+        self.streams.add_output(exit, stdio[1], stdout);
+        self.streams.add_output(exit, stdio[2], stderr);
+        Ok(Reply::Started(pid))
+    }
+
     fn answer(&mut self, id: CallId, request: Request) {
         let done = |()| Reply::Done;
         if let Request::MakeFolder { path }
@@ -108,14 +134,8 @@ impl Guest {
             self.surveyor.expect(path);
         }
         let reply = match request {
-            Request::Spawn { command, stdio, exit } => {
-                self.processes.spawn(&command, exit).map(|(stdin, stdout, stderr)| {
-                    self.streams.add_sink(stdio[0], stdin);
-                    self.streams.add_output(exit, stdio[1], stdout);
-                    self.streams.add_output(exit, stdio[2], stderr);
-                    Reply::Done
-                })
-            }
+            Request::Spawn { command, stdio, exit } => self.start(&command, None, stdio, exit),
+            Request::Act(act) => return self.act(id, act),
             Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(done),
             Request::Release { process, kill } => {
                 if kill {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, wait};
-use skillpen_sandbox::{Command, Exit};
+use skillpen_sandbox::{Command, Exit, Window};
 
 use super::lineage;
 use crate::protocol::{CallId, GuestFrame, Reply};
@@ -18,6 +18,7 @@ use crate::protocol::{CallId, GuestFrame, Reply};
 pub(super) struct Processes {
     /// For each process that the host started, the call that its end answers.
     awaited: BTreeMap<i32, CallId>,
+    terminals: BTreeMap<CallId, OwnedFd>,
     signals: UnixStream,
     oom_score: File,
     usual_oom_score: Vec<u8>,
@@ -42,6 +43,7 @@ impl Processes {
         signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, notifier)?;
         Ok(Self {
             awaited: BTreeMap::new(),
+            terminals: BTreeMap::new(),
             signals,
             oom_score,
             usual_oom_score,
@@ -54,35 +56,63 @@ impl Processes {
         self.signals.as_fd()
     }
 
-    /// Returns the guest's ends of stdin, stdout and stderr.
+    /// Returns the pid, and the guest's ends of stdin, stdout and stderr.
     pub fn spawn(
         &mut self,
         command: &Command,
+        window: Option<Window>,
         exit: CallId,
-    ) -> io::Result<(OwnedFd, OwnedFd, OwnedFd)> {
+    ) -> io::Result<(u32, [OwnedFd; 3])> {
         let (their_stdin, stdin) = io::pipe()?;
         let (stdout, their_stdout) = io::pipe()?;
         let (stderr, their_stderr) = io::pipe()?;
-        for end in [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()] {
-            rustix::io::ioctl_fionbio(end, true)?;
-        }
         let mut process = std::process::Command::new(&command.program);
         process
             .args(&command.args)
             .env_clear()
             .envs(command.env.iter().cloned())
             .current_dir(&command.folder)
-            .process_group(0)
             .stdin(their_stdin)
             .stderr(if command.merge_output { their_stdout.try_clone()? } else { their_stderr })
             .stdout(their_stdout);
+        let (mut ends, mut terminal) = ([stdin.into(), stdout.into(), stderr.into()], None);
+        if let Some(window) = window {
+            let ours = terminal.insert(skillpen_jail::on_new_terminal(&mut process)?);
+            set_window(ours, window)?;
+            (ends[0], ends[1]) = (ours.try_clone()?, ours.try_clone()?);
+        } else {
+            process.process_group(0);
+        }
+        for end in &ends {
+            rustix::io::ioctl_fionbio(end, true)?;
+        }
 
         // The child inherits this score, so a shortage of memory kills it before the guest.
         self.oom_score.write_all(b"1000")?;
         let child = lineage::marked(exit, || process.spawn());
         self.oom_score.write_all(&self.usual_oom_score)?;
-        self.awaited.insert(child?.id() as i32, exit);
-        Ok((stdin.into(), stdout.into(), stderr.into()))
+        let pid = child?.id();
+        self.awaited.insert(pid as i32, exit);
+        self.terminals.extend(terminal.map(|terminal| (exit, terminal)));
+        Ok((pid, ends))
+    }
+
+    pub fn signal(&self, process: CallId, signal: skillpen_sandbox::Signal) -> io::Result<()> {
+        let signal = match signal {
+            skillpen_sandbox::Signal::Terminate => Signal::TERM,
+            skillpen_sandbox::Signal::Kill => Signal::KILL,
+        };
+        let leader = self.leader(process).ok_or(Errno::NOENT)?;
+        Ok(rustix::process::kill_process_group(leader, signal)?)
+    }
+
+    pub fn resize(&self, process: CallId, window: Window) -> io::Result<()> {
+        set_window(self.terminals.get(&process).ok_or(Errno::INVAL)?, window)
+    }
+
+    fn leader(&self, process: CallId) -> Option<Pid> {
+        let (pid, _) = self.awaited.iter().find(|(_, call)| **call == process)?;
+        Pid::from_raw(*pid)
     }
 
     pub fn reap(&mut self, outbox: &mut Vec<GuestFrame>) {
@@ -104,11 +134,7 @@ impl Processes {
     pub fn end_lineage(&mut self, run: CallId, outbox: &mut Vec<GuestFrame>) {
         /// A process may fork between the look and the signal.
         const ROUNDS: usize = 200;
-        let leader = self
-            .awaited
-            .iter()
-            .find(|(_, call)| **call == run)
-            .and_then(|(pid, _)| Pid::from_raw(*pid));
+        let leader = self.leader(run);
         let _ = leader.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL));
         for _ in 0..ROUNDS {
             self.reap(outbox);
@@ -125,15 +151,22 @@ impl Processes {
 
     fn report(&mut self, pid: Pid, status: WaitStatus, outbox: &mut Vec<GuestFrame>) {
         let Some(call) = self.awaited.remove(&pid.as_raw_pid()) else { return };
+        self.terminals.remove(&call);
+        let is_by_signal = status.signaled();
         let status =
             status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)) as u8;
         let (cpu_time, largest_process_bytes) = skillpen_jail::reaped_usage();
         let cpu_time = cpu_time - std::mem::replace(&mut self.cpu_time_reported, cpu_time);
         outbox.push(GuestFrame::Reply(
             call,
-            Ok(Reply::Exited(Exit { status, cpu_time, largest_process_bytes })),
+            Ok(Reply::Exited(Exit { status, is_by_signal, cpu_time, largest_process_bytes })),
         ));
     }
+}
+
+fn set_window(terminal: &OwnedFd, Window { cols, rows }: Window) -> io::Result<()> {
+    let size = rustix::termios::Winsize { ws_row: rows, ws_col: cols, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(rustix::termios::tcsetwinsize(terminal, size)?)
 }
 
 pub(super) fn signal_all(signal: Signal) -> io::Result<()> {

@@ -39,7 +39,9 @@ struct Stamp([i64; 6]);
 impl Default for Surveyor {
     fn default() -> Self {
         Self {
-            seen: [WORKSPACE, HOME].map(|folder| (folder.to_owned(), HashMap::new())).into(),
+            seen: [WORKSPACE, HOME, "/tmp"]
+                .map(|folder| (folder.to_owned(), HashMap::new()))
+                .into(),
             round: 0,
         }
     }

@@ -29,6 +29,7 @@ pub enum Via {
     Cli,
     Rest,
     Mcp,
+    E2b,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -102,6 +102,7 @@ impl Service {
         self.queue.close();
         self.executions.closing.cancel();
         self.executions.tasks.close();
+        self.close_hosted().await;
         let _ = tokio::time::timeout(patience, self.executions.tasks.wait()).await;
         self.executions.stopping.cancel();
         self.executions.tasks.wait().await;

@@ -2,6 +2,7 @@
 //! it. The stored files are the truth, and any sandbox can be rebuilt from them.
 
 mod files;
+mod folders;
 mod homes;
 mod host_folder;
 mod mirror;
@@ -16,6 +17,7 @@ use skillpen_store::{Quota, Role, TreeInfo, TreeName};
 use utoipa::ToSchema;
 
 pub use self::files::SessionFile;
+pub(crate) use self::folders::KeptFolders;
 pub use self::homes::KeptHome;
 use self::host_folder::HostFolder;
 pub(crate) use self::room::Room;

@@ -18,12 +18,16 @@ pub struct Serve {
     /// Where to listen [default: 127.0.0.1:7575]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Where to serve the E2B API, if access.e2b is set [default: the next port]
+    #[arg(long, value_name = "ADDR")]
+    sandbox_listen: Option<String>,
 }
 
 pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCode, Error> {
     let settings = Settings::load(common.config.as_deref())?;
     let mut server = settings.server.clone();
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
+    server.sandbox_listen = arguments.sandbox_listen.clone().or(server.sandbox_listen);
     let service = wiring::served(settings, early);
     logs::start();
     wiring::serve_on_threads(async {
@@ -65,13 +69,19 @@ fn announce(server: &Server, first_token: Option<&str>, as_json: bool) {
             "tokens cross the network in the clear: set server.tls_certificate, or put a TLS proxy in front"
         );
     }
-    output::show(as_json, &json!({ "url": url, "admin_token": first_token }), || {
-        let token = first_token.map(|token| format!("Admin token, shown only this once: {token}"));
-        [
-            format!("skillpen is listening on {url}"),
-            format!("MCP is at {url}/mcp, and REST at {url}/api/v1"),
-        ]
-        .into_iter()
-        .chain(token)
-    });
+    output::show(
+        as_json,
+        &json!({ "url": url, "sandbox_url": server.sandbox_url(), "admin_token": first_token }),
+        || {
+            let token =
+                first_token.map(|token| format!("Admin token, shown only this once: {token}"));
+            [
+                format!("skillpen is listening on {url}"),
+                format!("MCP is at {url}/mcp, and REST at {url}/api/v1"),
+            ]
+            .into_iter()
+            .chain(server.sandbox_url().map(|url| format!("The E2B API is at {url}")))
+            .chain(token)
+        },
+    );
 }

@@ -34,6 +34,7 @@ struct Written {
     ceiling: CeilingTable,
     skills: BTreeMap<String, GrantTable>,
     shell: GrantTable,
+    templates: BTreeMap<String, skillpen_service::e2b::Template>,
     server: skillpen_server::Settings,
     oidc: Option<OidcSettings>,
 }
@@ -90,6 +91,7 @@ impl Settings {
             workspace_folder: None,
             shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
             is_serving: false,
+            templates: written.templates,
         };
         // A path in the file means the same wherever skillpen is started.
         let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);

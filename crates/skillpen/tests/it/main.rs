@@ -4,6 +4,7 @@
 mod cases;
 mod check;
 mod csv_report;
+mod e2b;
 mod files;
 mod installs;
 mod internet;

@@ -1,0 +1,181 @@
+//! envd's `/files`: uploads and downloads, streamed, and their signed URLs.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, Request};
+use axum::http::header::CONTENT_LENGTH;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::IntoResponse;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use bytes::Bytes;
+use flate2::write::GzDecoder;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use skillpen_service::e2b::{Hosted, Labels, Machine, same_secret, unsupported};
+use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
+
+use super::fault::{Answer, Fault};
+use super::{absolute, check_user, describe};
+use crate::origin::text;
+
+/// The parser keeps whatever it cannot yet tell from a boundary or a part's header.
+const MOST_UNPARSED: usize = 8 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Wanted {
+    path: String,
+    username: String,
+    signature: Option<String>,
+    signature_expiration: Option<i64>,
+    #[serde(skip)]
+    operation: &'static str,
+}
+
+impl Wanted {
+    pub fn of(request: &Request) -> Result<Self, Fault> {
+        let Query::<Self>(wanted) = Query::try_from_uri(request.uri()).map_err(Fault::invalid)?;
+        if wanted.signature_expiration.is_some_and(|last| last < jiff::Timestamp::now().as_second())
+        {
+            return Err(Fault::new(StatusCode::UNAUTHORIZED, "signature is already expired"));
+        }
+        let operation = match *request.method() {
+            Method::GET => "read",
+            Method::POST => "write",
+            ref other => return Err(unsupported(&format!("{other} /files")).into()),
+        };
+        Ok(Self { operation, ..wanted })
+    }
+
+    pub fn is_signed_for(&self, hosted: &Hosted) -> bool {
+        let Self { path, username, signature: Some(signature), operation, .. } = self else {
+            return false;
+        };
+        let last = self.signature_expiration.map(|last| format!(":{last}")).unwrap_or_default();
+        let digest =
+            Sha256::digest(format!("{path}:{operation}:{username}:{}{last}", hosted.access_token));
+        // A `+` that was not escaped has been read as a space.
+        same_secret(
+            &signature.replace(' ', "+"),
+            &format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(digest)),
+        )
+    }
+}
+
+pub(super) async fn serve(machine: &Machine, wanted: Wanted, request: Request) -> Answer {
+    check_user(&wanted.username)?;
+    if wanted.operation == "read" {
+        return download(machine, &absolute(&wanted.path)).await;
+    }
+    let (parts, body) = request.into_parts();
+    let (upload, body) = (Upload::new(machine, &parts.headers)?, body.into_data_stream());
+    let Ok(boundary) = multer::parse_boundary(text(&parts.headers, "content-type")) else {
+        return Ok(
+            Json([upload.file(&wanted.path, body.map_err(Fault::invalid)).await?]).into_response()
+        );
+    };
+    if upload.is_gzipped {
+        return Err(unsupported("gzip on a multipart upload").into());
+    }
+    let unparsed = AtomicUsize::new(0);
+    let body = body.map_err(std::io::Error::other).and_then(async |chunk| {
+        // The parser reads for as long as anything is ready, so it must be made to stop.
+        tokio::task::yield_now().await;
+        let fits = unparsed.fetch_add(chunk.len(), Relaxed) < MOST_UNPARSED;
+        fits.then_some(chunk).ok_or_else(|| std::io::Error::other("a part's header is too long"))
+    });
+    // It also takes a body for cut short if its first bytes and its end come at once.
+    let pause = futures_util::stream::once(tokio::task::yield_now()).filter_map(async |()| None);
+    let body = body.chain(pause);
+    let (mut form, mut written) = (multer::Multipart::new(body, boundary), Vec::new());
+    while let Some(part) = form.next_field().await.map_err(Fault::invalid)? {
+        if part.name() == Some("file") {
+            // A URL that was signed for one path must write no other.
+            let own = part.file_name().filter(|_| wanted.path.is_empty());
+            let path = own.map_or(wanted.path.clone(), |name| name.replace("%22", "\""));
+            let content = part.map_err(Fault::invalid).inspect(|_| unparsed.store(0, Relaxed));
+            written.push(upload.file(&path, content).await?);
+        }
+        unparsed.store(0, Relaxed);
+    }
+    Ok(Json(written).into_response())
+}
+
+async fn download(machine: &Machine, path: &str) -> Answer {
+    let (inside, failed) = (machine.inside(), Fault::of(path));
+    let (status, content) =
+        tokio::try_join!(inside.status(path), inside.open(path)).map_err(failed)?;
+    // The files of /proc claim to be empty.
+    let most = if status.size == 0 { u64::MAX } else { status.size };
+    let body = Body::from_stream(ReaderStream::with_capacity(content.take(most), 64 << 10));
+    let mut response = crate::reply::download(path, status.size, body);
+    if status.size == 0 && path.starts_with("/proc/") {
+        response.headers_mut().remove(CONTENT_LENGTH);
+    }
+    Ok(response)
+}
+
+struct Upload<'a> {
+    machine: &'a Machine,
+    labels: Labels,
+    is_gzipped: bool,
+}
+
+impl<'a> Upload<'a> {
+    fn new(machine: &'a Machine, headers: &HeaderMap) -> Result<Self, Fault> {
+        let labels = headers.keys().filter_map(|name| {
+            let key = name.as_str().strip_prefix("x-metadata-")?;
+            Some((format!("{}{key}", describe::METADATA), text(headers, name.as_str()).to_owned()))
+        });
+        let is_gzipped = match text(headers, "content-encoding") {
+            "" | "identity" => false,
+            "gzip" => true,
+            other => return Err(unsupported(&format!("the encoding `{other}`")).into()),
+        };
+        Ok(Self { machine, labels: labels.collect(), is_gzipped })
+    }
+
+    async fn file(
+        &self,
+        path: &str,
+        mut content: impl Stream<Item = Result<Bytes, Fault>> + Unpin,
+    ) -> Result<Value, Fault> {
+        /// Gzip makes at most about a thousand bytes of one.
+        const PACKED_AT_ONCE: usize = 4096;
+        let (inside, path) = (self.machine.inside(), absolute(path));
+        let failed = Fault::of(&path);
+        inside.create(&path, &self.labels).await.map_err(&failed)?;
+        let mut unpacker = self.is_gzipped.then(|| GzDecoder::new(Vec::new()));
+        while let Some(chunk) = content.try_next().await? {
+            let Some(unpacker) = &mut unpacker else {
+                inside.append(&path, chunk).await.map_err(&failed)?;
+                continue;
+            };
+            for packed in chunk.chunks(PACKED_AT_ONCE) {
+                unpacker.write_all(packed).map_err(Fault::invalid)?;
+                inside
+                    .append(&path, std::mem::take(unpacker.get_mut()).into())
+                    .await
+                    .map_err(&failed)?;
+            }
+        }
+        if let Some(unpacker) = unpacker {
+            inside
+                .append(&path, unpacker.finish().map_err(Fault::invalid)?.into())
+                .await
+                .map_err(&failed)?;
+        }
+        let mut written = json!({ "name": describe::name(&path), "type": "file", "path": path });
+        if !self.labels.is_empty() {
+            written["metadata"] = describe::metadata(&self.labels);
+        }
+        Ok(written)
+    }
+}

@@ -1,0 +1,144 @@
+//! The E2B API, on the second listener. One address serves the control plane, every sandbox's
+//! envd, and every sandbox's ports. No cookie counts for anything here.
+
+mod control;
+mod describe;
+mod fault;
+mod files;
+mod filesystem;
+mod ports;
+mod process;
+mod rpc;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::HOST;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use skillpen_service::e2b::{HOME, Hosted, INTERPRETER_PORT, Machine, same_secret, unsupported};
+use skillpen_service::{Error, ErrorKind, Principal, Via};
+
+use self::fault::{Answer, Fault};
+use crate::App;
+use crate::origin::text;
+
+const ENVD_PORT: u16 = 49983;
+const SANDBOX_ID: &str = "e2b-sandbox-id";
+const SANDBOX_PORT: &str = "e2b-sandbox-port";
+const ACCESS_TOKEN: &str = "x-access-token";
+const TRAFFIC_TOKEN: &str = "e2b-traffic-access-token";
+
+pub(crate) fn router(app: &App) -> Router {
+    Router::new().fallback(route).with_state(app.clone())
+}
+
+async fn route(State(app): State<App>, request: Request) -> Response {
+    let (began, method, path) =
+        (Instant::now(), request.method().clone(), request.uri().path().to_owned());
+    let (id, port) = address(request.headers()).unzip();
+    let is_rpc = port == Some(ENVD_PORT) && rpc::is_call(&path);
+    let (plane, answer) = match (id.as_deref(), port) {
+        (Some(id), Some(port)) if port != ENVD_PORT => {
+            ("e2b/port", port_of(&app, id, port, request).await)
+        }
+        (None, _) if path != "/files" => ("e2b/control", control::serve(&app, request).await),
+        (id, _) => ("e2b/envd", envd(&app, id, request).await),
+    };
+    let mut response = answer.unwrap_or_else(|fault| fault.reply(is_rpc));
+    if plane != "e2b/port" {
+        response
+            .headers_mut()
+            .insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+        response.headers_mut().insert("cache-control", HeaderValue::from_static("no-store"));
+    }
+    let status = response.status().as_u16();
+    app.operations.count(&method, plane, status, began.elapsed());
+    tracing::info!(%method, path, status, sandbox = id, port, ms = began.elapsed().as_millis() as u64, "request");
+    response
+}
+
+/// The sandbox and the port, from the SDKs' headers or else from `<port>-<id>.<domain>`.
+fn address(headers: &HeaderMap) -> Option<(String, u16)> {
+    if headers.contains_key(SANDBOX_ID) {
+        let port = text(headers, SANDBOX_PORT).parse().unwrap_or(ENVD_PORT);
+        return Some((text(headers, SANDBOX_ID).to_owned(), port));
+    }
+    let (port, id) = text(headers, HOST.as_str()).split_once('.')?.0.split_once('-')?;
+    let is_id = id.len() >= 20 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    Some((id.to_ascii_lowercase(), port.parse().ok()?)).filter(|_| is_id)
+}
+
+async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
+    let path = request.uri().path().to_owned();
+    let token = text(request.headers(), ACCESS_TOKEN).to_owned();
+    let wanted = (path == "/files").then(|| files::Wanted::of(&request)).transpose()?;
+    let admits = |hosted: &Hosted| {
+        same_secret(&token, &hosted.access_token)
+            || wanted.as_ref().is_some_and(|it| it.is_signed_for(hosted))
+    };
+    let machine = enter(app, id, admits).await?;
+    let serving = async {
+        match (request.method(), wanted) {
+            (_, Some(wanted)) => files::serve(&machine, wanted, request).await,
+            (&Method::GET, _) if path == "/health" => Ok(StatusCode::NO_CONTENT.into_response()),
+            (&Method::POST, _) if rpc::is_call(&path) => rpc::serve(app, &machine, request).await,
+            _ => Err(unsupported(&format!("{path} in a sandbox")).into()),
+        }
+    };
+    machine.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+}
+
+async fn port_of(app: &App, id: &str, port: u16, request: Request) -> Answer {
+    let [access, traffic] =
+        [ACCESS_TOKEN, TRAFFIC_TOKEN].map(|name| text(request.headers(), name).to_owned());
+    let admits = |hosted: &Hosted| {
+        same_secret(&traffic, &hosted.traffic_token)
+            || same_secret(&access, &hosted.access_token)
+            || port != INTERPRETER_PORT && hosted.record().is_public
+    };
+    let machine = enter(app, Some(id), admits).await?;
+    let serving = ports::serve(&machine, port, request);
+    machine.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+}
+
+async fn enter(
+    app: &App,
+    id: Option<&str>,
+    admits: impl Fn(&Hosted) -> bool,
+) -> Result<Arc<Machine>, Fault> {
+    app.service.enter_sandbox(id, admits).await.map_err(|error| match error.kind {
+        ErrorKind::NotFound => Fault::new(StatusCode::BAD_GATEWAY, Fault::from(error).message),
+        _ => {
+            let who = Principal::anonymous(Via::E2b);
+            app.service
+                .refused(&who, "sandbox.enter", id.unwrap_or_default(), json!({}), error)
+                .into()
+        }
+    })
+}
+
+fn check_user(user: &str) -> Result<(), Error> {
+    match user {
+        "" | "user" => Ok(()),
+        _ => Err(unsupported(&format!("the user `{user}`; a sandbox's only user is `user`"))),
+    }
+}
+
+/// From the home folder, and without `.` and `..`, as envd resolves a path.
+fn absolute(path: &str) -> String {
+    let path = path.strip_prefix("~/").unwrap_or(if path == "~" { "" } else { path });
+    let start = if path.starts_with('/') { "" } else { HOME };
+    let mut parts = Vec::new();
+    for part in start.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}

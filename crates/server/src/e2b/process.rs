@@ -1,0 +1,239 @@
+//! envd's `process.Process`: commands and terminals.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::stream::{self, StreamExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skillpen_service::e2b::{Exit, Launch, Machine, Output, Running, Signal, Window, unsupported};
+use tokio::sync::mpsc::Receiver;
+
+use super::absolute;
+use super::fault::Fault;
+use super::rpc::{Call, Outcome};
+use crate::App;
+
+#[derive(Deserialize)]
+struct Start {
+    process: Config,
+    pty: Option<Pty>,
+    tag: Option<String>,
+    stdin: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Config {
+    cmd: String,
+    args: Vec<String>,
+    envs: BTreeMap<String, String>,
+    cwd: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pty {
+    size: Size,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Size {
+    cols: u16,
+    rows: u16,
+}
+
+/// The request of every call about one process.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct About {
+    process: Selector,
+    input: Input,
+    pty: Option<Pty>,
+    signal: String,
+}
+
+#[derive(Default, Deserialize)]
+struct Selector {
+    pid: Option<u32>,
+    tag: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Input {
+    stdin: Option<String>,
+    pty: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct InputEvent {
+    start: Option<About>,
+    data: Option<About>,
+}
+
+pub(super) async fn serve(
+    app: &App,
+    machine: &Arc<Machine>,
+    method: &str,
+    call: &mut Call,
+) -> Result<Outcome, Fault> {
+    match method {
+        "Start" => return start(app, machine, call).await,
+        "List" => {
+            call.only::<Value>().await?;
+            let processes: Vec<_> =
+                machine.processes().iter().map(|running| listed(running)).collect();
+            return Ok(Outcome::One(json!({ "processes": processes })));
+        }
+        "StreamInput" => stream_input(machine, call).await?,
+        "Connect" | "SendInput" | "CloseStdin" | "Update" | "SendSignal" => {
+            let about: About = call.only().await?;
+            let (running, failed) = (about.process.find(machine)?, Fault::of("the process"));
+            match (method, about.signal.as_str(), about.pty) {
+                ("Connect", ..) => {
+                    return Ok(events(
+                        &running,
+                        running.listen().ok_or_else(|| about.process.missing())?,
+                    ));
+                }
+                ("SendInput", ..) => about.input.send(&running).await?,
+                ("CloseStdin", ..) if running.launch.terminal.is_some() => {
+                    return Err(Fault::invalid(
+                        "a terminal has no stdin to close. Send it Ctrl-D.",
+                    ));
+                }
+                ("CloseStdin", ..) => running.close_stdin().await,
+                ("Update", _, None) => {}
+                ("Update", _, Some(pty)) => {
+                    machine.inside().resize(running.id, pty.window()).await.map_err(failed)?
+                }
+                (_, "SIGNAL_SIGKILL", _) => {
+                    machine.inside().signal(running.id, Signal::Kill).await.map_err(failed)?
+                }
+                (_, "SIGNAL_SIGTERM", _) => {
+                    machine.inside().signal(running.id, Signal::Terminate).await.map_err(failed)?
+                }
+                (_, other, _) => return Err(unsupported(&format!("the signal `{other}`")).into()),
+            }
+        }
+        _ => return Err(unsupported(&format!("Process/{method}")).into()),
+    }
+    Ok(Outcome::One(json!({})))
+}
+
+async fn start(app: &App, machine: &Arc<Machine>, call: &mut Call) -> Result<Outcome, Fault> {
+    let Start { process: Config { cmd, args, envs, cwd }, pty, tag, stdin } = call.only().await?;
+    let folder = absolute(&cwd.unwrap_or_default());
+    let subject = format!("{cmd} cannot be started in {folder}");
+    let launch = Launch {
+        program: cmd,
+        args,
+        env: envs,
+        folder,
+        tag,
+        terminal: pty.map(Pty::window),
+        keeps_stdin: stdin != Some(false),
+        timeout: call.timeout,
+    };
+    let (running, heard) =
+        app.service.launch(machine, launch).await.map_err(|error| match error.kind() {
+            // `not_found` would be taken for a process that has ended.
+            std::io::ErrorKind::NotFound => {
+                Fault::invalid(format!("{subject}: one of them does not exist"))
+            }
+            _ => Fault::of(&subject)(error),
+        })?;
+    Ok(events(&running, heard))
+}
+
+async fn stream_input(machine: &Machine, call: &mut Call) -> Result<(), Fault> {
+    let mut running = None;
+    while let Some(InputEvent { start, data }) = call.next().await? {
+        if let Some(start) = start {
+            running = Some(start.process.find(machine)?);
+        }
+        if let Some(data) = data {
+            let running =
+                running.as_ref().ok_or_else(|| Fault::invalid("input came before `start`"))?;
+            data.input.send(running).await?;
+        }
+    }
+    Ok(())
+}
+
+fn events(running: &Running, heard: Receiver<Output>) -> Outcome {
+    let stdout = if running.launch.terminal.is_some() { "pty" } else { "stdout" };
+    let later = stream::unfold(Some(heard), move |heard| async move {
+        let mut heard = heard?;
+        let (name, bytes) = match heard.recv().await {
+            Some(Output::Stdout(bytes)) => (stdout, bytes),
+            Some(Output::Stderr(bytes)) => ("stderr", bytes),
+            Some(Output::Ended(exit)) => return Some((Ok(json!({ "end": end(exit) })), None)),
+            Some(Output::TimedOut) => {
+                let fault = Fault::new(
+                    StatusCode::GATEWAY_TIMEOUT,
+                    "the process was killed at its timeout",
+                );
+                return Some((Err(fault), None));
+            }
+            None => return Some((Err(Fault::ended()), None)),
+        };
+        Some((Ok(json!({ "data": { name: BASE64_STANDARD.encode(bytes) } })), Some(heard)))
+    });
+    let all = stream::iter([Ok(json!({ "start": { "pid": running.pid } }))]).chain(later);
+    let all = all.map(|event| event.map(|event| json!({ "event": event })));
+    Outcome::Many(all.boxed(), json!({ "event": { "keepalive": {} } }))
+}
+
+fn end(Exit { status, is_by_signal, .. }: Exit) -> Value {
+    let (code, words) = match status.checked_sub(128).filter(|_| is_by_signal) {
+        Some(9) => (-1, "signal: killed".to_owned()),
+        Some(15) => (-1, "signal: terminated".to_owned()),
+        Some(signal) => (-1, format!("signal: {signal}")),
+        None => (status.into(), format!("exit status {status}")),
+    };
+    json!({ "exitCode": code, "exited": !is_by_signal, "status": words, "error": (code != 0).then_some(&words) })
+}
+
+fn listed(Running { pid, launch, .. }: &Running) -> Value {
+    let config = json!({ "cmd": launch.program, "args": launch.args, "envs": launch.env, "cwd": launch.folder });
+    json!({ "pid": pid, "tag": launch.tag, "config": config })
+}
+
+impl Pty {
+    fn window(self) -> Window {
+        Window { cols: self.size.cols, rows: self.size.rows }
+    }
+}
+
+impl Selector {
+    fn find(&self, machine: &Machine) -> Result<Arc<Running>, Fault> {
+        let is_meant = |running: &Arc<Running>| {
+            self.pid == Some(running.pid) || self.tag.is_some() && self.tag == running.launch.tag
+        };
+        machine.processes().into_iter().find(is_meant).ok_or_else(|| self.missing())
+    }
+
+    fn missing(&self) -> Fault {
+        let name = self.pid.map(|pid| format!("pid {pid}"));
+        let name =
+            name.unwrap_or_else(|| format!("tag {}", self.tag.as_deref().unwrap_or_default()));
+        Fault::new(StatusCode::NOT_FOUND, format!("process with {name} not found"))
+    }
+}
+
+impl Input {
+    async fn send(self, running: &Running) -> Result<(), Fault> {
+        if self.pty.is_some() != running.launch.terminal.is_some() {
+            return Err(Fault::invalid(
+                "a terminal takes `pty` input, and any other process `stdin`",
+            ));
+        }
+        let bytes = BASE64_STANDARD.decode(self.pty.or(self.stdin).unwrap_or_default());
+        running.write(&bytes.map_err(Fault::invalid)?).await.map_err(Fault::of("the input"))
+    }
+}

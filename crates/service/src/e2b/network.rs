@@ -1,0 +1,159 @@
+//! E2B's network rules as a policy, and a gateway whose policy can change.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use skillpen_egress::{Egress, Outside, Policy};
+use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
+use tokio_util::sync::CancellationToken;
+
+use super::{locked, unsupported};
+use crate::{Error, Service};
+
+const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];
+
+/// Egress is open unless everything is denied, and what is allowed beats what is denied.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct NetworkRules {
+    pub allow_internet: Option<bool>,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+impl NetworkRules {
+    pub(super) fn policy(&self, ceiling: &Policy) -> Result<Policy, Error> {
+        let is_everywhere = |entry: &String| EVERYWHERE.contains(&entry.as_str());
+        let is_closed = self.allow_internet == Some(false) || self.deny.iter().any(is_everywhere);
+        if let (false, Some(entry)) = (is_closed, self.deny.first()) {
+            return Err(unsupported(&format!(
+                "`{entry}` in denyOut; deny 0.0.0.0/0, and list what may be reached in allowOut"
+            )));
+        }
+        let listed = self.allow.iter().filter(|entry| !is_everywhere(entry));
+        let entries = listed.map(|entry| entry_under(entry, ceiling));
+        let entries = entries.collect::<Result<Vec<_>, _>>()?;
+        if !is_closed || self.allow.iter().any(is_everywhere) {
+            Ok(ceiling.clone())
+        } else if entries.is_empty() {
+            Ok(Policy::default())
+        } else {
+            Ok(parse(&entries.join(","))?.under(ceiling))
+        }
+    }
+}
+
+/// A name stands for its web ports, and an address for as many as the ceiling has.
+fn entry_under(entry: &str, ceiling: &Policy) -> Result<String, Error> {
+    let single = entry.strip_suffix(if entry.contains(':') { "/128" } else { "/32" });
+    let readings = match single.unwrap_or(entry).parse() {
+        Ok(IpAddr::V4(address)) => vec![format!("{address}:*"), address.to_string()],
+        Ok(IpAddr::V6(address)) => vec![format!("[{address}]:*"), address.to_string()],
+        Err(_) if entry.contains('/') => {
+            return Err(unsupported(&format!("a range such as `{entry}` in allowOut")));
+        }
+        Err(_) => vec![entry.to_owned()],
+    };
+    for reading in readings {
+        if parse(&reading)?.beyond(ceiling).is_empty() {
+            return Ok(reading);
+        }
+    }
+    Err(Error::denied(
+        format!("`{entry}` in allowOut is past this server's ceiling"),
+        "Leave it out, or have it added to ceiling.network in the settings.",
+    ))
+}
+
+fn parse(entries: &str) -> Result<Policy, Error> {
+    let hint = "Write names, *.names or addresses in allowOut.";
+    entries
+        .parse()
+        .map_err(|error: skillpen_egress::EgressError| Error::invalid(error.to_string(), hint))
+}
+
+/// It has the doors of the ceiling, since none can be added later. Each connection is judged anew.
+#[derive(Debug)]
+pub(super) struct Switch {
+    doors: Vec<Door>,
+    current: Mutex<(Arc<Egress>, CancellationToken)>,
+}
+
+impl Service {
+    pub(super) fn egress(&self, policy: Policy) -> Result<Arc<Egress>, Error> {
+        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
+        Egress::new(policy, Vec::new(), outside).map_err(Error::internal)
+    }
+}
+
+impl Switch {
+    pub fn new(ceiling: &dyn Gateway, egress: Arc<Egress>) -> Arc<Self> {
+        Arc::new(Self {
+            doors: ceiling.doors(),
+            current: (egress, CancellationToken::new()).into(),
+        })
+    }
+
+    /// Cuts the connections that the old rules allowed.
+    pub fn set(&self, egress: Arc<Egress>) {
+        let new = (egress, CancellationToken::new());
+        std::mem::replace(&mut *locked(&self.current), new).1.cancel();
+    }
+}
+
+#[async_trait]
+impl Gateway for Switch {
+    fn network(&self) -> String {
+        locked(&self.current).0.network()
+    }
+
+    fn doors(&self) -> Vec<Door> {
+        self.doors.clone()
+    }
+
+    fn ports(&self, name: &str) -> Vec<u16> {
+        locked(&self.current).0.ports(name)
+    }
+
+    async fn carry(self: Arc<Self>, to: Destination, connection: Box<dyn Duplex>) {
+        let (egress, replaced) = locked(&self.current).clone();
+        replaced.run_until_cancelled(egress.carry(to, connection)).await;
+    }
+
+    fn refused_hosts(&self) -> Vec<String> {
+        locked(&self.current).0.refused_hosts()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_get_at_most_the_ceiling() {
+        let all = "0.0.0.0/0";
+        for (ceiling, allow, deny, expected) in [
+            ("none", "", "", Ok("none")),
+            ("pypi.org", "", "", Ok("pypi.org")),
+            ("public", "", all, Ok("none")),
+            ("public", "pypi.org", "", Ok("public")),
+            ("public", "pypi.org", all, Ok("pypi.org")),
+            ("public", "8.8.8.8/32", all, Ok("8.8.8.8:*")),
+            ("pypi.org", all, all, Ok("pypi.org")),
+            ("pypi.org", "example.com", all, Err("ceiling")),
+            ("pypi.org", "public", all, Err("ceiling")),
+            ("public", "127.0.0.1", all, Err("ceiling")),
+            ("public", "8.8.0.0/16", all, Err("a range")),
+            ("public", "", "8.8.8.8", Err("denyOut")),
+        ] {
+            let list = |text: &str| text.split_whitespace().map(str::to_owned).collect();
+            let rules = NetworkRules { allow_internet: None, allow: list(allow), deny: list(deny) };
+            match (rules.policy(&ceiling.parse().unwrap()), expected) {
+                (Ok(policy), Ok(expected)) => assert_eq!(policy.to_string(), expected),
+                (Err(error), Err(words)) => assert!(error.message.contains(words), "{error}"),
+                (found, _) => panic!("{rules:?} under {ceiling}: {found:?}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The writable folders of a sandbox that belongs to no session, kept as a session's are.
+
+use skillpen_sandbox::{HOME, Sandbox, WORKSPACE};
+use skillpen_store::TreeName;
+use tokio::time::timeout;
+
+use super::mirror::Mirror;
+use super::tree::Keeping;
+use crate::files::PATIENCE;
+use crate::workspace::Returned;
+use crate::{Error, ErrorKind, Service};
+
+pub(crate) struct KeptFolders(Vec<Mirror>);
+
+impl Service {
+    pub(crate) async fn kept_folders(
+        &self,
+        owner: &str,
+        session: &str,
+    ) -> Result<KeptFolders, Error> {
+        let mut mirrors = Vec::new();
+        for folder in [HOME, "/tmp", WORKSPACE] {
+            let name = TreeName { owner, session, skill: folder };
+            let tree = self.store().await?.open_tree(name, 0).await?;
+            let tree =
+                tree.ok_or_else(|| Error::internal("a sandbox's folder was just removed"))?;
+            mirrors.push(Mirror::new(self.tree(tree, Keeping::Plain).await?, folder));
+        }
+        Ok(KeptFolders(mirrors))
+    }
+}
+
+impl KeptFolders {
+    pub async fn load(&mut self, sandbox: &dyn Sandbox) -> Result<(), Error> {
+        for mirror in &mut self.0 {
+            timeout(PATIENCE, mirror.load(sandbox)).await.map_err(Error::internal)??;
+        }
+        Ok(())
+    }
+
+    /// Fails unless every file was stored.
+    pub async fn save(&mut self, sandbox: &dyn Sandbox) -> Result<(), Error> {
+        let mut returned = Returned::default();
+        for mirror in &mut self.0 {
+            timeout(PATIENCE, mirror.save(sandbox, &mut returned))
+                .await
+                .map_err(Error::internal)??;
+        }
+        match returned.notices.first() {
+            None => Ok(()),
+            Some(notice) => Err(Error::new(
+                ErrorKind::LimitExceeded,
+                format!("the sandbox's files cannot all be kept: {notice}"),
+                "Delete the files that you do not need, and pause it again.",
+            )),
+        }
+    }
+}
