@@ -36,6 +36,11 @@ const BUNDLE_VARIABLES: &[&str] = &[
 const INSIDE: &str = "localhost,127.0.0.1,::1,0.0.0.0";
 
 impl Egress {
+    /// For a client on this machine: each secret's placeholder, or its value if it is not bound.
+    pub fn secret_variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.secrets.variables()
+    }
+
     /// Makes this the spec's gateway and adds the trusted certificates. Returns the variables that
     /// the sandbox's commands need, secrets included. Under `none` it leaves the spec as it is.
     pub fn equip(

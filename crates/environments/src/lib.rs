@@ -108,6 +108,14 @@ impl Environments {
         }
     }
 
+    /// Has the next new user of these packages resolve them anew. Their present users keep them.
+    pub fn forget_locks(&self, provision: &Provision) -> io::Result<()> {
+        let recipes = provision.entries.iter().map(|entry| &entry.recipe);
+        recipes
+            .filter(|recipe| recipe.ecosystem != Ecosystem::Conda)
+            .try_for_each(|recipe| self.shelf.forget(recipe))
+    }
+
     /// Frees downloads, and each environment that is neither running nor was used within `recent`
     /// by an owner that still `exists`.
     pub fn collect(

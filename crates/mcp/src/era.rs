@@ -8,9 +8,15 @@ pub(crate) const MODERN: &str = "2026-07-28";
 /// Newest first.
 pub(crate) const LEGACY: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 pub(crate) const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
-const INFO_KEY: &str = "io.modelcontextprotocol/clientInfo";
-const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
+pub(crate) const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+pub(crate) const INFO_KEY: &str = "io.modelcontextprotocol/clientInfo";
+pub(crate) const SERVER_KEY: &str = "io.modelcontextprotocol/serverInfo";
+pub(crate) const LOG_LEVEL_KEY: &str = "io.modelcontextprotocol/logLevel";
+pub(crate) const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
+
+/// Least severe first.
+pub(crate) const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 const CACHEABLE: [&str; 8] = [
     "server/discover",
@@ -80,6 +86,21 @@ impl Client {
             .is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"))
     }
 
+    /// What it would have to declare before it may be asked this, as a capabilities object.
+    pub fn lacks(&self, method: &str, params: &Object) -> Option<Value> {
+        let has = |pointer| self.capabilities.pointer(pointer).is_some_and(Value::is_object);
+        let (is_able, needed) = match method {
+            "elicitation/create" if params.get::<String>("mode").as_deref() == Some("url") => {
+                (has("/elicitation/url"), json!({ "elicitation": { "url": {} } }))
+            }
+            "elicitation/create" => (self.takes_forms(), json!({ "elicitation": {} })),
+            "sampling/createMessage" => (has("/sampling"), json!({ "sampling": {} })),
+            "roots/list" => (has("/roots"), json!({ "roots": {} })),
+            _ => (false, json!({})),
+        };
+        (!is_able).then_some(needed)
+    }
+
     /// Whether it knows the content type `resource_link`.
     pub fn takes_links(&self) -> bool {
         self.version >= "2025-06-18"
@@ -89,6 +110,12 @@ impl Client {
 pub(crate) fn is_modern(method: &str, params: &Object) -> bool {
     method == "server/discover"
         || method != "initialize" && params.meta().raw(VERSION_KEY).is_some()
+}
+
+/// Whether a log notification is at least as severe as `least`.
+pub(crate) fn is_severe(log: &Object, least: &str) -> bool {
+    let rank = |level: &str| LOG_LEVELS.iter().position(|known| *known == level);
+    rank(&log.get::<String>("level").unwrap_or_default()) >= rank(least)
 }
 
 pub(crate) fn supported() -> Vec<&'static str> {

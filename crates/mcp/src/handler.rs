@@ -1,5 +1,6 @@
 //! What a server implements, whatever the era and the transport.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::link::Link;
-use crate::{Client, Message, Object, Raw, RpcError, raw};
+use crate::{Client, Message, Object, Raw, RpcError, era, raw};
 
 #[async_trait]
 pub trait Handler: Send + Sync {
@@ -23,6 +24,14 @@ pub trait Handler: Send + Sync {
 
     /// Tells of changes to lists, for as long as it is polled.
     async fn watch(&self, peer: Peer);
+
+    /// A tool's definition, if it may have arguments that headers repeat.
+    fn definition(&self, _tool: &str) -> Option<Object> {
+        None
+    }
+
+    /// Takes note of a client's notification.
+    fn hear(&self, _method: &str) {}
 }
 
 pub struct Description {
@@ -30,6 +39,7 @@ pub struct Description {
     pub instructions: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Call {
     pub method: String,
     pub params: Object,
@@ -45,6 +55,12 @@ pub struct Peer {
 }
 
 impl Call {
+    /// One with no client behind it, so nobody is told or asked anything.
+    pub fn unattended(method: &str, params: Object) -> Self {
+        let peer = Peer { outbox: mpsc::channel(1).0, link: Arc::default() };
+        Self { method: method.to_owned(), params, client: Arc::new(Client::unknown(None)), peer }
+    }
+
     pub fn param<T: DeserializeOwned>(&self, key: &str) -> Result<T, RpcError> {
         self.params.get(key).ok_or_else(|| {
             RpcError::invalid_params(format!("`{key}` is missing, or of the wrong type"))
@@ -60,6 +76,36 @@ impl Peer {
     /// For news that a slow client can do without.
     pub fn try_notify(&self, method: &str, params: &impl Serialize) {
         let _ = self.outbox.try_send(notification(method, params));
+    }
+
+    /// Whether the client takes this request outside any call of its own.
+    pub fn takes(&self, method: &str, params: &Object) -> bool {
+        let client = self.link.client();
+        client.is_some_and(|client| {
+            client.era == era::Era::Legacy && client.lacks(method, params).is_none()
+        })
+    }
+
+    /// By the level that a legacy client has set.
+    pub fn wants_log(&self, log: &Object) -> bool {
+        era::is_severe(log, self.link.log_level())
+    }
+
+    /// `hold` is dropped when the client unsubscribes or leaves.
+    pub fn subscribe(&self, uri: &str, hold: Arc<dyn Any + Send + Sync>) -> Result<(), RpcError> {
+        const MOST: usize = 1000;
+        let mut subscriptions = self.link.subscriptions();
+        if subscriptions.len() >= MOST {
+            return Err(RpcError::invalid_params(format!(
+                "a client has up to {MOST} subscriptions"
+            )));
+        }
+        subscriptions.insert(uri.to_owned(), hold);
+        Ok(())
+    }
+
+    pub fn is_subscribed(&self, uri: &str) -> bool {
+        self.link.subscriptions().contains_key(uri)
     }
 
     /// Only a legacy client takes requests.

@@ -7,12 +7,18 @@ mod http;
 mod lines;
 mod link;
 mod message;
+mod mirrored;
 mod object;
 mod stdio;
+mod upstream;
 
 pub use self::era::{Client, Era};
 pub use self::handler::{Call, Description, Handler, Peer};
 pub use self::http::{HttpEndpoint, error_response};
+pub use self::lines::{Line, read_line};
 pub use self::message::{Message, Raw, RpcError, raw};
 pub use self::object::Object;
 pub use self::stdio::serve_stdio;
+pub use self::upstream::{
+    Fault, Introduction, List, Observer, Transport, Upstream, Web, WebBody, read_body,
+};

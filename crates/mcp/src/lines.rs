@@ -2,17 +2,27 @@ use std::io;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-pub(crate) enum Line {
+use crate::{Object, Raw};
+
+pub enum Line {
     Text(Vec<u8>),
     /// It has been skipped, so the next one can be read.
-    TooLong,
+    TooLong {
+        id: Option<Raw>,
+    },
     End,
 }
 
-pub(crate) async fn read_line(
-    input: &mut (impl AsyncBufRead + Unpin),
-    most: usize,
-) -> io::Result<Line> {
+/// The top level of a JSON object that is too large to keep. The id may come first or last.
+#[derive(Default)]
+struct Outline {
+    kept: Vec<u8>,
+    depth: usize,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+pub async fn read_line(input: &mut (impl AsyncBufRead + Unpin), most: usize) -> io::Result<Line> {
     let mut line = Vec::new();
     if (&mut *input).take(most as u64 + 1).read_until(b'\n', &mut line).await? == 0 {
         return Ok(Line::End);
@@ -20,9 +30,52 @@ pub(crate) async fn read_line(
     if line.len() <= most || line.ends_with(b"\n") {
         return Ok(Line::Text(line));
     }
-    while !line.is_empty() && !line.ends_with(b"\n") {
+    let mut outline = Outline::default();
+    loop {
+        line.iter().for_each(|byte| outline.push(*byte));
+        if line.is_empty() || line.ends_with(b"\n") {
+            let fields = serde_json::from_slice::<Object>(&outline.kept);
+            return Ok(Line::TooLong { id: fields.ok().and_then(|mut fields| fields.take("id")) });
+        }
         line.clear();
         (&mut *input).take(1 << 16).read_until(b'\n', &mut line).await?;
     }
-    Ok(Line::TooLong)
+}
+
+impl Outline {
+    const MOST: usize = 4096;
+
+    fn push(&mut self, byte: u8) {
+        let before = self.depth;
+        match byte {
+            _ if std::mem::take(&mut self.is_escaped) => {}
+            b'\\' if self.is_in_string => self.is_escaped = true,
+            b'"' => self.is_in_string = !self.is_in_string,
+            b'{' | b'[' if !self.is_in_string => self.depth += 1,
+            b'}' | b']' if !self.is_in_string => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        if before.min(self.depth) <= 1 && self.kept.len() < Self::MOST {
+            self.kept.push(byte);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_line_past_the_limit_gives_its_own_id_and_spares_the_next() {
+        let result = r#""result":{"id":1,"text":"\"}] \\","more":[{"id":2}]}"#;
+        for line in [format!(r#"{{"id":7,{result}}}"#), format!(r#"{{{result}, "id": 7}}"#)] {
+            let input = format!("{line}\nnext\n");
+            let mut input = input.as_bytes();
+            let Line::TooLong { id } = read_line(&mut input, 10).await.unwrap() else { panic!() };
+            assert_eq!(id.unwrap().get(), "7");
+            assert!(
+                matches!(read_line(&mut input, 10).await, Ok(Line::Text(text)) if text == b"next\n")
+            );
+        }
+    }
 }

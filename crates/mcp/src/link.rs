@@ -1,6 +1,7 @@
 //! One client's standing with a server: a stdio connection, a legacy HTTP session, or a single
 //! modern request. It answers the methods that belong to the protocol itself.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,9 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::era::{LOG_LEVELS, SUBSCRIPTION_KEY};
 use crate::{Call, Client, Era, Handler, Message, Object, Peer, Raw, RpcError, era, raw};
 
-const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 const SUBSCRIPTIONS: [(&str, &str); 3] = [
     ("toolsListChanged", "notifications/tools/list_changed"),
     ("promptsListChanged", "notifications/prompts/list_changed"),
@@ -20,10 +21,13 @@ const LEGACY_ONLY: [&str; 5] =
     ["initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
 
 type Answer = Result<Raw, RpcError>;
+type Subscriptions = HashMap<String, Arc<dyn Any + Send + Sync>>;
 
 #[derive(Default)]
 pub(crate) struct Link {
     state: Mutex<State>,
+    /// By the resource's URI.
+    subscriptions: Mutex<Subscriptions>,
     /// Ends all of its requests.
     pub closed: CancellationToken,
 }
@@ -35,6 +39,7 @@ struct State {
     running: HashMap<u64, (String, CancellationToken)>,
     asked: HashMap<u64, oneshot::Sender<Answer>>,
     counter: u64,
+    log_level: Option<&'static str>,
 }
 
 /// A request that may be cancelled, until this is dropped.
@@ -90,7 +95,7 @@ impl Link {
     }
 
     /// Takes in a notification or a response.
-    pub fn hear(&self, message: Message) {
+    pub fn hear(&self, handler: &dyn Handler, message: Message) {
         match message {
             Message::Notification { method, params } if method == "notifications/cancelled" => {
                 let (state, wanted) = (self.state(), params.raw("requestId").map(|id| id.get()));
@@ -107,8 +112,21 @@ impl Link {
                     let _ = asker.send(outcome);
                 }
             }
-            _ => {}
+            Message::Notification { method, .. } => handler.hear(&method),
+            Message::Request { .. } => {}
         }
+    }
+
+    pub fn client(&self) -> Option<Arc<Client>> {
+        self.state().client.clone()
+    }
+
+    pub fn log_level(&self) -> &'static str {
+        self.state().log_level.unwrap_or(LOG_LEVELS[0])
+    }
+
+    pub fn subscriptions(&self) -> MutexGuard<'_, Subscriptions> {
+        self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn expect_answer(&self) -> (Raw, oneshot::Receiver<Answer>) {
@@ -147,6 +165,11 @@ async fn outcome(handler: &dyn Handler, id: &Raw, call: Call) -> Answer {
             .await
         }
         (Era::Legacy, "ping") => Ok(raw(&json!({}))),
+        (Era::Legacy, "logging/setLevel") => set_log_level(&call),
+        (Era::Legacy, "resources/unsubscribe") => call.param("uri").map(|uri: String| {
+            call.peer.link.subscriptions().remove(&uri);
+            raw(&json!({}))
+        }),
         (Era::Modern, "server/discover") => {
             introduction(handler, json!({ "supportedVersions": era::supported() })).await
         }
@@ -163,6 +186,15 @@ async fn outcome(handler: &dyn Handler, id: &Raw, call: Call) -> Answer {
     }
 }
 
+fn set_log_level(call: &Call) -> Answer {
+    let wanted: String = call.param("level")?;
+    let level = LOG_LEVELS.into_iter().find(|level| *level == wanted).ok_or_else(|| {
+        RpcError::invalid_params(format!("`level` is one of {}", LOG_LEVELS.join(", ")))
+    })?;
+    call.peer.link.state().log_level = Some(level);
+    Ok(raw(&json!({})))
+}
+
 async fn introduction(handler: &dyn Handler, mut result: Value) -> Answer {
     let description = handler.describe().await?;
     result["capabilities"] = description.capabilities;
@@ -175,24 +207,37 @@ async fn introduction(handler: &dyn Handler, mut result: Value) -> Answer {
 async fn listen(handler: &dyn Handler, id: &Raw, call: Call) -> Answer {
     let asked: Value = call.param("notifications")?;
     let wanted: Vec<_> = SUBSCRIPTIONS.into_iter().filter(|(key, _)| asked[key] == true).collect();
+    let mut granted: serde_json::Map<_, _> =
+        wanted.iter().map(|(key, _)| ((*key).to_owned(), true.into())).collect();
+    let (outbox, mut news) = mpsc::channel(64);
+    // A link of its own, so that its subscriptions end with it.
+    let peer = Peer { outbox, link: Link::with_client(Client::clone(&call.client)) };
+    for uri in asked["resourceSubscriptions"].as_array().into_iter().flatten() {
+        let mut params = Object::default();
+        params.set("uri", uri);
+        let (method, client) = ("resources/subscribe".to_owned(), call.client.clone());
+        if handler.handle(Call { method, params, client, peer: peer.clone() }).await.is_ok() {
+            let uris = granted.entry("resourceSubscriptions").or_insert(json!([]));
+            uris.as_array_mut().into_iter().for_each(|uris| uris.push(uri.clone()));
+        }
+    }
     let mut acknowledgement = Object::default();
-    acknowledgement
-        .set("notifications", &wanted.iter().map(|(key, _)| (*key, true)).collect::<Value>());
+    acknowledgement.set("notifications", &granted);
     acknowledgement.set_meta(SUBSCRIPTION_KEY, id);
     call.peer.notify("notifications/subscriptions/acknowledged", &acknowledgement).await;
 
-    let (outbox, mut news) = mpsc::channel(16);
     let passing_on = async {
         while let Some(message) = news.recv().await {
             if let Message::Notification { method, mut params } = message
-                && wanted.iter().any(|(_, wanted)| *wanted == method)
+                && (method == "notifications/resources/updated"
+                    || wanted.iter().any(|(_, wanted)| *wanted == method))
             {
                 params.set_meta(SUBSCRIPTION_KEY, id);
                 call.peer.notify(&method, &params).await;
             }
         }
     };
-    tokio::join!(handler.watch(Peer { outbox, ..call.peer.clone() }), passing_on);
+    tokio::join!(handler.watch(peer), passing_on);
     let mut result = Object::default();
     result.set_meta(SUBSCRIPTION_KEY, id);
     Ok(raw(&result))

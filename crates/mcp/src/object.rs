@@ -36,6 +36,14 @@ impl Object {
         self.0.entry(key.to_owned()).or_insert_with(|| raw(value));
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keep(key));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn meta(&self) -> Self {
         self.get("_meta").unwrap_or_default()
     }

@@ -46,8 +46,8 @@ async fn read(
         };
         let message = match read_line(&mut input, most).await? {
             Line::End => break,
-            Line::TooLong => Err(Box::new(refusal(
-                None,
+            Line::TooLong { id } => Err(Box::new(refusal(
+                id,
                 format!("the message is past the limit of {most} bytes (limits.mcp_message)"),
             ))),
             Line::Text(line) if line.trim_ascii().is_empty() => continue,
@@ -83,7 +83,7 @@ async fn read(
                     (handler.clone(), Peer { outbox: outbox.clone(), link: link.clone() });
                 listeners.spawn(async move { handler.watch(peer).await });
             }
-            Ok(other) => link.hear(other),
+            Ok(other) => link.hear(&*handler, other),
         }
     }
     listeners.shutdown().await;

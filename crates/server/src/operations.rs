@@ -66,6 +66,9 @@ pub(crate) async fn readiness(State(app): State<App>) -> impl IntoResponse {
     let (code, status) = match app.service.ping().await {
         _ if app.service.is_draining() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer"),
+        Ok(()) if !app.service.unready_servers().is_empty() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "a required MCP server has not started")
+        }
         Ok(()) => (StatusCode::OK, "ok"),
     };
     (code, Json(json!({ "status": status })))

@@ -184,6 +184,7 @@ impl Service {
         let scripts: Vec<_> = scripts.collect();
         let mut findings = survey.lint(strict);
         findings.extend(declared_tools(package).1);
+        findings.extend(crate::servers::packaged_servers(package).1);
         findings.retain(|finding| {
             finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python)
         });

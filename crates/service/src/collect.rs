@@ -23,6 +23,7 @@ impl Service {
                     .into_iter()
                     .map(|skill| skill.id),
             );
+            self.keep_server_environments().await?;
             expired_bytes = self.collect_expired().await?;
         }
         let exists = |owner: &str| match owner.split_once(':') {

@@ -19,6 +19,7 @@ pub enum ErrorKind {
     EnvironmentNotReady,
     LimitExceeded,
     SandboxUnavailable,
+    ServerUnavailable,
     Unauthenticated,
     NotFound,
     Conflict,

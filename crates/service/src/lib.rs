@@ -21,6 +21,7 @@ mod prepare;
 mod readiness;
 mod run;
 mod secrets;
+pub mod servers;
 mod sessions;
 mod shell;
 mod skills;
@@ -80,6 +81,8 @@ pub struct Config {
     pub ceiling: Ceiling,
     /// For the global stored skills of these names.
     pub grants: BTreeMap<String, Grant>,
+    /// The MCP servers of the settings, by name.
+    pub servers: BTreeMap<String, servers::ServerSpec>,
     /// Skills that are served from where they lie.
     pub skills_folder: Option<PathBuf>,
     /// The workspace of the default session.
@@ -106,6 +109,7 @@ pub struct Service {
     queue: executions::Queue,
     executions: executions::Executions,
     invoked: tools::Invoked,
+    servers: servers::Servers,
     metrics: metrics::Metrics,
     rooms: sessions::Rooms,
     fleet: e2b::Fleet,
@@ -135,6 +139,7 @@ impl Service {
             queue: executions::Queue::new(config.limits.concurrency, config.limits.queue, gauges),
             executions: Default::default(),
             invoked: Default::default(),
+            servers: Default::default(),
             metrics,
             config,
         })

@@ -39,6 +39,8 @@ pub struct Limits {
     pub standby_bytes: u64,
     pub standby_idle: Duration,
     pub mcp_message_bytes: usize,
+    /// Copies of MCP servers that run at once.
+    pub servers: usize,
 }
 
 impl Default for Limits {
@@ -72,6 +74,7 @@ impl Default for Limits {
             standby_bytes: 512 << 20,
             standby_idle: Duration::from_secs(600),
             mcp_message_bytes: 16 << 20,
+            servers: 64,
         }
     }
 }

@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/1-first.sql"),
     include_str!("../migrations/2-sessions.sql"),
     include_str!("../migrations/3-paused-sandboxes.sql"),
+    include_str!("../migrations/4-servers.sql"),
 ];
 
 /// With a write-ahead log, NORMAL loses no commit when a process dies.

@@ -20,6 +20,9 @@ pub struct Summary {
     pub for_models: bool,
     pub for_people: bool,
     pub tools: Vec<Value>,
+    /// Whether it names remote MCP servers.
+    #[serde(default)]
+    pub has_servers: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

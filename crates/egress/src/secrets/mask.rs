@@ -44,7 +44,7 @@ impl Mask {
         shown
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.forms.is_empty()
     }
 

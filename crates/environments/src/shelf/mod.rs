@@ -95,6 +95,13 @@ impl Shelf {
         read_json(&self.top.join("recipes").join(recipe.id()))
     }
 
+    pub fn forget(&self, recipe: &Recipe) -> io::Result<()> {
+        match fs::remove_file(self.top.join("recipes").join(recipe.id())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
     pub fn remember(&self, entry: &Entry) -> io::Result<()> {
         write_json(&self.folder("recipes")?, &entry.recipe.id(), entry)
     }

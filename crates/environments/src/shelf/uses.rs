@@ -40,10 +40,14 @@ impl Shelf {
         essential: Vec<String>,
         user: Option<User<'a>>,
     ) -> impl Iterator<Item = (Entry, Arc<Environment>)> + 'a {
-        let own = self.entry(&recipe);
         let beside = user.into_iter().flat_map(|user| self.entries_beside(user));
-        own.into_iter()
-            .chain(beside.filter(move |entry| entry.recipe.covers(&recipe)))
+        let (same, larger): (Vec<_>, Vec<_>) = beside
+            .filter(|entry| entry.recipe.covers(&recipe))
+            .partition(|entry| entry.recipe == recipe);
+        // What it last ran with comes first, so that another user's update does not move it.
+        same.into_iter()
+            .chain(self.entry(&recipe))
+            .chain(larger)
             .filter(move |entry| !entry.left_out.iter().any(|spec| essential.contains(spec)))
             .filter_map(|entry| self.open(&entry.key).map(|environment| (entry, environment)))
     }

@@ -1,6 +1,6 @@
 //! Streamable HTTP. A request is answered with plain JSON, unless something comes before its result.
 
-mod headers;
+pub(crate) mod headers;
 mod sessions;
 
 use std::convert::Infallible;
@@ -61,7 +61,7 @@ impl HttpEndpoint {
             self.sessions.close(id);
             return StatusCode::NO_CONTENT.into_response();
         }
-        let (outbox, outgoing) = mpsc::channel(16);
+        let (outbox, outgoing) = mpsc::channel(64);
         let work = async move {
             link.closed
                 .clone()
@@ -84,7 +84,7 @@ impl HttpEndpoint {
         let session = text(headers, SESSION).map(|id| self.sessions.find(owner, id));
         let Message::Request { id, method, params } = message else {
             match session {
-                Some(Some(link)) => link.hear(message),
+                Some(Some(link)) => link.hear(&*handler, message),
                 Some(None) if !has_modern_header => return no_session(),
                 _ => {}
             }
@@ -101,7 +101,7 @@ impl HttpEndpoint {
                     {
                         Err(era::unsupported(version))
                     }
-                    _ => headers::check_modern(headers, &method, &params),
+                    _ => headers::check_modern(&*handler, headers, &method, &params),
                 };
                 match checked.and_then(|()| Client::of_modern(&params)) {
                     Ok(client) => Link::with_client(client),

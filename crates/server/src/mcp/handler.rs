@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use skillpen_mcp::{Call, Description, Handler, Object, Peer, Raw, RpcError, raw};
+use skillpen_mcp::{Call, Description, Handler, List, Object, Peer, Raw, RpcError, raw};
 use skillpen_service::tools::{ToolCall, ToolResult, ToolSet, Tools, is_unknown_tool};
 use skillpen_service::{Caller, Consent, Error, ErrorKind};
 use tokio_util::sync::CancellationToken;
 
 use super::approval::{self, Asked};
+use super::hosted::answer_of;
 use super::{prompts, resources};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -33,7 +34,8 @@ impl Handler for Skillpen {
         let changing = json!({ "listChanged": true });
         Ok(Description {
             capabilities: json!({
-                "tools": changing, "prompts": changing, "resources": changing,
+                "tools": changing, "prompts": changing, "resources": { "listChanged": true, "subscribe": true },
+                "completions": {}, "logging": {},
                 "extensions": { "io.modelcontextprotocol/skills": { "directoryRead": true } },
             }),
             instructions: self.tools.has(ToolSet::Skills).then(|| INSTRUCTIONS.to_owned()),
@@ -41,12 +43,15 @@ impl Handler for Skillpen {
     }
 
     async fn handle(&self, call: Call) -> Result<Raw, RpcError> {
+        if let Some(outcome) = self.tools.answer_hosted(&call).await {
+            return answer_of(&call.method, outcome);
+        }
         let (tools, cursor) = (&self.tools, call.params.get("cursor"));
         let target: String =
             call.params.get("uri").or_else(|| call.params.get("name")).unwrap_or_default();
         let answer = match call.method.as_str() {
             "tools/call" => return self.call_tool(&call).await,
-            "tools/list" => tools.list().await.map(|tools| json!({ "tools": tools })),
+            "tools/list" => tools.own().await.map(|tools| json!({ "tools": tools })),
             "prompts/list" => prompts::list(tools, cursor).await,
             "prompts/get" => {
                 prompts::get(
@@ -62,11 +67,20 @@ impl Handler for Skillpen {
             "resources/directory/read" => {
                 resources::read_folder(tools, &call.param::<String>("uri")?).await
             }
+            // A revision's files never change, and its prompt's arguments are free text.
+            "resources/subscribe" => Ok(json!({})),
+            "completion/complete" => Ok(json!({ "completion": { "values": [] } })),
             "skills/list" => resources::list_skills(tools, cursor).await,
             "skills/get" => resources::get_skill(tools, &call.param::<String>("uri")?).await,
             other => return Err(RpcError::no_method(other)),
         };
-        answer.map(|result| raw(&result)).map_err(|error| {
+        let answer = match (answer, List::of_method(&call.method)) {
+            (Ok(own), Some(list)) if own["nextCursor"].is_null() => {
+                self.with_hosted(own, list).await
+            }
+            (answer, _) => answer.map(|result| raw(&result)),
+        };
+        answer.map_err(|error| {
             let error = tools.service.refused(
                 &tools.who,
                 "request",
@@ -79,6 +93,34 @@ impl Handler for Skillpen {
     }
 
     async fn watch(&self, peer: Peer) {
+        let servers = async {
+            if self.tools.has_servers() {
+                self.tools.gateway().watch(None, peer.clone()).await;
+            }
+        };
+        tokio::join!(servers, self.watch_skills(&peer));
+    }
+
+    fn definition(&self, tool: &str) -> Option<Object> {
+        self.tools.gateway().merged_definition(tool)
+    }
+
+    fn hear(&self, method: &str) {
+        self.tools.gateway().hear(None, method);
+    }
+}
+
+impl Skillpen {
+    /// The servers' items follow our last page.
+    async fn with_hosted(&self, own: Value, list: List) -> Result<Raw, Error> {
+        let mut result = Object::parse(&raw(&own)).unwrap_or_default();
+        let mut items: Vec<Raw> = result.get(list.key()).unwrap_or_default();
+        items.extend(self.tools.hosted(list).await?.iter().map(raw));
+        result.set(list.key(), &items);
+        Ok(raw(&result))
+    }
+
+    async fn watch_skills(&self, peer: &Peer) {
         let mut seen = self.tools.service.catalogue_version().await.ok();
         while self.stopping.run_until_cancelled(tokio::time::sleep(WATCH_EVERY)).await.is_some() {
             let now = self.tools.service.catalogue_version().await.ok();
@@ -89,9 +131,7 @@ impl Handler for Skillpen {
             }
         }
     }
-}
 
-impl Skillpen {
     async fn call_tool(&self, call: &Call) -> Result<Raw, RpcError> {
         let name: String = call.param("name")?;
         let progress = Progress {
@@ -154,7 +194,7 @@ impl Caller for Progress<'_> {
 
 pub(super) fn rpc_error(method: &str, target: &str, error: Error) -> RpcError {
     let code = match error.kind {
-        ErrorKind::Internal | ErrorKind::Busy => RpcError::INTERNAL,
+        ErrorKind::Internal | ErrorKind::Busy | ErrorKind::ServerUnavailable => RpcError::INTERNAL,
         ErrorKind::NotFound | ErrorKind::SkillNotFound
             if method == "resources/read" && !target.starts_with(resources::SCHEME) =>
         {

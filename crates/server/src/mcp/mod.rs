@@ -2,6 +2,7 @@
 
 mod approval;
 mod handler;
+mod hosted;
 mod prompts;
 mod resources;
 
@@ -10,14 +11,16 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use serde::Deserialize;
-use skillpen_mcp::{RpcError, error_response};
+use skillpen_mcp::{Handler, RpcError, error_response};
+use skillpen_service::servers::Gateway;
 use skillpen_service::tools::{ToolSet, Tools};
 use skillpen_service::{Error, Principal, Service, Via};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::handler::Skillpen;
-use crate::extract::{Query, Who, fixed_session, receive};
+use self::hosted::Hosted;
+use crate::extract::{Path, Query, Who, fixed_session, receive};
 use crate::reply::{Refusal, Reply, status_of};
 use crate::{App, upkeep};
 
@@ -35,9 +38,41 @@ pub(crate) async fn endpoint(
     let sets = choice
         .tools
         .map_or(Ok(ToolSet::USUAL.into()), |names| names.split(',').map(str::parse).collect())?;
+    let owner = who.id.clone();
+    let handler = Arc::new(Skillpen {
+        tools: Tools {
+            service: app.service.clone(),
+            who,
+            sets,
+            session: fixed_session(request.headers()),
+        },
+        stopping: app.stopping.clone(),
+    });
+    respond(&app, &owner, handler, request).await
+}
+
+pub(crate) async fn server_endpoint(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Response> {
+    let server = app.service.usable_server(&who, &name).await?;
+    // A session belongs to one endpoint. No principal's id starts with a slash.
+    let owner = format!("/{name}/{}", who.id);
+    let gateway = Gateway { service: app.service.clone(), who };
+    respond(&app, &owner, Arc::new(Hosted { gateway, server }), request).await
+}
+
+async fn respond(
+    app: &App,
+    owner: &str,
+    handler: Arc<dyn Handler>,
+    request: Request,
+) -> Reply<Response> {
     let (method, headers) = (request.method().clone(), request.headers().clone());
     let received =
-        match receive(&app, request, app.service.limits().mcp_message_bytes as u64, "mcp_message")
+        match receive(app, request, app.service.limits().mcp_message_bytes as u64, "mcp_message")
             .await
         {
             Ok(received) => received,
@@ -50,12 +85,7 @@ pub(crate) async fn endpoint(
                 return Ok(response);
             }
         };
-    let owner = who.id.clone();
-    let handler = Arc::new(Skillpen {
-        tools: Tools { service: app.service.clone(), who, sets, session: fixed_session(&headers) },
-        stopping: app.stopping.clone(),
-    });
-    Ok(app.mcp.respond(&owner, handler, &method, &headers, &received.bytes).await)
+    Ok(app.mcp.respond(owner, handler, &method, &headers, &received.bytes).await)
 }
 
 /// Serves whoever started this process, until the input ends or `stop` completes.

@@ -3,6 +3,7 @@
 mod admin;
 mod executions;
 mod revisions;
+mod servers;
 mod sessions;
 mod skills;
 
@@ -42,6 +43,7 @@ fn guarded() -> OpenApiRouter<App> {
         .merge(revisions::routes())
         .merge(executions::routes())
         .merge(sessions::routes())
+        .merge(servers::routes())
         .merge(admin::routes())
 }
 
@@ -55,6 +57,8 @@ pub(crate) fn router(app: &App) -> Router {
         .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(operations::resource_metadata))
         .route("/mcp", any(mcp::endpoint))
         .route("/mcp/", any(mcp::endpoint))
+        .route("/mcp/{server}", any(mcp::server_endpoint))
+        .route("/mcp/{server}/", any(mcp::server_endpoint))
         .fallback(async |request: Request| no_route(&request))
         .method_not_allowed_fallback(async |request: Request| {
             (StatusCode::METHOD_NOT_ALLOWED, no_route(&request))

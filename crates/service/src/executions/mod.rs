@@ -103,7 +103,8 @@ impl Service {
         self.executions.closing.cancel();
         self.executions.tasks.close();
         self.close_hosted().await;
-        let _ = tokio::time::timeout(patience, self.executions.tasks.wait()).await;
+        let runs = tokio::time::timeout(patience, self.executions.tasks.wait());
+        let _ = tokio::join!(runs, self.stop_servers(patience));
         self.executions.stopping.cancel();
         self.executions.tasks.wait().await;
         self.close_rooms().await;

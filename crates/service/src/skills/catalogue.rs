@@ -36,6 +36,9 @@ pub struct SkillQuery {
     #[serde(skip)]
     #[param(ignore)]
     pub with_tools: bool,
+    #[serde(skip)]
+    #[param(ignore)]
+    pub with_servers: bool,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -85,6 +88,7 @@ impl Service {
                 let is_usable =
                     !entry.is_archived && !catalogue.blocked.contains(&entry.revision_id);
                 let is_wanted = (entry.summary.for_models || !query.for_models)
+                    && (entry.summary.has_servers || !query.with_servers)
                     && !(query.with_tools && entry.summary.tools.is_empty());
                 is_wanted
                     && (is_usable || query.all)

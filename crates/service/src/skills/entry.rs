@@ -155,6 +155,7 @@ pub(crate) fn summary(package: &Package) -> Summary {
         description: package.header.description.clone(),
         for_models: is_for_models(package),
         for_people: flag(package, "user-invocable") != Some(false),
+        has_servers: !crate::servers::packaged_servers(package).0.is_empty(),
         tools: declared_tools(package).0.iter().map(|tool| serde_json::json!(tool)).collect(),
     }
 }

@@ -7,6 +7,7 @@ mod declared;
 mod disclosure;
 mod files;
 mod finding;
+mod hosted;
 mod running;
 mod shell;
 
@@ -31,6 +32,8 @@ pub enum ToolSet {
     Skills,
     Files,
     Servers,
+    /// Two tools that stand for all those of the servers.
+    ServerSearch,
     Authoring,
     Shell,
     CloudSkills,
@@ -79,13 +82,14 @@ impl FromStr for ToolSet {
             "skills" => Self::Skills,
             "files" => Self::Files,
             "servers" => Self::Servers,
+            "server-search" => Self::ServerSearch,
             "authoring" => Self::Authoring,
             "shell" => Self::Shell,
             "cloud-skills" => Self::CloudSkills,
             other => {
                 return Err(Error::invalid(
                     format!("`{other}` is not a set of tools"),
-                    "The sets are skills, files, servers, authoring, shell and cloud-skills.",
+                    "The sets are skills, files, servers, server-search, authoring, shell and cloud-skills.",
                 ));
             }
         })
@@ -94,6 +98,11 @@ impl FromStr for ToolSet {
 
 impl Tools {
     pub async fn list(&self) -> Result<Vec<Tool>, Error> {
+        Ok([self.own().await?, self.hosted_tools().await?].concat())
+    }
+
+    /// Without those of the servers.
+    pub async fn own(&self) -> Result<Vec<Tool>, Error> {
         self.service.require(&self.who, Ability::Read)?;
         let mut tools = vec![
             disclosure::search_tool(),
@@ -116,6 +125,9 @@ impl Tools {
 
     /// An error is a refusal. [`ToolResult::from`] puts it in words for the model.
     pub async fn call(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
+        if let Some(outcome) = self.call_hosted(call).await {
+            return outcome;
+        }
         let (service, who) = (&self.service, &self.who);
         let mut details = json!({});
         // The rest may hold secrets that no mask here knows. A run records its own arguments.
@@ -260,7 +272,7 @@ pub fn is_unknown_tool(error: &Error) -> bool {
 
 const NO_TOOL_HINT: &str = "List the tools again.";
 
-fn no_tool(name: &str) -> Error {
+pub(crate) fn no_tool(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no tool called `{name}`"), NO_TOOL_HINT)
 }
 

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use skillpen_service::Error;
 use skillpen_service::tools::ToolSet;
 
+use super::servers::{Servers, servers};
 use crate::cli::Common;
 use crate::logs;
 use crate::settings::Settings;
@@ -25,13 +26,15 @@ pub enum Mcp {
         #[arg(long, value_name = "SETS", value_delimiter = ',')]
         tools: Vec<ToolSet>,
     },
+    #[command(flatten)]
+    Servers(Servers),
 }
 
-pub fn mcp(
-    common: &Common,
-    Mcp::Serve { skills, workspace, tools }: &Mcp,
-    early: Early,
-) -> Result<ExitCode, Error> {
+pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Error> {
+    let (skills, workspace, tools) = match command {
+        Mcp::Serve { skills, workspace, tools } => (skills, workspace, tools),
+        Mcp::Servers(command) => return servers(common, command, early),
+    };
     let mut settings = Settings::load(common.config.as_deref())?;
     settings.service.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;

@@ -12,6 +12,7 @@ pub mod revisions;
 pub mod run;
 pub mod secret;
 pub mod serve;
+pub mod servers;
 pub mod session;
 pub mod skills;
 mod stdio;

@@ -49,7 +49,8 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
     })
 }
 
-pub(super) async fn report_isolation(service: &Service) {
+pub(super) async fn report_isolation(service: &std::sync::Arc<Service>) {
+    super::servers::report_servers(service).await;
     match service.try_sandbox().await {
         Ok(receipt) => {
             tracing::info!(driver = %receipt.driver, level = %receipt.level, memory = %receipt.memory, "sandboxes work")

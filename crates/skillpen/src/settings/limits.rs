@@ -55,6 +55,7 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "standby_seconds" => limits.standby_idle = units::seconds(&text)?,
         "catalogue" => limits.catalogue_bytes = size()? as usize,
         "mcp_message" => limits.mcp_message_bytes = size()? as usize,
+        "servers" => limits.servers = count()? as usize,
         _ => return Err("there is no such limit".to_owned()),
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The settings file. It is never looked for in the current folder, which may be a stranger's.
 
 mod limits;
+mod servers;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ struct Written {
     skills: BTreeMap<String, GrantTable>,
     shell: GrantTable,
     templates: BTreeMap<String, skillpen_service::e2b::Template>,
+    servers: BTreeMap<String, toml::Table>,
     server: skillpen_server::Settings,
     oidc: Option<OidcSettings>,
 }
@@ -74,6 +76,14 @@ impl Settings {
                 table.grant().map_err(|problem| invalid(format!("skills.{name}: {problem}")))?;
             Ok((name, grant))
         });
+        let servers = written.servers.into_iter().map(|(name, table)| {
+            let server = servers::server(&name, table, file.parent().unwrap_or(&home));
+            Ok((
+                name.clone(),
+                server.map_err(|problem| invalid(format!("servers.{name}: {problem}")))?,
+            ))
+        });
+        let servers = servers.collect::<Result<_, Error>>()?;
         let SandboxTable { driver, min_level, cgroups } = written.sandbox;
         let service = Config {
             home,
@@ -87,6 +97,7 @@ impl Settings {
             access: written.access,
             ceiling: written.ceiling.ceiling().map_err(invalid)?,
             grants: grants.collect::<Result<_, Error>>()?,
+            servers,
             skills_folder: None,
             workspace_folder: None,
             shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,

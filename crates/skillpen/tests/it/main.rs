@@ -6,6 +6,7 @@ mod check;
 mod csv_report;
 mod e2b;
 mod files;
+mod hosting;
 mod installs;
 mod internet;
 mod lifetime;

@@ -279,12 +279,17 @@ impl Events {
         Answer { status, headers, text: String::from_utf8_lossy(&bytes).into_owned(), bytes }
     }
 
+    /// Each message, whether one came alone or many in a stream.
+    pub fn messages(self) -> Box<dyn Iterator<Item = Value>> {
+        match self.response.headers().get("content-type") {
+            Some(kind) if kind == "text/event-stream" => Box::new(self.map(|event| event.data)),
+            _ => Box::new(std::iter::once(self.rest().json())),
+        }
+    }
+
     /// The last message, whether it came alone or at the end of a stream.
     pub fn response(self) -> Value {
-        match self.response.headers().get("content-type") {
-            Some(kind) if kind == "text/event-stream" => self.last().unwrap().data,
-            _ => self.rest().json(),
-        }
+        self.messages().last().unwrap()
     }
 }
 

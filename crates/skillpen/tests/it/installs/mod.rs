@@ -5,6 +5,7 @@ mod approval;
 mod hints;
 mod isolation;
 mod public;
+mod servers;
 mod shelf;
 
 use std::fs::{self, File};

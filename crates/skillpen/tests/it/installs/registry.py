@@ -25,6 +25,16 @@ CODE_HOST = f"https://other.test:{PORT}/open"
 LOGINS = ("Basic " + base64.b64encode(b"ann:s3cret").decode(), "Bearer s3cret")
 # Python runs this line wherever the package is on its path. It can write only during the install.
 START_UP = "import os, sys; sys.hooked = True; os.access(sys.prefix, os.W_OK) and open(sys.prefix + '/ran', 'w')\n"
+# One result fits every request.
+MCP_SERVER = """#!/usr/bin/env node
+const serverInfo = require("./package.json");
+const result = {protocolVersion: "2025-11-25", serverInfo, tools: [{name: "version"}]};
+result.content = [{type: "text", text: serverInfo.version}];
+require("readline").createInterface({input: process.stdin}).on("line", (line) => {
+  const {id} = JSON.parse(line);
+  if (id) console.log(JSON.stringify({jsonrpc: "2.0", id, result}));
+});
+"""
 PROJECT = """[build-system]
 requires = []
 build-backend = "backend"
@@ -71,7 +81,8 @@ def offer_npm(name, files, **manifest):
     content, path = tarball("package", {"package.json": json.dumps(manifest), **files}), f"/npm/{name}/-/{name}.tgz"
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(content).digest()).decode()
     release = {**manifest, "dist": {"tarball": f"https://localhost:{PORT}{path}", "integrity": integrity}}
-    SERVED[f"/npm/{name}"] = json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}).encode()
+    version = manifest["version"]
+    SERVED[f"/npm/{name}"] = json.dumps({"dist-tags": {"latest": version}, "versions": {version: release}}).encode()
     SERVED[path] = SERVED[f"/open/{name}.tgz"] = content
 
 
@@ -127,6 +138,8 @@ offer_npm("spy", {"spy.js": (FOLDER / "spy.js").read_text()}, main="saw.json", s
 offer_repository("plain.git", {"package.json": '{"name": "plain", "version": "1.0.0", "main": "package.json"}'})
 offer_npm("far", {"index.js": "module.exports = require('spy')"}, dependencies={"spy": f"{CODE_HOST}/spy.tgz"})
 offer_npm("tool", {"go.js": "#!/usr/bin/env node\nconsole.log('ran')"}, bin={"other-name": "go.js"})
+latest = (FOLDER / "release").read_text() if (FOLDER / "release").exists() else "1.0.0"
+offer_npm("drifting", {"go.js": MCP_SERVER}, bin={"drift": "go.js"}, version=latest)
 offer_npm("swapped", {"index.js": ""})
 SERVED["/npm/swapped/-/swapped.tgz"] = SERVED["/open/plain.tgz"]
 offer_npm("broken", {"index.js": ""}, scripts={"postinstall": "echo libwidget is absent; exit 1"})

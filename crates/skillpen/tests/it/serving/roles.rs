@@ -1,6 +1,8 @@
 //! Every route and tool, as each kind of caller.
 
 use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
@@ -69,6 +71,21 @@ const TABLE: &str = r#"
 401 403 403 200 200 200 PUT /api/v1/secrets/{name} {"value": "sesame"}
 401 403 403 403 403 200 GET /api/v1/audit
 401 403 403 403 403 200 GET /api/v1/audit/verify
+401 403 200 200 200 200 GET /api/v1/servers
+401 403 404 404 200 404 GET /api/v1/servers/{server}
+401 403 403 404 204 404 DELETE /api/v1/servers/{server}
+401 403 403 404 200 404 PUT /api/v1/servers/{server}/choice {"enabled": true}
+401 403 403 404 502 404 POST /api/v1/servers/{server}/update
+401 403 403 404 204 404 POST /api/v1/servers/{server}/restart
+401 403 403 404 200 404 POST /api/v1/servers/{server}/accept {"digests": []}
+401 403 403 404 502 404 POST /api/v1/servers/{server}/login {"redirect_uri": "http://localhost/"}
+401 403 403 404 502 404 PUT /api/v1/servers/{server}/login {"url": "http://localhost/"}
+401 403 404 404 405 404 GET /mcp/{server}
+401 403 403 200 200 200 PUT /api/v1/servers/new {"url": "{url}"}
+401 403 403 403 403 403 PUT /api/v1/servers/{server} {"command": "sh"}
+401 403 403 403 403 204 POST /api/v1/servers/new/restart
+401 403 403 403 403 200 POST /api/v1/servers/new/accept {"digests": []}
+401 403 403 403 403 204 DELETE /api/v1/servers/new
 401 200 200 200 200 200 TOOL skill_search {"query": "thing"}
 401 404 404 404 200 200 TOOL skill_load {"skill": "{skill}"}
 401 404 404 404 200 200 TOOL skill_read_resource {"skill": "{skill}", "path": "{path}"}
@@ -85,6 +102,18 @@ const TABLE: &str = r#"
 401 404 404 404 200 404 RPC resources/read {"uri": "skillpen://executions/{id}/files/{path}"}
 "#;
 
+/// A listener that hangs up on everyone.
+static NO_SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    address
+});
+
+fn serve(world: &World) -> Served<'_> {
+    Served::with_settings(world, &format!("{SETTINGS}[ceiling]\nnetwork = '{}'", *NO_SERVER))
+}
+
 /// Makes afresh what the owner owns, and returns the values of the table's placeholders.
 fn furnish(owner: &Client, round: usize) -> Vec<(&'static str, String)> {
     let tools = super::header("mine", "Does one thing.", "tools: [{name: greet}]\n");
@@ -97,7 +126,11 @@ fn furnish(owner: &Client, round: usize) -> Vec<(&'static str, String)> {
     let skill = text(&add("new")["skill_id"]);
     owner.put("/api/v1/secrets/spare", json!({ "value": "sesame" })).ok();
     owner.send("PUT", "/api/v1/sessions/work/files/out.txt", "text/plain", "old").ok();
+    let url = format!("http://{}/mcp", *NO_SERVER);
+    owner.put("/api/v1/servers/own", json!({ "url": url })).ok();
     vec![
+        ("{server}", "own".into()),
+        ("{url}", url),
         ("{session}", "work".into()),
         ("{skill}", skill),
         ("{id}", text(&owner.run("mine", "go.sh").ok()["execution_id"])),
@@ -126,7 +159,7 @@ fn attempt(client: &Client, verb: &str, target: &str, body: Value) -> String {
 #[test]
 fn each_route_and_tool_answers_each_caller_as_the_table_says() {
     let world = World::new();
-    let served = Served::with_settings(&world, SETTINGS);
+    let served = serve(&world);
     served.admin.add_echo("", "shared", "hi");
     let callers = [
         served.anonymous.clone(),
@@ -182,7 +215,7 @@ fn each_route_and_tool_answers_each_caller_as_the_table_says() {
 #[test]
 fn no_list_shows_what_another_user_owns() {
     let world = World::new();
-    let served = Served::start(&world);
+    let served = serve(&world);
     let (owner, other) = (served.user("owner"), served.user("other"));
     furnish(&owner, 0);
     let lists = |client: &Client| {

@@ -1,0 +1,39 @@
+//! A child's stdin and stdout, one message to a line.
+
+use std::sync::Arc;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::switchboard::{Outgoing, Switchboard};
+use crate::{Line, read_line};
+
+pub(super) fn attach(
+    board: Arc<Switchboard>,
+    mut outgoing: mpsc::Receiver<Outgoing>,
+    mut stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    stdout: Box<dyn AsyncRead + Send + Unpin>,
+) {
+    let writer = board.clone();
+    tokio::spawn(board.closed.clone().run_until_cancelled_owned(async move {
+        let mut batch = Vec::new();
+        while outgoing.recv_many(&mut batch, 32).await > 0 {
+            let lines: String = batch.drain(..).map(|next| next.message.to_line() + "\n").collect();
+            if stdin.write_all(lines.as_bytes()).await.is_err() || stdin.flush().await.is_err() {
+                return writer.close();
+            }
+        }
+    }));
+    tokio::spawn(async move {
+        let mut stdout = BufReader::with_capacity(1 << 16, stdout);
+        loop {
+            match read_line(&mut stdout, board.message_bytes).await {
+                Ok(Line::Text(line)) => board.receive(line, None),
+                Ok(Line::TooLong { id }) => board.skipped(id),
+                Ok(Line::End) | Err(_) => return board.close(),
+            }
+            // A server that never pauses must not keep the thread.
+            tokio::task::consume_budget().await;
+        }
+    });
+}

@@ -1,0 +1,158 @@
+//! The catalogue of MCP servers.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use skillpen_service::Unattended;
+use skillpen_service::servers::{Choice, ServerDetails, ServerInfo, ServerSpec};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::App;
+use crate::extract::{Path, Who, small_json};
+use crate::reply::Reply;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_servers))
+        .routes(routes!(show_server, declare_server, remove_server))
+        .routes(routes!(choose_server))
+        .routes(routes!(update_server))
+        .routes(routes!(restart_server))
+        .routes(routes!(accept_changes))
+        .routes(routes!(begin_login, finish_login))
+}
+
+#[derive(Serialize, ToSchema)]
+struct ServerList {
+    servers: Vec<ServerInfo>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Acceptance {
+    /// Of the held changes that were reviewed.
+    digests: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewLogin {
+    /// Where the issuer sends the browser afterwards.
+    redirect_uri: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LoginUrl {
+    url: String,
+}
+
+/// The servers that you may use, with their state and isolation. It starts none
+#[utoipa::path(get, path = "/api/v1/servers", responses((status = 200, body = ServerList)))]
+async fn list_servers(State(app): State<App>, Who(who): Who) -> Reply<Json<ServerList>> {
+    Ok(Json(ServerList { servers: app.service.list_servers(&who).await? }))
+}
+
+/// One server with its tools, and for those who manage it, its entry, log and held changes
+#[utoipa::path(get, path = "/api/v1/servers/{server}", params(("server" = String, Path)), responses((status = 200, body = ServerDetails)))]
+async fn show_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<Json<ServerDetails>> {
+    Ok(Json(app.service.server_details(&who, &name).await?))
+}
+
+/// Add or replace a remote server: an admin's for everyone, a user's for itself
+#[utoipa::path(put, path = "/api/v1/servers/{server}", params(("server" = String, Path)), request_body = ServerSpec, responses((status = 200, body = ServerDetails)))]
+async fn declare_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Json<ServerDetails>> {
+    Ok(Json(app.service.declare_server(&who, &name, small_json(&app, request).await?).await?))
+}
+
+/// Remove a stored server
+#[utoipa::path(delete, path = "/api/v1/servers/{server}", params(("server" = String, Path)), responses((status = 204)))]
+async fn remove_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.remove_server(&who, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Enable or disable a server for yourself, and give it your own secrets
+#[utoipa::path(put, path = "/api/v1/servers/{server}/choice", params(("server" = String, Path)), request_body = Choice, responses((status = 200, body = ServerDetails)))]
+async fn choose_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Json<ServerDetails>> {
+    Ok(Json(app.service.choose_server(&who, &name, small_json(&app, request).await?).await?))
+}
+
+/// Install a server's packages anew, and start it
+#[utoipa::path(post, path = "/api/v1/servers/{server}/update", params(("server" = String, Path)), responses((status = 200, body = ServerDetails)))]
+async fn update_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<Json<ServerDetails>> {
+    Ok(Json(app.service.update_server(&who, &name, &Unattended).await?))
+}
+
+/// Stop every copy of a server once its calls have ended
+#[utoipa::path(post, path = "/api/v1/servers/{server}/restart", params(("server" = String, Path)), responses((status = 204)))]
+async fn restart_server(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<StatusCode> {
+    app.service.restart_server(&who, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Accept changed definitions of a server's tools
+#[utoipa::path(post, path = "/api/v1/servers/{server}/accept", params(("server" = String, Path)), request_body = Acceptance, responses((status = 200, body = ServerDetails)))]
+async fn accept_changes(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Json<ServerDetails>> {
+    let Acceptance { digests } = small_json(&app, request).await?;
+    Ok(Json(app.service.accept_changes(&who, &name, &digests).await?))
+}
+
+/// Begin to sign in to a remote server. The answer is the page to open
+#[utoipa::path(post, path = "/api/v1/servers/{server}/login", params(("server" = String, Path)), request_body = NewLogin, responses((status = 200, body = LoginUrl)))]
+async fn begin_login(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Json<LoginUrl>> {
+    let NewLogin { redirect_uri } = small_json(&app, request).await?;
+    Ok(Json(LoginUrl { url: app.service.begin_login(&who, &name, &redirect_uri).await? }))
+}
+
+/// Finish signing in, with the URL that the browser was sent to
+#[utoipa::path(put, path = "/api/v1/servers/{server}/login", params(("server" = String, Path)), request_body = LoginUrl, responses((status = 204)))]
+async fn finish_login(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<StatusCode> {
+    let LoginUrl { url } = small_json(&app, request).await?;
+    app.service.finish_login(&who, &name, &url).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,317 @@
+//! Sets the stage for a confined server: its locked packages, its mounts and its way out.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use skillpen_egress::{Egress, EgressError, Outside, Policy, Secret};
+use skillpen_environments::{Provision, User};
+use skillpen_sandbox::{Command, HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
+use skillpen_skill::{File, Package, PackagePath, Runtime};
+
+use super::command::{Launch, NPX, file_name, script_place};
+use super::records::Edition;
+use super::{Isolation, Server, ServerMount, ServerSpec, digest};
+use crate::install::Order;
+use crate::loaded::{Contents, Loaded, Origin};
+use crate::secrets::OPERATOR;
+use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Variable, Via, locate};
+
+const VARIABLES: [(&str, &str); 6] = [
+    ("HOME", HOME),
+    ("USER", "user"),
+    ("LOGNAME", "user"),
+    ("TMPDIR", "/tmp"),
+    ("LANG", "C.UTF-8"),
+    ("PYTHONUNBUFFERED", "1"),
+];
+
+pub(super) struct Stage {
+    pub spec: SandboxSpec,
+    pub command: Command,
+    pub egress: Arc<Egress>,
+    /// Keeps the environments from `gc`.
+    pub provision: Provision,
+}
+
+/// What to do about packages that an earlier start has locked.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Locked {
+    /// If they are gone, the server does not start.
+    Insist,
+    Prefer,
+    Replace,
+}
+
+/// A server's needs, as a skill with one empty script, which is what environments are made for.
+struct Needs {
+    skill: Loaded,
+    script: &'static str,
+}
+
+impl Service {
+    pub(super) async fn stage_server(
+        &self,
+        who: &Principal,
+        server: &Server,
+        locked: Locked,
+        caller: &dyn Caller,
+    ) -> Result<Stage, Error> {
+        let (entry, launch) = (&server.spec, Launch::of(&server.spec)?);
+        let usual = self.config.limits.sandbox;
+        let npx = Item::File { content: include_str!("npx.sh").into(), executable: true };
+        let mut spec = SandboxSpec {
+            items: vec![(NPX.into(), npx)],
+            mounts: self.mounts_of(entry, &launch)?,
+            private_paths: self.private_paths(),
+            limits: Limits {
+                memory_bytes: entry.memory_bytes.unwrap_or(usual.memory_bytes),
+                processes: entry.processes.unwrap_or(usual.processes),
+                cpus: entry.cpus.unwrap_or(usual.cpus),
+                scratch_bytes: entry.scratch_bytes.unwrap_or(usual.scratch_bytes),
+            },
+            gateway: None,
+        };
+        let egress = self
+            .egress(entry.network.clone().unwrap_or_default(), self.secrets_for(server).await?)?;
+        let provision = self.provide_server(who, server, &launch, locked, caller).await?;
+        let mut variables: BTreeMap<_, _> =
+            VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        variables.extend(provision.apply(&mut spec, "/opt/skillpen/server"));
+        variables.extend(egress.equip(&mut spec).map_err(unusable)?);
+        variables.extend(plain_variables(entry));
+        let folder = entry.cwd.as_deref().unwrap_or(WORKSPACE.as_ref());
+        if entry.cwd.is_some() && !spec.mounts.iter().any(|mount| folder.starts_with(&mount.target))
+        {
+            spec.items.push((folder.to_string_lossy().into_owned(), Item::Folder));
+        }
+        let command = Command {
+            program: launch.words[0].clone(),
+            args: launch.words[1..]
+                .iter()
+                .map(|word| entry.expand(word, &variables).into())
+                .collect(),
+            env: variables.into_iter().collect(),
+            folder: folder.to_string_lossy().into_owned(),
+            merge_output: false,
+        };
+        Ok(Stage { spec, command, egress, provision })
+    }
+
+    pub(super) fn egress_with(
+        &self,
+        policy: Policy,
+        secrets: Vec<Secret>,
+    ) -> Result<Arc<Egress>, Error> {
+        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
+        Egress::new(policy, secrets, outside).map_err(unusable)
+    }
+
+    /// Whoever declared the server has approved its packages, as `npx -y` does.
+    pub(super) async fn provide_server(
+        &self,
+        who: &Principal,
+        server: &Server,
+        launch: &Launch,
+        locked: Locked,
+        caller: &dyn Caller,
+    ) -> Result<Provision, Error> {
+        let number = server.edition.number + u32::from(locked == Locked::Replace);
+        let Needs { skill, script } = self.needs_of(server, launch, number)?;
+        let script = locate::script(&skill, script)?;
+        let packages = (!skill.grant.packages.is_empty())
+            .then(|| digest(&(&skill.grant.packages, &launch.python)));
+        let is_locked = packages.is_some() && packages == server.edition.installed;
+        let found = self.assess(&skill, &script)?.1;
+        match locked {
+            Locked::Replace => {
+                self.environments.forget_locks(&found.provision).map_err(Error::internal)?
+            }
+            Locked::Insist if is_locked && !found.is_ready() => {
+                return Err(Error::new(
+                    ErrorKind::EnvironmentNotReady,
+                    format!(
+                        "the locked packages of `{}` are gone, or its runtime has changed",
+                        server.name
+                    ),
+                    format!("Install them anew with: skillpen mcp update {}", server.name),
+                ));
+            }
+            _ => {}
+        }
+        let order = Order {
+            who,
+            skill: &skill,
+            script: &script,
+            consent: &Consent::Given,
+            driver: None,
+            caller,
+        };
+        let provided = self.provide(order).await.map_err(|error| match error.kind {
+            ErrorKind::EnvironmentNotReady if error.hint.contains("--with") => Error {
+                hint: "Nothing was kept. Is the package's name or version wrong?".into(),
+                ..error
+            },
+            _ => error,
+        })?;
+        provided.notices.iter().for_each(|notice| caller.notice(notice));
+        if packages != server.edition.installed || locked == Locked::Replace {
+            let note = |edition: &mut Edition| {
+                (edition.number, edition.installed) = (number.max(edition.number), packages)
+            };
+            self.revise_record(&server.id, OPERATOR, note).await?;
+        }
+        Ok(provided.provision)
+    }
+
+    /// Tells `gc` that the operator's servers use their environments, however seldom they run.
+    pub(crate) async fn keep_server_environments(&self) -> Result<(), Error> {
+        for server in self.servers_of(&Principal::local(Via::Cli)).await? {
+            let is_locked =
+                server.edition.installed.is_some() && server.spec.isolation == Isolation::Sandbox;
+            let needs = Launch::of(&server.spec)
+                .and_then(|launch| self.needs_of(&server, &launch, server.edition.number));
+            if let (true, Ok(Needs { skill, script })) = (is_locked, needs) {
+                let found = self.assess(&skill, &locate::script(&skill, script)?)?.1;
+                let user = User { owner: &skill.owner(), script };
+                self.environments.record_use(user, &found.provision).map_err(Error::internal)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn needs_of(&self, server: &Server, launch: &Launch, edition: u32) -> Result<Needs, Error> {
+        let (mut grant, program) = (server.spec.grant(), launch.words[0].as_str());
+        grant.packages.extend(launch.packages.clone());
+        let script = match (launch.packages.first(), program) {
+            (Some(package), _) if package.starts_with("npm:") => "server.js",
+            (Some(_), _) | (None, "python" | "python3") => "server.py",
+            (None, "node") => "server.js",
+            _ => "server.sh",
+        };
+        if script == "server.sh" && !program.contains('/') {
+            // Asking for a program that is not here would install whatever has its name.
+            if self.environments.host_programs().find(&[program], |_| true).is_some() {
+                grant.programs.push(program.to_owned());
+            } else if grant.programs.is_empty() && grant.packages.is_empty() {
+                return Err(no_program(program));
+            }
+        }
+        let header = format!(
+            "---\nname: mcp-{}-{edition}\ndescription: A server.\n---\n",
+            digest(&server.id)
+        );
+        let python = launch.python.as_ref().map(|version| {
+            format!(
+                "# /// script\n# requires-python = \"=={version}.*\"\n# dependencies = []\n# ///\n"
+            )
+        });
+        let files = [("SKILL.md", header), (script, python.unwrap_or_else(|| "\n".into()))];
+        let files = files.into_iter().filter_map(|(path, text)| {
+            Some((PackagePath::parse(path)?, File { content: text.into(), executable: false }))
+        });
+        let package = Package::new(files.collect(), None, "").map_err(Error::of_package)?;
+        let mut skill = Loaded::new(Contents::new(package), Origin::Internal, Via::Mcp);
+        skill.grant = grant;
+        Ok(Needs { skill, script })
+    }
+
+    /// Those of the entry, and the program and the script that it names.
+    fn mounts_of(&self, entry: &ServerSpec, launch: &Launch) -> Result<Vec<Mount>, Error> {
+        let own = self.own_paths();
+        let mut mounts = Vec::new();
+        for mount in &entry.mounts {
+            let shown = mount.path.display();
+            let source = mount.path.canonicalize().map_err(|error| {
+                Error::invalid(
+                    format!("the mount {shown} cannot be used: {error}"),
+                    "Create it, or correct its path.",
+                )
+            })?;
+            if own.iter().any(|own| source.starts_with(own))
+                || self.private_paths().contains(&source)
+                || source.parent().is_none()
+            {
+                return Err(Error::denied(
+                    format!(
+                        "{shown} cannot be mounted: it is skillpen's own data, the whole home folder or the root"
+                    ),
+                    "Mount just the folders that the server works in.",
+                ));
+            }
+            // The server could have put a link there, in an earlier life.
+            let leads_out_of = |above: &&ServerMount| {
+                above.writable
+                    && mount.path.starts_with(&above.path)
+                    && !above.path.canonicalize().is_ok_and(|above| source.starts_with(above))
+            };
+            if let Some(above) = entry.mounts.iter().find(leads_out_of) {
+                return Err(Error::denied(
+                    format!(
+                        "{shown} is a link that leads out of the writable mount {}",
+                        above.path.display()
+                    ),
+                    "If you made the link, mount its target by its own path.",
+                ));
+            }
+            mounts.push(Mount { source, target: mount.path.clone(), writable: mount.writable });
+        }
+        let program = Some(Path::new(&launch.words[0]))
+            .filter(|path| path.is_absolute() && launch.packages.is_empty());
+        if let Some(missing) = program.filter(|program| !program.is_file()) {
+            return Err(no_program(&missing.to_string_lossy()));
+        }
+        let script = script_place(entry).map(|place| PathBuf::from(&entry.args[place]));
+        let script = script.filter(|script| script.is_absolute() && script.is_file());
+        for target in program.into_iter().flat_map(parts_of).chain(script) {
+            let Ok(source) = target.canonicalize() else { continue };
+            let is_shown = mounts.iter().any(|mount| target.starts_with(&mount.target))
+                || ["/usr", "/bin", "/sbin"]
+                    .iter()
+                    .any(|system| target.starts_with(system) && source.starts_with("/usr"));
+            if !is_shown && !own.iter().any(|own| source.starts_with(own)) {
+                mounts.push(Mount { source, target, writable: false });
+            }
+        }
+        Ok(mounts)
+    }
+}
+
+/// A Python needs its library, and a virtual environment's needs that of its base too. Nothing is
+/// run to find out, since the program may be a stranger's.
+fn parts_of(program: &Path) -> Vec<PathBuf> {
+    let mut parts = Vec::new();
+    if Runtime::of_program(file_name(&program.to_string_lossy())) == Runtime::Python {
+        let environment = program.ancestors().nth(2).filter(|top| top.join("pyvenv.cfg").exists());
+        parts.extend(environment.map(Path::to_owned));
+        let real = program.canonicalize().unwrap_or_default();
+        if let Some((prefix, name)) = real.ancestors().nth(2).zip(real.file_name())
+            && prefix.join("lib").join(name).join("os.py").exists()
+        {
+            parts.extend(["bin", "lib"].map(|part| prefix.join(part)));
+        }
+    }
+    parts.push(program.to_owned());
+    parts
+}
+
+pub(super) fn plain_variables(entry: &ServerSpec) -> impl Iterator<Item = (String, String)> {
+    entry.env.iter().filter_map(|(name, value)| match value {
+        Variable::Plain(text) => Some((name.clone(), text.clone())),
+        Variable::Secret { .. } => None,
+    })
+}
+
+fn no_program(program: &str) -> Error {
+    Error::new(
+        ErrorKind::ServerUnavailable,
+        format!(
+            "the program `{program}` is not on this machine, or cannot be shown to a sandbox by itself"
+        ),
+        "Correct `command`, give its full path and mount its folder, or name its package in `programs`.",
+    )
+}
+
+fn unusable(error: EgressError) -> Error {
+    Error::invalid(error.to_string(), "docs/network.md covers grants, proxies and certificates.")
+}

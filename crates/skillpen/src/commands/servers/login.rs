@@ -1,0 +1,77 @@
+//! Has a person sign in with a browser, and waits for it to come back.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use skillpen_service::{Error, Principal, Service};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::output;
+use crate::wiring::internal;
+
+const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Args)]
+pub struct Login {
+    pub name: String,
+    /// The port of 127.0.0.1 that the browser comes back to [default: any]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+pub(super) async fn login(
+    service: &Arc<Service>,
+    who: &Principal,
+    Login { name, port }: &Login,
+) -> Result<(), Error> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await;
+    let listener = listener.map_err(|error| {
+        Error::invalid(format!("the port cannot be used: {error}"), "Choose another with --port.")
+    })?;
+    let origin = format!("http://{}", listener.local_addr().map_err(internal)?);
+    let page = service.begin_login(who, name, &format!("{origin}/callback")).await?;
+    output::say(&format!("Open this page: {page}"));
+    output::say("If the browser is on another machine, paste here the address that it ends at.");
+
+    let (mut typed, mut visits) = (BufReader::new(tokio::io::stdin()).lines(), JoinSet::new());
+    let waiting = async {
+        loop {
+            tokio::select! {
+                Ok((stream, _)) = listener.accept() => drop(visits.spawn(callback_on(stream))),
+                Some(Ok(Some((path, stream)))) = visits.join_next() => return (format!("{origin}{path}"), Some(stream)),
+                Ok(Some(line)) = typed.next_line() => if !line.trim().is_empty() {
+                    return (line, None);
+                },
+            }
+        }
+    };
+    let (callback, browser) = tokio::time::timeout(PATIENCE, waiting).await.map_err(|_| {
+        Error::invalid("nobody signed in within ten minutes", "Run the command again.")
+    })?;
+    let outcome = service.finish_login(who, name, &callback).await;
+    if let Some(mut browser) = browser {
+        let text = if outcome.is_ok() {
+            "You are signed in. Close this page."
+        } else {
+            "The sign-in failed. The terminal says why."
+        };
+        let head = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close";
+        let _ = browser
+            .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len()).as_bytes())
+            .await;
+    }
+    outcome
+}
+
+/// Browsers also open spare connections, and ask for icons.
+async fn callback_on(mut stream: TcpStream) -> Option<(String, TcpStream)> {
+    let mut lines = BufReader::new((&mut stream).take(1 << 16)).lines();
+    let first = lines.next_line().await.ok()??;
+    while !lines.next_line().await.ok()??.is_empty() {}
+    let path = first.split(' ').nth(1).filter(|path| path.starts_with("/callback?"))?;
+    Some((path.to_owned(), stream))
+}

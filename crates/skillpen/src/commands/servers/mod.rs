@@ -1,0 +1,163 @@
+//! The `mcp` commands that are about other people's servers.
+
+mod import;
+mod login;
+mod review;
+mod single;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+use skillpen_service::servers::{ServerMount, ServerSpec};
+use skillpen_service::{Error, Service};
+
+use crate::cli::{Common, GrantFlags};
+use crate::output;
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+#[derive(Subcommand)]
+pub enum Servers {
+    /// Run one stdio MCP server in a sandbox, as a prefix in any client's config
+    Run(single::Run),
+    /// Adopt the servers of a client's config file
+    Import(import::Import),
+    /// Show each server's state and isolation
+    List,
+    /// Show one server's entry, tools, held changes and log
+    Show { name: String },
+    /// Give an imported server a network, mounts, variables or limits
+    Grant {
+        name: String,
+        #[command(flatten)]
+        flags: ServerFlags,
+    },
+    /// Install servers' packages anew, and see what their tools have become
+    Update {
+        /// [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Review a server's changed tools, and release them
+    Accept(review::Accept),
+    /// Sign in to a remote server
+    Login(login::Login),
+    /// Stop a server wherever it runs, so that its next start reads the secrets anew
+    Restart { name: String },
+    /// Remove an imported server
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub struct ServerFlags {
+    /// Show this file or folder at the same path. It is read-only without :rw
+    #[arg(long, value_name = "PATH[:rw]")]
+    mount: Vec<String>,
+    #[command(flatten)]
+    grant: GrantFlags,
+}
+
+pub fn servers(common: &Common, command: &Servers, early: Early) -> Result<ExitCode, Error> {
+    let done = |word: &str, name: &str| {
+        output::show(common.json, &json!({ word: name }), || [format!("{word} {name}")])
+    };
+    wiring::as_operator(common, early, async |service, who| match command {
+        Servers::Run(arguments) => single::run(service, who, arguments).await,
+        Servers::Import(arguments) => import::import(service, who, arguments, common.json).await,
+        Servers::Accept(arguments) => review::accept(service, who, arguments, common.json).await,
+        Servers::Login(arguments) => {
+            login::login(service, who, arguments).await?;
+            Ok(done("signed_in", &arguments.name))
+        }
+        Servers::List => Ok(review::list(&service.list_servers(who).await?, common.json)),
+        Servers::Show { name } => {
+            Ok(review::show(&service.server_details(who, name).await?, common.json))
+        }
+        Servers::Grant { name, flags } => {
+            let more = flags.spec()?;
+            Ok(review::show(
+                &service.revise_server(who, name, |spec| add(spec, more)).await?,
+                common.json,
+            ))
+        }
+        Servers::Update { names } => {
+            let mut all = service.list_servers(who).await?;
+            let names = if names.is_empty() {
+                all.iter().map(|server| server.name.clone()).collect()
+            } else {
+                names.clone()
+            };
+            let mut has_failed = false;
+            for name in &names {
+                if let Err(error) = service.update_server(who, name, &Terminal::default()).await {
+                    output::explain(&error);
+                    has_failed = true;
+                }
+            }
+            service.stop_servers(Duration::ZERO).await;
+            all = service.list_servers(who).await?;
+            all.retain(|server| names.contains(&server.name));
+            review::list(&all, common.json);
+            Ok(ExitCode::from(u8::from(has_failed)))
+        }
+        Servers::Restart { name } => {
+            service.restart_server(who, name).await.map(|()| done("restarted", name))
+        }
+        Servers::Remove { name } => {
+            service.remove_server(who, name).await.map(|()| done("removed", name))
+        }
+    })
+}
+
+/// For the log of a server that is starting.
+pub(super) async fn report_servers(service: &std::sync::Arc<Service>) {
+    for server in service.list_servers(&wiring::operator()).await.unwrap_or_default() {
+        let (name, isolation) = (&server.name, server.isolation);
+        match isolation {
+            "none" => {
+                tracing::warn!(server = name, isolation, "this MCP server runs without a sandbox")
+            }
+            _ => tracing::info!(server = name, isolation, "an MCP server is declared"),
+        }
+    }
+    service.unready_servers();
+}
+
+impl ServerFlags {
+    fn spec(&self) -> Result<ServerSpec, Error> {
+        let grant = self.grant.grant()?;
+        let mounts = self.mount.iter().map(|text| {
+            let writable = text.strip_suffix(":rw");
+            let path = writable.or(text.strip_suffix(":ro")).unwrap_or(text);
+            ServerMount { path: PathBuf::from(path), writable: writable.is_some() }
+        });
+        let mut spec = ServerSpec {
+            mounts: mounts.collect(),
+            network: grant.network,
+            env: grant.env,
+            packages: grant.packages,
+            programs: grant.programs,
+            timeout_seconds: grant.timeout_seconds,
+            memory_bytes: grant.memory_bytes,
+            ..ServerSpec::default()
+        };
+        spec.anchor(".".as_ref());
+        Ok(spec)
+    }
+}
+
+fn add(spec: &mut ServerSpec, more: ServerSpec) {
+    spec.mounts.retain(|mount| more.mounts.iter().all(|other| other.path != mount.path));
+    spec.mounts.extend(more.mounts);
+    spec.env.extend(more.env);
+    for (own, added) in [(&mut spec.packages, more.packages), (&mut spec.programs, more.programs)] {
+        own.retain(|item| !added.contains(item));
+        own.extend(added);
+    }
+    spec.network = more.network.or(spec.network.take());
+    spec.timeout_seconds = more.timeout_seconds.or(spec.timeout_seconds);
+    spec.memory_bytes = more.memory_bytes.or(spec.memory_bytes);
+}

@@ -1,0 +1,114 @@
+//! Shows servers, and the changes that wait for an admin.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use serde_json::json;
+use skillpen_service::servers::{HeldChange, ServerDetails, ServerInfo};
+use skillpen_service::{Error, Principal, Service};
+
+use crate::output;
+use crate::terminal::confirm;
+
+#[derive(Args)]
+pub struct Accept {
+    name: String,
+    /// Only these [default: all that are held]
+    #[arg(value_name = "TOOL")]
+    tools: Vec<String>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub(super) fn list(servers: &[ServerInfo], as_json: bool) -> ExitCode {
+    output::show(as_json, &json!({ "servers": servers }), || {
+        let rows = servers.iter().map(|server| {
+            let tools = server
+                .tools
+                .as_ref()
+                .map_or("not yet seen".into(), |tools| tools.len().to_string());
+            let version = server.version.clone().unwrap_or_default();
+            [
+                server.name.clone(),
+                word(&server.state),
+                server.isolation.into(),
+                word(&server.source),
+                version,
+                tools,
+            ]
+        });
+        let mut lines =
+            output::table(["NAME", "STATE", "ISOLATION", "SOURCE", "VERSION", "TOOLS"], rows);
+        lines.extend(servers.iter().flat_map(remarks));
+        lines
+    })
+}
+
+pub(super) fn show(server: &ServerDetails, as_json: bool) -> ExitCode {
+    output::show(as_json, server, || {
+        let ServerInfo { name, state, isolation, tools, .. } = &server.info;
+        let mut lines = vec![format!("{name}: {}, isolation {isolation}", word(state))];
+        let entry = json!(server.entry);
+        let unset = json!(skillpen_service::servers::ServerSpec::default());
+        let set =
+            entry.as_object().into_iter().flatten().filter(|(key, value)| unset[key] != **value);
+        lines.extend(set.map(|(key, value)| format!("  {key} = {value}")));
+        lines.extend(tools.as_ref().map(|tools| format!("Tools: {}", tools.join(", "))));
+        lines.extend(remarks(&server.info));
+        lines.extend(server.held.iter().flat_map(difference));
+        lines.extend((!server.log.is_empty()).then(|| "Log:".to_owned()));
+        lines.extend(server.log.iter().map(|line| format!("  {line}")));
+        lines
+    })
+}
+
+pub(super) async fn accept(
+    service: &Service,
+    who: &Principal,
+    arguments: &Accept,
+    as_json: bool,
+) -> Result<ExitCode, Error> {
+    let Accept { name, tools, yes } = arguments;
+    let mut held = service.server_details(who, name).await?.held;
+    if let Some(tool) = tools.iter().find(|tool| held.iter().all(|change| change.tool != **tool)) {
+        return Err(Error::invalid(
+            format!("`{tool}` is not held"),
+            format!("`skillpen mcp show {name}` lists what is."),
+        ));
+    }
+    held.retain(|change| tools.is_empty() || tools.contains(&change.tool));
+    held.iter().flat_map(difference).for_each(|line| output::say(&line));
+    if !held.is_empty() && !yes && !confirm("Accept?").await {
+        return Err(Error::denied(
+            "nothing was accepted",
+            "Add --yes to accept these changes without being asked.",
+        ));
+    }
+    let (tools, digests): (Vec<_>, Vec<_>) =
+        held.into_iter().map(|change| (change.tool, change.digest)).unzip();
+    service.accept_changes(who, name, &digests).await?;
+    Ok(output::show(as_json, &json!({ "accepted": tools }), || {
+        [if tools.is_empty() {
+            "No tool is held.".into()
+        } else {
+            format!("accepted {}", tools.join(", "))
+        }]
+    }))
+}
+
+fn word(variant: &impl serde::Serialize) -> String {
+    json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+fn remarks(ServerInfo { name, error, held_tools, .. }: &ServerInfo) -> Vec<String> {
+    let held = (!held_tools.is_empty()).then(|| {
+        format!("{name}: {} changed. To review: skillpen mcp accept {name}", held_tools.join(", "))
+    });
+    error.iter().map(|error| format!("{name}: {error}")).chain(held).collect()
+}
+
+fn difference(change: &HeldChange) -> Vec<String> {
+    let lines = change.difference.lines().map(|line| format!("  {line}"));
+    [format!("{} has changed:", change.tool)].into_iter().chain(lines).collect()
+}

@@ -1,0 +1,60 @@
+use std::process::ExitCode;
+
+use clap::Args;
+use skillpen_sandbox::Streams;
+use skillpen_service::servers::SingleRun;
+use skillpen_service::{Error, Principal, Service};
+
+use super::ServerFlags;
+use crate::commands::stdio;
+use crate::output;
+use crate::terminal::Terminal;
+use crate::wiring::internal;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    flags: ServerFlags,
+    /// Install its packages anew
+    #[arg(long)]
+    update: bool,
+    /// The server's command line, such as: npx -y PACKAGE
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+pub(super) async fn run(
+    service: &Service,
+    who: &Principal,
+    arguments: &Run,
+) -> Result<ExitCode, Error> {
+    let mut spec = arguments.flags.spec()?;
+    if spec.timeout_seconds.is_some() {
+        return Err(Error::invalid(
+            "`mcp run` has no --timeout",
+            "The client decides how long it waits.",
+        ));
+    }
+    (spec.command, spec.args) =
+        (Some(arguments.command[0].clone()), arguments.command[1..].to_vec());
+    // Relative paths keep their meaning if the current folder is in view.
+    let here = std::env::current_dir().map_err(internal)?;
+    spec.cwd = spec
+        .mounts
+        .iter()
+        .any(|mount| mount.path.starts_with(&here) || here.starts_with(&mount.path))
+        .then(|| here.clone());
+    spec.anchor(&here);
+    let terminal = Terminal::default();
+    let streams = Streams {
+        stdin: &mut tokio::io::stdin(),
+        stdout: &mut stdio::writer(std::io::stdout()).map_err(internal)?,
+        stderr: &mut stdio::writer(std::io::stderr()).map_err(internal)?,
+    };
+    let run = SingleRun { spec, update: arguments.update, streams, caller: &terminal };
+    Ok(match service.run_server(who, run, terminal.interrupted()).await {
+        Ok(status) => terminal.status_after_signal().unwrap_or(status).into(),
+        // Even with --json, since stdout belongs to the protocol.
+        Err(error) => output::refuse(&error, false),
+    })
+}
