@@ -4,6 +4,7 @@
 //! Tests dial only listeners of their own.
 
 pub mod basics;
+pub mod interactive;
 pub mod invariants;
 pub mod limits;
 pub mod mounts;
@@ -158,6 +159,7 @@ macro_rules! driver_suite {
             basics::exit_statuses_are_a_shells,
             basics::ordinary_programs_find_what_they_expect,
             basics::files_go_in_and_changes_come_out,
+            interactive::a_process_on_a_terminal_can_be_dialled_watched_and_signalled,
         );
     };
     (@each $subject:expr, $($module:ident::$test:ident,)*) => {

@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::{Query, Request};
 use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderMap, Method, StatusCode};
@@ -13,6 +14,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use bytes::Bytes;
 use flate2::write::GzDecoder;
+use futures_util::stream::Fuse;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,6 +29,7 @@ use crate::origin::text;
 
 /// The parser keeps whatever it cannot yet tell from a boundary or a part's header.
 const MOST_UNPARSED: usize = 8 << 20;
+const REST_OF_BODY: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -70,13 +73,28 @@ impl Wanted {
 }
 
 pub(super) async fn serve(machine: &Machine, wanted: Wanted, request: Request) -> Answer {
-    check_user(&wanted.username)?;
     if wanted.operation == "read" {
+        check_user(&wanted.username)?;
         return download(machine, &absolute(&wanted.path)).await;
     }
     let (parts, body) = request.into_parts();
-    let (upload, body) = (Upload::new(machine, &parts.headers)?, body.into_data_stream());
-    let Ok(boundary) = multer::parse_boundary(text(&parts.headers, "content-type")) else {
+    let mut body = body.into_data_stream().fuse();
+    let answer = receive(machine, wanted, &parts.headers, &mut body).await;
+    // A client that is still sending would see a broken pipe in place of the reason.
+    let rest = async { while let Some(Ok(_)) = body.next().await {} };
+    let _ = tokio::time::timeout(REST_OF_BODY, rest).await;
+    answer
+}
+
+async fn receive(
+    machine: &Machine,
+    wanted: Wanted,
+    headers: &HeaderMap,
+    body: &mut Fuse<BodyDataStream>,
+) -> Answer {
+    check_user(&wanted.username)?;
+    let upload = Upload::new(machine, headers)?;
+    let Ok(boundary) = multer::parse_boundary(text(headers, "content-type")) else {
         return Ok(
             Json([upload.file(&wanted.path, body.map_err(Fault::invalid)).await?]).into_response()
         );

@@ -19,7 +19,9 @@ use axum::http::header::HOST;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use skillpen_service::e2b::{HOME, Hosted, INTERPRETER_PORT, Machine, same_secret, unsupported};
+use skillpen_service::e2b::{
+    HOME, Hosted, INTERPRETER_PORT, Machine, not_found, same_secret, unsupported,
+};
 use skillpen_service::{Error, ErrorKind, Principal, Via};
 
 use self::fault::{Answer, Fault};
@@ -84,7 +86,10 @@ async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
     let serving = async {
         match (request.method(), wanted) {
             (_, Some(wanted)) => files::serve(&machine, wanted, request).await,
-            (&Method::GET, _) if path == "/health" => Ok(StatusCode::NO_CONTENT.into_response()),
+            (&Method::GET, _) if path == "/health" => match machine.inside().status("/").await {
+                Ok(_) => Ok(StatusCode::NO_CONTENT.into_response()),
+                Err(_) => Err(gone(not_found(&machine.id))),
+            },
             (&Method::POST, _) if rpc::is_call(&path) => rpc::serve(app, &machine, request).await,
             _ => Err(unsupported(&format!("{path} in a sandbox")).into()),
         }
@@ -111,7 +116,7 @@ async fn enter(
     admits: impl Fn(&Hosted) -> bool,
 ) -> Result<Arc<Machine>, Fault> {
     app.service.enter_sandbox(id, admits).await.map_err(|error| match error.kind {
-        ErrorKind::NotFound => Fault::new(StatusCode::BAD_GATEWAY, Fault::from(error).message),
+        ErrorKind::NotFound => gone(error),
         _ => {
             let who = Principal::anonymous(Via::E2b);
             app.service
@@ -119,6 +124,10 @@ async fn enter(
                 .into()
         }
     })
+}
+
+fn gone(error: Error) -> Fault {
+    Fault::new(StatusCode::BAD_GATEWAY, Fault::from(error).message)
 }
 
 fn check_user(user: &str) -> Result<(), Error> {

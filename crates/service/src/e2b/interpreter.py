@@ -261,7 +261,6 @@ class Execute(Handler):
 
 class Contexts(Handler):
     def get(self) -> None:
-        default_context("python")
         self.answer([context.describe() for context in CONTEXTS.values()])
 
     async def post(self) -> None:
@@ -292,6 +291,7 @@ async def serve(port: int) -> None:
         ("/contexts/([^/]+)", OneContext),
         ("/contexts/([^/]+)/restart", Restart),
     ]
+    default_context("python")
     web.Application(routes).listen(port, "127.0.0.1")
     print("listening", flush=True)
     await asyncio.Event().wait()

@@ -9,7 +9,7 @@ use skillpen_sandbox::{Limits, SandboxSpec};
 
 use super::{layer, locked};
 use crate::install::Order;
-use crate::loaded::Loaded;
+use crate::loaded::{Contents, Loaded, Origin};
 use crate::run::stage::Stage;
 use crate::{Consent, Error, ErrorKind, Grant, Principal, Service, Unattended, shell};
 
@@ -88,8 +88,10 @@ impl Service {
     ) -> Result<Arc<Built>, Error> {
         let Template { packages, programs, env } = template;
         let network = Some(self.config.ceiling.network.clone());
-        let mut shell = self.plain_shell(who);
-        shell.origin = crate::loaded::Origin::Internal;
+        // Under a name of its own, for `gc` and the audit log.
+        let mut package = self.plain_shell(who).package().clone();
+        package.id = format!("template-{name}");
+        let mut shell = Loaded::new(Contents::new(package), Origin::Internal, who.via);
         shell.grant = Grant { packages, programs, network, ..Grant::default() };
         shell.grant.check()?;
         super::terms::check_variables(&env)?;
