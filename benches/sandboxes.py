@@ -113,7 +113,8 @@ def main() -> None:
         before = available_bytes()
         for _ in range(arguments.idle):
             use(real)
-        print(f"{arguments.idle} idle sandboxes and the server: {proportional_bytes(pid) / 1e6:.0f} MB in processes")
+        own = proportional_bytes(pid, "Pss:")
+        print(f"{arguments.idle} idle sandboxes and the server: {own / 1e6:.0f} MB in processes")
         print(f"The machine's available memory fell by {(before - available_bytes()) / 1e6:.0f} MB")
 
 

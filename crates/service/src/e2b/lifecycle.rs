@@ -110,7 +110,7 @@ impl Service {
         self.in_turn(who, "sandbox.network", id, async |hosted, keeping| {
             let policy = rules.policy(&self.config.ceiling.network)?;
             if let Some(switch) = hosted.machine().and_then(|machine| machine.switch.clone()) {
-                switch.set(self.egress(policy)?);
+                switch.set(self.egress(policy, Vec::new())?);
             }
             locked(&hosted.state).record.network = rules;
             self.update_stored(hosted, keeping).await

@@ -54,7 +54,7 @@ impl Service {
         };
         let ceiling = &self.config.ceiling.network;
         let policy = record.network.policy(ceiling)?;
-        let egress = (!ceiling.is_none()).then(|| self.egress(policy)).transpose()?;
+        let egress = (!ceiling.is_none()).then(|| self.egress(policy, Vec::new())).transpose()?;
         let mut switch = None;
         let venue = self.open_venue(&scene, Vec::new(), |spec| {
             switch = spec.gateway.as_deref().zip(egress).map(|(most, now)| Switch::new(most, now));

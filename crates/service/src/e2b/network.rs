@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use skillpen_egress::{Egress, Outside, Policy};
+use skillpen_egress::{Egress, Policy};
 use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
 use tokio_util::sync::CancellationToken;
 
 use super::{locked, unsupported};
-use crate::{Error, Service};
+use crate::Error;
 
 const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];
 
@@ -78,13 +78,6 @@ fn parse(entries: &str) -> Result<Policy, Error> {
 pub(super) struct Switch {
     doors: Vec<Door>,
     current: Mutex<(Arc<Egress>, CancellationToken)>,
-}
-
-impl Service {
-    pub(super) fn egress(&self, policy: Policy) -> Result<Arc<Egress>, Error> {
-        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
-        Egress::new(policy, Vec::new(), outside).map_err(Error::internal)
-    }
 }
 
 impl Switch {

@@ -41,6 +41,15 @@ impl Service {
         Ok(Reach { policy, secrets })
     }
 
+    pub(crate) fn egress(
+        &self,
+        policy: Policy,
+        secrets: Vec<Secret>,
+    ) -> Result<Arc<Egress>, Error> {
+        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
+        Ok(Egress::new(policy, secrets, outside)?)
+    }
+
     /// Returns the variables that the sandbox's commands need too.
     pub(crate) fn equip(
         &self,
@@ -50,17 +59,15 @@ impl Service {
         if reach.policy.is_none() && reach.secrets.is_empty() {
             return Ok(Default::default());
         }
-        let unusable = |error: EgressError| {
-            Error::invalid(
-                error.to_string(),
-                "docs/network.md covers grants, proxies and certificates.",
-            )
-        };
-        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
-        let egress =
-            Egress::new(reach.policy.clone(), reach.secrets.clone(), outside).map_err(unusable)?;
-        let variables = egress.equip(spec).map_err(unusable)?;
+        let egress = self.egress(reach.policy.clone(), reach.secrets.clone())?;
+        let variables = egress.equip(spec)?;
         Ok((Network(Some(egress)), variables))
+    }
+}
+
+impl From<EgressError> for Error {
+    fn from(error: EgressError) -> Self {
+        Self::invalid(error.to_string(), "docs/network.md covers grants, proxies and certificates.")
     }
 }
 

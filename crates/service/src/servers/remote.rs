@@ -56,7 +56,7 @@ impl Service {
             secret.variable.eq_ignore_ascii_case("authorization")
                 && !secret.value.expose_secret().trim().contains(' ')
         });
-        let courier = Courier::new(self.egress_with(self.reach_of(server)?, secrets)?);
+        let courier = Courier::new(self.egress(self.reach_of(server)?, secrets)?);
         let values: BTreeMap<_, _> =
             plain_variables(entry).chain(courier.egress.secret_variables()).collect();
         let mut headers = HeaderMap::new();

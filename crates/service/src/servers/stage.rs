@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use skillpen_egress::{Egress, EgressError, Outside, Policy, Secret};
+use skillpen_egress::Egress;
 use skillpen_environments::{Provision, User};
 use skillpen_sandbox::{Command, HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
 use skillpen_skill::{File, Package, PackagePath, Runtime};
@@ -78,7 +78,7 @@ impl Service {
         let mut variables: BTreeMap<_, _> =
             VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         variables.extend(provision.apply(&mut spec, "/opt/skillpen/server"));
-        variables.extend(egress.equip(&mut spec).map_err(unusable)?);
+        variables.extend(egress.equip(&mut spec)?);
         variables.extend(plain_variables(entry));
         let folder = entry.cwd.as_deref().unwrap_or(WORKSPACE.as_ref());
         if entry.cwd.is_some() && !spec.mounts.iter().any(|mount| folder.starts_with(&mount.target))
@@ -96,15 +96,6 @@ impl Service {
             merge_output: false,
         };
         Ok(Stage { spec, command, egress, provision })
-    }
-
-    pub(super) fn egress_with(
-        &self,
-        policy: Policy,
-        secrets: Vec<Secret>,
-    ) -> Result<Arc<Egress>, Error> {
-        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
-        Egress::new(policy, secrets, outside).map_err(unusable)
     }
 
     /// Whoever declared the server has approved its packages, as `npx -y` does.
@@ -310,8 +301,4 @@ fn no_program(program: &str) -> Error {
         ),
         "Correct `command`, give its full path and mount its folder, or name its package in `programs`.",
     )
-}
-
-fn unusable(error: EgressError) -> Error {
-    Error::invalid(error.to_string(), "docs/network.md covers grants, proxies and certificates.")
 }

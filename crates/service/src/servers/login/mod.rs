@@ -200,7 +200,7 @@ impl Service {
     }
 
     fn courier(&self, server: &Server) -> Result<Courier, Error> {
-        Ok(Courier::new(self.egress_with(self.reach_of(server)?, Vec::new())?))
+        Ok(Courier::new(self.egress(self.reach_of(server)?, Vec::new())?))
     }
 
     async fn seal(&self, server: &Server, name: &str, value: &impl Serialize) -> Result<(), Error> {
