@@ -77,7 +77,16 @@ pub(crate) async fn secure(
 ) -> Result<Stream, DialError> {
     let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
     let handshake = TlsConnector::from(outside.tls()?).connect(name, stream);
-    Ok(Box::new(timeout(PATIENCE, handshake).await.map_err(io::Error::from)??))
+    Ok(Box::new(timeout(PATIENCE, handshake).await.map_err(io::Error::from)?.map_err(explained)?))
+}
+
+fn explained(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => io::Error::other(format!(
+            "{error}. The certificate must name the host, come from an authority that this machine trusts, and not be marked as an authority's own (CA:TRUE)"
+        )),
+        _ => error,
+    }
 }
 
 async fn resolve(listed: &Listed<'_>) -> io::Result<Vec<IpAddr>> {

@@ -14,6 +14,9 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sb
 /// On PATH: the chosen programs, under each name that scripts call them by.
 pub(crate) const CHOSEN: &str = "/opt/skillpen/bin";
 
+/// Where `uv.sh` finds the real one.
+const REAL_UV: &str = "/opt/skillpen/uv";
+
 /// The settings without which a distribution's build of a program does not work.
 const SYSTEM_DATA: [(&str, &str); 6] = [
     ("soffice libreoffice", "/etc/libreoffice /var/lib/libreoffice /var/spool/libreoffice"),
@@ -122,6 +125,11 @@ impl Provision {
 
     pub(crate) fn add_program(&mut self, name: &str, tool: &Tool) {
         self.show(tool);
+        if name == "uv" {
+            let content = include_bytes!("uv.sh").as_slice().into();
+            self.items.insert(format!("{CHOSEN}/uv"), Item::File { content, executable: true });
+            self.items.insert(REAL_UV.into(), Item::Link { target: tool.path.clone() });
+        }
         if tool.installed.is_some() {
             // Last, because a program's environment may hold a Python or a libc tool of its own.
             self.programs.extend(tool.folder().map(str::to_owned));

@@ -123,6 +123,10 @@ impl Loaded {
         format!("{} {}", quoted(&skill), quoted(&script))
     }
 
+    pub fn is_shell(&self) -> bool {
+        matches!(self.origin, Origin::Shell)
+    }
+
     /// How to give it what these flags of `run` give.
     pub fn remedy(&self, flags: &str) -> String {
         match (&self.origin, self.via) {

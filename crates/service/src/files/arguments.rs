@@ -9,6 +9,7 @@ use skillpen_skill::{Package, PackagePath};
 use super::inputs::Input;
 use super::{Handover, below};
 use crate::Error;
+use crate::loaded::quoted;
 
 /// Paths below these mean the same inside a sandbox, or are meant for it.
 const ALSO_INSIDE: [&str; 7] = ["/usr", "/bin", "/lib", "/dev", "/proc", "/skills", "/env"];
@@ -31,7 +32,12 @@ impl Handover {
         source: &Path,
         folder: &str,
     ) -> Result<OsString, Error> {
-        let Some(text) = argument.to_str() else { return Ok(argument.to_owned()) };
+        let Some(text) = argument.to_str() else {
+            if self.root.join(argument).exists() && !self.is_whole {
+                self.leave_out(argument.as_ref(), "its name is not UTF-8");
+            }
+            return Ok(argument.to_owned());
+        };
         let skill = Skill { package, source, folder };
         // `--out=report.html` and `in=data.csv` name paths too.
         let is_option = |name: &str| {
@@ -46,13 +52,24 @@ impl Handover {
             && value.len() < LONGEST_PATH
             && !value.contains("://")
             && !value.contains('\n');
-        let rewritten = if could_be_a_path { self.path(value, &skill)? } else { None };
+        let rewritten = if could_be_a_path { self.paths(value, &skill)? } else { None };
         Ok(rewritten
             .map_or_else(
                 || package.expand_placeholders(text, folder),
                 |path| format!("{option}{path}"),
             )
             .into())
+    }
+
+    /// One path, or several that are joined by commas, as in `--inputs a.csv,b.csv`.
+    fn paths(&mut self, text: &str, skill: &Skill<'_>) -> Result<Option<String>, Error> {
+        let is_file =
+            |text: &str| self.root.join(text).is_file() || self.on_host(text.as_ref()).is_file();
+        if !text.contains(',') || is_file(text) || !text.split(',').all(is_file) {
+            return self.path(text, skill);
+        }
+        let parts = text.split(',').map(|part| Ok(self.path(part, skill)?.unwrap_or(part.into())));
+        Ok(Some(parts.collect::<Result<Vec<_>, Error>>()?.join(",")))
     }
 
     /// Returns the path to pass on, if it differs.
@@ -75,7 +92,8 @@ impl Handover {
             return Ok((!is_plain || host != from_root).then(|| format!("{WORKSPACE}{trailing}")));
         }
         let place = self.inside(&host);
-        let is_given = place.as_ref().is_some_and(|place| self.inputs.contains_key(place));
+        let is_given = self.absent.remove(&host).is_some()
+            || place.as_ref().is_some_and(|place| self.inputs.contains_key(place));
         if !is_given && (place.is_none() || !host.exists()) {
             if let Some(path) = self.in_skill(text, &host, skill) {
                 return Ok(Some(path));
@@ -150,14 +168,14 @@ impl Handover {
             .chain(&[WORKSPACE])
             .any(|folder| Path::new(text).starts_with(folder));
         let folder = host.parent().filter(|folder| folder.parent().is_some() && folder.is_dir());
+        let word = quoted(text);
         let notice = match folder {
             _ if is_meant_for_inside || host.parent().is_none() => return,
             _ if host.exists() => format!(
-                "`{text}` is outside the script's folder, so it cannot see it. Hand it over with: --file {text}"
+                "`{text}` is outside the script's folder, so it cannot see it. Hand it over with: --file {word}"
             ),
-            Some(folder) => format!(
-                "`{text}` is outside the script's folder, so nothing written there comes back. Name a path in the current folder, or use: --file {}",
-                folder.display()
+            Some(_) => format!(
+                "`{text}` is outside the script's folder, so nothing written there comes back. Name a path in the current folder, or add: --file {word}"
             ),
             None => return,
         };

@@ -132,7 +132,7 @@ impl Handover {
         first.is_some_and(|(first, _)| first.as_str().starts_with(&prefix))
     }
 
-    fn leave_out(&mut self, host: &Path, reason: &str) {
+    pub(super) fn leave_out(&mut self, host: &Path, reason: &str) {
         self.notices.push(format!("{} was not handed over: {reason}", host.display()));
     }
 

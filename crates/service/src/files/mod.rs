@@ -41,6 +41,8 @@ pub(crate) struct Handover {
     by_flag: BTreeSet<WorkPath>,
     /// What was given from outside the root, by its place in the workspace.
     visitors: BTreeMap<WorkPath, PathBuf>,
+    /// Given, but not there: each is an output if an argument names it, and otherwise a mistake.
+    absent: BTreeMap<PathBuf, Error>,
     private: Vec<PathBuf>,
     limits: Limits,
     began: SystemTime,
@@ -76,6 +78,7 @@ impl Handover {
             named: BTreeSet::new(),
             by_flag: BTreeSet::new(),
             visitors: BTreeMap::new(),
+            absent: BTreeMap::new(),
             private,
             limits,
             began: SystemTime::now(),
@@ -106,10 +109,15 @@ impl Handover {
     fn give(&mut self, given: &Path) -> Result<(), Error> {
         let host = self.on_host(given);
         if let Err(error) = host.metadata() {
-            return Err(Error::invalid(
+            let refusal = Error::invalid(
                 format!("--file {}: {error}", given.display()),
-                "Correct the path. For a new file, give its folder.",
-            ));
+                "Correct the path. A new file must be in a folder that exists, and be named in an argument too.",
+            );
+            let is_new = error.kind() == std::io::ErrorKind::NotFound && !host.is_symlink();
+            if !is_new || !host.parent().is_some_and(Path::is_dir) {
+                return Err(refusal);
+            }
+            self.absent.insert(host.clone(), refusal);
         }
         if host == self.root {
             return self.add_contents(&host, None, false);
@@ -133,7 +141,16 @@ impl Handover {
             }
         };
         self.named.insert(path.clone());
+        if self.absent.contains_key(&host) {
+            self.inputs.extend(path.parent().map(|parent| (parent, Input::Folder)));
+            return Ok(());
+        }
         self.add(&host, &path)
+    }
+
+    /// Comes after the last argument.
+    pub fn check_absent(&mut self) -> Result<(), Error> {
+        self.absent.pop_first().map_or(Ok(()), |(_, refusal)| Err(refusal))
     }
 
     fn free_place(&self, name: &WorkPath) -> WorkPath {

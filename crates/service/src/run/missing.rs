@@ -34,6 +34,16 @@ const NO_CONNECTION: &[&str] = &[
     "ENETUNREACH",
 ];
 const LOCAL_PORT: &[&str] = &[r"(?:localhost|127\.0\.0\.1)(?::| port |', port=)(\d+)"];
+const MISSING_FILE: &[&str] = &[
+    r"(?:No such file or directory:|no such file or directory, \w+) '([\w./ -]+)'",
+    r"([\w./-]+): No such file or directory",
+];
+const ASKING_WORDS: &[&str] = &[
+    "set", "unset", "export", "missing", "required", "requires", "need", "needs", "provide", "no",
+    "not", "empty", "error",
+];
+const KEY_WORDS: &[&str] =
+    &["key", "token", "credentials", "401", "unauthorized", "authentication", "api_key"];
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
 
 pub(super) struct Failure<'a> {
@@ -48,11 +58,14 @@ impl Failure<'_> {
         self.module()
             .or_else(|| self.program())
             .or_else(|| self.host())
-            .or_else(|| self.variable())
+            .or_else(|| self.last(VARIABLE).map(|name| self.variable(name)))
             .or_else(|| self.closed_port())
+            .or_else(|| self.asked_variable().map(|name| self.variable(name)))
+            .or_else(|| self.own_file())
             .or_else(|| self.changed_package())
             .or_else(|| self.advised_package())
             .or_else(|| self.read_only())
+            .or_else(|| self.unset_key().map(|name| self.variable(name)))
     }
 
     pub fn host(&self) -> Option<String> {
@@ -130,22 +143,33 @@ impl Failure<'_> {
         Some(format!("The program `{name}` is missing. {}", self.skill.remedy(&flags)))
     }
 
-    fn variable(&self) -> Option<String> {
-        let unset = || {
-            self.needs
-                .variables
-                .iter()
-                .filter(|need| !self.skill.grant.env.contains_key(&need.name))
-        };
-        let words: Vec<_> = self
-            .last_words
-            .split(|character: char| !character.is_ascii_alphanumeric() && character != '_')
-            .collect();
-        let named = || {
-            unset().find(|need| words.contains(&need.name.as_str())).map(|need| need.name.as_str())
-        };
-        let name = self.last(VARIABLE).or_else(named)?;
-        Some(if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+    fn unset(&self) -> impl Iterator<Item = &str> {
+        let names = self.needs.variables.iter().map(|need| need.name.as_str());
+        names.filter(|name| !self.skill.grant.env.contains_key(*name))
+    }
+
+    /// A usage text or a line of a traceback may name a variable that is not the cause.
+    fn asked_variable(&self) -> Option<&str> {
+        let asks = |line: &&str| !line.contains("environ.") && has_any(line, ASKING_WORDS);
+        let words: Vec<_> = self.last_words.lines().filter(asks).flat_map(words_of).collect();
+        self.unset().find(|name| words.contains(name))
+    }
+
+    fn unset_key(&self) -> Option<&str> {
+        let is_about_keys = has_any(&self.last_words, KEY_WORDS);
+        self.unset().find(|name| is_about_keys && is_secret(name))
+    }
+
+    fn own_file(&self) -> Option<String> {
+        let path = self.last(MISSING_FILE)?.trim_start_matches("./");
+        self.skill.package().files.keys().any(|own| own.as_str() == path).then(|| format!(
+            "The script looks for the skill's own `{path}` in its working directory. Hand over a copy at that path, or give the script {}/{path}.",
+            self.skill.folder()
+        ))
+    }
+
+    fn variable(&self, name: &str) -> String {
+        if is_secret(name) {
             let remedy = self.skill.remedy(&format!("--secret {name}"));
             format!(
                 "The variable {name} is not set. Store it with `skillpen secret set {name} --host HOST`. {remedy}"
@@ -155,7 +179,7 @@ impl Failure<'_> {
                 "The variable {name} is not set. {}",
                 self.skill.remedy(&format!("--env {name}=VALUE"))
             )
-        })
+        }
     }
 
     fn read_only(&self) -> Option<String> {
@@ -174,4 +198,16 @@ impl Failure<'_> {
             self.last_words.get(name.range())
         })
     }
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_')
+}
+
+fn has_any(text: &str, wanted: &[&str]) -> bool {
+    words_of(text).any(|word| wanted.iter().any(|wanted| word.eq_ignore_ascii_case(wanted)))
+}
+
+fn is_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.contains(word))
 }

@@ -8,6 +8,7 @@ mod network;
 mod performance;
 mod recorder;
 pub(crate) mod stage;
+mod strays;
 mod venue;
 
 use std::ffi::OsString;
@@ -63,6 +64,7 @@ impl Service {
                 handover.argument(argument, skill.package(), &request.skill, &folder)
             });
             let args = args.collect::<Result<_, _>>()?;
+            handover.check_absent()?;
             skill.notices.append(&mut handover.notices);
             let script = locate::script(&skill, &script)?;
             let job = Job {

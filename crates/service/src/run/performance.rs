@@ -12,7 +12,7 @@ use skillpen_skill::{Needs, format_size};
 use super::missing::Failure;
 use super::network::Network;
 use super::recorder::Recorder;
-use super::{Execution, Status, hint};
+use super::{Execution, Status, hint, strays};
 use crate::loaded::Loaded;
 use crate::standby::Standby;
 use crate::workspace::Workspace;
@@ -107,6 +107,9 @@ impl Performance<'_> {
             last_words: format!("{}\n{}", stdout.last_words(), stderr.last_words()),
         };
         let hint = hint::for_ending(&outcome.ending, self.limits, self.timeout, &failure);
+        if status == Status::Succeeded && !self.skill.is_shell() {
+            returned.notices.extend(strays::notices(self.sandbox, &failure.last_words).await);
+        }
         let text = stdout.text();
         Ok(Execution {
             revision_id,

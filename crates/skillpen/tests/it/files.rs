@@ -168,6 +168,31 @@ fn a_file_elsewhere_needs_the_file_flag() {
 }
 
 #[test]
+fn a_new_file_elsewhere_comes_back_and_shows_nothing_of_its_folder() {
+    let world = World::with_script("ls -A \"$(dirname \"$1\")\"; echo made >\"$1\"");
+    let new = world.write("a/private", "x").text_path("a/new.txt");
+    world.run(&["go.sh", "--", &new]).says(&format!("--file {new}\n"));
+    assert_eq!(world.run(&["go.sh", "--file", &new, "--", &new]).ok(), "");
+    assert_eq!(world.tree("a"), ["new.txt=made", "private=x"]);
+}
+
+#[test]
+fn files_that_are_joined_by_commas_are_handed_over() {
+    let world = World::with_script("list=${1#*=}; cat ${list//,/ }");
+    world.write("project/a.csv", "a").write("project/data/b.csv", "b");
+    assert_eq!(world.run(&["go.sh", "--", "--inputs=a.csv,data/b.csv"]).ok(), "ab");
+}
+
+#[test]
+fn a_file_that_is_said_to_be_saved_in_scratch_space_is_reported() {
+    let world =
+        World::with_script("touch /tmp/cache ~/out.pdf; echo Saved ~/out.pdf, not /tmp/absent.");
+    let notices = &world.run(&["go.sh", "--json"]).json()["notices"];
+    assert_eq!(notices.as_array().unwrap().len(), 1, "{notices}");
+    assert!(notices[0].as_str().unwrap().contains("/out.pdf stayed in the sandbox"));
+}
+
+#[test]
 fn an_argument_found_only_in_the_skill_resolves_there() {
     let world = World::with_script("echo \"$@\"; cat \"$1\" \"$2\" \"${3#*=}\" \"$4/t\"");
     world

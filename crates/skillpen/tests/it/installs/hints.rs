@@ -33,11 +33,39 @@ fn a_hint_names_the_missing_program_or_variable_and_its_flag() {
         ("go.py", "import os; os.environ['UNITS']", "--env UNITS=VALUE"),
         ("go.py", "import os; os.getenv('API_KEY') or exit('Set API_KEY')", "--secret API_KEY"),
         ("go.sh", "set -u; echo $UNITS", "--env UNITS=VALUE"),
+        ("go.py", "import os; os.getenv('API_KEY') or exit('No token given')", "--secret API_KEY"),
+        (
+            "go.py",
+            "import os; os.getenv('URL'); exit('URL error: Connection refused')",
+            "--network",
+        ),
+        ("go.py", "open('SKILL.md')", "/skills/demo/SKILL.md"),
+        ("go.sh", "cat ./SKILL.md", "/skills/demo/SKILL.md"),
     ];
     for (script, code, flag) in cases {
         let result = world.write(&format!("skill/{script}"), code).run(&[script, "--json"]).json();
         assert!(result["hint"].as_str().is_some_and(|hint| hint.contains(flag)), "{result:#}");
     }
+}
+
+#[test]
+fn a_variable_that_is_merely_mentioned_gets_no_hint() {
+    let world = World::new();
+    world.write(
+        "skill/go.py",
+        "import os; os.getenv('UNITS'); exit('usage: UNITS=metric go.py CITY')",
+    );
+    assert!(world.run(&["go.py", "--json"]).json()["hint"].is_null());
+}
+
+#[test]
+fn a_wrapper_that_calls_uv_run_works_offline() {
+    let mirror = Mirror::new();
+    let script = "# /// script\n# dependencies = ['plain']\n# ///\nimport plain, sys; print(plain.NAME, sys.argv[1])";
+    mirror.write("skill/inner.py", script);
+    mirror.write("skill/go.sh", "uv run --quiet \"$(dirname \"$0\")/inner.py\" one; uv --version");
+    let ran = mirror.run("go.sh --yes");
+    assert!(ran.ok().starts_with("plain one\nuv "), "{ran:#?}");
 }
 
 #[test]
