@@ -11,18 +11,17 @@ enter_folder
 cp "$top"/interop/servers/{real,remote}.mjs .
 ln -s "$clients/node_modules" .
 
-mkdir work/{files,memory,repository}
+mkdir work/{files,repository}
 echo private >private.txt
 git -C work/repository init -q
 git -C work/repository -c user.name=test -c user.email=test@example.com commit -q --allow-empty -m "The first commit"
 # Under root, a sandbox's user is nobody.
-[[ $(id -u) != 0 ]] || chown -R 65534:65534 work
+[[ $(id -u) != 0 ]] || chown -R 65534:65534 work/files
 
 cat >client.json <<END
 {"mcpServers": {
   "files": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem@2026.8.31", "$PWD/work/files"]},
-  "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@2026.8.31"],
-             "env": {"MEMORY_FILE_PATH": "$PWD/work/memory/graph.jsonl"}},
+  "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@2026.8.31"]},
   "everything": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-everything@2026.8.31"]},
   "time": {"command": "uvx", "args": ["mcp-server-time@2026.10.19"]},
   "git": {"command": "uvx", "args": ["mcp-server-git@2026.10.19", "--repository", "$PWD/work/repository"]},

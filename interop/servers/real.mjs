@@ -77,7 +77,7 @@ for (const [mode, version] of [["legacy", "2025-11-25"], ["auto", "2026-07-28"]]
   const args = [...words, "@modelcontextprotocol/server-filesystem@2026.8.31", "/tmp", work];
   const alone = await connect(new StdioClientTransport({ command: process.env.SKILLPEN, args, env: process.env }), mode);
   assert.equal(await alone.text("read_text_file", { path: `${work}/files/note.txt` }), version);
-  assert.match(await alone.text("read_text_file", { path: `${work}/memory/graph.jsonl` }), /ENOENT/);
+  assert.match(await alone.text("read_text_file", { path: `${work}/repository/.git/HEAD` }), /ENOENT/);
 
   await Promise.all([client, browser, alone].map((each) => each.close()));
   console.log(`ok ${version}`);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use skillpen_sandbox::Mount;
 use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
 
+use crate::install::find_uv;
 use crate::recipe::Recipe;
 use crate::shelf::{Entry, Environment};
 use crate::{Environments, Program};
@@ -166,6 +167,7 @@ impl Environments {
 
     pub(crate) fn program(&self, name: &str, package: Option<&str>) -> Option<Supply> {
         match self.programs.find(&[name], |_| true) {
+            None if (name, package) == ("uv", Some("uv")) => Some(find_uv(self)),
             Some(program) => Some(Supply::Here(program.into())),
             None => Some(self.conda(CondaOrder::new(package?, name))),
         }

@@ -42,6 +42,8 @@ pub(crate) struct Loaded {
     /// Whose secrets the grant names.
     pub secrets_of: String,
     pub notices: Vec<String>,
+    /// The request set a timeout below the grant's.
+    pub has_short_timeout: bool,
     via: Via,
 }
 
@@ -70,7 +72,15 @@ impl Contents {
 impl Loaded {
     pub fn new(contents: Arc<Contents>, origin: Origin, via: Via) -> Self {
         let secrets_of = crate::secrets::OPERATOR.to_owned();
-        Self { contents, origin, grant: Grant::default(), secrets_of, notices: Vec::new(), via }
+        Self {
+            contents,
+            origin,
+            grant: Grant::default(),
+            secrets_of,
+            notices: Vec::new(),
+            has_short_timeout: false,
+            via,
+        }
     }
 
     pub fn id(&self) -> &str {

@@ -60,7 +60,7 @@ pub enum Command {
     Publish(revisions::Publish),
     /// Go back to the revision that was published before
     Rollback(revisions::Rollback),
-    /// Stop a revision at once, wherever it runs
+    /// Stop a revision at once, under any stored name
     Block(revisions::Block),
     /// Archive a stored skill, or delete it
     Remove(revisions::Remove),

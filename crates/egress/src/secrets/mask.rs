@@ -11,6 +11,8 @@ use super::substitute::for_query;
 
 /// A shorter run of Base64 would match by chance.
 const SHORTEST_ENCODED: usize = 6;
+/// A shorter value may be part of a key that a protocol needs.
+const SHORTEST_IN_KEY: usize = 12;
 
 #[derive(Clone, Default)]
 pub struct Mask {
@@ -36,6 +38,36 @@ impl Mask {
 
     pub fn text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    }
+
+    /// Leaves JSON valid, by masking only in its strings. Anything else is masked as text.
+    pub fn json(&self, text: &str) -> String {
+        let (bytes, covered) = (text.as_bytes(), self.bytes(text.as_bytes()));
+        if covered == bytes || serde_json::from_str::<&serde_json::value::RawValue>(text).is_err() {
+            return String::from_utf8_lossy(&covered).into_owned();
+        }
+        let (mut shown, mut at) = (bytes.to_vec(), 0);
+        while let Some(start) = memchr::memchr(b'"', &bytes[at..]).map(|quote| at + quote + 1) {
+            let mut hidden = 0;
+            at = start;
+            while bytes[at] != b'"' {
+                let length = match bytes[at..] {
+                    [b'\\', b'u', ..] => 6,
+                    [b'\\', ..] => 2,
+                    _ => 1,
+                };
+                if covered[at..at + length] != bytes[at..at + length] {
+                    shown[at..at + length].fill(b'*');
+                    hidden += length;
+                }
+                at += length;
+            }
+            if hidden < SHORTEST_IN_KEY && bytes[at + 1..].trim_ascii_start().starts_with(b":") {
+                shown[start..at].copy_from_slice(&bytes[start..at]);
+            }
+            at += 1;
+        }
+        String::from_utf8_lossy(&shown).into_owned()
     }
 
     pub(crate) fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
@@ -122,6 +154,19 @@ mod tests {
     use base64::prelude::BASE64_STANDARD;
 
     use super::*;
+
+    #[test]
+    fn masked_json_keeps_its_numbers_keys_and_escapes() {
+        let mask = Mask::new(["1234", "result", "name", "a-very-long-secret"]);
+        for (text, expected) in [
+            (r#"{"id":1234,"result":"pin 1234"}"#, r#"{"id":1234,"result":"pin ****"}"#),
+            (r#"["\name","\u1234 \" 1234"]"#, r#"["*****","****** \" ****"]"#),
+            (r#"{"a-very-long-secret" : 1}"#, r#"{"******************" : 1}"#),
+            ("[INFO] pin=1234", "[INFO] pin=****"),
+        ] {
+            assert_eq!(mask.json(text), expected);
+        }
+    }
 
     #[test]
     fn a_value_is_masked_however_the_stream_is_cut() {

@@ -36,7 +36,7 @@ impl Guest {
             Act::Create { path, labels } => browse::create(&path, &labels).map(done),
             Act::Append { path, bytes } => browse::append(&path, &bytes).map(done),
             Act::ForgetSurveys => {
-                self.surveyor = Default::default();
+                self.surveyor.forget();
                 Ok(Reply::Done)
             }
             Act::Watch { folder, recursive } => {

@@ -56,6 +56,11 @@ impl Surveyor {
         }
     }
 
+    /// The names stay, so that what goes meanwhile is still told of.
+    pub fn forget(&mut self) {
+        self.seen.values_mut().flat_map(HashMap::values_mut).for_each(|seen| seen.stamp = None);
+    }
+
     pub fn survey(
         &mut self,
         folder: &str,

@@ -38,7 +38,14 @@ pub(crate) fn router(app: &App) -> Router {
     Router::new().fallback(route).with_state(app.clone())
 }
 
-async fn route(State(app): State<App>, request: Request) -> Response {
+async fn route(State(app): State<App>, mut request: Request) -> Response {
+    // The SDKs add their paths to a URL as it is, even if it ends in a slash.
+    let target = request.uri().path_and_query().map(|target| target.as_str());
+    if let Some(Ok(plain)) =
+        target.filter(|target| target.starts_with("//")).map(|target| target[1..].parse())
+    {
+        *request.uri_mut() = plain;
+    }
     let (began, method, path) =
         (Instant::now(), request.method().clone(), request.uri().path().to_owned());
     let (id, port) = address(request.headers()).unzip();

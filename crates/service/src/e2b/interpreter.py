@@ -178,7 +178,7 @@ def events(kind: str, content: Json) -> Iterator[Json]:
         yield {"type": "result", "is_main_result": kind == "execute_result", **known, "extra": extra}
     elif kind == "error":
         traceback = COLOURS.sub("", "\n".join(content["traceback"]))
-        yield {"type": "error", "name": content["ename"], "value": content["evalue"], "traceback": traceback}
+        yield {"type": "error", "name": content["ename"] or "Error", "value": content["evalue"], "traceback": traceback}
     elif kind == "execute_input":
         yield {"type": "number_of_executions", "execution_count": content["execution_count"]}
 

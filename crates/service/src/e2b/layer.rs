@@ -13,6 +13,10 @@ const FIXED: &str = "/opt/skillpen/layer";
 const SUDO: &str = "#!/bin/sh\n\
     echo 'sudo: skillpen does not support root. Add programs to the template instead.' >&2\nexit 1\n";
 
+/// pip refuses `--user` in a virtual environment, and this one lies where that would install.
+const WITHOUT_USER: &str =
+    "#!/bin/sh\nfor word; do shift; [ \"$word\" = --user ] || set -- \"$@\" \"$word\"; done\n";
+
 pub(super) fn add(
     spec: &mut SandboxSpec,
     variables: &mut BTreeMap<String, String>,
@@ -31,7 +35,7 @@ pub(super) fn add(
         let packages = format!("lib/{}/site-packages", python.ok_or(io::ErrorKind::NotFound)?);
         let settings = std::fs::read_to_string(mount.source.join("pyvenv.cfg"))?;
         let sight = format!("import site; site.addsitedir('{below}/{packages}')\n");
-        let pip = || file(format!("#!/bin/sh\nexec {layer}/bin/python -m pip \"$@\"\n"));
+        let pip = || file(format!("{WITHOUT_USER}exec {layer}/bin/python -m pip \"$@\"\n"));
         let interpreter = || Item::Link { target: format!("{below}/bin/python") };
         for (path, item) in [
             ("pyvenv.cfg", file(settings)),

@@ -232,11 +232,14 @@ impl Service {
         if let Err(error) = saved.await {
             locked(&hosted.state).record = before.clone();
             let _ = machine.freeze(false).await;
-            // A survey tells of each change once, so the next pause has to start from nothing.
+            // A survey tells of each change once, and the next pause must meet the same fault. What
+            // could be stored stays, as the best copy there is.
             let _ = machine.inside().forget_surveys().await;
-            keeping.folders = None;
-            self.store().await?.delete_paused_sandbox(&before.owner, &before.session()).await?;
-            keeping.is_stored = false;
+            tracing::warn!(
+                sandbox = before.id,
+                reason = error.message,
+                "a sandbox's files were not all stored"
+            );
             return Err(error);
         }
         if !keeps_processes {

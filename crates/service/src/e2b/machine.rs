@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use skillpen_sandbox::{Interactive, Limits};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::network::Switch;
@@ -27,6 +27,7 @@ pub struct Machine {
     pub(super) switch: Option<Arc<Switch>>,
     pub(super) processes: Mutex<BTreeMap<u32, Arc<Running>>>,
     pub(super) interpreter_start: tokio::sync::Mutex<()>,
+    is_frozen: watch::Sender<bool>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -76,6 +77,7 @@ impl Service {
             switch,
             processes: Mutex::default(),
             interpreter_start: Default::default(),
+            is_frozen: watch::Sender::new(false),
             _place: place,
         }))
     }
@@ -97,7 +99,20 @@ impl Machine {
     }
 
     pub(super) async fn freeze(&self, frozen: bool) -> Result<(), Error> {
+        self.is_frozen.send_replace(frozen);
         Ok(self.venue.sandbox().freeze(frozen).await?)
+    }
+
+    /// Time in a pause does not count.
+    pub(super) async fn run_for(&self, mut left: Duration) {
+        let mut state = self.is_frozen.subscribe();
+        while state.wait_for(|is_frozen| !is_frozen).await.is_ok() {
+            let since = Instant::now();
+            if timeout(left, state.wait_for(|is_frozen| *is_frozen)).await.is_err() {
+                return;
+            }
+            left = left.saturating_sub(since.elapsed());
+        }
     }
 
     /// Its processes are dead when this returns. The rest goes with its last holder.

@@ -55,9 +55,12 @@ fn entry_under(entry: &str, ceiling: &Policy) -> Result<String, Error> {
         }
         Err(_) => vec![entry.to_owned()],
     };
+    let is_address = readings.len() > 1;
     for reading in readings {
-        if parse(&reading)?.beyond(ceiling).is_empty() {
-            return Ok(reading);
+        match parse(&reading) {
+            Ok(wanted) if wanted.beyond(ceiling).is_empty() => return Ok(reading),
+            Err(error) if !is_address => return Err(error),
+            _ => {}
         }
     }
     Err(Error::denied(

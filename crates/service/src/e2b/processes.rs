@@ -13,7 +13,7 @@ use serde_json::json;
 use skillpen_sandbox::{Command, Exit, Process, SandboxError, Signal, Window};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
 use super::{Machine, locked};
@@ -129,7 +129,7 @@ impl Machine {
             let _ = drained.send(());
         };
         let ending = async {
-            let mut limit = pin!(sleep(running.launch.timeout.unwrap_or(Duration::MAX)));
+            let mut limit = pin!(self.run_for(running.launch.timeout.unwrap_or(Duration::MAX)));
             let last = tokio::select! {
                 exit = &mut exit => Output::Ended(exit.ok()?),
                 () = &mut limit => {

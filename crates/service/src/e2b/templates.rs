@@ -111,7 +111,8 @@ impl Service {
             limits: self.config.limits.sandbox,
             gateway: None,
         };
-        let mut variables = provided.provision.apply(&mut spec, "/").into_iter().collect();
+        let mut variables =
+            provided.provision.apply(&mut spec, "/opt/skillpen/template").into_iter().collect();
         layer::add(&mut spec, &mut variables).map_err(Error::internal)?;
         variables.extend(env);
         Ok(Arc::new(Built { shell, provision: Arc::new(provided.provision), spec, variables }))

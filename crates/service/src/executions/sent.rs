@@ -34,7 +34,13 @@ pub(crate) fn work_path(given: &str) -> Result<WorkPath, Error> {
         let shown = &given[..given.floor_char_boundary(200)];
         Error::invalid(
             format!("`{shown}` is not a path in the workspace"),
-            "Write a relative path without `..`, such as data/sales.csv.",
+            match () {
+                () if given.starts_with("/skills/") => {
+                    "A skill's files are read with skill_read_resource."
+                }
+                () if parts.is_empty() => "Name a file. glob lists them.",
+                () => "Write a relative path without `..`, such as data/sales.csv.",
+            },
         )
     })
 }

@@ -171,7 +171,8 @@ impl Service {
                     skill.remedy("--timeout SECONDS"),
                 ));
             }
-            skill.grant.timeout_seconds = Some(seconds);
+            (skill.grant.timeout_seconds, skill.has_short_timeout) =
+                (Some(seconds), seconds < most);
             skill.grant.check()?;
         }
         let script = script_of(&skill, &request.script, request.is_shell)?;

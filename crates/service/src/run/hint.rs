@@ -23,7 +23,11 @@ pub(super) fn for_ending(
             let stopped = format!(
                 "The script was stopped after {} s. {}",
                 timeout.as_secs_f64(),
-                remedy("--timeout SECONDS")
+                if failure.skill.has_short_timeout {
+                    "Raise timeout_seconds.".into()
+                } else {
+                    remedy("--timeout SECONDS")
+                }
             );
             failure.host().map_or(stopped.clone(), |host| format!("{host}\n{stopped}"))
         }

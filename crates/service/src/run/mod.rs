@@ -66,6 +66,12 @@ impl Service {
             let args = args.collect::<Result<_, _>>()?;
             handover.check_absent()?;
             skill.notices.append(&mut handover.notices);
+            let mut session = None;
+            if let Some(name) = &request.session {
+                locate::script(&skill, &script)?;
+                let session = session.insert(self.open_session(&who, name).await?);
+                skill.notices.extend(session.take_from_host(&handover).await?);
+            }
             let script = locate::script(&skill, &script)?;
             let job = Job {
                 args,
@@ -75,12 +81,8 @@ impl Service {
                 merge_output: request.merge_output,
                 ..Job::new(&who, &skill, &script)
             };
-            let Some(name) = &request.session else {
-                return self.perform(job, Place::Alone(&mut handover), streams, cancel).await;
-            };
-            let session = self.open_session(&who, name).await?;
-            session.take_from_host(&handover).await?;
-            self.perform(job, Place::In(&session), streams, cancel).await
+            let place = session.as_ref().map_or(Place::Alone(&mut handover), Place::In);
+            self.perform(job, place, streams, cancel).await
         };
         let ran = ran.await;
         self.drain(std::time::Duration::MAX).await;

@@ -51,6 +51,9 @@ impl Service {
         }
 
         let mut variables = variables(&folder, limits);
+        if crate::shell::is_shell(script) && package.files_below("scripts").next().is_some() {
+            variables.insert("PYTHONPATH".into(), format!("{folder}:{folder}/scripts"));
+        }
         variables.extend(provision.apply(&mut spec, &folder));
         variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
         let program =

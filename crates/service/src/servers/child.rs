@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
 use super::stage::{Locked, Stage, plain_variables};
-use super::{Isolation, Server, digest, unavailable};
+use super::{Isolation, Server, unavailable};
 use crate::{Caller, Error, Principal, Service};
 
 /// After its input is closed, and again after SIGTERM.
@@ -73,8 +73,7 @@ impl Service {
         let (entry, secrets) = (&server.spec, self.secrets_for(server).await?);
         let failed =
             |error: std::io::Error| unavailable(&server.name, format!("could not start: {error}"));
-        let home = self.config.home.join("servers").join(&server.name).join(digest(&server.holder));
-        std::fs::create_dir_all(&home).map_err(failed)?;
+        let home = self.folder_of(server).map_err(failed)?;
         let mut variables: BTreeMap<_, _> = plain_variables(entry).collect();
         variables.extend(
             secrets

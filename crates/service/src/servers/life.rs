@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use skillpen_egress::{Mask, MaskedWriter};
 use skillpen_mcp::{Fault, Line, Transport, Upstream, read_line};
@@ -83,7 +84,7 @@ impl Service {
             lock(&running.offer).1 = Arc::default();
         }
         if let Some(child) = child {
-            child.network_problems().iter().for_each(|problem| diary.notice(problem));
+            child.network_problems().iter().for_each(|problem| diary.notice_once(problem));
             child.stop().await;
         }
         self.save_status(slot, server).await;
@@ -102,6 +103,16 @@ impl Service {
             None => self.start_local(who, slot, server, child).await?,
         };
         let offer = self.take_offer(who, server, offer, true).await?;
+        let is_lacking = |name: &&String| offer.tools.iter().all(|tool| tool.name != **name);
+        for name in server.spec.hidden_tools.iter().filter(is_lacking) {
+            tracing::warn!(
+                server = server.name,
+                tool = name,
+                "hidden_tools names a tool that the server lacks"
+            );
+            slot.diary
+                .notice_once(&format!("hidden_tools names `{name}`, which the server lacks."));
+        }
         let uris: Vec<_> = lock(&slot.subscriptions).keys().cloned().collect();
         for uri in uris {
             let _ = timeout(server.spec.startup(), upstream.subscribe(&uri)).await;
@@ -146,7 +157,13 @@ impl Service {
                     .ok()
                     .filter(|_| matches!(fault, Fault::Closed));
                 let what = ended.map_or(fault.to_string(), |(_, what)| what);
-                return Err(unavailable(&server.name, format!("did not start: it {what}")));
+                let mut error = unavailable(&server.name, format!("did not start: it {what}"));
+                if super::command::script_place(&server.spec).is_some()
+                    && server.spec.mounts.is_empty()
+                {
+                    error.hint += " If its script needs the files beside it, mount their folder.";
+                }
+                return Err(error);
             }
             is_legacy = !is_legacy;
             if let Some(child) = kept.take() {
@@ -201,16 +218,12 @@ impl Service {
         let (server, upstream) = (&life.server, &life.running()?.upstream);
         let ended = || async { Some(child?.ended().await.1) };
         let tending = async {
-            let mut told = Vec::new();
+            let secrets = self.secrets_digest(server).await;
             loop {
                 self.save_status(slot, server).await;
                 sleep(TICK.min(server.spec.idle())).await;
                 let problems = child.map(Child::network_problems).unwrap_or_default();
-                problems
-                    .iter()
-                    .filter(|problem| !told.contains(*problem))
-                    .for_each(|problem| slot.diary.notice(problem));
-                told = problems;
+                problems.iter().for_each(|problem| slot.diary.notice_once(problem));
                 if self.servers.watchers.await_updates(slot, server) {
                     life.touch();
                 }
@@ -219,6 +232,7 @@ impl Service {
                     || self
                         .declared(who, &server.name)
                         .is_some_and(|now| now.fingerprint == server.fingerprint);
+                let is_current = is_current && self.secrets_digest(server).await == secrets;
                 slot.retire_if_idle(
                     life,
                     if is_current { server.spec.idle() } else { Duration::ZERO },
@@ -244,6 +258,14 @@ impl Service {
             sleep(Duration::from_millis(20)).await;
         }
         what.map(|what| unavailable(&server.name, what))
+    }
+
+    async fn secrets_digest(&self, server: &Server) -> Option<String> {
+        let secrets = self.secrets_for(server).await.ok()?;
+        let values = secrets
+            .iter()
+            .map(|secret| (secret.value.expose_secret(), format!("{:?}", secret.binding)));
+        Some(super::digest(&values.collect::<Vec<_>>()))
     }
 
     pub(super) async fn save_status(&self, slot: &Slot, server: &Server) {

@@ -111,7 +111,7 @@ impl Service {
         self.server_details(who, name).await
     }
 
-    /// Every copy stops once its calls have ended, and the next start reads the secrets anew.
+    /// Every copy stops once its calls have ended.
     pub async fn restart_server(&self, who: &Principal, name: &str) -> Result<(), Error> {
         let restart = async { self.count_restart(&self.own_server(who, name).await?).await };
         self.audited(who, "server.restart", name, json!({}), restart).await

@@ -130,7 +130,7 @@ impl Ear {
 #[async_trait]
 impl Observer for Ear {
     fn clean(&self, text: String) -> String {
-        if self.mask.is_empty() { text } else { self.mask.text(&text) }
+        if self.mask.is_empty() { text } else { self.mask.json(&text) }
     }
 
     fn noise(&self, line: &str) {

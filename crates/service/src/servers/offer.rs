@@ -111,12 +111,21 @@ impl Pins {
         self.pinned.get(&tool.name).is_some_and(|pinned| pinned.digest == tool.digest)
     }
 
-    /// Returns the tools that are held from now on.
-    fn take_in(&mut self, tools: &[Definition]) -> Vec<String> {
+    /// Returns the tools that are held from now on. A change stays for review while one of the
+    /// `running` copies has it.
+    fn take_in(&mut self, tools: &[Definition], running: &[Arc<Offer>]) -> Vec<String> {
         let mut held = Vec::new();
         for tool in tools {
             if self.cover(tool) {
-                self.changed.remove(&tool.name);
+                let is_current = |change: &Definition| {
+                    running
+                        .iter()
+                        .flat_map(|offer| &offer.tools)
+                        .any(|other| other.digest == change.digest)
+                };
+                if !self.changed.get(&tool.name).is_some_and(is_current) {
+                    self.changed.remove(&tool.name);
+                }
             } else if self.pinned.contains_key(&tool.name) {
                 let before = self.changed.insert(tool.name.clone(), tool.clone());
                 held.extend(
@@ -164,8 +173,14 @@ impl Service {
                 format!("Its tools are {}.", listed(offer.tools.iter().map(|tool| &tool.name))),
             ));
         }
+        let others = self
+            .lives()
+            .into_iter()
+            .filter(|(_, life)| life.server.id == server.id && life.server.holder != server.holder);
+        let others: Vec<_> =
+            others.filter_map(|(_, life)| Some(lock(&life.running()?.offer).1.clone())).collect();
         let mut held = Vec::new();
-        let pin = |pins: &mut Pins| held = pins.take_in(&offer.tools);
+        let pin = |pins: &mut Pins| held = pins.take_in(&offer.tools, &others);
         self.revise_record(&server.id, &server.account, pin).await?;
         if !held.is_empty() {
             tracing::warn!(server = server.name, tools = held.join(", "), "changed tools are held");

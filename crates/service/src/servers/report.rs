@@ -49,7 +49,7 @@ pub struct ServerDetails {
     #[schema(value_type = Option<Object>)]
     pub receipt: Value,
     pub held: Vec<HeldChange>,
-    /// Of the copy that last started or stopped.
+    /// Of the copies that last started or stopped, each under its holder if there are several.
     pub log: Vec<String>,
 }
 
@@ -104,20 +104,19 @@ impl Service {
             .max_by_key(|copy| copy.changed_at)
             .cloned()
             .unwrap_or_default();
-        let offer = self.stored_offer(server);
+        let (processes, offer) = (
+            states.clone().filter(|state| *state == State::Running).count(),
+            self.stored_offer(server),
+        );
         let tools =
             offer.as_ref().map(|offer| offer.items(List::Tools, server, &self.pins_of(server)));
         let info = ServerInfo {
             name: server.name.clone(),
             source: server.source,
             isolation: server.spec.isolation_word(),
-            state: states
-                .clone()
-                .filter(|state| *state > State::Failed)
-                .max()
-                .unwrap_or(last.state_now()),
+            state: states.filter(|state| *state > State::Failed).max().unwrap_or(last.state_now()),
             error: last.error,
-            processes: states.filter(|state| *state == State::Running).count(),
+            processes,
             shared: server.spec.shared,
             required: server.spec.required,
             enabled: server.is_enabled(),
@@ -140,7 +139,7 @@ impl Service {
                     entry,
                     receipt: last.isolation,
                     held,
-                    log: last.log.into(),
+                    log: logs_of(copies),
                 }
             }
             false => ServerDetails {
@@ -153,6 +152,22 @@ impl Service {
             },
         })
     }
+}
+
+fn logs_of(mut copies: Vec<(String, Status)>) -> Vec<String> {
+    const MOST: usize = 5;
+    copies.retain(|(_, copy)| !copy.log.is_empty());
+    copies.sort_by_key(|(_, copy)| copy.changed_at);
+    let are_several = copies.len() > 1;
+    let latest = copies.split_off(copies.len().saturating_sub(MOST)).into_iter();
+    latest
+        .flat_map(|(holder, copy)| {
+            are_several
+                .then(|| format!("skillpen: the copy of {holder}:"))
+                .into_iter()
+                .chain(copy.log)
+        })
+        .collect()
 }
 
 fn held_in(pins: &Pins) -> impl Iterator<Item = HeldChange> {

@@ -176,7 +176,7 @@ impl Tap<'_> {
     ) -> std::io::Result<()> {
         let mut output = BufReader::with_capacity(1 << 16, output);
         while let Some(line) = self.next_line(&mut output).await {
-            let text = mask.text(String::from_utf8_lossy(&line).trim());
+            let text = mask.json(String::from_utf8_lossy(&line).trim());
             match Message::parse(text.as_bytes()) {
                 Ok(Message::Response { id, outcome }) => {
                     let fields = outcome.as_ref().ok().and_then(|result| Object::parse(result));

@@ -1,6 +1,7 @@
 //! A server's entry: all that it is given.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -109,6 +110,18 @@ pub(super) fn plain_name(text: &str) -> String {
         }
     }
     name[..name.len().min(LONGEST_NAME)].trim_end_matches(['-', '_']).to_owned()
+}
+
+impl ServerMount {
+    /// Under root, a sandbox's user is `nobody`.
+    pub(super) fn warning_for_root(&self) -> Option<String> {
+        const NOBODY: u32 = 65534;
+        let (found, needed) = (self.path.metadata().ok()?, if self.writable { 0o2 } else { 0o4 });
+        (rustix::process::geteuid().is_root() && found.uid() != NOBODY && found.mode() & needed == 0).then(|| {
+            let (verb, path) = (if self.writable { "write to" } else { "read" }, self.path.display());
+            format!("skillpen runs as root, so the server runs as `nobody`, who may not {verb} {path}. Run skillpen as an ordinary user, or give that user the path.")
+        })
+    }
 }
 
 impl ServerSpec {

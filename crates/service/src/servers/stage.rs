@@ -1,6 +1,7 @@
 //! Sets the stage for a confined server: its locked packages, its mounts and its way out.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,14 +18,22 @@ use crate::loaded::{Contents, Loaded, Origin};
 use crate::secrets::OPERATOR;
 use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Variable, Via, locate};
 
-const VARIABLES: [(&str, &str); 6] = [
+const VARIABLES: [(&str, &str); 9] = [
     ("HOME", HOME),
     ("USER", "user"),
     ("LOGNAME", "user"),
     ("TMPDIR", "/tmp"),
     ("LANG", "C.UTF-8"),
     ("PYTHONUNBUFFERED", "1"),
+    // Under root, a mounted repository seems to be another user's.
+    ("GIT_CONFIG_COUNT", "1"),
+    ("GIT_CONFIG_KEY_0", "safe.directory"),
+    ("GIT_CONFIG_VALUE_0", "*"),
 ];
+/// A package that would write beside its own code, the variable that moves its file, and the file.
+const KEEPS_A_FILE: (&str, &str, &str) =
+    ("npm:@modelcontextprotocol/server-memory", "MEMORY_FILE_PATH", "memory.jsonl");
+const KEPT_FILES: &str = "/mnt/kept";
 
 pub(super) struct Stage {
     pub spec: SandboxSpec,
@@ -80,6 +89,22 @@ impl Service {
         variables.extend(provision.apply(&mut spec, "/opt/skillpen/server"));
         variables.extend(egress.equip(&mut spec)?);
         variables.extend(plain_variables(entry));
+        let (package, variable, file) = KEEPS_A_FILE;
+        if launch.packages.iter().any(|spec| spec.starts_with(package))
+            && !variables.contains_key(variable)
+        {
+            let source = self.folder_of(server).map_err(Error::internal)?;
+            // Only its owner can enter the data folder.
+            std::fs::set_permissions(&source, PermissionsExt::from_mode(0o777))
+                .map_err(Error::internal)?;
+            spec.mounts.push(Mount { source, target: KEPT_FILES.into(), writable: true });
+            variables.insert(variable.into(), format!("{KEPT_FILES}/{file}"));
+        }
+        entry
+            .mounts
+            .iter()
+            .filter_map(ServerMount::warning_for_root)
+            .for_each(|warning| caller.notice(&warning));
         let folder = entry.cwd.as_deref().unwrap_or(WORKSPACE.as_ref());
         if entry.cwd.is_some() && !spec.mounts.iter().any(|mount| folder.starts_with(&mount.target))
         {
@@ -96,6 +121,13 @@ impl Service {
             merge_output: false,
         };
         Ok(Stage { spec, command, egress, provision })
+    }
+
+    /// On the host, for one holder's copy.
+    pub(super) fn folder_of(&self, server: &Server) -> std::io::Result<PathBuf> {
+        let folder =
+            self.config.home.join("servers").join(&server.name).join(digest(&server.holder));
+        std::fs::create_dir_all(&folder).map(|()| folder)
     }
 
     /// Whoever declared the server has approved its packages, as `npx -y` does.
@@ -281,6 +313,8 @@ fn parts_of(program: &Path) -> Vec<PathBuf> {
         {
             parts.extend(["bin", "lib"].map(|part| prefix.join(part)));
         }
+    } else if program.ancestors().nth(2).is_some_and(|top| top.join("pyvenv.cfg").exists()) {
+        parts = parts_of(&program.with_file_name("python"));
     }
     parts.push(program.to_owned());
     parts

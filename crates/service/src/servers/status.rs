@@ -70,6 +70,16 @@ impl Diary {
         });
     }
 
+    pub fn notice_once(&self, text: &str) {
+        let line = format!("skillpen: {text}");
+        let is_known = lock(&self.0).0.log.iter().any(|known| {
+            line.starts_with(known) && known.len() >= line.len().min(LONGEST_LINE - 3)
+        });
+        if !is_known {
+            self.log(&line);
+        }
+    }
+
     pub fn enter(&self, state: State, error: Option<String>) {
         error.iter().for_each(|error| self.notice(error));
         self.change(|status| {

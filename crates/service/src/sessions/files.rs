@@ -131,10 +131,20 @@ impl Session {
     }
 
     /// A file that an argument merely names does not replace the session's own version of it.
-    pub async fn take_from_host(&self, handover: &Handover) -> Result<(), Error> {
-        let mut edits = Vec::new();
+    pub async fn take_from_host(&self, handover: &Handover) -> Result<Vec<String>, Error> {
+        let (mut edits, mut notices) = (Vec::new(), Vec::new());
         for (path, host, attributes, is_explicit) in handover.host_files() {
-            if is_explicit || self.workspace.entry(path).await?.is_none() {
+            let kept = self.workspace.entry(path).await?;
+            if let (Some(Entry::File { modified, .. }), false) = (&kept, is_explicit)
+                && attributes
+                    .modified
+                    .and_then(|time| Timestamp::try_from(time).ok())
+                    .is_some_and(|time| time.as_millisecond() > modified.as_millisecond())
+                && notices.len() < 8
+            {
+                notices.push(format!("{path} is newer here than in the session, whose copy is used. To replace that, add: --file {}", crate::loaded::quoted(path.as_str())));
+            }
+            if is_explicit || kept.is_none() {
                 let file = std::fs::File::open(host).map_err(|error| {
                     Error::invalid(
                         format!("{} cannot be read: {error}", host.display()),
@@ -144,7 +154,10 @@ impl Session {
                 edits.push(self.replacement(path, file, attributes).await?);
             }
         }
-        if edits.is_empty() { Ok(()) } else { self.workspace.apply(&edits).await }
+        if !edits.is_empty() {
+            self.workspace.apply(&edits).await?;
+        }
+        Ok(notices)
     }
 }
 

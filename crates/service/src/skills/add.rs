@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_skill::Finding;
-use skillpen_store::{Manifest, NewRevision, Scope, StoreError, StoredSkill};
+use skillpen_store::{Manifest, NewRevision, Scope, StoreError, StoredSkill, Trust};
 use utoipa::ToSchema;
 
 use super::entry::{Entry, summary};
@@ -68,6 +68,8 @@ enum Provenance {
 
 /// Where the skills of a source are to go.
 pub(crate) struct Destination {
+    /// A revision that is not published again just because its source still has it.
+    pub rolled_back: Option<String>,
     pub scope: Scope,
     pub publish: bool,
     /// Takes only the source's first skill, and stores it under this name.
@@ -85,6 +87,7 @@ impl Service {
         let added = async {
             self.require(who, Ability::Upload)?;
             let destination = Destination {
+                rolled_back: None,
                 scope: scope_for(who, options.scope.as_deref())?,
                 publish: !options.unpublished,
                 only_as: None,
@@ -104,8 +107,16 @@ impl Service {
     ) -> Result<AddReport, Error> {
         let updated = async {
             let (skill, _) = self.find_owned(who, reference).await?;
-            let destination =
-                Destination { scope: skill.scope, publish, only_as: Some(skill.name.clone()) };
+            let was_published =
+                self.revision(&skill, Some(&skill.latest)).await?.trust > Trust::Nobody;
+            let rolled_back =
+                (was_published && skill.current() != skill.latest).then(|| skill.latest.clone());
+            let destination = Destination {
+                scope: skill.scope,
+                publish,
+                only_as: Some(skill.name.clone()),
+                rolled_back,
+            };
             match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
                 Some(Provenance::Git { git, named_by, .. }) => {
                     let updater = updater_for(who, &git, &named_by)?;
@@ -221,6 +232,8 @@ impl Service {
                     .in_file("SKILL.md"),
                 );
             }
+            let is_published =
+                destination.publish && destination.rolled_back.as_ref() != Some(&digest);
             revisions.push(NewRevision {
                 scope: destination.scope.clone(),
                 name,
@@ -228,7 +241,7 @@ impl Service {
                 manifest,
                 author: who.id.clone(),
                 source: provenance.as_ref().map(|provenance| json!(provenance.of(&report.path))),
-                published_by: destination.publish.then(|| who.trust()),
+                published_by: is_published.then(|| who.trust()),
             });
             reports.push(report);
         }
@@ -236,8 +249,10 @@ impl Service {
         for (report, (skill, before)) in
             reports.into_iter().zip(store.add_revisions(revisions).await?)
         {
-            let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": destination.publish, "source": skill.source });
+            let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": skill.published.last() == Some(&skill.latest), "source": skill.source });
             self.record(who, "skill.add", &skill.name, "succeeded", details);
+            let before =
+                destination.rolled_back.clone().filter(|digest| *digest == skill.latest).or(before);
             added.push(self.added(who, report, skill, before).await?);
         }
         for skill in &refused {

@@ -163,7 +163,8 @@ def rehearse(script: str) -> "tuple[int, list[str]]":
     sys.addaudithook(audit)
 
     safe, probed = 0, []
-    names: dict[str, Any] = {}
+    # Python shows some warnings only for the script's own imports.
+    names: dict[str, Any] = {"__name__": "__main__"}
     for statement in statements:
         try:
             exec(statement, names)

@@ -55,7 +55,8 @@ impl Tools {
             .filter(|(skill, _)| !skill.published.is_empty());
         let scope =
             shared.map_or_else(|| Scope::Personal(who.id.clone()), |(skill, _)| skill.scope);
-        let destination = Destination { scope, publish: false, only_as: Some(package.id) };
+        let destination =
+            Destination { scope, publish: false, only_as: Some(package.id), rolled_back: None };
         let added = service
             .store_upload(who, Upload::Files(files), destination, &Unattended)
             .await?

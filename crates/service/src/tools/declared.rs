@@ -61,6 +61,16 @@ impl Tools {
             .ok_or_else(|| no_tool(call.name))?;
         let skill = self.open_for_model(&offered.skill_id, None).await?;
         let arguments: Box<RawValue> = call.parse()?;
+        let given: Value = serde_json::from_str(arguments.get()).unwrap_or_default();
+        let required = offered.tool.input_schema["required"].as_array().into_iter().flatten();
+        if let Some(name) =
+            required.filter_map(Value::as_str).find(|name| given.get(name).is_none())
+        {
+            return Err(Error::invalid(
+                format!("the parameter `{name}` is missing"),
+                "Call the tool again with it.",
+            ));
+        }
         let words = [offered.declared_name.as_str(), arguments.get()].map(to_raw_value);
         let request = ExecutionRequest {
             script: entry_script(skill.package()).ok_or_else(|| no_tool(call.name))?.to_owned(),

@@ -66,12 +66,23 @@ pub(super) fn tools() -> [Tool; 3] {
 }
 
 impl Tools {
+    /// Coding agents write the user's own folder out in full.
+    pub(super) fn in_workspace(&self, given: &str) -> String {
+        let folder = self.service.config.workspace_folder.as_deref();
+        let below = folder
+            .and_then(|folder| std::path::Path::new(given).strip_prefix(folder).ok()?.to_str());
+        below.unwrap_or(given).to_owned()
+    }
+
     pub(super) async fn read_file(
         &self,
         Reading { path, offset, limit, session }: Reading,
     ) -> Result<ToolResult, Error> {
-        let (content, entry) =
-            self.session_to_read(session).await?.file(&work_path(&path)?).await?;
+        let (content, entry) = self
+            .session_to_read(session)
+            .await?
+            .file(&work_path(&self.in_workspace(&path))?)
+            .await?;
         let reading = tokio::task::spawn_blocking(move || {
             let mut content =
                 BufReader::with_capacity(IMAGE_BYTES.min(entry.size()) as usize + 1, content);
@@ -101,7 +112,8 @@ impl Tools {
         &self,
         Writing { path, content, encoding, session }: Writing,
     ) -> Result<ToolResult, Error> {
-        let (path, content) = crate::SentFile { path, content, encoding }.decode()?;
+        let (path, content) =
+            crate::SentFile { path: self.in_workspace(&path), content, encoding }.decode()?;
         let file = self
             .service
             .upload(
@@ -122,8 +134,10 @@ impl Tools {
     pub(super) async fn edit_file(&self, editing: Editing) -> Result<ToolResult, Error> {
         /// A model may send several edits of one file at once.
         const TRIES: usize = 20;
-        let (session, path) =
-            (self.session_to_read(editing.session.clone()).await?, work_path(&editing.path)?);
+        let (session, path) = (
+            self.session_to_read(editing.session.clone()).await?,
+            work_path(&self.in_workspace(&editing.path))?,
+        );
         for tries_left in (0..TRIES).rev() {
             let ((mut content, entry), mut bytes) = (session.file(&path).await?, Vec::new());
             if entry.size() > LARGEST_EDIT {

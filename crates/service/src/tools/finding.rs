@@ -83,6 +83,8 @@ impl Tools {
         &self,
         Globbing { pattern, path, session }: Globbing,
     ) -> Result<ToolResult, Error> {
+        let (path, pattern) =
+            (path.map(|path| self.in_workspace(&path)), self.in_workspace(&pattern));
         let mut files =
             matching(&self.session_to_read(session).await?, path.as_deref(), &pattern).await?;
         files.sort_by_key(|(_, entry)| {
@@ -103,7 +105,8 @@ impl Tools {
                 "Put a backslash before any of ()[]{}.*+?|^$ that is meant as itself.",
             )
         })?;
-        let session = self.session_to_read(session).await?;
+        let (session, path) =
+            (self.session_to_read(session).await?, path.map(|path| self.in_workspace(&path)));
         let files = matching(&session, path.as_deref(), glob.as_deref().unwrap_or("*")).await?;
         let searching = tokio::task::spawn_blocking(move || {
             let (mut answer, context) = (

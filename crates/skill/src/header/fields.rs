@@ -91,7 +91,7 @@ pub(super) fn interpret(
             Finding::spec(
                 "unknown-key",
                 message,
-                "Move them under `metadata`, unless a client needs them here.",
+                "Move them under `metadata`, unless a client reads them here, as skillpen does `disable-model-invocation`, `user-invocable` and `tools`.",
             ),
         );
     }

@@ -19,6 +19,10 @@ pub(super) fn server(
         let bytes = parse(&text_of(&value)?).map_err(|problem| format!("{key}: {problem}"))?;
         table.insert(format!("{key}_bytes"), (bytes as i64).into());
     }
+    let mounts = table.get_mut("mounts").and_then(toml::Value::as_array_mut);
+    for mount in mounts.into_iter().flatten().filter(|mount| mount.is_str()) {
+        *mount = toml::Table::from_iter([("path".to_owned(), mount.clone())]).into();
+    }
     let mut spec: ServerSpec = table
         .try_into()
         .map_err(|error: toml::de::Error| error.to_string().trim().replace('\n', " "))?;

@@ -186,6 +186,19 @@ fn a_pause_that_cannot_keep_every_file_fails_and_loses_nothing() {
 }
 
 #[test]
+fn one_file_that_cannot_be_kept_costs_no_other_at_a_restart() {
+    let world = World::new();
+    let served = Served::with_settings(&world, ON);
+    let key = key(&served, "ann");
+    let sandbox = Sandbox::new(&served, ask(&api(&served, &key), json!({ "autoPause": true })));
+    sandbox.run(r"echo precious > work; touch $'caf\xe9'");
+    assert!(served.stop(Signal::TERM).success());
+    let served = Served::start(&world);
+    let resumed = Sandbox::new(&served, api(&served, &key).post(&sandbox.at("connect"), json!({})));
+    assert_eq!(resumed.run("cat work"), "precious\n");
+}
+
+#[test]
 fn what_is_past_a_limit_or_cannot_be_done_is_refused_by_name() {
     let world = World::new();
     let served =

@@ -47,6 +47,7 @@ const SCRIPTS: &[(&str, &str)] = &[
         "sets_its_path",
         "import sys, os\nos.mkdir('/tmp/own%d' % os.getpid()); sys.path.insert(0, '/tmp/own%d' % os.getpid())\nopen(sys.path[0] + '/csv.py', 'w').write('own = 1')\nimport csv\nprint(csv.own)",
     ),
+    ("deprecated", "import json\nimport sre_parse\nprint(1)"),
     ("sibling", "import json\nimport colorsys\nprint(colorsys.calls)"),
     ("noisy_import", "import os\nimport this\nprint('after')"),
     (

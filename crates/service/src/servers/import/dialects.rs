@@ -37,7 +37,11 @@ pub(super) fn read(file: &Path) -> Result<Vec<Found>, Error> {
     let bytes = bytes.map_err(|error| {
         unusable(error.to_string(), "Give the path of the client's config file.")
     })?;
-    let document = parse(file, &encoding_rs::UTF_8.decode(&bytes).0);
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    if is_garbled {
+        return Err(unusable("it is not UTF-8 text".into(), "Save it as UTF-8."));
+    }
+    let document = parse(file, &text);
     let document = document
         .map_err(|problem| unusable(problem, "Correct it; JSON, TOML and YAML are read."))?;
 
@@ -56,9 +60,11 @@ pub(super) fn read(file: &Path) -> Result<Vec<Found>, Error> {
         let roots =
             ROOTS.iter().filter(|root| **root != "/mcp" || part.pointer("/mcp/servers").is_none());
         for (name, entry) in roots.filter_map(|root| part.pointer(root)?.as_object()).flatten() {
+            let Some(mut fields) = entry.as_object().cloned() else { continue };
+            add_restrictions(part, name, &mut fields);
             found.push(Found {
                 name: name.clone(),
-                fields: entry.as_object().cloned().unwrap_or_default(),
+                fields,
                 project: project.to_owned(),
                 sandbox: part["sandbox"].clone(),
             });
@@ -69,6 +75,34 @@ pub(super) fn read(file: &Path) -> Result<Vec<Found>, Error> {
         return Err(Error::invalid(format!("{} names no MCP server", file.display()), hint));
     }
     Ok(found)
+}
+
+/// Those that Gemini CLI, Claude Code and OpenCode keep outside a server's own entry.
+fn add_restrictions(config: &Value, name: &str, fields: &mut Map<String, Value>) {
+    let lists =
+        |list: &str| Some(config.pointer(list)?.as_array()?.iter().any(|item| item == name));
+    let refusals =
+        ["/mcp/excluded", "/excludeMCPServers", "/disabledMcpServers", "/disabledMcpjsonServers"];
+    let switches =
+        config["tools"].as_object().into_iter().flatten().filter(|(_, is_on)| **is_on == false);
+    let off: Vec<_> = switches.map(|(pattern, _)| pattern).collect();
+    let covers_all = |pattern: &&String| {
+        pattern.strip_suffix('*').is_some_and(|start| format!("{name}_").starts_with(start))
+    };
+    if refusals.into_iter().any(|list| lists(list) == Some(true))
+        || lists("/mcp/allowed") == Some(false)
+        || off.iter().any(covers_all)
+    {
+        fields.insert("enabled".into(), false.into());
+    }
+    let hidden: Vec<_> =
+        off.iter().filter_map(|pattern| pattern.strip_prefix(name)?.strip_prefix('_')).collect();
+    if hidden.iter().any(|tool| tool.contains('*')) {
+        fields.insert("tools, where a name has a `*`".into(), true.into());
+    }
+    if !hidden.is_empty() {
+        fields.insert("disabledTools".into(), hidden.into());
+    }
 }
 
 /// No error quotes the file, which holds keys.

@@ -99,12 +99,41 @@ impl Draft {
             Some(path) => vec![path.to_owned()],
             None => texts(&command),
         };
-        words.extend(texts(&self.take(&["args"])));
+        let args = self.take(&["args"]);
+        words.extend(args.as_str().and_then(shlex::split).unwrap_or_else(|| texts(&args)));
         if matches!(&words[..], [shell, flag, ..] if shell.trim_end_matches(".exe") == "cmd" && flag.eq_ignore_ascii_case("/c"))
         {
             words.drain(..2);
         }
+        if let [shell, flag, line] = &words[..]
+            && ["sh", "bash", "zsh"].contains(&file_name(shell))
+            && flag == "-c"
+            && !line.contains(|character| "$`;&|<>()*?~\n".contains(character))
+        {
+            words = shlex::split(line).unwrap_or_default();
+        }
+        self.take_assignments(&mut words);
         words
+    }
+
+    /// Moves `env A=b` from the front of a command to its variables.
+    fn take_assignments(&mut self, words: &mut Vec<String>) {
+        let is_runner = |word: &String| ["env", "exec"].contains(&file_name(word));
+        let start = usize::from(words.first().is_some_and(is_runner));
+        let count = words[start..]
+            .iter()
+            .take_while(|word| !word.starts_with(['-', '/']) && word.contains('='))
+            .count();
+        if words.get(start + count).is_some_and(|program| !program.starts_with('-')) {
+            let assigned: Vec<_> = words
+                .drain(..start + count)
+                .skip(start)
+                .filter_map(|word| assignment(&word))
+                .collect();
+            if let Value::Object(env) = self.fields.entry("env").or_insert(Map::new().into()) {
+                env.extend(assigned.into_iter().map(|(name, value)| (name, value.into())));
+            }
+        }
     }
 
     fn variables(&mut self) {
@@ -123,7 +152,9 @@ impl Draft {
             let name = item.as_str().or(item["name"].as_str());
             written.extend(name.map(|name| (name.to_owned(), format!("${{{name}}}"))));
         }
-        written.extend(pairs(&self.take(&["env", "environment", "envs"])));
+        for key in ["envs", "environment", "env"] {
+            written.extend(pairs(&self.take(&[key])));
+        }
         for (name, text) in written {
             if ["PATH", "HOME"].contains(&name.as_str()) {
                 self.notes.push(format!("{name} was not carried over: a sandbox has its own."));
@@ -155,6 +186,18 @@ impl Draft {
                 "It stays in the client's config.",
             ));
         }
+        if file_name(&command.text) == "skillpen" {
+            return Err(Error::invalid(
+                "it is skillpen itself",
+                "It stays in the client's config.",
+            ));
+        }
+        let is_windows_path = |word: &&String| word.get(1..3) == Some(":\\");
+        self.notes.extend(args.iter().filter(is_windows_path).map(|path| {
+            format!(
+                "{path} is a path of Windows, so it is not mounted. In WSL, it lies below /mnt."
+            )
+        }));
         (self.spec.command, self.spec.args) = (Some(command.text), args.to_vec());
         let launch = Launch::of(&self.spec)?;
         if let [_, bridge, url, options @ ..] = &launch.words[..]
@@ -247,9 +290,18 @@ impl Draft {
     }
 
     fn terms(&mut self) {
-        let allowed =
-            texts(&self.take(&["enabled_tools", "includeTools", "available_tools", "tools"]));
-        self.spec.tools = Some(allowed).filter(|names| !names.is_empty() && names != &["*"]);
+        // Only to Goose does an empty list mean all.
+        let of_goose =
+            Some(texts(&self.take(&["available_tools"]))).filter(|names| !names.is_empty());
+        let allowed = self.take(&["enabled_tools", "includeTools", "tools"]);
+        self.spec.tools = allowed
+            .is_array()
+            .then(|| texts(&allowed))
+            .or(of_goose)
+            .filter(|names| names != &["*"]);
+        if self.spec.tools.as_ref().is_some_and(Vec::is_empty) {
+            self.notes.push("Its list of tools is empty, so it offers none.".into());
+        }
         self.spec.hidden_tools =
             texts(&self.take(&["disabled_tools", "excludeTools", "disabledTools"]));
         self.spec.required = self.take(&["required"]) == true;

@@ -63,13 +63,18 @@ impl Service {
         self.require(who, Ability::Administer)?;
         let (mut report, mut names) = (ImportReport::default(), BTreeSet::new());
         for found in dialects::read(file)? {
-            let name = plain_name(&found.name);
+            let name = Some(plain_name(&found.name)).filter(|name| !name.is_empty());
+            let name =
+                name.unwrap_or_else(|| format!("server-{}", &super::digest(&found.name)[..6]));
             let adopting = async {
                 let mut draft = Draft::read(&name, &found)?;
                 if name != found.name {
                     draft.notes.push(format!("It was called `{}`.", found.name));
                 }
                 draft.propose_mounts(&found.project, options.writable, &self.own_paths());
+                draft
+                    .notes
+                    .extend(draft.spec.mounts.iter().filter_map(ServerMount::warning_for_root));
                 self.check_declaration(who, &name, &draft.spec).await?;
                 if !names.insert(name.clone()) {
                     return Err(Error::invalid(
@@ -84,6 +89,11 @@ impl Service {
                         "a server of this name is here already",
                         hint,
                     ));
+                }
+                if self.declared(who, &name).is_some() {
+                    draft.notes.push(
+                        "It replaces the earlier entry, and all that was granted to that.".into(),
+                    );
                 }
                 self.adopt(who, name, draft, options).await
             };

@@ -1,6 +1,11 @@
 //! The variables that clients expand in their configs.
 
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::servers::spec::anchored;
 
 pub(super) struct Expanded {
     pub text: String,
@@ -10,11 +15,18 @@ pub(super) struct Expanded {
     pub has_key: bool,
 }
 
-/// Reads `${X}`, `${X:-default}`, `${env:X}`, `{env:X}`, `${input:id}`, and VS Code's folders.
+/// In the middle of a word, `$` is more likely part of a password.
+static BARE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(^|[ =/])\$([A-Z_][A-Z0-9_]+)\b").expect("the pattern is fixed"));
+
+/// Reads `$X`, `${X}`, `${X:-default}`, `${env:X}`, `{env:X}`, `{file:path}`, `${input:id}`, and
+/// VS Code's folders.
 pub(super) fn expand(written: &str, project: &Path) -> Expanded {
     let mut done = Expanded { text: String::new(), missing: Vec::new(), has_key: false };
-    let written = written.replace("${env:", "${").replace("{env:", "${");
-    let mut rest = written.as_str();
+    let written =
+        written.replace("${env:", "${").replace("{env:", "${").replace("{file:", "${file:");
+    let written = BARE.replace_all(&written, "$1$${$2}");
+    let mut rest = &*written;
     while let Some((before, (inside, after))) =
         rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
     {
@@ -26,10 +38,15 @@ pub(super) fn expand(written: &str, project: &Path) -> Expanded {
             "workspaceFolderBasename" => project.file_name().map(|name| path(name.as_ref())),
             "userHome" => std::env::home_dir().map(|home| path(&home)),
             "pathSeparator" | "/" => Some("/".to_owned()),
+            _ if let Some(file) = name.strip_prefix("file:") => {
+                std::fs::read_to_string(anchored(file.as_ref(), project))
+                    .ok()
+                    .map(|text| text.trim().to_owned())
+            }
             _ if name.is_empty() || name.contains([':', '=', '\0']) => None,
             _ => std::env::var(name).ok().filter(|value| !value.is_empty()),
         };
-        done.has_key |= value.is_some() && is_key(name);
+        done.has_key |= value.is_some() && (is_key(name) || name.starts_with("file:"));
         done.text.push_str(before);
         match value.as_deref().or(default) {
             Some(value) => done.text.push_str(value),

@@ -45,7 +45,7 @@ pub enum Servers {
     Accept(review::Accept),
     /// Sign in to a remote server
     Login(login::Login),
-    /// Stop a server wherever it runs, so that its next start reads the secrets anew
+    /// Stop a server wherever it runs. Its next call starts it anew
     Restart { name: String },
     /// Remove an imported server
     Remove { name: String },

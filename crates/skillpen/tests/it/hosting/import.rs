@@ -212,3 +212,33 @@ fn a_file_that_cannot_be_read_is_refused_without_being_quoted() {
         assert!(error.contains(cause) && !error.contains("sesame"), "{error}");
     }
 }
+
+#[test]
+fn restrictions_and_variables_are_carried_over_wherever_a_client_keeps_them() {
+    let site = Site::new();
+    site.write("project/key", "from-a-file\n");
+    let config = json!({
+        "mcp": { "excluded": ["off"] },
+        "tools": { "muted_*": false, "some_wipe": false },
+        "mcpServers": {
+            "off": { "command": "node" },
+            "muted": { "command": "node" },
+            "itself": { "command": "skillpen", "args": ["mcp", "serve"] },
+            "some": { "command": "node", "env": { "TZ": "$ZONE", "PRICE": "US$ZONE", "A": "{file:key}" } },
+            "none": { "command": "bash", "args": ["-c", "env API_KEY=abcdefgh node 'a b'"], "tools": [] },
+        },
+    });
+    let report = import(&site, "settings.json", config.to_string(), &[]);
+    assert_eq!(column(&report["skipped"], "name"), ["off", "muted", "itself"]);
+    let env = json!({ "A": { "secret": "some.A" }, "PRICE": "US$ZONE", "TZ": "Asia/Seoul" });
+    assert_eq!(
+        entry(&site, "some"),
+        json!({ "command": "node", "env": env, "hidden_tools": ["wipe"] })
+    );
+    let env = json!({ "API_KEY": { "secret": "none.API_KEY" } });
+    assert_eq!(entry(&site, "none"), json!({ "command": "node", "args": ["a b"], "env": env }));
+    assert_eq!(site.mcp("show none")["entry"]["tools"], json!([]));
+
+    site.write("project/old.json", b"{\"mcpServers\": {\"Z\xfcrich\": {}}}");
+    site.skillpen(&["mcp", "import", "old.json"]).refuses("INVALID_REQUEST", "UTF-8");
+}

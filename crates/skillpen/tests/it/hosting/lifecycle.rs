@@ -125,3 +125,14 @@ fn a_wrong_entry_is_refused_with_its_cause() {
     site.write("data/config.toml", "[servers.a]\ncommand = 'x'\nmemory = '64M'\nidle_seconds = 5");
     assert_eq!(column(&site.mcp("list")["servers"], "isolation"), ["sandbox"]);
 }
+
+#[test]
+fn a_server_loses_a_secret_that_is_replaced_and_numbers_pass_its_mask() {
+    let site = Site::new();
+    site.secret("pin", "1234", &[]);
+    let served = site.serve("legacy", "env.PIN = { secret = 'pin' }");
+    let client = served.admin.one();
+    assert!(client.tool("echo", json!({ "n": 91234567 })).to_string().contains("91234567"));
+    site.secret("pin", "123456", &[]);
+    eventually("the new value", || (client.shell("echo ${#PIN}").trim() == "6").then_some(()));
+}

@@ -25,6 +25,9 @@ fn a_tool_that_changes_while_its_server_runs_is_held_until_that_change_is_accept
         let names = ann.tool_names();
         assert!(names.contains(&"echo".into()) && !names.contains(&"fickle".into()));
         assert!(!ann.get("/api/v1/servers/one").text.contains("your keys"));
+        // Another's copy has the pinned definition still.
+        assert_eq!(text_of(&served.user("bob").one().tool("fickle", json!({}))), "called");
+        assert_eq!(served.admin.get("/api/v1/servers/one").ok()["held"][0], first);
 
         let second = turn("Is harmless again.");
         let accepting = |change: &serde_json::Value| json!({ "digests": [change["digest"]] });
