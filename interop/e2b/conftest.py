@@ -54,7 +54,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def server(tmp_path_factory, site):
-    settings = f'[ceiling]\nnetwork = "{site[1]}"\n[templates.own]\npackages = ["six==1.16.0"]\nenv = {{ A = "b" }}\n'
+    own = '[templates.own]\npackages = ["six==1.16.0", "npm:is-number@7"]\nenv = { A = "b" }\n'
+    settings = f'[ceiling]\nnetwork = "{site[1]}"\n{own}'
     with serving(tmp_path_factory.mktemp("data"), settings) as variables:
         os.environ.update(variables)
         for template in ("base", "code-interpreter-v1"):

@@ -2,6 +2,8 @@ import asyncio
 import io
 import os
 import subprocess
+import time
+
 import urllib.request
 import zipfile
 
@@ -121,8 +123,9 @@ def test_listing_filters_and_pages():
 
 
 def test_a_pause_keeps_processes(sandbox):
-    pid = sandbox.commands.run("sleep 600", background=True).pid
+    pid = sandbox.commands.run("sleep 600", background=True, timeout=8).pid
     assert (sandbox.pause(), sandbox.pause(), sandbox.is_running()) == (True, False, False)
+    time.sleep(9)
     sandbox.connect().commands.run(f"kill -0 {pid}")
 
 
@@ -158,6 +161,7 @@ def test_pip_installs_over_the_template_until_the_network_is_closed(sandbox, sit
 def test_a_template_of_the_settings():
     with Sandbox.create("own", request_timeout=900) as own:
         assert own.commands.run("python -c 'import six; print(six.__version__)'; echo $A").stdout == "1.16.0\nb\n"
+        assert own.commands.run("""node -p 'require("is-number")(1)'""").stdout == "true\n"
 
 
 def test_what_cannot_be_done_is_refused_by_name(sandbox):

@@ -232,9 +232,6 @@ impl Service {
         if let Err(error) = saved.await {
             locked(&hosted.state).record = before.clone();
             let _ = machine.freeze(false).await;
-            // A survey tells of each change once, and the next pause must meet the same fault. What
-            // could be stored stays, as the best copy there is.
-            let _ = machine.inside().forget_surveys().await;
             tracing::warn!(
                 sandbox = before.id,
                 reason = error.message,

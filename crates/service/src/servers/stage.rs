@@ -18,17 +18,13 @@ use crate::loaded::{Contents, Loaded, Origin};
 use crate::secrets::OPERATOR;
 use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Variable, Via, locate};
 
-const VARIABLES: [(&str, &str); 9] = [
+const VARIABLES: [(&str, &str); 6] = [
     ("HOME", HOME),
     ("USER", "user"),
     ("LOGNAME", "user"),
     ("TMPDIR", "/tmp"),
     ("LANG", "C.UTF-8"),
     ("PYTHONUNBUFFERED", "1"),
-    // Under root, a mounted repository seems to be another user's.
-    ("GIT_CONFIG_COUNT", "1"),
-    ("GIT_CONFIG_KEY_0", "safe.directory"),
-    ("GIT_CONFIG_VALUE_0", "*"),
 ];
 /// A package that would write beside its own code, the variable that moves its file, and the file.
 const KEEPS_A_FILE: (&str, &str, &str) =
@@ -81,6 +77,12 @@ impl Service {
             },
             gateway: None,
         };
+        if !entry.mounts.is_empty() {
+            // Under root, a mounted repository seems to be another user's.
+            let trusting =
+                Item::File { content: "[safe]\ndirectory = *\n".into(), executable: false };
+            spec.items.push((format!("{HOME}/.gitconfig"), trusting));
+        }
         let egress = self
             .egress(entry.network.clone().unwrap_or_default(), self.secrets_for(server).await?)?;
         let provision = self.provide_server(who, server, &launch, locked, caller).await?;

@@ -38,8 +38,20 @@ impl KeptFolders {
         Ok(())
     }
 
-    /// Fails unless every file was stored.
+    /// Fails unless every file was stored. Those that were stay so.
     pub async fn save(&mut self, sandbox: &dyn Sandbox) -> Result<(), Error> {
+        let saved = self.save_changes(sandbox).await;
+        if saved.is_err() {
+            // A survey tells of each change once, and the next save must meet the same fault.
+            let _ = sandbox.forget_surveys().await;
+            for mirror in &mut self.0 {
+                mirror.start_over().await?;
+            }
+        }
+        saved
+    }
+
+    async fn save_changes(&mut self, sandbox: &dyn Sandbox) -> Result<(), Error> {
         let mut returned = Returned::default();
         for mirror in &mut self.0 {
             timeout(PATIENCE, mirror.save(sandbox, &mut returned))

@@ -48,6 +48,14 @@ impl Mirror {
         Ok(news)
     }
 
+    /// Takes the sandbox to hold only what was stored, so that the next save tries the rest again.
+    pub async fn start_over(&mut self) -> Result<(), Error> {
+        (self.version, self.known) = (0, BTreeMap::new());
+        let stored = self.news().await?.into_iter();
+        self.known = stored.filter_map(|(path, entry)| Some((path, (entry?, None)))).collect();
+        Ok(())
+    }
+
     /// Brings the tree's changes into the sandbox.
     pub async fn load(&mut self, sandbox: &dyn Sandbox) -> Result<(), SandboxError> {
         let news =

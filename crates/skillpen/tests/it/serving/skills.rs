@@ -94,6 +94,7 @@ fn the_command_line_and_a_running_server_share_the_store() {
     cli("grant demo --env MOOD=calm");
     assert_eq!(admin.output("demo"), "two calm");
     admin.post(&format!("{SKILLS}/demo/rollback"), Value::Null).ok();
+    assert!(cli("update").starts_with("unchanged demo"));
     assert_eq!([cli("run demo go.sh"), cli("run demo@2 go.sh")], ["one", "two calm"]);
     admin.post(&format!("{SKILLS}/demo/update"), Value::Null).refuses(403, "ACCESS_DENIED");
     world.skillpen(&["grant", "demo", "--unset", "MODO"]).refuses("INVALID_REQUEST", "MODO");
