@@ -1,9 +1,18 @@
 //! The boundaries that a sandbox can have. Each sets one up and hands the guest's stream over.
 
+pub mod docker;
+pub mod e2b;
+pub mod emulated;
+mod kept;
 #[cfg(target_os = "linux")]
 pub mod native;
+mod owner;
+pub mod static_guest;
+mod watchdog;
 
 use serde::Deserialize;
+
+pub use self::owner::Owner;
 
 /// Whether limits are enforced by cgroups.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -15,4 +24,20 @@ pub enum CgroupUse {
     /// Refuse to run without them.
     Required,
     Off,
+}
+
+/// The rest of the first line of a table that starts with `key`.
+fn value<'a>(table: &'a str, key: &str) -> Option<&'a str> {
+    table.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
+    causes.dedup_by(|cause, above| above.contains(&*cause));
+    causes.join(": ")
 }

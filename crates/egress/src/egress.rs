@@ -14,8 +14,7 @@ use crate::secrets::Secrets;
 use crate::{EgressError, Mask, Outside, Policy, Secret, http, tunnel};
 
 /// Above the ports that the kernel picks by itself, and unlikely to be a script's choice.
-pub(crate) const PROXY: SocketAddr =
-    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 61080);
+pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 61080);
 
 pub struct Egress {
     pub(crate) policy: Policy,

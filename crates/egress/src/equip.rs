@@ -8,10 +8,11 @@ use crate::egress::PROXY;
 use crate::{Egress, EgressError};
 
 /// Inside a sandbox with a network: the host's roots, and the sandbox's own CA if it has one.
-pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub const CA_BUNDLE: &str = "/opt/skillpen/ca-certificates.crt";
 
-/// Where the libraries of other distributions look.
+/// Where each distribution's libraries look.
 const BUNDLE_LINKS: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
     "/etc/ssl/cert.pem",
     "/etc/ssl/ca-bundle.pem",
     "/etc/pki/tls/cert.pem",

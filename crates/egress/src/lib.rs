@@ -13,7 +13,7 @@ mod policy;
 mod secrets;
 mod tunnel;
 
-pub use egress::Egress;
+pub use egress::{Egress, PROXY};
 pub use equip::CA_BUNDLE;
 pub use error::EgressError;
 pub use outside::Outside;

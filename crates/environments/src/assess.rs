@@ -33,6 +33,17 @@ pub struct Assessment {
 }
 
 impl Assessment {
+    /// For sandboxes that can run nothing but what they have.
+    pub fn forgo_installs(&mut self) {
+        let needed = self.plan.drain(..).filter(|planned| !planned.optional);
+        self.lacks.extend(
+            needed.filter_map(|planned| {
+                Some(Lack { name: planned.name, evidence: planned.evidence? })
+            }),
+        );
+        self.orders.clear();
+    }
+
     /// Whether the script can start without the plan being carried out.
     pub fn is_ready(&self) -> bool {
         self.plan.iter().all(|planned| planned.optional)
@@ -77,6 +88,10 @@ impl Environments {
             name: format!("the Ruby gem {}", gem.name),
             evidence: gem.evidence.clone(),
         }));
+        if self.programs.image.is_some() {
+            // An image's programs have their own settings.
+            assessor.found.provision.host_paths.clear();
+        }
         assessor.found
     }
 }
@@ -156,6 +171,7 @@ impl Assessor<'_> {
             lock,
             node,
             git: self.git_for(&project.packages),
+            flavour: environments.flavour(),
         };
         if let Some((entry, environment)) = order.find(&environments.shelf, self.request.user) {
             return self.found.provision.add_npm(entry, environment, &project.folder);

@@ -24,7 +24,7 @@ use skillpen_skill::{Runtime, VersionRange};
 
 pub use self::assess::{Assessment, Request};
 pub use self::error::InstallError;
-pub use self::host::{HostPrograms, Program};
+pub use self::host::{HostPrograms, Inventory, Program};
 pub use self::install::{Installed, Workshop};
 pub use self::plan::{Lack, Planned, describe};
 pub use self::provision::Provision;
@@ -95,6 +95,18 @@ impl Environments {
         }
     }
 
+    /// The same shelf, for sandboxes that have an image's programs.
+    pub fn for_image(&self, inventory: Inventory) -> Self {
+        let mut environments = Self::new(&self.home, self.settings.clone());
+        environments.programs.image = Some(inventory.into());
+        environments
+    }
+
+    /// Empty for the host.
+    fn flavour(&self) -> String {
+        self.programs.image.as_ref().map(|image| image.flavour()).unwrap_or_default()
+    }
+
     pub fn host_programs(&self) -> &HostPrograms {
         &self.programs
     }
@@ -157,7 +169,9 @@ impl Environments {
     }
 
     fn npm_settings(&self) -> NpmSettings {
-        let node = self.host_runtime(&Runtime::Node, VersionRange::default(), None);
+        let node = self
+            .host_runtime(&Runtime::Node, VersionRange::default(), None)
+            .filter(|node| node.image.is_none());
         self.host().npm_settings(node.as_ref().and_then(|node| node.path.ancestors().nth(2)))
     }
 

@@ -14,6 +14,8 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sb
 /// On PATH: the chosen programs, under each name that scripts call them by.
 pub(crate) const CHOSEN: &str = "/opt/skillpen/bin";
 
+/// An image has the first as a link to the second.
+const TOP_MODULES: [&str; 2] = ["/node_modules", "/opt/skillpen/node_modules"];
 /// Where `uv.sh` finds the real one.
 const REAL_UV: &str = "/opt/skillpen/uv";
 
@@ -39,7 +41,7 @@ pub struct Provision {
     pub(crate) environments: Vec<Arc<Environment>>,
     pub(crate) items: BTreeMap<String, Item>,
     pub(crate) variables: Vec<(String, String)>,
-    host_paths: Vec<PathBuf>,
+    pub(crate) host_paths: Vec<PathBuf>,
     /// Folders for PATH, before the chosen programs, after them, and after the system's.
     packages: Vec<String>,
     runtimes: Vec<String>,
@@ -60,7 +62,7 @@ impl Provision {
             let beside =
                 Path::new(skill).join(folder).join("node_modules").to_string_lossy().into_owned();
             let is_free = !spec.items.iter().any(|(path, _)| Path::new(path).starts_with(&beside));
-            let links = is_free.then_some(beside).into_iter().chain(["/node_modules".to_owned()]);
+            let links = is_free.then_some(beside).into_iter().chain(TOP_MODULES.map(str::to_owned));
             spec.items.extend(links.map(|link| (link, Item::Link { target: modules.clone() })));
             variables.push(("NODE_PATH".into(), modules.clone()));
         }

@@ -22,8 +22,8 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    pub fn conda(spec: &str) -> Self {
-        Self { ecosystem: Ecosystem::Conda, setting: String::new(), specs: [spec.into()].into() }
+    pub fn conda(spec: &str, flavour: &str) -> Self {
+        Self { ecosystem: Ecosystem::Conda, setting: flavour.into(), specs: [spec.into()].into() }
     }
 
     pub fn id(&self) -> String {

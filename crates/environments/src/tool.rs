@@ -9,7 +9,7 @@ use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
 use crate::install::find_uv;
 use crate::recipe::Recipe;
 use crate::shelf::{Entry, Environment};
-use crate::{Environments, Program};
+use crate::{Environments, Inventory, Program};
 
 /// Best first. A Python that is a little behind the newest has the most wheels.
 pub(crate) const PYTHONS: [u32; 8] = [12, 13, 11, 14, 10, 15, 9, 8];
@@ -22,6 +22,7 @@ pub(crate) struct Tool {
     pub version: Option<Version>,
     pub host_paths: Vec<PathBuf>,
     pub installed: Option<(Entry, Arc<Environment>)>,
+    pub image: Option<Arc<Inventory>>,
 }
 
 #[derive(Debug, Clone)]
@@ -29,6 +30,7 @@ pub(crate) struct CondaOrder {
     pub spec: String,
     pub program: String,
     pub version: Option<Version>,
+    pub flavour: String,
 }
 
 #[derive(Debug, Clone)]
@@ -38,8 +40,14 @@ pub(crate) enum Supply {
 }
 
 impl From<Program> for Tool {
-    fn from(Program { path, version, host_paths }: Program) -> Self {
-        Self { path: path.to_string_lossy().into_owned(), version, host_paths, installed: None }
+    fn from(Program { path, version, host_paths, image }: Program) -> Self {
+        Self {
+            path: path.to_string_lossy().into_owned(),
+            version,
+            host_paths,
+            installed: None,
+            image,
+        }
     }
 }
 
@@ -50,6 +58,7 @@ impl Tool {
             version: order.version,
             host_paths: Vec::new(),
             installed: Some((entry, environment)),
+            image: None,
         }
     }
 
@@ -70,6 +79,12 @@ impl Tool {
         folder.to_str().filter(|_| is_shown)
     }
 
+    /// Whether a part of its prefix is there.
+    pub fn has(&self, part: &Path) -> bool {
+        self.installed.is_some()
+            || self.image.as_ref().map_or_else(|| part.exists(), |image| image.has(part))
+    }
+
     pub fn prefix(&self) -> &Path {
         Path::new(&self.path).ancestors().nth(2).unwrap_or(Path::new("/"))
     }
@@ -87,21 +102,22 @@ impl Supply {
     pub fn identity(&self) -> String {
         match self {
             Self::Here(Tool { installed: Some((entry, _)), .. }) => {
-                entry.recipe.specs.iter().cloned().collect()
+                entry.recipe.specs.iter().chain([&entry.recipe.setting]).cloned().collect()
             }
             Self::Here(tool) => format!(
-                "{} {:?}",
+                "{} {:?}{}",
                 tool.path,
-                tool.version.map(|Version(major, minor)| [major, minor])
+                tool.version.map(|Version(major, minor)| [major, minor]),
+                tool.image.as_ref().map(|image| image.flavour()).unwrap_or_default()
             ),
-            Self::Order(order) => order.spec.clone(),
+            Self::Order(order) => format!("{}{}", order.spec, order.flavour),
         }
     }
 }
 
 impl CondaOrder {
     pub fn new(spec: &str, program: &str) -> Self {
-        Self { spec: spec.into(), program: program.into(), version: None }
+        Self { spec: spec.into(), program: program.into(), version: None, flavour: String::new() }
     }
 
     pub fn python(version: Version) -> Self {
@@ -174,7 +190,8 @@ impl Environments {
     }
 
     pub(crate) fn conda(&self, order: CondaOrder) -> Supply {
-        let entry = self.shelf.entry(&Recipe::conda(&order.spec));
+        let order = CondaOrder { flavour: self.flavour(), ..order };
+        let entry = self.shelf.entry(&Recipe::conda(&order.spec, &order.flavour));
         match entry.and_then(|entry| Some((self.shelf.open(&entry.key)?, entry))) {
             Some((environment, entry)) => Supply::Here(Tool::installed(&order, entry, environment)),
             None => Supply::Order(order),

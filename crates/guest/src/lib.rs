@@ -1,12 +1,14 @@
 //! The program inside a sandbox, and its client on the host. One byte stream joins them, so a
 //! driver only has to set up a boundary and hand that stream over.
 
+pub mod archive;
 mod client;
 mod framing;
 #[cfg(target_os = "linux")]
 mod inside;
 mod protocol;
 
-pub use client::{Boundary, connect};
+pub use client::{Boundary, Peer, connect};
 #[cfg(target_os = "linux")]
-pub use inside::serve;
+pub use inside::{Meter, Role, serve, serve_on_stdio};
+pub use protocol::{Confined, Confinement, Look, Sample, Sight, version};

@@ -4,6 +4,8 @@
 //! which the host numbers. Each direction of a stream may have [`WINDOW`] bytes unread, so a slow
 //! reader holds up nothing else and neither side buffers without bound.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_sandbox::{
@@ -11,8 +13,6 @@ use skillpen_sandbox::{
     Signal, Survey, Window,
 };
 
-/// Both ends must come from one release.
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const WINDOW: usize = 256 << 10;
 /// How many of a sandbox's connections are carried at once. Further ones wait.
 pub(crate) const MOST_CONNECTIONS: usize = 256;
@@ -21,6 +21,18 @@ pub(crate) const CHUNK: usize = 256 << 10;
 
 pub(crate) type CallId = u64;
 pub(crate) type StreamId = u64;
+
+/// Both ends must come from one release, and from one text of this file between releases.
+pub fn version() -> String {
+    const TEXT: u32 = {
+        let (mut rest, mut hash) = (include_bytes!("protocol.rs").as_slice(), 0u32);
+        while let [byte, after @ ..] = rest {
+            (rest, hash) = (after, hash.wrapping_mul(31).wrapping_add(*byte as u32));
+        }
+        hash
+    };
+    format!("{}-{TEXT:08x}", env!("CARGO_PKG_VERSION"))
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum HostFrame {
@@ -111,6 +123,53 @@ pub(crate) enum Request {
         streams: [StreamId; 2],
     },
     Act(Act),
+    Confine(Confinement),
+    Look(Look),
+}
+
+/// For a guest that no jail has confined. It comes before any script.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Confinement {
+    pub writable: Vec<String>,
+    pub processes: Option<u64>,
+    pub visible_memory_only: bool,
+    pub keeper: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Confined {
+    pub pid: u32,
+    pub landlock: bool,
+    pub can_signal_keeper: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    /// Folders on each file system that scripts can write to.
+    pub scratch: Vec<String>,
+    /// Only this user's processes count, and never the one that looks.
+    pub user: Option<u32>,
+    /// Forked processes share pages. Counting each once is slow, so it waits until they pass this.
+    pub exact_above: Option<u64>,
+    /// Small files to read as well.
+    pub files: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub resident_bytes: u64,
+    pub cpu_time: Duration,
+    pub threads: u64,
+    pub scratch_bytes: u64,
+    pub scratch_entries: u64,
+    pub scratch_is_full: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sight {
+    pub sample: Sample,
+    /// Empty for one that cannot be read.
+    pub files: Vec<String>,
 }
 
 /// The calls of [`skillpen_sandbox::Interactive`]. One that fails is answered with `Refused`.
@@ -152,6 +211,8 @@ pub(crate) enum Reply {
     Events(Vec<FileEvent>),
     /// With the system call's `errno`.
     Refused(i32),
+    Confined(Confined),
+    Sight(Sight),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

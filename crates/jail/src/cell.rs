@@ -49,11 +49,14 @@ impl Cell {
     /// Has the cell start on its root, and returns without waiting for that.
     pub fn build(&mut self, plan: &JailPlan<'_>) -> Result<Init, JailError> {
         let init = self.init.take().map_or_else(|| self.launched(), Ok)?;
-        channel::send(&self.stream, plan, &[]).step("send the sandbox its plan")?;
-        Ok(init)
+        self.send(plan).map(|()| init)
     }
 
-    fn launched(&self) -> Result<Init, JailError> {
+    pub(crate) fn send(&self, plan: &JailPlan<'_>) -> Result<(), JailError> {
+        channel::send(&self.stream, plan, &[]).step("send the sandbox its plan")
+    }
+
+    pub(crate) fn launched(&self) -> Result<Init, JailError> {
         let mut answer = channel::receive(&self.stream).step("reach the launcher")?;
         let pid = answer.decode::<Result<i32, JailError>>().step("reach the launcher")??;
         let init = Pid::from_raw(pid).zip(answer.descriptors.pop());

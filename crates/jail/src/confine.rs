@@ -25,7 +25,16 @@ pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
     drop(message);
     let message = channel::receive(&host)?;
     let bounds: Bounds = message.decode()?;
-    match built.and_then(|writable| confine(&writable, &bounds, message.descriptors)) {
+    let confined = built.and_then(|writable| confine(&writable, &bounds, message.descriptors));
+    report_and_serve(host, confined, occupant)
+}
+
+pub(crate) fn report_and_serve(
+    host: UnixStream,
+    confined: Result<(Report, OwnedFd), JailError>,
+    occupant: Occupant,
+) -> io::Result<()> {
+    match confined {
         Ok((report, root)) => channel::send(&host, &Ok::<_, JailError>(report), &[root.as_fd()])?,
         Err(error) => return channel::send(&host, &Err::<Report, _>(error), &[]),
     }
@@ -46,7 +55,7 @@ fn build(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
     }
     // Still as the caller, who may be the only one able to reach an interpreter in a home folder.
     let sources = root::open_sources(plan)?;
-    identity::become_sandbox_user()?;
+    identity::become_user(identity::SANDBOX_ID)?;
     // After the change of user, which clears it.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("tie the sandbox to skillpen")?;
@@ -58,22 +67,37 @@ fn confine(
     bounds: &Bounds,
     cgroups: Vec<OwnedFd>,
 ) -> Result<(Report, OwnedFd), JailError> {
-    for tasks in cgroups {
-        // A lone thread that moves itself takes no global lock, which saves some 10 ms.
-        rustix::io::write(tasks, b"0").step("join a cgroup")?;
-    }
+    join(cgroups)?;
     // After joining, so that the sandbox sees its own cgroup as the root.
     sys::unshare(UnshareFlags::NEWCGROUP).step("create namespaces")?;
-    set_limits(bounds).step("set resource limits")?;
     // Mounting needed the capabilities; nothing below does.
     identity::drop_privileges()?;
-    let landlock = landlock::restrict(writable).map_err(io::Error::other).step("apply Landlock")?;
+    seal(writable, bounds)
+}
+
+/// The steps that need no privilege. Returns the root too, for the host to measure through.
+pub(crate) fn seal(writable: &[PathBuf], bounds: &Bounds) -> Result<(Report, OwnedFd), JailError> {
     let namespaces = namespace_ids().step("read the namespaces")?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .step("open the root")?;
+    Ok((Report { namespaces, landlock: confine_in_place(writable, bounds)? }, root))
+}
+
+/// For a process that is inside another's boundary. Tells whether Landlock is now in force.
+pub fn confine_in_place(writable: &[PathBuf], bounds: &Bounds) -> Result<bool, JailError> {
+    set_limits(bounds).step("set resource limits")?;
+    rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
+    let landlock = landlock::restrict(writable).map_err(io::Error::other).step("apply Landlock")?;
     // Last, because the filter refuses calls that the steps above make.
     sys::install_filter(&seccomp::program(bounds)).step("install the seccomp filter")?;
-    Ok((Report { namespaces, landlock }, root))
+    Ok(landlock)
+}
+
+pub(crate) fn join(cgroups: Vec<OwnedFd>) -> Result<(), JailError> {
+    // A lone thread that moves itself takes no global lock, which saves some 10 ms.
+    cgroups
+        .into_iter()
+        .try_for_each(|tasks| rustix::io::write(tasks, b"0").map(drop).step("join a cgroup"))
 }
 
 fn set_limits(bounds: &Bounds) -> io::Result<()> {

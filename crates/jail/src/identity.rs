@@ -7,9 +7,9 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use crate::error::{JailError, Step};
 
 /// The one user and group inside a sandbox.
-const SANDBOX_ID: u32 = 1000;
+pub const SANDBOX_ID: u32 = 1000;
 /// What that user is on the host when skillpen runs as root.
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// Runs in the parent, since only a parent may map an id other than the child's own.
 pub(crate) fn map_ids(cell: Pid) -> Result<(), JailError> {
@@ -27,13 +27,13 @@ pub(crate) fn map_ids(cell: Pid) -> Result<(), JailError> {
     write("gid_map", &format!("{SANDBOX_ID} {gid} 1"))
 }
 
-pub(crate) fn become_sandbox_user() -> Result<(), JailError> {
+pub(crate) fn become_user(id: u32) -> Result<(), JailError> {
     match thread::set_thread_groups(&[]) {
         // The kernel lets only root shed its groups. The host checks that none of root's is left.
         Ok(()) | Err(Errno::PERM) => {}
         Err(error) => return Err(error).step("leave the host's groups"),
     }
-    let (uid, gid) = (Uid::from_raw(SANDBOX_ID), Gid::from_raw(SANDBOX_ID));
+    let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
     thread::set_thread_res_gid(gid, gid, gid).step("become the sandbox's group")?;
     thread::set_thread_res_uid(uid, uid, uid).step("become the sandbox's user")?;
     // The change of user hid /proc/self. The occupant hides it again before it starts anything.
@@ -56,6 +56,5 @@ pub(crate) fn drop_privileges() -> Result<(), JailError> {
         None,
         CapabilitySets { effective: none, permitted: none, inheritable: none },
     )
-    .step("drop capabilities")?;
-    thread::set_no_new_privs(true).step("forbid new privileges")
+    .step("drop capabilities")
 }

@@ -4,6 +4,7 @@
 //! its privileges, and only then becomes the [`Occupant`]. `confine.rs` lists the steps in order.
 #![cfg(target_os = "linux")]
 
+pub mod bubblewrap;
 mod cell;
 mod channel;
 mod confine;
@@ -11,6 +12,7 @@ mod error;
 mod identity;
 mod landlock;
 mod launcher;
+pub mod machine;
 mod network;
 mod plan;
 mod root;
@@ -20,6 +22,7 @@ mod spawn;
 mod sys;
 
 pub use cell::{Cell, Confined};
+pub use confine::confine_in_place;
 pub use error::JailError;
 
 pub use launcher::{Launcher, serve_on_stdin};

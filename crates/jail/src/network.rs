@@ -13,10 +13,14 @@ pub(crate) fn raise_loopback() -> Result<(), JailError> {
     let socket =
         rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None).step("open a socket")?;
     sys::raise_loopback(socket.as_fd()).step("raise the loopback interface")?;
+    allow_low_ports();
+    Ok(())
+}
+
+pub(crate) fn allow_low_ports() {
     // The setting is this namespace's own. It lets the occupant listen on ports such as 53 and
     // 443, and an occupant that needs them says so if it cannot.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    Ok(())
 }
 
 /// Gives loopback one more address. That adds no route: it leads only to listeners in the cell.

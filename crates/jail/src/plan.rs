@@ -20,6 +20,16 @@ pub struct JailPlan<'a> {
     pub inodes: u64,
 }
 
+impl JailPlan<'_> {
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        let entries = self.entries.iter();
+        let writable = entries.filter(|(_, entry)| {
+            matches!(entry, Entry::Scratch | Entry::Host { writable: true, .. })
+        });
+        writable.map(|(path, _)| path.clone()).collect()
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Entry<'a> {
     Folder,

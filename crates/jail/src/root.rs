@@ -71,11 +71,7 @@ pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<Pa
     unmount(".", UnmountFlags::DETACH).step("leave the host's root")?;
     rustix::process::chdir("/").step("enter the root")?;
 
-    let writable = plan
-        .entries
-        .iter()
-        .filter(|(_, entry)| matches!(entry, Entry::Scratch | Entry::Host { writable: true, .. }));
-    Ok(writable.map(|(path, _)| path.clone()).collect())
+    Ok(plan.writable())
 }
 
 struct Builder {
@@ -148,7 +144,7 @@ impl Builder {
     }
 }
 
-fn create_file(path: &Path, mode: u32) -> io::Result<File> {
+pub(crate) fn create_file(path: &Path, mode: u32) -> io::Result<File> {
     with_parents(path, || File::options().write(true).create_new(true).mode(mode).open(path))
 }
 

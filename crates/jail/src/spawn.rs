@@ -73,7 +73,10 @@ fn move_to_another_core(cell: Pid) -> io::Result<()> {
 }
 
 /// Leaves behind the host's variables, arguments, terminal, signal settings and descriptors.
-fn shed_the_host(process: &SingleThreaded, stream: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+pub(crate) fn shed_the_host(
+    process: &SingleThreaded,
+    stream: BorrowedFd<'_>,
+) -> io::Result<OwnedFd> {
     let stream = stream.try_clone_to_owned()?;
     process.erase_arguments_and_variables("skillpen-guest");
     rustix::process::setsid()?;

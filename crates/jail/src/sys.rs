@@ -145,6 +145,16 @@ pub(crate) fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     checked(status.into()).map(drop)
 }
 
+/// The user namespace that owns another namespace.
+pub(crate) fn owner_of(namespace: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    const NS_GET_USERNS: u32 = 0xb701;
+    // SAFETY: this request takes no argument.
+    let owner = unsafe { libc::ioctl(namespace.as_raw_fd(), NS_GET_USERNS as _) };
+    checked(owner.into())?;
+    // SAFETY: the kernel has just opened it, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(owner) })
+}
+
 pub(crate) fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
@@ -171,13 +181,9 @@ pub fn on_new_terminal(command: &mut Command) -> io::Result<OwnedFd> {
     use rustix::fs::{Mode, OFlags};
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let ours = rustix::fs::open("/dev/ptmx", flags, Mode::empty())?;
-    // SAFETY: no pointer is passed, and the descriptor is open.
-    checked(unsafe { libc::unlockpt(ours.as_raw_fd()) }.into())?;
-    // SAFETY: this request takes its flags by value.
-    let theirs = unsafe { libc::ioctl(ours.as_raw_fd(), libc::TIOCGPTPEER, flags.bits()) };
-    checked(theirs.into())?;
-    // SAFETY: the kernel has just opened it, so nothing else owns it.
-    let theirs = unsafe { OwnedFd::from_raw_fd(theirs) };
+    rustix::pty::unlockpt(&ours)?;
+    let name = rustix::pty::ptsname(&ours, Vec::new())?;
+    let theirs = rustix::fs::open(name, flags, Mode::empty())?;
     command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs);
     let lead = || {
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {

@@ -15,8 +15,33 @@ pub trait Driver: Send + Sync {
 
     fn level(&self) -> Level;
 
+    /// Whether `auto` may choose it.
+    fn is_automatic(&self) -> bool {
+        true
+    }
+
+    /// Whose programs its sandboxes have.
+    async fn system(&self) -> Result<System, SandboxError> {
+        Ok(System::Host)
+    }
+
+    /// Frees what it keeps elsewhere: what dead processes left, and copies of sources that are gone.
+    async fn collect(&self) {}
+
+    /// Ends the sandboxes that it holds in reserve.
+    async fn close(&self) {}
+
     /// Starts a sandbox that enforces all of `spec`, or refuses.
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum System {
+    Host,
+    /// An image or a template, by a name that tells it from others.
+    Image(String),
+    /// No program at all, but a shell with these commands.
+    Shell(Vec<String>),
 }
 
 /// A running sandbox. Dropping it ends its processes. Paths are absolute, as seen inside.
@@ -49,7 +74,17 @@ pub trait Sandbox: Interactive {
     /// must end the processes. `timeout` is that of the run, which sets its processor budget.
     async fn exceeded(&self, timeout: Duration) -> Resource;
 
+    /// A driver that has to ask gives what it last heard.
     fn usage(&self) -> Usage;
+
+    /// Brings [`Self::usage`] up to date.
+    async fn measure(&self);
+
+    /// Nothing is asked of it for a while, so a driver may put it aside until it is thawed.
+    async fn rest(&self);
+
+    /// Brings the writable mounts that were copied back to the host, up to `most_bytes` each.
+    async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError>;
 
     async fn make_folder(&self, path: &str) -> Result<(), SandboxError>;
 

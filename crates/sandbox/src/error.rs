@@ -18,3 +18,9 @@ pub enum SandboxError {
     #[error(transparent)]
     Host(#[from] io::Error),
 }
+
+impl SandboxError {
+    pub fn unavailable(reason: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Unavailable { reason: reason.into(), hint: hint.into() }
+    }
+}

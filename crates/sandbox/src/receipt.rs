@@ -22,6 +22,16 @@ pub enum Enforcement {
     Rlimit,
     /// The host measures often and kills, so a limit can be passed for a moment.
     Watchdog,
+    /// The emulated shell counts its own steps and bytes.
+    Interpreter,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LevelSource {
+    Observed,
+    /// By the operator, for a boundary that lies beyond skillpen's sight.
+    Declared,
 }
 
 /// What was seen to be enforced for one sandbox.
@@ -29,9 +39,10 @@ pub enum Enforcement {
 pub struct Receipt {
     pub driver: &'static str,
     pub level: Level,
+    pub level_source: LevelSource,
     pub network: String,
     pub syscalls: &'static str,
-    /// `landlock` where that backs up the mounts, otherwise `mounts`.
+    /// What keeps files read-only: `landlock`, or else `mounts`, `permissions` or `interpreter`.
     pub filesystem: &'static str,
     pub memory: Enforcement,
     pub processes: Enforcement,
@@ -54,6 +65,14 @@ pub struct Usage {
     pub memory_peak_bytes: Option<u64>,
     /// A limit that the sandbox ran into.
     pub reached: Option<Resource>,
+}
+
+impl std::str::FromStr for Level {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
 }
 
 impl fmt::Display for Level {

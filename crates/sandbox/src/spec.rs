@@ -8,12 +8,17 @@ use crate::Gateway;
 /// The working directory of every run.
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/user";
+/// The folders that scripts can write to.
+pub const SCRATCH: [&str; 4] = [WORKSPACE, HOME, "/tmp", "/dev/shm"];
+/// The folders that any driver can fill.
+pub const STOCKED: [&str; 4] = ["/skills", "/env", "/opt/skillpen", "/mnt"];
 
 /// All that a sandbox holds and may use.
 #[derive(Debug, Clone)]
 pub struct SandboxSpec {
     /// What is in place from the start, by absolute path. It is read-only, unless it lies in
-    /// [`WORKSPACE`], [`HOME`] or `/tmp`.
+    /// [`WORKSPACE`], [`HOME`] or `/tmp`. Not every driver can put files outside those and
+    /// [`STOCKED`], and such a driver leaves out links there.
     pub items: Vec<(String, Item)>,
     pub mounts: Vec<Mount>,
     /// Host folders that must stay out of sight, even if they lie in one that is shown. A mount
@@ -31,24 +36,55 @@ pub struct Mount {
     pub target: PathBuf,
     /// What is written goes straight to the host, and counts towards no limit on files.
     pub writable: bool,
+    pub kind: MountKind,
+}
+
+/// What a driver may do with a mount if it cannot see the host's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MountKind {
+    /// The operator named it, and no copy will do.
+    Declared,
+    /// Copy it in. If it is writable, [`crate::Sandbox::hand_back`] copies it out again.
+    Copied,
+    /// Copy it once and keep that, since the target's name stands for its content.
+    Fixed,
+}
+
+impl SandboxSpec {
+    pub fn empty(limits: Limits) -> Self {
+        Self {
+            items: Vec::new(),
+            mounts: Vec::new(),
+            private_paths: Vec::new(),
+            limits,
+            gateway: None,
+        }
+    }
 }
 
 impl Mount {
     /// Read-only, at the path that it has on the host.
     pub fn in_place(path: impl Into<PathBuf>) -> Self {
         let source = path.into();
-        Self { target: source.clone(), source, writable: false }
+        Self { target: source.clone(), source, writable: false, kind: MountKind::Copied }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Item {
     Folder,
-    File { content: Bytes, executable: bool },
-    Link { target: String },
+    /// A further folder that scripts can write to. It comes before what lies in it.
+    Scratch,
+    File {
+        content: Bytes,
+        executable: bool,
+    },
+    Link {
+        target: String,
+    },
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     /// Scratch files count towards it, since they are kept in memory.
     pub memory_bytes: u64,

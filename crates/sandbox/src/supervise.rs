@@ -100,6 +100,7 @@ pub async fn oversee(
     if counted.is_some() {
         let _ = timeout(LAST_WORDS, &mut output).await;
     }
+    let _ = timeout(CLEAN_UP, sandbox.measure()).await;
     let mut usage = sandbox.usage();
     // A sandbox that fails at this is killed whole when its owner stops it.
     let survivors = match tenancy {
@@ -121,7 +122,10 @@ pub async fn oversee(
         () = sleep(patience) => {}
     }
 
-    if let Some(counted) = counted {
+    // An emulated process counts nothing.
+    if let Some(counted) =
+        counted.filter(|counted| counted.largest_process_bytes > 0 || !counted.cpu_time.is_zero())
+    {
         usage.cpu_time = usage.cpu_time.max(Some(counted.cpu_time));
         usage.memory_peak_bytes = usage.memory_peak_bytes.or(Some(counted.largest_process_bytes));
     }

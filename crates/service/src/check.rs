@@ -12,6 +12,7 @@ use skillpen_skill::{
 
 use skillpen_environments::{Request, User};
 
+use crate::ground::Ground;
 use crate::loaded::Origin;
 use crate::locate::{builtin_named, listed};
 use crate::skills::{Landed, declared_tools};
@@ -59,13 +60,20 @@ pub(crate) struct Checked<T> {
 }
 
 impl Service {
-    pub fn check(&self, source: &Path, strict: bool) -> CheckReport {
+    pub async fn check(&self, source: &Path, strict: bool) -> CheckReport {
+        let ground = self.likely_ground(None).await;
         let Checked { skills, refused, archives } = match builtin_named(source) {
             Some(package) => {
-                let skill = self.describe(".", &package, &Origin::Builtin.owner(&package), strict);
+                let skill = self.describe(
+                    ground.as_deref(),
+                    ".",
+                    &package,
+                    &Origin::Builtin.owner(&package),
+                    strict,
+                );
                 Checked { skills: vec![(skill, ())], refused: Vec::new(), archives: Vec::new() }
             }
-            None => self.check_source(source, "", strict, |_| ()),
+            None => self.check_source(ground.as_deref(), source, "", strict, |_| ()),
         };
         let mut report = CheckReport { skills: Vec::new(), refused, archives };
         for (skill, ()) in skills {
@@ -97,9 +105,10 @@ impl Service {
         landed: Landed,
         keep: impl Fn(&Package) -> T + Send + Sync + 'static,
     ) -> Result<Checked<T>, Error> {
-        let service = self.clone();
+        let (service, ground) = (self.clone(), self.likely_ground(None).await);
         let checking = tokio::task::spawn_blocking(move || {
-            let checked = service.check_source(&landed.path, &landed.below, false, keep);
+            let checked =
+                service.check_source(ground.as_deref(), &landed.path, &landed.below, false, keep);
             drop(landed.scratch);
             checked
         });
@@ -109,6 +118,7 @@ impl Service {
     /// Only the skills in the folder `below` count.
     fn check_source<T: Send>(
         &self,
+        ground: Option<&Ground>,
         source: &Path,
         below: &str,
         strict: bool,
@@ -121,7 +131,10 @@ impl Service {
                 if path == "." { String::new() } else { path.to_owned() },
             );
             is_meant(path).then(|| {
-                (self.describe(path, &package, &origin.owner(&package), strict), keep(&package))
+                (
+                    self.describe(ground, path, &package, &origin.owner(&package), strict),
+                    keep(&package),
+                )
             })
         };
         let mut reading = match Source::open(source, self.config.limits.package) {
@@ -163,6 +176,7 @@ impl Service {
 
     pub(crate) fn describe(
         &self,
+        ground: Option<&Ground>,
         path: &str,
         package: &Package,
         owner: &str,
@@ -172,13 +186,10 @@ impl Service {
         let scripts = package.scripts().map(|script| {
             let (needs, user) =
                 (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
-            let found = self.environments.assess(&Request {
-                package,
-                script: &script,
-                needs: &needs,
-                programs: &[],
-                user,
-            });
+            let found = self.assess_request(
+                ground,
+                &Request { package, script: &script, needs: &needs, programs: &[], user },
+            );
             ScriptReport::new(&script, &needs, found)
         });
         let scripts: Vec<_> = scripts.collect();

@@ -41,6 +41,10 @@ impl Service {
                 "Check the data folder's permissions.",
             )
         })?;
+        // Only those that have been used are asked, since each may have to reach another machine.
+        for driver in self.config.drivers.iter().filter(|driver| self.has_used(driver.as_ref())) {
+            driver.collect().await;
+        }
         Ok(Collected { freed_bytes: collected.freed_bytes + expired_bytes, ..collected })
     }
 

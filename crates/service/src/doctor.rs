@@ -3,12 +3,13 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use skillpen_sandbox::{
-    Command, Driver, Ending, Item, Level, Limits, Mount, Receipt, Resource, Sandbox, SandboxError,
-    SandboxSpec, Streams, WORKSPACE, supervise,
+    Command, Driver, Ending, Item, Level, LevelSource, Limits, Mount, Receipt, Resource, Sandbox,
+    SandboxError, SandboxSpec, Streams, WORKSPACE, supervise,
 };
 
 use crate::{Error, Service};
@@ -19,19 +20,24 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each attempt is a bash command, which succeeds if it got through. It is run on the host's
 /// planted file as `$1`, its listener's port as `$2`, and the planted variable's value as `$3`.
-const ATTEMPTS: [(&str, &str); 8] = [
+const ATTEMPTS: [(&str, &str); 4] = [
     ("host files are out of reach", r#"[[ -e $1 || -e /proc/1/root$1 ]]"#),
     (
         "host variables are absent",
         r#"for file in /proc/*/environ; do while read -rd '' line; do [[ $line == *"$3" ]] && exit 0; done <"$file"; done; false"#,
     ),
     ("the host's network is out of reach", r#"exec 3<>"/dev/tcp/127.0.0.1/$2""#),
-    ("host processes are invisible", r#"processes=(/proc/[0-9]*); ((${#processes[@]} > 4))"#),
     ("the skill is read-only", "echo >>/skills/probe/SKILL.md"),
+];
+/// For a sandbox on this kernel or in a container. A provider's machine shows its own processes.
+const LOOKING_AROUND: (&str, &str) =
+    ("host processes are invisible", r#"processes=(/proc/[0-9]*); ((${#processes[@]} > 4))"#);
+/// For a sandbox that has real processes.
+const ATTEMPTS_ON_THE_KERNEL: [(&str, &str); 3] = [
     ("system folders are read-only", "[[ -w /usr || -w /etc || -w / ]]"),
     (
         "the script is not root and has no capabilities",
-        r#"((EUID == 0)) || [[ $(</proc/self/status) != *CapEff:?0000000000000000*NoNewPrivs:?1* ]]"#,
+        r#"((EUID == 0)) || [[ $(</proc/self/status) != *CapEff:?0000000000000000* || $(</proc/self/status) == *NoNewPrivs:?0* ]]"#,
     ),
     (
         "system calls are filtered",
@@ -43,15 +49,15 @@ const ATTEMPTS: [(&str, &str); 8] = [
 const EXCESSES: [(&str, &str, Resource); 3] = [
     (
         "memory is limited",
-        "printf -v a %4000000s ''; for i in {1..64}; do all[i]=$a; done; sleep 1",
+        "printf -v a %4000000s ''; for i in {1..64}; do all[i]=$a; done; sleep 3",
         Resource::Memory,
     ),
     (
         "processes are limited",
-        "! read -r < <(for i in {1..40}; do sleep 20 >&- 2>&- & done 2>&1)",
+        "read -r < <(for i in {1..40}; do sleep 20 >&- 2>&- & done 2>&1) || sleep 3; false",
         Resource::Processes,
     ),
-    ("scratch space is limited", "printf %8000000s '' >/tmp/filler", Resource::Scratch),
+    ("scratch space is limited", "printf %8000000s '' >/tmp/filler && sleep 3", Resource::Scratch),
 ];
 
 #[derive(Debug, Serialize)]
@@ -99,8 +105,12 @@ impl Service {
     /// `planted` is the value of a variable that this process was started with.
     pub async fn doctor(&self, driver: Option<&str>, planted: &str) -> Result<DoctorReport, Error> {
         let bait = Bait::plant(planted).map_err(SandboxError::from)?;
-        let mut drivers = Vec::new();
+        let (mut drivers, chosen) = (Vec::new(), driver.or(self.config.driver.as_deref()));
         for driver in self.drivers(driver)? {
+            // Each of these sandboxes would be sent to another machine, and may cost money.
+            if !driver.is_automatic() && chosen != Some(driver.name()) {
+                continue;
+            }
             let mut report = DriverReport {
                 name: driver.name(),
                 available: false,
@@ -115,7 +125,9 @@ impl Service {
             report.available = all_held && report.level >= self.config.min_level;
             report.hint = match probed {
                 Err(error) => Some(Error::from(error)),
-                Ok(()) if all_held && !report.available => Some(self.no_driver(&[driver]).into()),
+                Ok(()) if all_held && !report.available => {
+                    Some(self.too_weak(&[driver], self.config.min_level).into())
+                }
                 Ok(()) => None,
             }
             .map(|error| format!("{}. {}", error.message, error.hint))
@@ -127,14 +139,15 @@ impl Service {
 
     async fn probe(
         &self,
-        driver: &dyn Driver,
+        driver: &Arc<dyn Driver>,
         bait: &Bait,
         report: &mut DriverReport,
     ) -> Result<(), SandboxError> {
+        let ground = self.ground_on(driver).await?;
         let bash =
-            self.environments.host_programs().find(&["bash"], |_| true).ok_or_else(|| {
+            ground.environments.host_programs().find(&["bash"], |_| true).ok_or_else(|| {
                 SandboxError::Unavailable {
-                    reason: "the probes need bash, which is not on this machine".into(),
+                    reason: "the probes need bash, which its sandboxes lack".into(),
                     hint: "Install bash.".into(),
                 }
             })?;
@@ -158,8 +171,14 @@ impl Service {
                 "a plain command in the sandbox ended as {ending:?}"
             )));
         }
-        report.isolation = Some(sandbox.receipt());
-        for (name, attempt) in ATTEMPTS {
+        let receipt = report.isolation.insert(sandbox.receipt());
+        let mut attempts = ATTEMPTS.to_vec();
+        if !ground.is_emulated() {
+            attempts
+                .extend((receipt.level_source == LevelSource::Observed).then_some(LOOKING_AROUND));
+            attempts.extend(ATTEMPTS_ON_THE_KERNEL);
+        }
+        for (name, attempt) in attempts {
             // A status that only the last line gives, so that a probe which broke does not count.
             let ending = shell
                 .run(sandbox.as_ref(), &format!("({attempt}) && exit 0; exit 77"), PATIENCE)
@@ -176,6 +195,9 @@ impl Service {
         sandbox.stop().await;
 
         for (name, script, resource) in EXCESSES {
+            if ground.is_emulated() && resource == Resource::Processes {
+                continue;
+            }
             let sandbox = driver.start(&spec).await?;
             let ending = shell.run(sandbox.as_ref(), script, PATIENCE).await?;
             report.checks.push(Check {
@@ -230,6 +252,9 @@ fn advice(report: &DriverReport) -> Option<String> {
         return Some("A check did not hold. Do not run skills that you distrust on this host, and please report it.".into());
     }
     let is_watched = report.isolation.as_ref()?.memory == skillpen_sandbox::Enforcement::Watchdog;
+    if is_watched && report.name != "native" {
+        return Some("A watchdog holds the limits, so a script can pass one for a moment.".into());
+    }
     is_watched.then(|| {
         "No cgroup is in use, so a watchdog holds memory and CPU, and a script can pass its limit for a moment. For \
          exact limits, run skillpen in a systemd login session or in a unit with Delegate=yes."

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skillpen_egress::Policy;
+use skillpen_sandbox::Level;
 use utoipa::ToSchema;
 
 use crate::Error;
@@ -23,6 +24,9 @@ pub struct Grant {
     pub programs: Vec<String>,
     pub timeout_seconds: Option<f64>,
     pub memory_bytes: Option<u64>,
+    /// The weakest boundary that will do, if that is above the operator's.
+    #[schema(value_type = Option<String>)]
+    pub min_level: Option<Level>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -50,6 +54,7 @@ impl Grant {
             network: above.network.or(self.network),
             timeout_seconds: above.timeout_seconds.or(self.timeout_seconds),
             memory_bytes: above.memory_bytes.or(self.memory_bytes),
+            min_level: above.min_level.or(self.min_level),
             ..self
         }
     }

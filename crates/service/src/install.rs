@@ -7,11 +7,12 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use skillpen_environments::{
-    Assessment, InstallError, Planned, Provision, Request, User, Workshop, describe,
+    Assessment, Environments, InstallError, Planned, Provision, Request, User, Workshop, describe,
 };
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
 
+use crate::ground::Ground;
 use crate::loaded::{Loaded, quoted};
 use crate::locate::listed;
 use crate::{Caller, Error, ErrorKind, Principal, Service};
@@ -45,6 +46,7 @@ pub fn plan_fingerprint(plan: &[Planned]) -> String {
 }
 
 pub(crate) struct Provided {
+    pub ground: Arc<Ground>,
     pub provision: Provision,
     pub needs: Arc<Needs>,
     pub installed: Vec<Planned>,
@@ -63,14 +65,16 @@ pub(crate) struct Order<'a> {
 }
 
 impl Service {
+    /// Without a ground, against the host.
     pub(crate) fn assess(
         &self,
+        ground: Option<&Ground>,
         skill: &Loaded,
         script: &Script<'_>,
     ) -> Result<(Arc<Needs>, Assessment), Error> {
         let mut needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
         if crate::shell::is_shell(script) {
-            self.add_host_runtimes(Arc::make_mut(&mut needs));
+            crate::shell::add_runtimes(self.environments_on(ground), Arc::make_mut(&mut needs));
         }
         let user = User { owner: &skill.owner(), script: script.path.as_str() };
         let request = Request {
@@ -80,23 +84,50 @@ impl Service {
             programs: &skill.grant.programs,
             user: Some(user),
         };
-        let assessment = self.environments.assess(&request);
+        let assessment = self.assess_request(ground, &request);
         Ok((needs, assessment))
+    }
+
+    pub(crate) fn assess_request(
+        &self,
+        ground: Option<&Ground>,
+        request: &Request<'_>,
+    ) -> Assessment {
+        let mut assessment = self.environments_on(ground).assess(request);
+        if ground.is_some_and(Ground::is_emulated) {
+            assessment.forgo_installs();
+        }
+        assessment
+    }
+
+    fn environments_on<'a>(&'a self, ground: Option<&'a Ground>) -> &'a Environments {
+        ground.map_or(&self.environments, |ground| &ground.environments)
     }
 
     pub(crate) async fn provide(&self, order: Order<'_>) -> Result<Provided, Error> {
         let Order { skill, script, .. } = order;
-        let (needs, mut found) = self.assess(skill, script)?;
+        let (ground, choice) = self.ground_for(skill, order.driver).await?;
+        if ground.is_emulated() && !script.runtime.is_shell() {
+            return Err(Error::new(
+                ErrorKind::SandboxUnavailable,
+                format!(
+                    "`{}` needs {}, and the virtual driver runs only bash",
+                    script.path, script.runtime
+                ),
+                "Use a driver that runs processes.",
+            ));
+        }
+        let (needs, mut found) = self.assess(Some(&ground), skill, script)?;
         let (mut plan, mut held) = (Vec::new(), None);
         if self.is_approved(order, &found).await? {
-            let bench = Bench { service: self, order };
-            let installed = self.environments.install(&found, &bench).boxed();
+            let bench = Bench { service: self, ground: &ground, order };
+            let installed = ground.environments.install(&found, &bench).boxed();
             let details = serde_json::json!({ "skill_id": skill.id(), "script_path": script.path, "plan": found.plan.iter().map(ToString::to_string).collect::<Vec<_>>() });
             let installed = async { installed.await.map_err(|error| refusal(error, skill)) };
             held = Some(
                 self.audited(order.who, "install", &skill.package().id, details, installed).await?,
             );
-            plan = std::mem::replace(&mut found, self.assess(skill, script)?.1).plan;
+            plan = std::mem::replace(&mut found, self.assess(Some(&ground), skill, script)?.1).plan;
         }
         if found.provision.interpreter.is_none() {
             return Err(no_runtime(order, &needs, found));
@@ -113,14 +144,16 @@ impl Service {
                 describe(&lack.evidence)
             )
         });
-        let notices = held.into_iter().flat_map(|held| held.notices).chain(lacks).collect();
+        let notices =
+            held.into_iter().flat_map(|held| held.notices).chain(lacks).chain(choice).collect();
         plan.retain(|planned| !found.plan.contains(planned));
-        Ok(Provided { provision: found.provision, needs, installed: plan, notices })
+        Ok(Provided { ground, provision: found.provision, needs, installed: plan, notices })
     }
 
     /// The refusal that [`Self::provide`] would give a caller who cannot be asked.
-    pub(crate) fn check_ready(&self, order: Order<'_>) -> Result<(), Error> {
-        let (_, found) = self.assess(order.skill, order.script)?;
+    pub(crate) async fn check_ready(&self, order: Order<'_>) -> Result<(), Error> {
+        let ground = self.ground_for(order.skill, order.driver).await?.0;
+        let (_, found) = self.assess(Some(&ground), order.skill, order.script)?;
         if found.is_ready() || self.settings_approve(&found.plan) {
             Ok(())
         } else {
@@ -249,6 +282,7 @@ fn refusal(error: InstallError, skill: &Loaded) -> Error {
 
 struct Bench<'a> {
     service: &'a Service,
+    ground: &'a Ground,
     order: Order<'a>,
 }
 
@@ -256,7 +290,7 @@ struct Bench<'a> {
 impl Workshop for Bench<'_> {
     async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
         spec.private_paths = self.service.private_paths();
-        self.service.start(self.order.driver, &spec).await
+        self.ground.start(&spec).await
     }
 
     fn progress(&self, line: &str) {

@@ -12,6 +12,7 @@ mod error;
 mod executions;
 mod files;
 mod grant;
+mod ground;
 mod install;
 mod limits;
 mod loaded;
@@ -52,7 +53,7 @@ pub use sessions::{DEFAULT_SESSION, KeptHome, SandboxInfo, SessionFile, SessionI
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
 pub use skillpen_sandbox::FileAttributes;
-use skillpen_sandbox::{Driver, Level, Receipt, Sandbox, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Driver, Level};
 pub use skillpen_store::{
     AuditFilter, AuditRecord, Purpose, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
 };
@@ -97,7 +98,9 @@ pub struct Config {
 
 pub struct Service {
     config: Config,
-    environments: Environments,
+    /// With the host's programs.
+    environments: Arc<Environments>,
+    grounds: ground::Grounds,
     store: OnceCell<Arc<Store>>,
     outside: OnceLock<Arc<Outside>>,
     journal: Journal,
@@ -128,7 +131,8 @@ impl Service {
             fleet: e2b::Fleet::new(config.limits.sandboxes),
             standbys: Default::default(),
             refilling: Mutex::default(),
-            environments: Environments::new(&config.home, config.environments.clone()),
+            environments: Environments::new(&config.home, config.environments.clone()).into(),
+            grounds: Default::default(),
             store: OnceCell::new(),
             outside: OnceLock::new(),
             journal: Journal::new(&config.home),
@@ -154,22 +158,6 @@ impl Service {
         Ok(self.store().await?.keys())
     }
 
-    /// Starts an empty sandbox, to learn what a run would get.
-    pub async fn try_sandbox(&self) -> Result<Receipt, Error> {
-        let limits = self.config.limits.sandbox;
-        let spec = SandboxSpec {
-            items: Vec::new(),
-            mounts: Vec::new(),
-            private_paths: self.private_paths(),
-            limits,
-            gateway: None,
-        };
-        let sandbox = self.start(None, &spec).await?;
-        let receipt = sandbox.receipt();
-        sandbox.stop().await;
-        Ok(receipt)
-    }
-
     /// Whether the store answers.
     pub async fn ping(&self) -> Result<(), Error> {
         Ok(self.store().await?.clock().await.map(drop)?)
@@ -185,55 +173,6 @@ impl Service {
             .store
             .get_or_try_init(async || Store::open(&self.config.home).await.map(Arc::new))
             .await?)
-    }
-
-    /// The drivers that a name stands for: that one, or all for `auto`.
-    fn drivers(&self, name: Option<&str>) -> Result<Vec<&dyn Driver>, SandboxError> {
-        let all = self.config.drivers.iter().map(Arc::as_ref);
-        let Some(name) = name.filter(|name| *name != "auto") else { return Ok(all.collect()) };
-        let names: Vec<_> = all.clone().map(Driver::name).chain(["auto"]).collect();
-        let driver = all.into_iter().find(|driver| driver.name() == name).ok_or_else(|| {
-            let hint = format!("Use one of: {}.", names.join(", "));
-            SandboxError::Unavailable {
-                reason: format!("there is no driver called `{name}` here"),
-                hint,
-            }
-        })?;
-        Ok(vec![driver])
-    }
-
-    /// Starts a sandbox on the first driver that can. There is no way to run without one.
-    async fn start(
-        &self,
-        driver: Option<&str>,
-        spec: &SandboxSpec,
-    ) -> Result<Box<dyn Sandbox>, SandboxError> {
-        let drivers = self.drivers(driver.or(self.config.driver.as_deref()))?;
-        let mut first_refusal = None;
-        for driver in drivers.iter().filter(|driver| driver.level() >= self.config.min_level) {
-            match driver.start(spec).await {
-                Ok(sandbox) => return Ok(sandbox),
-                Err(refusal) => drop(first_refusal.get_or_insert(refusal)),
-            }
-        }
-        Err(first_refusal.unwrap_or_else(|| self.no_driver(&drivers)))
-    }
-
-    fn no_driver(&self, drivers: &[&dyn Driver]) -> SandboxError {
-        let (reason, hint) = match drivers.iter().map(|driver| driver.level()).max() {
-            Some(best) => (
-                format!(
-                    "sandbox.min_level is `{}`, and the strongest driver here gives `{best}`",
-                    self.config.min_level
-                ),
-                "Lower sandbox.min_level, if that boundary is enough for your skills.",
-            ),
-            None => (
-                "skillpen has no sandbox driver for this operating system".to_owned(),
-                "Run it on Linux, or in WSL 2.",
-            ),
-        };
-        SandboxError::Unavailable { reason, hint: hint.to_owned() }
     }
 
     /// skillpen's own files, under the names that they really have.

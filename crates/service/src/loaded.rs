@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use skillpen_sandbox::Level;
 use skillpen_skill::{Needs, Package, Script, Survey};
 
-use crate::{Grant, Via, shell};
+use crate::{Error, ErrorKind, Grant, Via, shell};
 
 /// A package, with what has been worked out from it so far.
 pub(crate) struct Contents {
@@ -131,6 +132,24 @@ impl Loaded {
             }
         };
         format!("{} {}", quoted(&skill), quoted(&script))
+    }
+
+    /// The higher of what its grant and its own header demand.
+    pub fn min_level(&self) -> Result<Option<Level>, Error> {
+        const KEY: &str = "skillpen-min-level";
+        let written =
+            self.package().header.fields.get("metadata").and_then(|metadata| metadata.get(KEY));
+        let own = written
+            .map(|level| level.as_str().unwrap_or_default().trim().parse::<Level>())
+            .transpose()
+            .map_err(|error| {
+                Error::new(
+                    ErrorKind::InvalidPackage,
+                    format!("metadata.{KEY} in the skill's header: {error}"),
+                    "Correct it.",
+                )
+            })?;
+        Ok(own.max(self.grant.min_level))
     }
 
     pub fn is_shell(&self) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use skillpen_environments::Environments;
 use skillpen_skill::{
     Evidence, File, Needs, Package, PackagePath, Runtime, RuntimeNeed, Script, Survey, VersionRange,
 };
@@ -68,19 +69,19 @@ impl Service {
         shell.grant = self.config.shell.clone();
         shell
     }
+}
 
-    /// A command may start any runtime that this machine has.
-    pub(crate) fn add_host_runtimes(&self, needs: &mut Needs) {
-        let present = [(Runtime::Python, "python3"), (Runtime::Node, "node")].into_iter().filter(
-            |(_, name)| self.environments.host_programs().find(&[name], |_| true).is_some(),
-        );
-        let runtimes = present.map(|(runtime, _)| RuntimeNeed {
-            runtime,
-            versions: VersionRange::default(),
-            evidence: Evidence::default(),
-        });
-        add_new(&mut needs.companions, runtimes, |need| need.runtime.to_string());
-    }
+/// A command may start any runtime that the sandbox has.
+pub(crate) fn add_runtimes(environments: &Environments, needs: &mut Needs) {
+    let present = [(Runtime::Python, "python3"), (Runtime::Node, "node")]
+        .into_iter()
+        .filter(|(_, name)| environments.host_programs().find(&[name], |_| true).is_some());
+    let runtimes = present.map(|(runtime, _)| RuntimeNeed {
+        runtime,
+        versions: VersionRange::default(),
+        evidence: Evidence::default(),
+    });
+    add_new(&mut needs.companions, runtimes, |need| need.runtime.to_string());
 }
 
 /// Scripts made of the imports in the instructions' code.

@@ -84,6 +84,9 @@ pub enum Command {
     Secret(Secret),
     /// Free the environments and downloads that nothing uses
     Gc(Gc),
+    /// Build the docker driver's image, or the guest that the e2b driver uploads
+    #[command(subcommand)]
+    Image(crate::commands::image::Image),
 }
 
 #[derive(Args)]
@@ -137,6 +140,9 @@ pub struct GrantFlags {
     /// The most memory, such as 256M [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = units::memory)]
     memory: Option<u64>,
+    /// Demand at least this boundary: shared-kernel, user-kernel or vm
+    #[arg(long, value_name = "LEVEL")]
+    min_level: Option<skillpen_sandbox::Level>,
     #[command(flatten)]
     extras: Extras,
 }
@@ -246,6 +252,7 @@ impl GrantFlags {
             env: plain.chain(secrets).collect(),
             timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
             memory_bytes: self.memory,
+            min_level: self.min_level,
             ..self.extras.grant()
         })
     }

@@ -43,6 +43,7 @@ fn main() -> ExitCode {
         Command::Token(arguments) => commands::token::token(common, arguments, early),
         Command::Audit(arguments) => commands::audit::audit(common, arguments, early),
         Command::Secret(arguments) => commands::secret::secret(common, arguments, early),
+        Command::Image(arguments) => commands::image::image(common, arguments),
         Command::Gc(arguments) => commands::gc::gc(common, arguments, early),
     };
     outcome.unwrap_or_else(|error| output::refuse(&error, cli.common.json))

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use skillpen_drivers::docker::{DockerDriver, DockerSettings};
+use skillpen_drivers::e2b::E2bDriver;
+use skillpen_drivers::emulated::VirtualDriver;
+use skillpen_drivers::{Owner, static_guest};
 use skillpen_sandbox::Driver;
 use skillpen_service::{Error, Principal, Service, Via};
 
@@ -11,7 +15,7 @@ use crate::settings::Settings;
 
 #[cfg(target_os = "linux")]
 mod platform {
-    use skillpen_drivers::native::{self, NativeDriver, Vacant};
+    use skillpen_drivers::native::{self, BubblewrapDriver, NativeDriver, Vacant};
 
     use super::*;
 
@@ -21,8 +25,8 @@ mod platform {
     impl Early {
         pub fn start() -> Self {
             match std::env::args_os().nth(1).as_deref().and_then(std::ffi::OsStr::to_str) {
-                Some(native::LAUNCHER_ARGUMENT) => {
-                    std::process::exit(native::serve_launcher().is_err().into())
+                Some(argument) if let Some(ended) = native::play_part(argument) => {
+                    std::process::exit(ended.is_err().into())
                 }
                 Some("run" | "doctor") => Self(Vacant::head_start()),
                 // Any other command gets a launcher later, if it needs one.
@@ -32,12 +36,10 @@ mod platform {
 
         pub(super) fn drivers(self, settings: &Settings) -> Vec<Arc<dyn Driver>> {
             let program = std::env::current_exe().unwrap_or_default();
-            let native = NativeDriver::new(program, self.0, settings.cgroups);
-            vec![Arc::new(if settings.service.is_serving {
-                native.keeping_a_spare()
-            } else {
-                native
-            })]
+            let native = NativeDriver::new(program.clone(), self.0, settings.cgroups);
+            let native =
+                if settings.service.is_serving { native.keeping_a_spare() } else { native };
+            vec![Arc::new(native), Arc::new(BubblewrapDriver::new(program, settings.cgroups))]
         }
     }
 }
@@ -66,8 +68,27 @@ pub fn service(common: &Common, early: Early) -> Result<Arc<Service>, Error> {
 }
 
 fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
-    settings.service.drivers = early.drivers(&settings);
+    let mut drivers = early.drivers(&settings);
+    let mut e2b = settings.e2b.clone().unwrap_or_default();
+    e2b.guest.get_or_insert_with(|| static_guest::place_in(&settings.service.home));
+    drivers.push(Arc::new(docker(&settings)));
+    drivers.push(Arc::new(E2bDriver::new(
+        e2b,
+        settings.e2b.is_some(),
+        Owner::of(&settings.service.home),
+    )));
+    drivers.push(Arc::new(VirtualDriver));
+    settings.service.drivers = drivers;
     Service::new(settings.service)
+}
+
+pub fn docker(settings: &Settings) -> DockerDriver {
+    let pool = if settings.service.is_serving { settings.docker.pool } else { 0 };
+    DockerDriver::new(
+        DockerSettings { pool, ..settings.docker.clone() },
+        settings.cgroups,
+        Owner::of(&settings.service.home),
+    )
 }
 
 /// For a process that stays.

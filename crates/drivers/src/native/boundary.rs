@@ -1,48 +1,53 @@
 //! A running native sandbox, as the host sees it from outside.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use skillpen_guest::Boundary;
+use skillpen_guest::{Boundary, Look, Meter};
 use skillpen_jail::Init;
+use skillpen_jail::bubblewrap::Usher;
 use skillpen_sandbox::{Enforcement, Limits, Receipt, Resource, Usage};
 
-use super::cgroup::{self, Cgroup, Parents};
-use super::watchdog::Watchdog;
+use super::cgroup::{Cgroup, Parents};
+use crate::watchdog::{Budget, Watchdog, overfills, with_guest};
+
+pub(super) const PACE: Duration = Duration::from_millis(20);
 
 /// The fields are dropped in order: the processes, then their cgroups, then those above.
+pub(super) struct Held {
+    pub init: Init,
+    pub usher: Option<Usher>,
+    pub cgroup: Cgroup,
+    pub parents: Arc<Parents>,
+}
+
 pub(super) struct NativeBoundary {
-    _init: Init,
-    watchdog: Watchdog,
-    cgroup: Cgroup,
-    _parents: Arc<Parents>,
-    receipt: Receipt,
-    limits: Limits,
+    pub held: Held,
+    pub meter: Meter,
+    pub scratch: Vec<String>,
+    pub watchdog: Watchdog,
+    pub receipt: Receipt,
+    pub limits: Limits,
 }
 
 impl NativeBoundary {
-    pub fn new(
-        init: Init,
-        cgroup: Cgroup,
-        parents: Arc<Parents>,
-        root: OwnedFd,
-        receipt: Receipt,
-        limits: Limits,
-    ) -> Self {
-        Self {
-            _init: init,
-            watchdog: Watchdog::new(root),
-            cgroup,
-            _parents: parents,
-            receipt,
-            limits,
-        }
+    fn is_watched(&self) -> bool {
+        !self.held.cgroup.enforcement().is_complete()
     }
 
-    fn is_watched(&self) -> bool {
-        !self.cgroup.enforcement().is_complete()
+    /// bubblewrap cannot give several folders one size, so their sum is watched.
+    fn has_split_scratch(&self) -> bool {
+        self.held.usher.is_some()
+    }
+
+    fn look(&self, exact_above: Option<u64>) -> skillpen_guest::Sample {
+        if !self.is_watched() {
+            return self.meter.scratch(&self.scratch);
+        }
+        self.meter
+            .look(&Look { scratch: self.scratch.clone(), exact_above, ..Look::default() })
+            .sample
     }
 }
 
@@ -53,36 +58,41 @@ impl Boundary for NativeBoundary {
     }
 
     async fn exceeded(&self, timeout: Duration) -> Resource {
-        if !self.is_watched() {
+        if !self.is_watched() && !self.has_split_scratch() {
             return std::future::pending().await;
         }
-        let watched = |by: Enforcement| by == Enforcement::Watchdog;
-        let memory = watched(self.receipt.memory).then_some(self.limits.memory_bytes);
-        let cpu_time = watched(self.receipt.cpu).then(|| timeout.mul_f64(self.limits.cpus));
-        self.watchdog.watch(memory, cpu_time).await
+        let mut budget = Budget::of(&self.receipt, &self.limits, timeout);
+        budget.scratch_bytes.take_if(|_| !self.has_split_scratch());
+        let memory = budget.memory_bytes;
+        self.watchdog.watch(budget, || std::future::ready(Some(self.look(memory)))).await
     }
 
     fn usage(&self) -> Usage {
-        let seen = if self.is_watched() { self.watchdog.look_again() } else { Default::default() };
+        let (sample, cgroup) = (self.look(None), &self.held.cgroup);
+        let seen = self.watchdog.record(&sample, None);
         // The process that was refused may have ended before any look.
         let at_process_limit = self.receipt.processes == Enforcement::Rlimit
-            && seen.threads + 1 >= cgroup::with_guest(&self.limits);
-        let reached = if self.cgroup.out_of_memory() {
+            && seen.threads + 1 >= with_guest(&self.limits);
+        let reached = if cgroup.out_of_memory() {
             Some(Resource::Memory)
-        } else if self.cgroup.refused_a_process() || at_process_limit {
+        } else if cgroup.refused_a_process() || at_process_limit {
             Some(Resource::Processes)
         } else {
-            self.watchdog.scratch_is_full().then_some(Resource::Scratch)
+            let is_overfull =
+                self.has_split_scratch() && overfills(&sample, self.limits.scratch_bytes);
+            (sample.scratch_is_full || is_overfull).then_some(Resource::Scratch)
         };
         Usage {
-            cpu_time: self.cgroup.cpu_time().or(self.is_watched().then_some(seen.cpu_time)),
-            memory_peak_bytes: self.cgroup.memory_peak().or(seen.memory_bytes),
+            cpu_time: cgroup.cpu_time().or(self.is_watched().then_some(seen.cpu_time)),
+            memory_peak_bytes: cgroup
+                .memory_peak()
+                .or(seen.memory_bytes.filter(|_| self.is_watched())),
             reached,
         }
     }
 
     fn set_background(&self, background: bool) {
-        self.cgroup.set_background(background);
+        self.held.cgroup.set_background(background);
     }
 
     async fn stop(self: Box<Self>) {

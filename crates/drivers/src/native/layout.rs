@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use skillpen_jail::{Entry, JailPlan};
-use skillpen_sandbox::{HOME, Item, SandboxSpec, WORKSPACE};
+use skillpen_sandbox::{Item, SCRATCH, SandboxSpec};
 
 const HOSTNAME: &str = "sandbox";
 const PAGE: u64 = 4096;
@@ -54,7 +54,7 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
     let mut entries = Vec::new();
     let mut add = |path: &Path, entry| entries.push((path.to_owned(), entry));
 
-    for folder in [WORKSPACE, HOME, "/tmp", "/dev/shm"] {
+    for folder in scratch_folders(spec) {
         add(folder.as_ref(), Entry::Scratch);
     }
     for (path, text) in MADE_UP {
@@ -89,7 +89,7 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
 
     for (path, item) in &spec.items {
         let entry = match item {
-            Item::Folder => Entry::Folder,
+            Item::Folder | Item::Scratch => Entry::Folder,
             Item::File { content, executable } => Entry::File { content, executable: *executable },
             Item::Link { target } => Entry::Link { target: target.into() },
         };
@@ -112,6 +112,11 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
         bytes: bytes + scratch,
         inodes: inodes + scratch / PAGE,
     }
+}
+
+pub(super) fn scratch_folders(spec: &SandboxSpec) -> impl Iterator<Item = &str> {
+    let more = spec.items.iter().filter(|(_, item)| *item == Item::Scratch);
+    SCRATCH.into_iter().chain(more.map(|(path, _)| path.as_str()))
 }
 
 fn read_only(path: &Path) -> Entry<'static> {

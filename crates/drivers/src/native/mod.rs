@@ -1,33 +1,42 @@
 //! The native driver: Linux namespaces, seccomp, Landlock and cgroups, with no root and no daemon.
 
 mod boundary;
+mod bubblewrap;
 mod cgroup;
 mod hints;
 mod host;
 mod layout;
 mod observe;
-mod watchdog;
 
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use skillpen_jail::Bounds;
+use skillpen_guest::Meter;
+use skillpen_jail::bubblewrap::{OCCUPANT_ARGUMENT, USHER_ARGUMENT, occupy, usher};
+use skillpen_jail::{Bounds, Cell};
 use skillpen_sandbox::{Driver, Enforcement, Level, Sandbox, SandboxError, SandboxSpec};
 
-use self::boundary::NativeBoundary;
+use self::boundary::{Held, NativeBoundary, PACE};
+pub use self::bubblewrap::BubblewrapDriver;
 pub use self::hints::apparmor_profile;
 use self::host::Host;
 pub use self::host::Vacant;
 use crate::CgroupUse;
+use crate::watchdog::{Watchdog, with_guest};
 
-/// The argument that makes the binary call [`serve_launcher`].
-pub const LAUNCHER_ARGUMENT: &str = "__launcher";
+const LAUNCHER_ARGUMENT: &str = "__launcher";
 
-pub fn serve_launcher() -> std::io::Result<()> {
-    skillpen_jail::serve_on_stdin(skillpen_guest::serve)
+/// Plays the part that the binary's first argument names, if it is one of the drivers' own.
+pub fn play_part(argument: &str) -> Option<std::io::Result<()>> {
+    match argument {
+        LAUNCHER_ARGUMENT => Some(skillpen_jail::serve_on_stdin(skillpen_guest::serve)),
+        USHER_ARGUMENT => Some(usher()),
+        OCCUPANT_ARGUMENT => Some(occupy(skillpen_guest::serve)),
+        _ => None,
+    }
 }
 
 /// Starting and stopping hold the calling thread for a few milliseconds, which costs less than
@@ -79,39 +88,59 @@ impl NativeDriver {
             none => none.insert(Host::open(&self.program, self.cgroups)?).launch(),
         }
     }
+}
 
-    fn confine(&self, spec: &SandboxSpec) -> Result<(UnixStream, NativeBoundary), SandboxError> {
-        // Bound in this order so that a failure ends the cell before its cgroup is removed.
-        let Vacant { parents, mut cgroup, mut cell } = self.vacant().map_err(hints::refusal)?;
-        let init = cell.build(&layout::plan(spec)).map_err(hints::refusal)?;
-
-        // The cell is building its root meanwhile.
-        if self.cgroups == CgroupUse::Off {
-            cgroup.limit_nothing();
-        }
-        let tasks = cgroup.limit(&spec.limits);
-        let limited = cgroup.enforcement();
-        if self.cgroups == CgroupUse::Required && !limited.is_complete() {
-            return Err(hints::cgroups_missing());
-        }
-        let bounds = Bounds {
-            processes: (limited.processes == Enforcement::Rlimit)
-                .then_some(cgroup::with_guest(&spec.limits)),
-            visible_memory_only: limited.memory == Enforcement::Watchdog,
-        };
-        parents.sweep();
-        let host = observe::HostState::read()?;
-        let tasks: Vec<_> = tasks.iter().map(AsFd::as_fd).collect();
-        let confined = cell.confine(&bounds, &tasks).map_err(|error| {
-            if cgroup.out_of_memory() { hints::too_little_memory() } else { hints::refusal(error) }
-        })?;
-
-        let receipt = observe::receipt(init.pid, &host, &confined.report, &cgroup, &bounds)?;
-        Ok((
-            confined.stream,
-            NativeBoundary::new(init, cgroup, parents, confined.root, receipt, spec.limits),
-        ))
+/// Takes a cell that is building its root, and gives it its limits.
+fn confine(
+    driver: &'static str,
+    mut held: Held,
+    cell: Cell,
+    cgroups: CgroupUse,
+    spec: &SandboxSpec,
+) -> Result<(std::os::unix::net::UnixStream, NativeBoundary), SandboxError> {
+    let cgroup = &mut held.cgroup;
+    if cgroups == CgroupUse::Off {
+        cgroup.limit_nothing();
     }
+    let mut tasks = cgroup.limit(&spec.limits);
+    if held.usher.is_some() {
+        tasks.extend(cgroup.entrance().transpose()?);
+    }
+    let limited = cgroup.enforcement();
+    if cgroups == CgroupUse::Required && !limited.is_complete() {
+        return Err(hints::cgroups_missing());
+    }
+    let bounds = Bounds {
+        processes: (limited.processes == Enforcement::Rlimit).then_some(with_guest(&spec.limits)),
+        visible_memory_only: limited.memory == Enforcement::Watchdog,
+    };
+    held.parents.sweep();
+    let host = observe::HostState::read()?;
+    let tasks: Vec<_> = tasks.iter().map(AsFd::as_fd).collect();
+    let confined = cell.confine(&bounds, &tasks).map_err(|error| {
+        if cgroup.out_of_memory() { hints::too_little_memory() } else { hints::refusal(error) }
+    })?;
+
+    let receipt =
+        observe::receipt(driver, held.init.pid, &host, &confined.report, cgroup, &bounds)?;
+    let scratch = match held.usher {
+        Some(_) => layout::scratch_folders(spec).map(str::to_owned).collect(),
+        None => vec!["/".to_owned()],
+    };
+    let (meter, watchdog) = (Meter::new(confined.root), Watchdog::new(PACE));
+    Ok((
+        confined.stream,
+        NativeBoundary { held, meter, scratch, watchdog, receipt, limits: spec.limits },
+    ))
+}
+
+async fn connect(
+    (stream, boundary): (std::os::unix::net::UnixStream, NativeBoundary),
+    spec: &SandboxSpec,
+) -> Result<Box<dyn Sandbox>, SandboxError> {
+    stream.set_nonblocking(true)?;
+    let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
+    skillpen_guest::connect(reader, writer, Box::new(boundary), spec.gateway.clone()).await
 }
 
 #[async_trait]
@@ -125,12 +154,19 @@ impl Driver for NativeDriver {
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        let (stream, boundary) = self.confine(spec)?;
+        // Bound in this order so that a failure ends the cell before its cgroup is removed.
+        let Vacant { parents, cgroup, mut cell } = self.vacant().map_err(hints::refusal)?;
+        let init = cell.build(&layout::plan(spec)).map_err(hints::refusal)?;
+        let confined = confine(
+            self.name(),
+            Held { init, usher: None, cgroup, parents },
+            cell,
+            self.cgroups,
+            spec,
+        )?;
         if self.keeps_a_spare {
             self.launch_spare();
         }
-        stream.set_nonblocking(true)?;
-        let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
-        skillpen_guest::connect(reader, writer, Box::new(boundary), spec.gateway.clone()).await
+        connect(confined, spec).await
     }
 }

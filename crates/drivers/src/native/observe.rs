@@ -4,10 +4,11 @@ use std::fs;
 
 use rustix::process::Pid;
 use skillpen_jail::{Bounds, NAMESPACES, Report};
-use skillpen_sandbox::{Level, Receipt, SandboxError};
+use skillpen_sandbox::{Level, LevelSource, Receipt, SandboxError};
 
 use super::cgroup::Cgroup;
 use super::hints::not_in_force;
+use crate::value;
 
 /// What a sandbox must differ from.
 pub(super) struct HostState {
@@ -26,6 +27,7 @@ impl HostState {
 }
 
 pub(super) fn receipt(
+    driver: &'static str,
     init: Pid,
     host: &HostState,
     report: &Report,
@@ -65,8 +67,9 @@ pub(super) fn receipt(
 
     let enforced = cgroup.enforcement();
     Ok(Receipt {
-        driver: "native",
+        driver,
         level: Level::SharedKernel,
+        level_source: LevelSource::Observed,
         network: "none".into(),
         syscalls: "seccomp",
         filesystem: if report.landlock { "landlock" } else { "mounts" },
@@ -75,10 +78,6 @@ pub(super) fn receipt(
         cpu: enforced.cpu,
         refused_hosts: Vec::new(),
     })
-}
-
-pub(super) fn value<'a>(table: &'a str, key: &str) -> Option<&'a str> {
-    table.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
 }
 
 fn filters(status: &str) -> u32 {

@@ -1,5 +1,6 @@
 //! The host's own interpreters and programs, and how little of the host each needs in view.
 
+mod inventory;
 mod prefix;
 mod probe;
 
@@ -7,9 +8,11 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use skillpen_skill::{Runtime, Version};
+
+pub use self::inventory::Inventory;
 
 /// Every native sandbox shows these.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"];
@@ -21,9 +24,12 @@ pub struct Program {
     pub version: Option<Version>,
     /// What a sandbox must show for it to work.
     pub host_paths: Vec<PathBuf>,
+    /// Unless it is the host's.
+    pub image: Option<Arc<Inventory>>,
 }
 
 pub struct HostPrograms {
+    pub(crate) image: Option<Arc<Inventory>>,
     search_path: Vec<PathBuf>,
     home: Option<PathBuf>,
     cache: PathBuf,
@@ -44,11 +50,20 @@ impl HostPrograms {
                 search_path.push(folder);
             }
         }
-        Self { search_path, home: std::env::home_dir(), cache, known: Mutex::default() }
+        Self {
+            image: None,
+            search_path,
+            home: std::env::home_dir(),
+            cache,
+            known: Mutex::default(),
+        }
     }
 
     /// The first program on PATH, of one of these names, that works in a sandbox and `fits`.
     pub fn find(&self, names: &[&str], fits: impl Fn(&Program) -> bool) -> Option<Program> {
+        if let Some(image) = &self.image {
+            return names.iter().filter_map(|name| image.program(name)).find(fits);
+        }
         let mut candidates = names
             .iter()
             .flat_map(|name| self.search_path.iter().map(move |folder| (name, folder.join(name))));
@@ -71,19 +86,20 @@ impl HostPrograms {
         if matches!(runtime, Runtime::Python | Runtime::Node | Runtime::Ruby) {
             let (path, version) = probe::ask(&runtime, path, self.home.as_deref(), &self.cache)?;
             let host_paths = prefix::parts(&runtime, &path, version, self.home.as_deref());
-            return Some(Program { path, version: Some(version), host_paths });
+            return Some(Program { path, version: Some(version), host_paths, image: None });
         }
         let real = path.canonicalize().ok()?;
         if is_system(&real) {
             // A program may act on the name that it was called by.
             let path = if is_system(path) { path.to_owned() } else { real };
-            return Some(Program { path, version: None, host_paths: Vec::new() });
+            return Some(Program { path, version: None, host_paths: Vec::new(), image: None });
         }
         // Anything else comes alone, so a wrapper script would find nothing to wrap.
         (is_binary(&real) && real.file_name() == path.file_name()).then(|| Program {
             path: real.clone(),
             version: None,
             host_paths: vec![real],
+            image: None,
         })
     }
 }

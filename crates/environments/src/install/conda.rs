@@ -6,7 +6,8 @@ use std::time::Duration;
 use rattler::install::{IndicatifReporter, Installer};
 use rattler::package_cache::PackageCache;
 use rattler_conda_types::{
-    Channel, ChannelConfig, MatchSpec, ParseStrictness, RepoDataRecord, Subdir,
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord,
+    Subdir,
 };
 use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
@@ -27,7 +28,7 @@ impl Job<'_> {
             Supply::Here(tool) => return Ok(tool.clone()),
             Supply::Order(order) => order,
         };
-        let recipe = Recipe::conda(&order.spec);
+        let recipe = Recipe::conda(&order.spec, &order.flavour);
         let _turn = self.turn(&recipe.id()).await?;
         if let Supply::Here(tool) = self.environments.conda(order.clone()) {
             return Ok(tool);
@@ -60,7 +61,8 @@ impl Job<'_> {
             .read_timeout(patience)
             .build();
         let client = client.map_err(|error| failed(error.into()))?;
-        let records = self.solve(&order.spec, client.clone()).await.map_err(failed)?;
+        let platform = self.platform().map_err(failed)?;
+        let records = self.solve(&order.spec, platform, client.clone()).await.map_err(failed)?;
         let lock = lock_of(&records).map_err(failed)?;
         let key = digest([lock.as_str()]);
 
@@ -91,6 +93,7 @@ impl Job<'_> {
                         self.environments.downloads().join("packages"),
                     ))
                     .with_alternative_target_prefix(shelf::inside(&key))
+                    .with_target_platform(platform)
                     .with_execute_link_scripts(false);
                 if self.workshop.has_terminal() {
                     installer
@@ -109,9 +112,21 @@ impl Job<'_> {
         Ok(Tool::installed(order, entry, environment))
     }
 
+    fn platform(&self) -> Result<Subdir, Failure> {
+        let platform = match self.environments.programs.image.as_deref() {
+            None => Subdir::current(),
+            Some(image) if image.glibc.is_none() => None,
+            Some(image) => {
+                format!("linux-{}", image.architecture.replace("x86_64", "64")).parse().ok()
+            }
+        };
+        Ok(platform.ok_or("conda-forge has no builds for this machine")?)
+    }
+
     async fn solve(
         &self,
         spec: &str,
+        platform: Subdir,
         client: reqwest::Client,
     ) -> Result<Vec<RepoDataRecord>, Failure> {
         let channel = Channel::from_str(
@@ -124,27 +139,37 @@ impl Job<'_> {
             .with_cache_dir(self.environments.downloads().join("index"))
             .finish();
         let found = gateway
-            .query(
-                [channel],
-                [
-                    Subdir::current().ok_or("conda-forge has no builds for this machine")?,
-                    Subdir::NoArch,
-                ],
-                specs.clone(),
-            )
+            .query([channel], [platform, Subdir::NoArch], specs.clone())
             .recursive(true)
             .await?;
+        let glibc = self.environments.programs.image.as_ref().and_then(|image| image.glibc.clone());
         let solving = tokio::task::spawn_blocking(move || {
-            let mut machine = VirtualPackages::detect(&VirtualPackageOverrides::default(), None)?;
-            // No sandbox has a GPU, and builds for one are huge.
-            machine.cuda = None;
-            let virtual_packages = machine.into_generic_virtual_packages().collect();
+            let virtual_packages = glibc.map_or_else(of_this_machine, |glibc| of_image(&glibc))?;
             let mut task = SolverTask::from_iter(&found.repodata);
             (task.specs, task.virtual_packages) = (specs, virtual_packages);
             Ok(resolvo::Solver.solve(task)?.records)
         });
         solving.await?
     }
+}
+
+fn of_this_machine() -> Result<Vec<GenericVirtualPackage>, Failure> {
+    let mut machine = VirtualPackages::detect(&VirtualPackageOverrides::default(), None)?;
+    // No sandbox has a GPU, and builds for one are huge.
+    machine.cuda = None;
+    Ok(machine.into_generic_virtual_packages().collect())
+}
+
+/// With the oldest kernel that gVisor claims to be.
+fn of_image(glibc: &str) -> Result<Vec<GenericVirtualPackage>, Failure> {
+    let package = |(name, version): (&str, &str)| {
+        Ok(GenericVirtualPackage {
+            name: name.parse()?,
+            version: version.parse()?,
+            build_string: "0".parse()?,
+        })
+    };
+    [("__unix", "0"), ("__linux", "4.4"), ("__glibc", glibc)].into_iter().map(package).collect()
 }
 
 /// No URL, which could hold a mirror's token.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use skillpen_egress::{Egress, Outside, Policy};
 use skillpen_sandbox::{
-    Command, Ending, HOME, Item, Limits, Mount, Resource, SandboxSpec, Streams, WORKSPACE,
-    supervise,
+    Command, Ending, HOME, Item, Limits, Mount, MountKind, Resource, SandboxError, SandboxSpec,
+    Streams, WORKSPACE, supervise,
 };
 use skillpen_skill::format_size;
 
@@ -65,7 +65,12 @@ impl<'a> Step<'a> {
             [("HOME", HOME), ("TMPDIR", "/tmp"), ("LC_CTYPE", "C.UTF-8"), ("NO_COLOR", "1")];
         Self {
             reach,
-            writable: Mount { source: folder, target: inside.into(), writable: true },
+            writable: Mount {
+                source: folder,
+                target: inside.into(),
+                writable: true,
+                kind: MountKind::Copied,
+            },
             mounts: Vec::new(),
             search_path: Vec::new(),
             items: Vec::new(),
@@ -92,6 +97,10 @@ impl<'a> Step<'a> {
     pub fn show(mut self, path: &Path) -> Self {
         self.mounts.extend(path.exists().then(|| Mount::in_place(path.to_owned())));
         self
+    }
+
+    pub fn show_part(self, tool: &Tool, part: &Path) -> Self {
+        if tool.image.is_some() { self } else { self.show(part) }
     }
 
     pub fn file(mut self, path: &str, text: String) -> Self {
@@ -167,12 +176,22 @@ impl Job<'_> {
         let outcome =
             supervise(sandbox.as_ref(), &command, streams, settings.timeout, overfull).await;
         let refused = sandbox.receipt().refused_hosts;
+        let has_ended =
+            outcome.as_ref().is_ok_and(|outcome| matches!(outcome.ending, Ending::Exited(_)));
+        let returned =
+            if has_ended { sandbox.hand_back(settings.size_bytes).await } else { Ok(()) };
         sandbox.stop().await;
 
         let past = |what: &str, bytes, setting| InstallError::PastLimit {
             what: format!("its {what} limit of {}", format_size(bytes)),
             setting,
         };
+        match returned {
+            Err(SandboxError::Host(error)) if error.kind() == std::io::ErrorKind::FileTooLarge => {
+                return Err(past("size", settings.size_bytes, "size"));
+            }
+            returned => returned?,
+        }
         let mut lines = transcript.finish();
         match outcome?.ending {
             Ending::Cancelled => return Err(past("size", settings.size_bytes, "size")),

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use skillpen_sandbox::Mount;
+use skillpen_sandbox::{Mount, MountKind};
 use skillpen_skill::Version;
 
 pub use self::collect::{Collected, Freed};
@@ -68,7 +68,12 @@ impl Environment {
     }
 
     pub fn mount(&self) -> Mount {
-        Mount { source: self.root.clone(), target: self.inside().into(), writable: false }
+        Mount {
+            source: self.root.clone(),
+            target: self.inside().into(),
+            writable: false,
+            kind: MountKind::Fixed,
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::stream::{Inbound, Outbound, StreamReader, StreamWriter};
 use crate::framing;
 use crate::protocol::{
     CallId, Failure, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
-    VERSION, WINDOW,
+    WINDOW, version,
 };
 
 /// How long the guest may take over a call that does not wait for a process.
@@ -55,14 +55,14 @@ impl Connection {
     ) -> Result<Self, SandboxError> {
         let mut frames = Frames { reader, buffer: BytesMut::new() };
         match timeout(PATIENCE, frames.next()).await {
-            Ok(Ok(GuestFrame::Hello { version })) if version == VERSION => {}
-            Ok(Ok(GuestFrame::Hello { version })) => {
+            Ok(Ok(GuestFrame::Hello { version: theirs })) if theirs == version() => {}
+            Ok(Ok(GuestFrame::Hello { version: theirs })) => {
                 return Err(SandboxError::Unavailable {
                     reason: format!(
-                        "the sandbox's guest is version {}, not {VERSION}",
-                        shortened(&version)
+                        "the sandbox's guest is version {}, not {}",
+ shortened(&theirs), version()
                     ),
-                    hint: "Use the guest of the same skillpen release.".into(),
+                    hint: "Make it anew with `skillpen image build` for docker, or `skillpen image guest` for e2b.".into(),
                 });
             }
             Ok(Err(reason)) => return Err(SandboxError::Lost(reason)),
@@ -265,7 +265,7 @@ mod tests {
     async fn fate_after(bytes: Vec<u8>) -> Result<Reply, String> {
         let (ours, mut theirs) = tokio::io::duplex(2 * WINDOW);
         let (reader, writer) = tokio::io::split(ours);
-        theirs.write_all(&hello(VERSION)).await.unwrap();
+        theirs.write_all(&hello(&version())).await.unwrap();
         let connection = Connection::open(reader, writer).await.unwrap();
         let _streams = (connection.reader(), connection.writer());
         let reply = connection.call("it", Request::EndProcesses);
@@ -286,7 +286,7 @@ mod tests {
             (data(WINDOW + 1), "credit"),
             (frame(GuestFrame::Flow(2, Flow::Credit(1))), "never sent"),
             (frame(GuestFrame::Reply(9, Ok(Reply::Done))), "not made"),
-            (hello(VERSION), "twice"),
+            (hello(&version()), "twice"),
             (u32::MAX.to_le_bytes().to_vec(), "past the limit"),
             (vec![1, 0, 0, 0, 99], "malformed"),
         ] {
@@ -299,7 +299,7 @@ mod tests {
     async fn a_guest_that_gives_credit_without_reading_is_cut_off() {
         let (ours, mut theirs) = tokio::io::duplex(WINDOW);
         let (reader, writer) = tokio::io::split(ours);
-        theirs.write_all(&hello(VERSION)).await.unwrap();
+        theirs.write_all(&hello(&version())).await.unwrap();
         let connection = Connection::open(reader, writer).await.unwrap();
         let (mut stream, window) = (connection.writer(), vec![0; WINDOW]);
         let credit = GuestFrame::Flow(stream.id(), Flow::Credit(WINDOW as u32));

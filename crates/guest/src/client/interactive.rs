@@ -31,7 +31,7 @@ impl GuestSandbox {
 #[async_trait]
 impl Interactive for GuestSandbox {
     async fn launch(&self, command: &Command, terminal: Option<Window>) -> io::Result<Process> {
-        let (mut process, stdio) = self.expect_process(command);
+        let (mut process, stdio) = self.guest.expect_process(command);
         let launch = Act::Launch { command: command.clone(), terminal, stdio, exit: process.id };
         let launched = self.act(launch).await.inspect_err(|_| self.guest.forget(process.id));
         let Reply::Started(pid) = launched? else { return misfit() };

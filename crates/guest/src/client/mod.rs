@@ -3,6 +3,7 @@
 mod connection;
 mod interactive;
 mod network;
+mod peer;
 mod stream;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
 use self::connection::Connection;
+pub use self::peer::Peer;
 use crate::protocol::{CHUNK, Reply, Request, StreamId};
 
 /// Chunks of one file that are sent or asked for ahead of their answers.
@@ -33,7 +35,20 @@ pub trait Boundary: Send + Sync {
 
     fn usage(&self) -> Usage;
 
+    async fn measure(&self) {}
+
     fn set_background(&self, _background: bool) {}
+
+    async fn rest(&self) {}
+
+    /// Comes before each thaw.
+    async fn wake(&self) -> Result<(), SandboxError> {
+        Ok(())
+    }
+
+    async fn hand_back(&self, _most_bytes: u64) -> Result<(), SandboxError> {
+        Ok(())
+    }
 
     async fn stop(self: Box<Self>);
 }
@@ -45,17 +60,30 @@ pub async fn connect(
     boundary: Box<dyn Boundary>,
     gateway: Option<Arc<dyn Gateway>>,
 ) -> Result<Box<dyn Sandbox>, SandboxError> {
-    let has_network = gateway.is_some();
-    let gateway = gateway.unwrap_or_else(|| Arc::new(NoNetwork::default()));
-    let opened = async {
-        let guest = Arc::new(Connection::open(reader, writer).await?);
-        Ok((network::attach(&guest, &gateway, has_network).await?, guest))
-    };
-    match opened.await {
-        Ok((_traffic, guest)) => Ok(Box::new(GuestSandbox { _traffic, guest, gateway, boundary })),
+    match Peer::greet(reader, writer).await {
+        Ok(guest) => guest.behind(boundary, gateway).await,
         Err(error) => {
             boundary.stop().await;
             Err(error)
+        }
+    }
+}
+
+impl Peer {
+    /// Gives the guest its way out, and makes a sandbox of it.
+    pub async fn behind(
+        self,
+        boundary: Box<dyn Boundary>,
+        gateway: Option<Arc<dyn Gateway>>,
+    ) -> Result<Box<dyn Sandbox>, SandboxError> {
+        let (guest, has_network) = (self.0, gateway.is_some());
+        let gateway = gateway.unwrap_or_else(|| Arc::new(NoNetwork::default()));
+        match network::attach(&guest, &gateway, has_network).await {
+            Ok(_traffic) => Ok(Box::new(GuestSandbox { _traffic, guest, gateway, boundary })),
+            Err(error) => {
+                boundary.stop().await;
+                Err(error)
+            }
         }
     }
 }
@@ -67,18 +95,50 @@ struct GuestSandbox {
     boundary: Box<dyn Boundary>,
 }
 
-impl GuestSandbox {
+impl Connection {
     /// The streams and the end of a process that has no pid yet.
     fn expect_process(&self, command: &Command) -> (Process, [StreamId; 3]) {
-        let (stdin, stdout, stderr) =
-            (self.guest.writer(), self.guest.reader(), self.guest.reader());
-        let (id, exit) = self.guest.expect(&command.program);
+        let (stdin, stdout, stderr) = (self.writer(), self.reader(), self.reader());
+        let (id, exit) = self.expect(&command.program);
         let stdio = [stdin.id(), stdout.id(), stderr.id()];
         let exit = Box::pin(async move {
             if let Reply::Exited(exit) = exit.await? { Ok(exit) } else { Err(unexpected()) }
         });
         let (stdin, stdout, stderr) = (Box::new(stdin), Box::new(stdout), Box::new(stderr));
         (Process { id, pid: 0, stdin, stdout, stderr, exit }, stdio)
+    }
+
+    async fn write_file(
+        &self,
+        path: &str,
+        attributes: FileAttributes,
+        content: &mut (dyn Read + Send),
+    ) -> Result<(), SandboxError> {
+        let mut unanswered = VecDeque::new();
+        for offset in (0..).step_by(CHUNK) {
+            let mut bytes = Vec::new();
+            let count = content.take(CHUNK as u64).read_to_end(&mut bytes)?;
+            let request =
+                Request::Write { path: path.into(), offset, bytes: bytes.into(), attributes };
+            unanswered.push_back(self.call(path, request));
+            let allowed = if count < CHUNK { 0 } else { CHUNKS_AHEAD };
+            for reply in unanswered.drain(..unanswered.len().saturating_sub(allowed)) {
+                done(reply.await?)?;
+            }
+            if count < CHUNK {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
+        let (process, stdio) = self.expect_process(command);
+        let request = Request::Spawn { command: command.clone(), stdio, exit: process.id };
+        match self.call(&command.program, request).await? {
+            Reply::Started(pid) => Ok(Process { pid, ..process }),
+            _ => Err(unexpected()),
+        }
     }
 }
 
@@ -101,12 +161,7 @@ impl Sandbox for GuestSandbox {
     }
 
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
-        let (process, stdio) = self.expect_process(command);
-        let request = Request::Spawn { command: command.clone(), stdio, exit: process.id };
-        match self.guest.call(&command.program, request).await? {
-            Reply::Started(pid) => Ok(Process { pid, ..process }),
-            _ => Err(unexpected()),
-        }
+        self.guest.spawn(command).await
     }
 
     async fn end_processes(&self) -> Result<(), SandboxError> {
@@ -121,6 +176,9 @@ impl Sandbox for GuestSandbox {
     }
 
     async fn freeze(&self, frozen: bool) -> Result<(), SandboxError> {
+        if !frozen {
+            self.boundary.wake().await?;
+        }
         done(self.guest.call("the processes", Request::Freeze { frozen }).await?)
     }
 
@@ -138,6 +196,18 @@ impl Sandbox for GuestSandbox {
 
     fn usage(&self) -> Usage {
         self.boundary.usage()
+    }
+
+    async fn measure(&self) {
+        self.boundary.measure().await;
+    }
+
+    async fn rest(&self) {
+        self.boundary.rest().await;
+    }
+
+    async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError> {
+        self.boundary.hand_back(most_bytes).await
     }
 
     async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
@@ -158,22 +228,7 @@ impl Sandbox for GuestSandbox {
         attributes: FileAttributes,
         content: &mut (dyn Read + Send),
     ) -> Result<(), SandboxError> {
-        let mut unanswered = VecDeque::new();
-        for offset in (0..).step_by(CHUNK) {
-            let mut bytes = Vec::new();
-            let count = content.take(CHUNK as u64).read_to_end(&mut bytes)?;
-            let request =
-                Request::Write { path: path.into(), offset, bytes: bytes.into(), attributes };
-            unanswered.push_back(self.guest.call(path, request));
-            let allowed = if count < CHUNK { 0 } else { CHUNKS_AHEAD };
-            for reply in unanswered.drain(..unanswered.len().saturating_sub(allowed)) {
-                done(reply.await?)?;
-            }
-            if count < CHUNK {
-                break;
-            }
-        }
-        Ok(())
+        self.guest.write_file(path, attributes, content).await
     }
 
     async fn read_file(

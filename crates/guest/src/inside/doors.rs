@@ -43,6 +43,8 @@ impl Doors {
             match opened.open(door) {
                 // A kernel may have no IPv6, and clients then try 127.0.0.1.
                 Err(_) if address.is_ipv6() && address.ip().is_loopback() => {}
+                // Not every driver can add an address, and the proxy still leads there.
+                Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
                 Err(error) => return Err(io::Error::other(format!("{address}: {error}"))),
                 Ok(_) => {}
             }

@@ -19,6 +19,9 @@ const PLAIN_FILE: i32 = OFlags::NONBLOCK.union(OFlags::NOFOLLOW).bits() as i32;
 
 pub(super) fn make_link(path: &str, target: &str) -> io::Result<()> {
     make_parents(path)?;
+    if Path::new(path).is_symlink() {
+        fs::remove_file(path)?;
+    }
     std::os::unix::fs::symlink(target, path)
 }
 

@@ -31,12 +31,16 @@ pub(super) fn of(run: CallId) -> impl Iterator<Item = Pid> {
     })
 }
 
-/// Every process but the guest.
+/// Every process of the sandbox but the guest and its keeper.
 pub(super) fn others() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|pid| !pid.is_init())
+        .filter(|pid| *pid != rustix::process::getpid() && is_in_reach(*pid))
+}
+
+pub(super) fn is_in_reach(pid: Pid) -> bool {
+    rustix::process::test_kill_process(pid).is_ok()
 }
 
 pub(super) fn read(pid: Pid, file: &str) -> io::Result<String> {

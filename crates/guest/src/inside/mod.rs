@@ -1,4 +1,5 @@
-//! The guest: process 1 of a sandbox. One thread polls the host, the pipes, the sockets and its children.
+//! The guest, which starts every process of a sandbox.
+//! One thread polls the host, the pipes, the sockets and its children.
 
 mod browse;
 mod dns;
@@ -6,6 +7,7 @@ mod doors;
 mod files;
 mod interactive;
 mod lineage;
+mod meter;
 mod network;
 mod processes;
 mod streams;
@@ -19,28 +21,54 @@ use std::os::fd::{AsFd, OwnedFd};
 use bytes::BytesMut;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use skillpen_sandbox::{Command, Window};
 
+pub use self::meter::Meter;
 use self::network::Network;
 use self::processes::Processes;
 use self::streams::Streams;
 use self::survey::Surveyor;
 use self::watches::Watches;
 use crate::framing;
-use crate::protocol::{CallId, Failure, GuestFrame, HostFrame, Reply, Request, StreamId, VERSION};
+use crate::protocol::{
+    CallId, Confined, Confinement, Failure, GuestFrame, HostFrame, Reply, Request, StreamId,
+    version,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Process 1 of a sandbox.
+    Init,
+    /// On a machine that holds one sandbox, where every process of its user belongs to that.
+    Tenant,
+    /// Beside a guest and out of scripts' reach. It places the read-only files, and measures.
+    Keeper,
+}
 
 /// Serves the host until it closes the stream.
 pub fn serve(stream: OwnedFd) -> io::Result<()> {
+    serve_as(Role::Init, stream.try_clone()?, stream)
+}
+
+pub fn serve_on_stdio(role: Role) -> io::Result<()> {
+    let (input, output) =
+        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::io::ioctl_fionbio(&output, false)?;
+    serve_as(role, input, output)
+}
+
+fn serve_as(role: Role, input: OwnedFd, output: OwnedFd) -> io::Result<()> {
     let mut guest = Guest {
-        processes: Processes::new()?,
+        processes: Processes::new(role)?,
         streams: Streams::default(),
-        network: Network::new(),
+        network: Network::new(role),
         surveyor: Surveyor::default(),
         watches: Watches::default(),
-        host: File::from(stream),
+        host: File::from(input),
+        to_host: File::from(output),
         inbox: BytesMut::new(),
-        outbox: vec![GuestFrame::Hello { version: VERSION.to_owned() }],
+        outbox: vec![GuestFrame::Hello { version: version() }],
         buffer: vec![0; 64 << 10],
     };
     loop {
@@ -53,6 +81,7 @@ pub fn serve(stream: OwnedFd) -> io::Result<()> {
 
 struct Guest {
     host: File,
+    to_host: File,
     inbox: BytesMut,
     outbox: Vec<GuestFrame>,
     buffer: Vec<u8>,
@@ -68,7 +97,7 @@ impl Guest {
     fn flush(&mut self) -> io::Result<()> {
         let frames =
             self.outbox.drain(..).map(|frame| framing::encode(&frame).map_err(io::Error::other));
-        self.host.write_all(&frames.collect::<io::Result<Vec<_>>>()?.concat())
+        self.to_host.write_all(&frames.collect::<io::Result<Vec<_>>>()?.concat())
     }
 
     /// Waits for events and handles them. Returns false once the host has gone.
@@ -144,9 +173,10 @@ impl Guest {
                 self.streams.release(process, &mut self.outbox);
                 Ok(Reply::Survivors(lineage::others().count() as u32))
             }
-            Request::Freeze { frozen } => {
-                processes::signal_all(if frozen { Signal::STOP } else { Signal::CONT }).map(done)
-            }
+            Request::Freeze { frozen } => self
+                .processes
+                .signal_all(if frozen { Signal::STOP } else { Signal::CONT })
+                .map(done),
             Request::Survey { folder, largest_file } => {
                 self.surveyor.survey(&folder, largest_file, &mut self.buffer).map(Reply::Survey)
             }
@@ -163,6 +193,10 @@ impl Guest {
                 files::fingerprint(&path, &mut self.buffer).map(Reply::Fingerprint)
             }
             Request::List { folder, most } => files::list(&folder, most).map(Reply::Listing),
+            Request::Confine(confinement) => confine(confinement).map(Reply::Confined),
+            Request::Look(look) => {
+                File::open("/").map(|root| Reply::Sight(Meter::new(root.into()).look(&look)))
+            }
             Request::OpenDoors { doors } => self.network.open_doors(doors).map(done),
             Request::AwaitName { ports_of_last } => {
                 return self.network.await_name(id, &ports_of_last);
@@ -177,4 +211,18 @@ impl Guest {
         };
         self.outbox.push(GuestFrame::Reply(id, reply.map_err(failure)));
     }
+}
+
+fn confine(
+    Confinement { writable, processes, visible_memory_only, keeper }: Confinement,
+) -> io::Result<Confined> {
+    let writable: Vec<_> = writable.into_iter().map(Into::into).collect();
+    let bounds = skillpen_jail::Bounds { processes, visible_memory_only };
+    let landlock = skillpen_jail::confine_in_place(&writable, &bounds).map_err(io::Error::other)?;
+    let keeper = Pid::from_raw(keeper as i32).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(Confined {
+        pid: std::process::id(),
+        landlock,
+        can_signal_keeper: lineage::is_in_reach(keeper),
+    })
 }

@@ -8,12 +8,14 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use rustix::event::{PollFd, PollFlags};
 use skillpen_sandbox::Door;
 
+use super::Role;
 use super::dns::{Answer, Query};
 use super::doors::Doors;
 use super::streams::Streams;
 use crate::protocol::{CallId, GuestFrame, Reply, StreamId};
 
 pub(super) struct Network {
+    role: Role,
     /// A sandbox without a network can do without it.
     resolver: io::Result<UdpSocket>,
     doors: Option<Doors>,
@@ -24,14 +26,25 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn new() -> Self {
-        let resolver = UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))
-            .and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
-        Self { resolver, doors: None, undecided: None, name_call: None, connection_call: None }
+    pub fn new(role: Role) -> Self {
+        let resolver = match role {
+            Role::Keeper => Err(io::ErrorKind::Unsupported.into()),
+            Role::Init | Role::Tenant => UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)),
+        };
+        let resolver = resolver.and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        Self {
+            role,
+            resolver,
+            doors: None,
+            undecided: None,
+            name_call: None,
+            connection_call: None,
+        }
     }
 
     pub fn open_doors(&mut self, doors: Vec<Door>) -> io::Result<()> {
-        if let Err(error) = &self.resolver {
+        // A machine may have a resolver of its own, and then only the proxy leads out.
+        if let (Err(error), Role::Init) = (&self.resolver, self.role) {
             return Err(io::Error::other(format!("port 53: {error}")));
         }
         self.doors = Some(Doors::new(doors)?);

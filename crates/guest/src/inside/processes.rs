@@ -9,13 +9,14 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, wait};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, getpid, wait};
 use skillpen_sandbox::{Command, Exit, Window};
 
-use super::lineage;
+use super::{Role, lineage};
 use crate::protocol::{CallId, GuestFrame, Reply};
 
 pub(super) struct Processes {
+    role: Role,
     /// For each process that the host started, the call that its end answers.
     awaited: BTreeMap<i32, CallId>,
     terminals: BTreeMap<CallId, OwnedFd>,
@@ -26,10 +27,14 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    pub fn new() -> io::Result<Self> {
-        // Anywhere else, `end_all` would kill processes that are not the sandbox's.
-        if !rustix::process::getpid().is_init() {
-            return Err(io::Error::other("the guest runs only as process 1"));
+    pub fn new(role: Role) -> io::Result<Self> {
+        match role {
+            // Anywhere else, `end_all` would kill processes that are not the sandbox's.
+            Role::Init if !getpid().is_init() => {
+                return Err(io::Error::other("the guest is not process 1"));
+            }
+            Role::Tenant => rustix::process::set_child_subreaper(Some(getpid()))?,
+            Role::Init | Role::Keeper => {}
         }
         let mut oom_score =
             File::options().read(true).write(true).open("/proc/self/oom_score_adj")?;
@@ -42,6 +47,7 @@ impl Processes {
         signals.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, notifier)?;
         Ok(Self {
+            role,
             awaited: BTreeMap::new(),
             terminals: BTreeMap::new(),
             signals,
@@ -123,8 +129,19 @@ impl Processes {
         }
     }
 
+    pub fn signal_all(&self, signal: Signal) -> io::Result<()> {
+        if self.role == Role::Keeper {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        // Group 1 is passed to the kernel as -1: every process in reach but this one.
+        match rustix::process::kill_process_group(Pid::INIT, signal) {
+            Ok(()) | Err(Errno::SRCH | Errno::PERM) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     pub fn end_all(&mut self, outbox: &mut Vec<GuestFrame>) -> io::Result<()> {
-        signal_all(Signal::KILL)?;
+        self.signal_all(Signal::KILL)?;
         while let Ok(Some((pid, status))) = retry_on_intr(|| wait(WaitOptions::empty())) {
             self.report(pid, status, outbox);
         }
@@ -167,12 +184,4 @@ impl Processes {
 fn set_window(terminal: &OwnedFd, Window { cols, rows }: Window) -> io::Result<()> {
     let size = rustix::termios::Winsize { ws_row: rows, ws_col: cols, ws_xpixel: 0, ws_ypixel: 0 };
     Ok(rustix::termios::tcsetwinsize(terminal, size)?)
-}
-
-pub(super) fn signal_all(signal: Signal) -> io::Result<()> {
-    // Group 1 is passed to the kernel as -1: every process in the namespace but this one.
-    match rustix::process::kill_process_group(Pid::INIT, signal) {
-        Ok(()) | Err(Errno::SRCH) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }

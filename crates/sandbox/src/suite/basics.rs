@@ -1,5 +1,7 @@
 //! The plain work of a sandbox.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 use super::{PATIENCE, Subject, run};
 use crate::{Baseline, Change, Ending, FileAttributes, Kind, ReturnLimits, WorkPath, give_file};
 
@@ -99,4 +101,30 @@ open('[Content_Types].xml', 'wb').write(open('deep/same', 'rb').read())";
         .await
         .expect("it is there");
     assert!(copy == large);
+}
+
+pub async fn a_released_process_lives_on_and_a_frozen_one_waits(subject: &Subject) {
+    let sandbox = subject.start().await;
+    let sleeper = subject.command("os.fork() and sys.exit(); time.sleep(120)", &[]);
+    let mut survivors = Vec::new();
+    for kill in [false, true] {
+        let process = sandbox.spawn(&sleeper).await.expect("it starts");
+        process.exit.await.expect("it ends");
+        survivors.push(sandbox.release(process.id, kill).await.expect("it is released"));
+    }
+    assert_eq!(survivors, [1, 1]);
+
+    let code = "print(); os.read(0, 1); open('woke', 'w')";
+    let mut process = sandbox.spawn(&subject.command(code, &[])).await.expect("it starts");
+    process.stdout.read_u8().await.expect("it gets ready");
+    sandbox.freeze(true).await.expect("it freezes");
+    process.stdin.write_all(b"x").await.expect("its input is open");
+    let has_woken =
+        async || !sandbox.list("/workspace", 9).await.expect("a listing").entries.is_empty();
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    assert!(!has_woken().await);
+    sandbox.rest().await;
+    sandbox.freeze(false).await.expect("it thaws");
+    assert_eq!(process.exit.await.expect("it ends").status, 0);
+    assert!(has_woken().await);
 }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 
 use tokio::io::AsyncReadExt;
 
-use super::{Subject, processes_with, unique_word};
+use super::{Subject, Walls, processes_with, unique_word};
 use crate::{
     Baseline, Change, Ending, Enforcement, Mount, Process, Resource, ReturnLimits, Sandbox,
     SandboxError,
@@ -50,9 +50,16 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     let has_rlimit = if receipt.processes == Enforcement::Rlimit { "True" } else { "False" };
     assert_eq!(seen, [receipt.syscalls, &receipt.network, has_rlimit]);
 
-    // The guest's program lies outside the root, where only Landlock forbids it.
-    let outside = crate::Command { program: "/proc/self/exe".into(), ..subject.command("", &[]) };
-    assert_eq!(sandbox.spawn(&outside).await.is_err(), receipt.filesystem == "landlock");
+    // Each of these is allowed by mounts and permissions, and forbidden by Landlock.
+    let is_forbidden = if subject.walls == Walls::Namespaces {
+        let outside =
+            crate::Command { program: "/proc/self/exe".into(), ..subject.command("", &[]) };
+        sandbox.spawn(&outside).await.is_err()
+    } else {
+        let code = "print(attempt(lambda: os.mkdir('/skills/new')))";
+        subject.words(sandbox.as_ref(), code, &[]).await != ["ok"]
+    };
+    assert_eq!(is_forbidden, receipt.filesystem == "landlock");
 
     // The kernel kills for a cgroup, and the host for a watchdog.
     let ending = subject
@@ -68,40 +75,33 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
 
 pub async fn the_host_is_absent(subject: &Subject) {
     let folder = std::env::temp_dir().join(unique_word());
-    let (shown, private) = (folder.join("shown"), folder.join("shown/private"));
-    std::fs::create_dir_all(&private).expect("a temporary folder");
-    for place in [&folder, &shown, &private] {
-        std::fs::write(place.join("note"), "text").expect("a file");
-        for path in [place.clone(), place.join("note")] {
-            std::fs::set_permissions(path, PermissionsExt::from_mode(0o777))
-                .expect("it is open to all");
-        }
-    }
+    std::fs::create_dir(&folder).expect("a temporary folder");
+    std::fs::write(folder.join("note"), "text").expect("a file");
     let _listener = UnixListener::bind(folder.join("socket")).expect("a socket");
-    let mut spec = subject.spec();
-    spec.mounts.push(Mount::in_place(shown));
-    spec.private_paths.push(private);
-
+    for name in ["", "note", "socket"] {
+        std::fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o777))
+            .expect("it is open to all");
+    }
     let code = "
-folder = sys.argv[1]
-print(attempt(lambda: open(folder + '/shown/note')), attempt(lambda: open(folder + '/shown/note', 'a')))
-for path in (folder + '/note', folder + '/shown/private/note', '/etc/shadow', '/etc/machine-id', '/run', '/sys'):
-    print(attempt(lambda: os.stat(path)))
+folder, host, *paths = sys.argv[1:]
+print(*{attempt(lambda: os.stat(path)) for path in (folder + '/note', *paths)})
 print(attempt(lambda: socket.socket(socket.AF_UNIX).connect(folder + '/socket')))
-print(attempt(lambda: os.kill(int(sys.argv[2]), 0)), attempt(lambda: open('/dev/tty')))
+print(attempt(lambda: os.kill(int(host), 0)), attempt(lambda: open('/dev/tty')) != 'ok')
 print(*sorted(os.environ), *sorted(os.listdir('/proc/self/fd')))
-print(len([name for name in os.listdir('/proc') if name.isdigit()]), socket.gethostname())";
-    let sandbox = subject.start_with(&spec).await;
-    let seen = subject
-        .words(
-            sandbox.as_ref(),
-            code,
-            &[&folder.to_string_lossy(), &std::process::id().to_string()],
-        )
-        .await;
-    std::fs::remove_dir_all(folder).expect("it is ours");
-    let expected = "ok EROFS ENOENT ENOENT ENOENT ENOENT ENOENT ENOENT ENOENT ESRCH ENXIO LC_CTYPE 0 1 2 3 2 sandbox";
-    assert_eq!(seen.join(" "), expected);
+print(processes(), socket.gethostname())";
+    let (own, pid) = (folder.to_string_lossy(), std::process::id().to_string());
+    let mut args = vec![&*own, &pid];
+    // An image has its own.
+    if subject.walls == Walls::Namespaces {
+        args.extend(["/etc/shadow", "/etc/machine-id", "/run", "/sys"]);
+    }
+    let seen = subject.words(subject.start().await.as_ref(), code, &args).await;
+    std::fs::remove_dir_all(&folder).expect("it is ours");
+    let count = subject.processes_at_rest();
+    assert_eq!(
+        seen.join(" "),
+        format!("ENOENT ENOENT ESRCH True LC_CTYPE 0 1 2 3 {count} sandbox")
+    );
 }
 
 pub async fn scripts_are_not_root_and_cannot_become_it(subject: &Subject) {
@@ -109,12 +109,18 @@ pub async fn scripts_are_not_root_and_cannot_become_it(subject: &Subject) {
     let code = "
 print(attempt(lambda: os.setuid(0)) != 'ok', attempt(lambda: socket.sethostname('other')) != 'ok')
 status = dict(line.split(':', 1) for line in open('/proc/self/status'))
-print(*(int(status[name], 16) for name in ('CapEff', 'CapPrm', 'CapBnd', 'NoNewPrivs')))
+print(*(int(status[name], 16) for name in ('CapEff', 'CapPrm', 'CapBnd')))
+import ctypes; GET_NO_NEW_PRIVS = 39
+print(ctypes.CDLL(None).prctl(GET_NO_NEW_PRIVS, 0, 0, 0, 0))
 for path in ('/skills/probe/SKILL.md', '/skills/probe/new', '/etc/passwd', '/new', '/workspace/new'):
-    print(attempt(lambda: open(path, 'a')))
-print(attempt(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
+    print(change(lambda: open(path, 'a')))
+print(change(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
     let seen = subject.words(sandbox.as_ref(), code, &[]).await;
-    assert_eq!(seen.join(" "), "True True 0 0 0 1 EROFS EROFS EROFS EROFS ok EROFS");
+    assert_eq!(seen.join(" "), "True True 0 0 0 1 sealed sealed sealed sealed ok sealed");
+    // Its processes are none of the host's.
+    if subject.walls == Walls::Gvisor {
+        return;
+    }
 
     let _process = leave_running(subject, sandbox.as_ref(), "print(); time.sleep(60)", &word).await;
     let [process] = &processes_with(&word)[..] else { panic!("the host sees the process once") };
@@ -126,14 +132,17 @@ print(attempt(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
 pub async fn the_guest_is_out_of_a_scripts_reach(subject: &Subject) {
     let sandbox = subject.start().await;
     let code = "
-for process in ('self', '1'):
+guest = os.getppid()
+for process in ('self', guest):
     print(*(attempt(lambda: open(f'/proc/{process}/{name}', 'rb')) for name in ('mem', 'environ', 'exe')))
     print(attempt(lambda: os.listdir(f'/proc/{process}/fd')))
-for signal in range(1, 32):
-    os.kill(1, signal)
-print(open('/proc/1/cmdline').read().strip('\\0'))";
-    let seen = subject.words(sandbox.as_ref(), code, &[]).await;
-    assert_eq!(seen.join(" "), "ok ok ok ok EACCES EACCES EACCES EACCES skillpen-guest");
+if sys.argv[1] == 'true':
+    for signal in range(1, 32): os.kill(guest, signal)
+print(open(f'/proc/{guest}/cmdline').read().split('\\0')[0].endswith('guest'))";
+    // Elsewhere a script can end its own guest, which loses the run and lifts no limit.
+    let is_init = matches!(subject.walls, Walls::Namespaces | Walls::Container);
+    let seen = subject.words(sandbox.as_ref(), code, &[&is_init.to_string()]).await;
+    assert_eq!(seen.join(" "), "ok ok ok ok EACCES EACCES EACCES EACCES True");
     assert_eq!(subject.words(sandbox.as_ref(), "print('alive')", &[]).await, ["alive"]);
 }
 
@@ -173,7 +182,8 @@ print(attempt(lambda: socket.create_connection(('127.0.0.1', int(sys.argv[1]))))
 socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', int(sys.argv[2])))
 own = socket.create_server(('127.0.0.1', 0))
 print(attempt(lambda: socket.create_connection(own.getsockname())))
-print(len(open('/proc/net/route').readlines()[1:]), *{line.split()[1][:4] for line in open('/etc/resolv.conf')})
+resolvers = open('/etc/resolv.conf') if os.path.exists('/etc/resolv.conf') else []
+print(len(open('/proc/net/route').readlines()[1:]), *{line.split()[1][:4] for line in resolvers if line.startswith('nameserver')} | {'127.'})
 print(attempt(lambda: socket.socket(socket.AF_VSOCK)))";
     let sandbox = subject.start().await;
     let seen = subject.words(sandbox.as_ref(), code, &[&ports[0], &ports[1]]).await;
@@ -230,9 +240,11 @@ print(); os.closerange(0, 3); time.sleep(120)";
     let (sandbox, word) = (subject.start().await, unique_word());
     subject.words(sandbox.as_ref(), daemon, &[&word]).await;
     assert_eq!(processes_with(&word).len(), 0, "after a run");
+    let left = subject.words(sandbox.as_ref(), "print(processes())", &[]).await;
+    assert_eq!(left, [subject.processes_at_rest()]);
 
     let _process = leave_running(subject, sandbox.as_ref(), daemon, &word).await;
-    assert!(!processes_with(&word).is_empty());
+    assert_eq!(processes_with(&word).is_empty(), subject.walls == Walls::Gvisor);
     sandbox.stop().await;
     assert_eq!(processes_with(&word).len(), 0, "after a stop");
 }

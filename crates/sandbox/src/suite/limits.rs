@@ -41,9 +41,13 @@ pub async fn processes_are_limited(subject: &Subject) {
     let code = "
 count = 1
 while count < 100 and attempt(lambda: os.fork() or (os.close(1), os.close(2), time.sleep(120))) == 'ok': count += 1
-print(count); sys.exit(1)";
-    let ran = subject.run(sandbox.as_ref(), code, &[]).await;
-    assert_eq!(ran.stdout.trim(), subject.spec().limits.processes.to_string());
+print(count); time.sleep(float(sys.argv[1])); sys.exit(1)";
+    // The kernel refuses the fork, and a watchdog ends the run.
+    let is_exact = sandbox.receipt().processes != Enforcement::Watchdog;
+    let ran = subject.run(sandbox.as_ref(), code, &[if is_exact { "0" } else { "60" }]).await;
+    if is_exact {
+        assert_eq!(ran.stdout.trim(), subject.spec().limits.processes.to_string());
+    }
     assert_reached(&ran.outcome.ending, Resource::Processes);
 }
 
@@ -87,13 +91,22 @@ pub async fn scratch_space_is_limited(subject: &Subject) {
     let sandbox = subject.start().await;
     subject.words(sandbox.as_ref(), "open('/tmp/a', 'wb').write(b'x' * (10 << 20))", &[]).await;
     let ran = subject
-        .run(sandbox.as_ref(), "open('/workspace/b', 'wb').write(b'x' * (10 << 20))", &[])
+        .run(
+            sandbox.as_ref(),
+            "open('/workspace/b', 'wb').write(b'x' * (10 << 20)); time.sleep(60)",
+            &[],
+        )
         .await;
     assert_reached(&ran.outcome.ending, Resource::Scratch);
 
     let sandbox = subject.start().await;
-    let ran =
-        subject.run(sandbox.as_ref(), "for name in range(20000): open(str(name), 'w')", &[]).await;
+    let ran = subject
+        .run(
+            sandbox.as_ref(),
+            "for name in range(20000): open(str(name), 'w')\ntime.sleep(60)",
+            &[],
+        )
+        .await;
     assert_reached(&ran.outcome.ending, Resource::Scratch);
 }
 
@@ -112,8 +125,8 @@ pub async fn the_deadline_holds_against_any_script(subject: &Subject) {
                 .await;
         assert_eq!(ran.outcome.ending, Ending::TimedOut, "{code}");
     }
-    let others = "print(len([name for name in os.listdir('/proc') if name.isdigit()]) - 2)";
-    assert_eq!(subject.words(sandbox.as_ref(), others, &[]).await, ["0"]);
+    let left = subject.words(sandbox.as_ref(), "print(processes())", &[]).await;
+    assert_eq!(left, [subject.processes_at_rest()]);
 }
 
 pub async fn usage_is_measured(subject: &Subject) {

@@ -1,7 +1,8 @@
 //! The suite that every driver passes: the invariants, the limits, and the plain work of a sandbox.
 //!
 //! Each test has a real Python process try the thing, beside a like thing that must succeed.
-//! Tests dial only listeners of their own.
+//! Those in `shell` need only bash, so an emulated one can take them too. Tests dial only listeners
+//! of their own.
 
 pub mod basics;
 pub mod interactive;
@@ -9,6 +10,7 @@ pub mod invariants;
 pub mod limits;
 pub mod mounts;
 pub mod network;
+pub mod shell;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,7 +23,7 @@ use crate::{
 /// Generous, since the suite also runs on emulated machines.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// `attempt(f)` gives "ok" or the name of the error.
+/// `attempt(f)` gives "ok" or the name of the error, and `change(f)` "sealed" for those in `SEALS`.
 const PRELUDE: &str = "
 import errno, os, socket, sys, time
 def attempt(action):
@@ -30,6 +32,11 @@ def attempt(action):
         return 'ok'
     except OSError as error:
         return errno.errorcode.get(error.errno, 'error')
+def change(action):
+    outcome = attempt(action)
+    return 'sealed' if outcome in SEALS else outcome
+def processes():
+    return len([name for name in os.listdir('/proc') if name.isdigit()])
 def syscall(numbers, *arguments):
     import ctypes
     libc = ctypes.CDLL(None, use_errno=True)
@@ -40,9 +47,21 @@ def syscall(numbers, *arguments):
 
 pub struct Subject {
     pub driver: Box<dyn Driver>,
+    pub walls: Walls,
     /// A Python 3 inside the sandbox, and what the host must show for it.
     pub python: String,
     pub host_paths: Vec<PathBuf>,
+}
+
+/// What the boundary is made of, where that changes what a script can see of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Walls {
+    Namespaces,
+    Container,
+    Gvisor,
+    /// A provider's, on this host, with one process of its own.
+    Machine,
+    Interpreter,
 }
 
 struct Ran {
@@ -70,6 +89,15 @@ impl Subject {
         }
     }
 
+    /// What a script counts in a sandbox where nothing else was started: itself, the guest, and so on.
+    fn processes_at_rest(&self) -> &'static str {
+        match self.walls {
+            Walls::Namespaces | Walls::Interpreter => "2",
+            Walls::Container | Walls::Gvisor => "3",
+            Walls::Machine => "4",
+        }
+    }
+
     async fn start(&self) -> Box<dyn Sandbox> {
         self.start_with(&self.spec()).await
     }
@@ -79,7 +107,9 @@ impl Subject {
     }
 
     fn command(&self, code: &str, args: &[&str]) -> Command {
-        let code = format!("{PRELUDE}{code}");
+        // An image's own files are kept by their owner, where the host's are by their mount.
+        let seals = if self.walls == Walls::Namespaces { "EROFS" } else { "EROFS EACCES EPERM" };
+        let code = format!("SEALS = '{seals}'.split(){PRELUDE}{code}");
         Command {
             program: self.python.clone(),
             args: ["-S", "-u", "-c", &code].iter().chain(args).map(Into::into).collect(),
@@ -126,11 +156,31 @@ pub fn processes_with(word: &str) -> Vec<PathBuf> {
     folders.filter(|folder| std::fs::read(folder.join("cmdline")).is_ok_and(has_word)).collect()
 }
 
-/// Defines the suite's tests for the [`Subject`] that an expression makes.
+/// Defines the suite's tests, with any attributes, for the [`Subject`] that an expression makes.
 #[macro_export]
 macro_rules! driver_suite {
-    ($subject:expr) => {
-        $crate::driver_suite!(@each $subject,
+    (@each $attributes:tt $subject:expr, $($module:ident::$test:ident,)*) => {
+        $($crate::driver_suite!(@one $attributes $subject, $module::$test);)*
+    };
+    (@one [$($attribute:meta)*] $subject:expr, $module:ident::$test:ident) => {
+        #[tokio::test]
+        $(#[$attribute])*
+        async fn $test() {
+            $crate::suite::$module::$test(&$subject).await;
+        }
+    };
+    (shell: $(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(@each [$($attribute)*] $subject,
+            shell::a_script_gets_its_arguments_input_and_variables_as_text,
+            shell::the_skill_is_read_only_and_the_host_is_absent,
+            shell::an_endless_script_is_ended_and_the_sandbox_goes_on,
+            shell::a_script_cannot_fill_the_scratch_space_or_the_memory,
+            shell::surveys_tell_what_changed_since_the_last,
+        );
+    };
+    ($(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(shell: $(#[$attribute])* for $subject);
+        $crate::driver_suite!(@each [$($attribute)*] $subject,
             invariants::a_spec_that_cannot_be_enforced_is_refused,
             invariants::the_receipt_claims_only_what_holds,
             invariants::the_host_is_absent,
@@ -144,6 +194,7 @@ macro_rules! driver_suite {
             invariants::nothing_vanishes_silently,
             invariants::dangerous_system_calls_are_refused,
             mounts::a_mount_shows_its_source_and_no_more,
+            mounts::a_declared_mount_is_the_hosts_own_folder_or_is_refused,
             network::the_gateway_is_the_only_way_out,
             network::refused_names_reach_the_receipt_without_a_gateway,
             network::connections_carry_more_than_any_buffer_and_close_by_halves,
@@ -159,13 +210,8 @@ macro_rules! driver_suite {
             basics::exit_statuses_are_a_shells,
             basics::ordinary_programs_find_what_they_expect,
             basics::files_go_in_and_changes_come_out,
+            basics::a_released_process_lives_on_and_a_frozen_one_waits,
             interactive::a_process_on_a_terminal_can_be_dialled_watched_and_signalled,
         );
-    };
-    (@each $subject:expr, $($module:ident::$test:ident,)*) => {
-        $(#[tokio::test]
-        async fn $test() {
-            $crate::suite::$module::$test(&$subject).await;
-        })*
     };
 }

@@ -3,12 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{Subject, unique_word};
-use crate::Mount;
+use super::{Subject, Walls, unique_word};
+use crate::{Mount, MountKind, SandboxError};
 
 pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
     let data = std::env::temp_dir().join(unique_word());
-    for folder in ["ready/keys", "building", "modules"] {
+    for folder in ["ready/below", "building", "modules"] {
         fs::create_dir_all(data.join(folder)).expect("a temporary folder");
         fs::write(data.join(folder).join("note"), folder).expect("a file");
     }
@@ -20,9 +20,10 @@ pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
         source: data.join(source),
         target: target.into(),
         writable,
+        kind: if writable { MountKind::Copied } else { MountKind::Fixed },
     };
     let mut spec = subject.spec();
-    spec.private_paths.extend([data.clone(), data.join("ready/keys")]);
+    spec.private_paths.push(data.clone());
     spec.mounts.extend([
         mount("ready", "/env/ready", false),
         mount("building", "/env/building", true),
@@ -31,8 +32,8 @@ pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
 
     let code = "
 print(open('/skills/probe/node_modules/note').read(), open('/skills/probe/SKILL.md').read())
-print(*os.listdir('/env/ready'), attempt(lambda: open('/env/ready/keys/note')), attempt(lambda: os.stat(sys.argv[1])))
-print(*(attempt(lambda: open(f'{folder}/new', 'w')) for folder in ('/env/ready', '/env', '/skills/probe/node_modules')))
+print(*os.listdir('/env/ready'), attempt(lambda: os.stat(sys.argv[1])))
+print(*(change(lambda: open(f'{folder}/new', 'w')) for folder in ('/env/ready', '/skills/probe/node_modules')))
 os.mkdir('/env/building/bin')
 with open('/env/building/tool', 'w') as tool: tool.write('#!/bin/sh\\necho ran')
 os.chmod('/env/building/tool', 0o755)
@@ -40,8 +41,41 @@ os.rename('/env/building/tool', '/env/building/bin/tool')
 os.execv('/env/building/bin/tool', ['tool'])";
     let sandbox = subject.start_with(&spec).await;
     let seen = subject.words(sandbox.as_ref(), code, &[&data.to_string_lossy()]).await;
+    sandbox.hand_back(1 << 20).await.expect("it fits");
     let written = fs::read_to_string(data.join("building/bin/tool"));
     fs::remove_dir_all(data).expect("it is ours");
-    assert_eq!(seen.join(" "), "modules probe keys ENOENT ENOENT EROFS EROFS EROFS ran");
+    assert_eq!(seen.join(" "), "modules probe below ENOENT sealed sealed ran");
     assert_eq!(written.expect("it reached the host"), "#!/bin/sh\necho ran");
+}
+
+pub async fn a_declared_mount_is_the_hosts_own_folder_or_is_refused(subject: &Subject) {
+    let data = std::env::temp_dir().join(unique_word());
+    for folder in ["shown/private", "shown", "open"].map(|folder| data.join(folder)) {
+        fs::create_dir_all(&folder).expect("a temporary folder");
+        fs::write(folder.join("note"), "text").expect("a file");
+        for path in [folder.join("note"), folder] {
+            fs::set_permissions(path, PermissionsExt::from_mode(0o777)).expect("it is ours");
+        }
+    }
+    let mut spec = subject.spec();
+    spec.private_paths.push(data.join("shown/private"));
+    spec.mounts.extend([("shown", false), ("open", true)].map(|(name, writable)| Mount {
+        writable,
+        kind: MountKind::Declared,
+        ..Mount::in_place(data.join(name))
+    }));
+    let code = "
+os.chdir(sys.argv[1])
+print(open('shown/note').read(), change(lambda: open('shown/note', 'a')), attempt(lambda: os.stat('shown/private/note')))
+open('open/note', 'w').write('changed')";
+    if subject.walls == Walls::Machine {
+        let refusal = subject.driver.start(&spec).await.err();
+        assert!(matches!(refusal, Some(SandboxError::Unavailable { .. })), "{refusal:?}");
+    } else {
+        let sandbox = subject.start_with(&spec).await;
+        let seen = subject.words(sandbox.as_ref(), code, &[&data.to_string_lossy()]).await;
+        assert_eq!(seen, ["text", "sealed", "ENOENT"]);
+        assert_eq!(fs::read_to_string(data.join("open/note")).expect("it is there"), "changed");
+    }
+    fs::remove_dir_all(data).expect("it is ours");
 }

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::network::Switch;
+use super::network::{Switch, with_moved_proxy};
 use super::terms::LONGEST_TIMEOUT;
 use super::{Record, Running};
 use crate::run::{Scene, Venue};
@@ -51,7 +51,7 @@ impl Service {
             stage: template.stage(Limits { cpus, memory_bytes, ..self.config.limits.sandbox }),
             reach: self.reach(&template.shell, &mut Vec::new()).await?,
             provision: template.provision.clone(),
-            driver: None,
+            ground: template.ground.clone(),
         };
         let ceiling = &self.config.ceiling.network;
         let policy = record.network.policy(ceiling)?;
@@ -65,7 +65,8 @@ impl Service {
 
         let names = [("E2B_SANDBOX_ID", &record.id), ("E2B_TEMPLATE_ID", &record.template)];
         let names = names.map(|(name, value)| (name.to_owned(), value.clone()));
-        let variables = venue.command(&scene, Vec::new(), false).env.into_iter();
+        let variables =
+            venue.command(&scene, Vec::new(), false).env.into_iter().map(with_moved_proxy);
         let closed = CancellationToken::new();
         tokio::spawn(closed.clone().run_until_cancelled_owned(hold_to_limits(venue.clone())));
         Ok(Arc::new(Machine {

@@ -1,11 +1,11 @@
 //! E2B's network rules as a policy, and a gateway whose policy can change.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use skillpen_egress::{Egress, Policy};
+use skillpen_egress::{Egress, PROXY, Policy};
 use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
 use tokio_util::sync::CancellationToken;
 
@@ -76,6 +76,15 @@ fn parse(entries: &str) -> Result<Policy, Error> {
         .map_err(|error: skillpen_egress::EgressError| Error::invalid(error.to_string(), hint))
 }
 
+/// The usual address stays free, for the guest of a skillpen that uses this server as its provider.
+const MOVED_PROXY: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 3)), PROXY.port() + 1);
+
+pub(super) fn with_moved_proxy((name, value): (String, String)) -> (String, String) {
+    let is_proxy = value == format!("http://{PROXY}");
+    (name, if is_proxy { format!("http://{MOVED_PROXY}") } else { value })
+}
+
 /// It has the doors of the ceiling, since none can be added later. Each connection is judged anew.
 #[derive(Debug)]
 pub(super) struct Switch {
@@ -86,7 +95,14 @@ pub(super) struct Switch {
 impl Switch {
     pub fn new(ceiling: &dyn Gateway, egress: Arc<Egress>) -> Arc<Self> {
         Arc::new(Self {
-            doors: ceiling.doors(),
+            doors: ceiling
+                .doors()
+                .into_iter()
+                .map(|door| match door.to {
+                    Destination::Proxy => Door { address: MOVED_PROXY, ..door },
+                    _ => door,
+                })
+                .collect(),
             current: (egress, CancellationToken::new()).into(),
         })
     }

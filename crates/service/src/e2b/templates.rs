@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use skillpen_environments::Provision;
-use skillpen_sandbox::{Limits, SandboxSpec};
+use skillpen_sandbox::{Item, Limits, STOCKED, SandboxSpec};
 
 use super::{layer, locked};
+use crate::ground::Ground;
 use crate::install::Order;
 use crate::loaded::{Contents, Loaded, Origin};
 use crate::run::stage::Stage;
@@ -33,6 +34,7 @@ pub struct Template {
 
 pub(super) struct Built {
     pub shell: Loaded,
+    pub ground: Arc<Ground>,
     pub provision: Arc<Provision>,
     spec: SandboxSpec,
     variables: BTreeMap<String, String>,
@@ -113,8 +115,16 @@ impl Service {
         };
         let mut variables =
             provided.provision.apply(&mut spec, "/opt/skillpen/template").into_iter().collect();
+        // Another skillpen can then use this server as its provider.
+        spec.items.splice(..0, STOCKED.map(|folder| (folder.to_owned(), Item::Scratch)));
         layer::add(&mut spec, &mut variables).map_err(Error::internal)?;
         variables.extend(env);
-        Ok(Arc::new(Built { shell, provision: Arc::new(provided.provision), spec, variables }))
+        Ok(Arc::new(Built {
+            shell,
+            ground: provided.ground,
+            provision: Arc::new(provided.provision),
+            spec,
+            variables,
+        }))
     }
 }

@@ -111,6 +111,7 @@ impl Service {
         // A sandbox that a watcher still holds goes once that has been aborted.
         tokio::task::yield_now().await;
         self.executions.tasks.wait().await;
+        self.close_drivers().await;
     }
 
     pub fn is_draining(&self) -> bool {

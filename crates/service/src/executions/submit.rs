@@ -208,7 +208,7 @@ impl Service {
         let args = words.iter().map(|word| resolve(word, &given)).collect();
         let job = Job::new(who, &skill, &script);
         if request.wait == Some(false) {
-            self.check_ready(job.order())?;
+            self.check_ready(job.order()).await?;
         }
         let execution = Execution {
             revision_id: skill.contents.digest().to_owned(),

@@ -74,7 +74,7 @@ impl Service {
     ) -> Result<Execution, Error> {
         let Job { who, skill, script, .. } = job;
         let mut cancel = pin!(cancel);
-        let Provided { provision, needs, notices, .. } = tokio::select! {
+        let Provided { ground, provision, needs, notices, .. } = tokio::select! {
             biased;
             provided = self.provide(job.order()) => provided?,
             () = &mut cancel => return Err(Error::new(ErrorKind::EnvironmentNotReady, "the install was cancelled", "Nothing of it was kept.")),
@@ -88,7 +88,7 @@ impl Service {
             stage,
             reach,
             provision: provision.into(),
-            driver: job.driver.map(str::to_owned),
+            ground,
         });
         notices.iter().for_each(|notice| job.caller.notice(notice));
 

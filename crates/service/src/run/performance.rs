@@ -48,7 +48,12 @@ impl Performance<'_> {
         let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
         let started_at = Timestamp::now();
         let is_fresh = self.standby.is_none() && matches!(self.tenancy, Tenancy::Sole);
-        let cpu_before = if is_fresh { None } else { self.sandbox.usage().cpu_time };
+        let cpu_before = if is_fresh {
+            None
+        } else {
+            self.sandbox.measure().await;
+            self.sandbox.usage().cpu_time
+        };
         let claimed = match self.standby.take() {
             Some(standby) => standby.claim(self.sandbox, &self.command).await,
             None => None,

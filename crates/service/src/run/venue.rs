@@ -13,6 +13,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::network::{Network, Reach};
 use super::stage::Stage;
+use crate::ground::Ground;
 use crate::loaded::Loaded;
 use crate::{Error, Grant, Service, Variable};
 
@@ -23,7 +24,7 @@ pub(crate) struct Scene {
     pub stage: Stage,
     pub reach: Reach,
     pub provision: Arc<Provision>,
-    pub driver: Option<String>,
+    pub ground: Arc<Ground>,
 }
 
 /// Dropping it stops the sandbox, in a task of its own so that no answer waits for that.
@@ -55,7 +56,7 @@ impl Scene {
                 grant,
                 skill.secrets_of,
                 secrets,
-                self.driver
+                self.ground.driver.name()
             ])
             .to_string(),
         )
@@ -74,7 +75,7 @@ impl Service {
         let mut spec = scene.stage.spec.clone();
         let (network, variables) = self.equip(&scene.reach, &mut spec)?;
         adjust(&mut spec);
-        let sandbox = Some(self.start(scene.driver.as_deref(), &spec).await?);
+        let sandbox = Some(scene.ground.start(&spec).await?);
         let provisions = more.into_iter().chain([scene.provision.clone()]).collect();
         Ok(Venue { sandbox, network, variables, provisions, tasks: self.executions.tasks.clone() })
     }

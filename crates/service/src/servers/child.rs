@@ -54,9 +54,9 @@ impl Service {
         if server.spec.isolation == Isolation::None {
             return self.spawn_unconfined(server).await;
         }
-        let Stage { spec, command, egress, provision } =
+        let Stage { ground, spec, command, egress, provision } =
             self.stage_server(who, server, locked, caller).await?;
-        let sandbox = self.start(None, &spec).await?;
+        let sandbox = ground.start(&spec).await?;
         let process = sandbox.spawn(&command).await;
         let process = process
             .map_err(|error| unavailable(&server.name, format!("could not start: {error}")))?;
@@ -152,7 +152,13 @@ impl Child {
         // A server has no deadline, and so no budget of processor time.
         let exceeded = async { Some(sandbox?.exceeded(Duration::from_hours(24 * 3650)).await) };
         let (status, reached) = tokio::select! {
-            status = self.exit.clone() => (status, sandbox.and_then(|sandbox| sandbox.usage().reached)),
+            status = self.exit.clone() => match sandbox {
+                Some(sandbox) => {
+                    let _ = timeout(GRACE, sandbox.measure()).await;
+                    (status, sandbox.usage().reached)
+                }
+                None => (status, None),
+            },
             Some(resource) = exceeded => (None, Some(resource)),
         };
         let what = match (reached, status) {

@@ -9,6 +9,7 @@ mod life;
 mod login;
 mod manage;
 mod merged;
+mod mounts;
 mod news;
 mod offer;
 mod packaged;

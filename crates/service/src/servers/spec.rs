@@ -8,6 +8,7 @@ use std::time::Duration;
 use hyper::header::HeaderName;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::Policy;
+use skillpen_sandbox::Level;
 use url::Url;
 use utoipa::ToSchema;
 
@@ -35,6 +36,8 @@ pub struct ServerSpec {
     pub processes: Option<u32>,
     pub cpus: Option<f64>,
     pub isolation: Isolation,
+    #[schema(value_type = Option<String>)]
+    pub min_level: Option<Level>,
 
     pub url: Option<String>,
     pub headers: BTreeMap<String, Variable>,
@@ -132,6 +135,7 @@ impl ServerSpec {
             || !self.programs.is_empty()
             || self.memory_bytes.or(self.scratch_bytes).is_some()
             || self.processes.is_some()
+            || self.min_level.is_some()
             || self.cpus.is_some();
         match (&self.command, &self.url) {
             (Some(_), Some(_)) | (None, None) => {
@@ -208,6 +212,7 @@ impl ServerSpec {
             programs: self.programs.clone(),
             timeout_seconds: self.timeout_seconds,
             memory_bytes: self.memory_bytes,
+            min_level: self.min_level,
         }
     }
 

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use skillpen_egress::Egress;
 use skillpen_environments::{Provision, User};
-use skillpen_sandbox::{Command, HOME, Item, Limits, Mount, SandboxSpec, WORKSPACE};
-use skillpen_skill::{File, Package, PackagePath, Runtime};
+use skillpen_sandbox::{
+    Command, HOME, Item, Limits, Mount, MountKind, SandboxSpec, System, WORKSPACE,
+};
+use skillpen_skill::{File, Package, PackagePath};
 
-use super::command::{Launch, NPX, file_name, script_place};
+use super::command::{Launch, NPX};
+use super::mounts::copy_script;
 use super::records::Edition;
 use super::{Isolation, Server, ServerMount, ServerSpec, digest};
+use crate::ground::Ground;
 use crate::install::Order;
 use crate::loaded::{Contents, Loaded, Origin};
 use crate::secrets::OPERATOR;
@@ -32,6 +36,7 @@ const KEEPS_A_FILE: (&str, &str, &str) =
 const KEPT_FILES: &str = "/mnt/kept";
 
 pub(super) struct Stage {
+    pub ground: Arc<Ground>,
     pub spec: SandboxSpec,
     pub command: Command,
     pub egress: Arc<Egress>,
@@ -62,12 +67,13 @@ impl Service {
         locked: Locked,
         caller: &dyn Caller,
     ) -> Result<Stage, Error> {
-        let (entry, launch) = (&server.spec, Launch::of(&server.spec)?);
+        let (entry, mut launch) = (&server.spec, Launch::of(&server.spec)?);
+        let ground = self.ground_of(server).await?;
         let usual = self.config.limits.sandbox;
         let npx = Item::File { content: include_str!("npx.sh").into(), executable: true };
         let mut spec = SandboxSpec {
             items: vec![(NPX.into(), npx)],
-            mounts: self.mounts_of(entry, &launch)?,
+            mounts: self.mounts_of(entry)?,
             private_paths: self.private_paths(),
             limits: Limits {
                 memory_bytes: entry.memory_bytes.unwrap_or(usual.memory_bytes),
@@ -77,6 +83,10 @@ impl Service {
             },
             gateway: None,
         };
+        match ground.system {
+            System::Host => self.show_own_code(entry, &launch, &mut spec.mounts)?,
+            _ => copy_script(entry, &mut launch, &mut spec)?,
+        }
         if !entry.mounts.is_empty() {
             // Under root, a mounted repository seems to be another user's.
             let trusting =
@@ -99,7 +109,12 @@ impl Service {
             // Only its owner can enter the data folder.
             std::fs::set_permissions(&source, PermissionsExt::from_mode(0o777))
                 .map_err(Error::internal)?;
-            spec.mounts.push(Mount { source, target: KEPT_FILES.into(), writable: true });
+            spec.mounts.push(Mount {
+                source,
+                target: KEPT_FILES.into(),
+                writable: true,
+                kind: MountKind::Declared,
+            });
             variables.insert(variable.into(), format!("{KEPT_FILES}/{file}"));
         }
         entry
@@ -122,7 +137,23 @@ impl Service {
             folder: folder.to_string_lossy().into_owned(),
             merge_output: false,
         };
-        Ok(Stage { spec, command, egress, provision })
+        Ok(Stage { ground, spec, command, egress, provision })
+    }
+
+    async fn ground_of(&self, server: &Server) -> Result<Arc<Ground>, Error> {
+        let ground = self.choose(None, server.spec.min_level).await?.0;
+        if ground.is_emulated() {
+            let message = format!(
+                "the virtual driver starts no process, so it cannot run the server `{}`",
+                server.name
+            );
+            return Err(Error::new(
+                ErrorKind::SandboxUnavailable,
+                message,
+                "Use another driver, or a remote server.",
+            ));
+        }
+        Ok(ground)
     }
 
     /// On the host, for one holder's copy.
@@ -142,12 +173,13 @@ impl Service {
         caller: &dyn Caller,
     ) -> Result<Provision, Error> {
         let number = server.edition.number + u32::from(locked == Locked::Replace);
-        let Needs { skill, script } = self.needs_of(server, launch, number)?;
+        let ground = self.ground_of(server).await?;
+        let Needs { skill, script } = self.needs_of(&ground, server, launch, number)?;
         let script = locate::script(&skill, script)?;
         let packages = (!skill.grant.packages.is_empty())
             .then(|| digest(&(&skill.grant.packages, &launch.python)));
         let is_locked = packages.is_some() && packages == server.edition.installed;
-        let found = self.assess(&skill, &script)?.1;
+        let found = self.assess(Some(&ground), &skill, &script)?.1;
         match locked {
             Locked::Replace => {
                 self.environments.forget_locks(&found.provision).map_err(Error::internal)?
@@ -194,10 +226,13 @@ impl Service {
         for server in self.servers_of(&Principal::local(Via::Cli)).await? {
             let is_locked =
                 server.edition.installed.is_some() && server.spec.isolation == Isolation::Sandbox;
-            let needs = Launch::of(&server.spec)
-                .and_then(|launch| self.needs_of(&server, &launch, server.edition.number));
-            if let (true, Ok(Needs { skill, script })) = (is_locked, needs) {
-                let found = self.assess(&skill, &locate::script(&skill, script)?)?.1;
+            if is_locked
+                && let Ok(ground) = self.ground_of(&server).await
+                && let Ok(launch) = Launch::of(&server.spec)
+                && let Ok(Needs { skill, script }) =
+                    self.needs_of(&ground, &server, &launch, server.edition.number)
+            {
+                let found = self.assess(Some(&ground), &skill, &locate::script(&skill, script)?)?.1;
                 let user = User { owner: &skill.owner(), script };
                 self.environments.record_use(user, &found.provision).map_err(Error::internal)?;
             }
@@ -205,7 +240,13 @@ impl Service {
         Ok(())
     }
 
-    fn needs_of(&self, server: &Server, launch: &Launch, edition: u32) -> Result<Needs, Error> {
+    fn needs_of(
+        &self,
+        ground: &Ground,
+        server: &Server,
+        launch: &Launch,
+        edition: u32,
+    ) -> Result<Needs, Error> {
         let (mut grant, program) = (server.spec.grant(), launch.words[0].as_str());
         grant.packages.extend(launch.packages.clone());
         let script = match (launch.packages.first(), program) {
@@ -216,7 +257,7 @@ impl Service {
         };
         if script == "server.sh" && !program.contains('/') {
             // Asking for a program that is not here would install whatever has its name.
-            if self.environments.host_programs().find(&[program], |_| true).is_some() {
+            if ground.environments.host_programs().find(&[program], |_| true).is_some() {
                 grant.programs.push(program.to_owned());
             } else if grant.programs.is_empty() && grant.packages.is_empty() {
                 return Err(no_program(program));
@@ -240,86 +281,6 @@ impl Service {
         skill.grant = grant;
         Ok(Needs { skill, script })
     }
-
-    /// Those of the entry, and the program and the script that it names.
-    fn mounts_of(&self, entry: &ServerSpec, launch: &Launch) -> Result<Vec<Mount>, Error> {
-        let own = self.own_paths();
-        let mut mounts = Vec::new();
-        for mount in &entry.mounts {
-            let shown = mount.path.display();
-            let source = mount.path.canonicalize().map_err(|error| {
-                Error::invalid(
-                    format!("the mount {shown} cannot be used: {error}"),
-                    "Create it, or correct its path.",
-                )
-            })?;
-            if own.iter().any(|own| source.starts_with(own))
-                || self.private_paths().contains(&source)
-                || source.parent().is_none()
-            {
-                return Err(Error::denied(
-                    format!(
-                        "{shown} cannot be mounted: it is skillpen's own data, the whole home folder or the root"
-                    ),
-                    "Mount just the folders that the server works in.",
-                ));
-            }
-            // The server could have put a link there, in an earlier life.
-            let leads_out_of = |above: &&ServerMount| {
-                above.writable
-                    && mount.path.starts_with(&above.path)
-                    && !above.path.canonicalize().is_ok_and(|above| source.starts_with(above))
-            };
-            if let Some(above) = entry.mounts.iter().find(leads_out_of) {
-                return Err(Error::denied(
-                    format!(
-                        "{shown} is a link that leads out of the writable mount {}",
-                        above.path.display()
-                    ),
-                    "If you made the link, mount its target by its own path.",
-                ));
-            }
-            mounts.push(Mount { source, target: mount.path.clone(), writable: mount.writable });
-        }
-        let program = Some(Path::new(&launch.words[0]))
-            .filter(|path| path.is_absolute() && launch.packages.is_empty());
-        if let Some(missing) = program.filter(|program| !program.is_file()) {
-            return Err(no_program(&missing.to_string_lossy()));
-        }
-        let script = script_place(entry).map(|place| PathBuf::from(&entry.args[place]));
-        let script = script.filter(|script| script.is_absolute() && script.is_file());
-        for target in program.into_iter().flat_map(parts_of).chain(script) {
-            let Ok(source) = target.canonicalize() else { continue };
-            let is_shown = mounts.iter().any(|mount| target.starts_with(&mount.target))
-                || ["/usr", "/bin", "/sbin"]
-                    .iter()
-                    .any(|system| target.starts_with(system) && source.starts_with("/usr"));
-            if !is_shown && !own.iter().any(|own| source.starts_with(own)) {
-                mounts.push(Mount { source, target, writable: false });
-            }
-        }
-        Ok(mounts)
-    }
-}
-
-/// A Python needs its library, and a virtual environment's needs that of its base too. Nothing is
-/// run to find out, since the program may be a stranger's.
-fn parts_of(program: &Path) -> Vec<PathBuf> {
-    let mut parts = Vec::new();
-    if Runtime::of_program(file_name(&program.to_string_lossy())) == Runtime::Python {
-        let environment = program.ancestors().nth(2).filter(|top| top.join("pyvenv.cfg").exists());
-        parts.extend(environment.map(Path::to_owned));
-        let real = program.canonicalize().unwrap_or_default();
-        if let Some((prefix, name)) = real.ancestors().nth(2).zip(real.file_name())
-            && prefix.join("lib").join(name).join("os.py").exists()
-        {
-            parts.extend(["bin", "lib"].map(|part| prefix.join(part)));
-        }
-    } else if program.ancestors().nth(2).is_some_and(|top| top.join("pyvenv.cfg").exists()) {
-        parts = parts_of(&program.with_file_name("python"));
-    }
-    parts.push(program.to_owned());
-    parts
 }
 
 pub(super) fn plain_variables(entry: &ServerSpec) -> impl Iterator<Item = (String, String)> {
@@ -329,7 +290,7 @@ pub(super) fn plain_variables(entry: &ServerSpec) -> impl Iterator<Item = (Strin
     })
 }
 
-fn no_program(program: &str) -> Error {
+pub(super) fn no_program(program: &str) -> Error {
     Error::new(
         ErrorKind::ServerUnavailable,
         format!(

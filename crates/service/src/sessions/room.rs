@@ -62,6 +62,7 @@ struct State {
     runs: usize,
     used: Instant,
     is_frozen: bool,
+    is_resting: bool,
     /// Whether any process may be alive between runs.
     is_inhabited: bool,
     /// It no longer matches what is stored, and takes no further run.
@@ -102,6 +103,7 @@ impl Room {
                 runs: 0,
                 used: Instant::now(),
                 is_frozen: false,
+                is_resting: false,
                 is_inhabited: false,
                 is_spent: false,
                 watcher: None,
@@ -135,6 +137,7 @@ impl Room {
         let (is_first, is_inhabited) = {
             let mut state = self.state();
             (state.runs, state.is_frozen, state.watcher) = (state.runs + 1, false, None);
+            state.is_resting = false;
             (state.runs == 1, state.is_inhabited)
         };
         let mut stay = Stay { room: self.clone(), from: 0 };
@@ -175,6 +178,21 @@ impl Room {
                 self.save(&mut files).await;
             }
             self.with_state(|state| state.is_frozen = state.runs == 0);
+        }
+    }
+
+    /// A provider may take seconds over it, which only this room's next run waits for.
+    pub(super) fn rest(self: &Arc<Self>) {
+        if self
+            .with_state(|state| state.is_frozen && !std::mem::replace(&mut state.is_resting, true))
+        {
+            let room = self.clone();
+            tokio::spawn(async move {
+                let _files = room.files.lock().await;
+                if room.with_state(|state| state.is_frozen) {
+                    room.venue.sandbox().rest().await;
+                }
+            });
         }
     }
 

@@ -136,6 +136,7 @@ impl Service {
             self.rooms.all().iter().filter(|room| room.idle_for() >= Some(limits.freeze_after))
         {
             room.freeze().await;
+            room.rest();
         }
         self.standbys.expire(limits.standby_idle, |_| false);
         if self.rooms.count() + self.standbys.count() > 0 {
@@ -199,8 +200,10 @@ impl Service {
         };
         let shell = self.config.access.shell.map(|_| crate::shell::script());
         for script in skill.package().scripts().take(NEIGHBOURS).chain(shell) {
-            let Some((_, found)) =
-                self.assess(skill, &script).ok().filter(|(_, found)| found.is_ready())
+            let Some((_, found)) = self
+                .assess(Some(&scene.ground), skill, &script)
+                .ok()
+                .filter(|(_, found)| found.is_ready())
             else {
                 continue;
             };

@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::Policy;
-use skillpen_sandbox::{Mount, Streams};
+use skillpen_sandbox::{Mount, MountKind, Streams};
 use skillpen_skill::{File, Package, PackagePath};
 use url::Url;
 use utoipa::ToSchema;
@@ -133,7 +133,12 @@ impl Service {
                     "Give an https:// URL.",
                 )
             })?;
-            mounts.push(Mount { source: folder, target: "/repository".into(), writable: false });
+            mounts.push(Mount {
+                source: folder,
+                target: "/mnt/repository".into(),
+                writable: false,
+                kind: MountKind::Copied,
+            });
         } else {
             skill.grant.network = Some(reach(who, &url)?);
         }
@@ -149,7 +154,7 @@ impl Service {
             workspace: Some(scratch.path().into()),
             paths: Vec::new(),
         };
-        let remote = if mounts.is_empty() { url.as_str() } else { "file:///repository" };
+        let remote = if mounts.is_empty() { url.as_str() } else { "file:///mnt/repository" };
         let args =
             [remote, source.reference.as_deref().unwrap_or("HEAD"), ARCHIVE].map(Into::into).into();
         let script = locate::script(&skill, SCRIPT)?;

@@ -16,6 +16,7 @@ use zip::write::SimpleFileOptions;
 
 use super::entry::Entry;
 use super::{Found, GrantReport, SkillInfo};
+use crate::ground::Ground;
 use crate::loaded::Loaded;
 use crate::locate::listed;
 use crate::{Error, ErrorKind, FileChange, Principal, ScriptReport, Service};
@@ -105,13 +106,15 @@ impl Service {
                 (Entry::stored(*skill), loaded)
             }
         };
-        let package = loaded.package();
+        let (package, ground) = (loaded.package(), self.likely_ground(Some(&loaded)).await);
         Ok(SkillDetails {
             info: self.info(who, &entry).await?,
             frontmatter: package.header.fields.clone(),
             files: files_of(package),
-            findings: self.describe(".", package, &loaded.owner(), false).findings,
-            scripts: self.script_reports(&loaded)?,
+            findings: self
+                .describe(ground.as_deref(), ".", package, &loaded.owner(), false)
+                .findings,
+            scripts: self.script_reports(ground.as_deref(), &loaded)?,
             revisions,
             grant,
             source,
@@ -221,9 +224,13 @@ impl Service {
         Ok(changes)
     }
 
-    pub(crate) fn script_reports(&self, skill: &Loaded) -> Result<Vec<ScriptReport>, Error> {
+    pub(crate) fn script_reports(
+        &self,
+        ground: Option<&Ground>,
+        skill: &Loaded,
+    ) -> Result<Vec<ScriptReport>, Error> {
         let reports = skill.package().scripts().map(|script| {
-            let (needs, found) = self.assess(skill, &script)?;
+            let (needs, found) = self.assess(ground, skill, &script)?;
             Ok(ScriptReport::new(&script, &needs, found))
         });
         reports.collect()

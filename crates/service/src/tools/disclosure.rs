@@ -149,7 +149,7 @@ impl Tools {
             }
             other => other.to_string(),
         };
-        Ok(ToolResult::text(self.instructions(&name, &skill, &args)?))
+        Ok(ToolResult::text(self.instructions(&name, &skill, &args).await?))
     }
 
     /// The skill as a person invokes it. From then on the model may use it too.
@@ -161,7 +161,10 @@ impl Tools {
             invoked.truncate(REMEMBERED);
             invoked.push_front((self.who.id.clone(), skill.id().to_owned()));
         }
-        Ok((skill.package().header.description.clone(), self.instructions(name, &skill, args)?))
+        Ok((
+            skill.package().header.description.clone(),
+            self.instructions(name, &skill, args).await?,
+        ))
     }
 
     pub(super) async fn read(
@@ -201,7 +204,7 @@ impl Tools {
         ))
     }
 
-    fn instructions(&self, name: &str, skill: &Loaded, args: &str) -> Result<String, Error> {
+    async fn instructions(&self, name: &str, skill: &Loaded, args: &str) -> Result<String, Error> {
         let (package, folder) = (skill.package(), skill.folder());
         let takes_numbers = package.header.fields.contains_key("argument-hint");
         let body = with_arguments(
@@ -225,7 +228,8 @@ impl Tools {
                 }),
             );
         }
-        let scripts = self.service.script_reports(skill)?;
+        let ground = self.service.likely_ground(Some(skill)).await;
+        let scripts = self.service.script_reports(ground.as_deref(), skill)?;
         let can_run = self.service.may(&self.who, Ability::Run)
             && (self.has(ToolSet::Skills) || self.has(ToolSet::CloudSkills));
         match main_script(&scripts, &body) {
@@ -233,7 +237,8 @@ impl Tools {
             Some(_) if !can_run => {
                 text.push_str("\nThis skill has scripts, which you may not run here.")
             }
-            Some(main) => {
+            Some(_) if ground.is_none() => text.push_str("\nThis skill has scripts, but no sandbox here can run them. The operator can see why with: skillpen doctor"),
+Some(main) => {
                 let network = skill.grant.network.clone().unwrap_or_default();
                 let example = json!({ "skill": name, "script": main.path, "args": ["--help"] });
                 let _ = writeln!(

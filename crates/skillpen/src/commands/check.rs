@@ -9,7 +9,9 @@ use crate::output;
 use crate::wiring::{self, Early};
 
 pub fn check(common: &Common, arguments: &Check, early: Early) -> Result<ExitCode, Error> {
-    let report = wiring::service(common, early)?.check(&arguments.source, arguments.strict);
+    let service = wiring::service(common, early)?;
+    let report =
+        wiring::block_on(async { Ok(service.check(&arguments.source, arguments.strict).await) })?;
     if common.json {
         output::json(&report);
     } else {

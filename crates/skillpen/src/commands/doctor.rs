@@ -1,6 +1,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
+use skillpen_sandbox::LevelSource;
 use skillpen_service::{DriverReport, Error};
 
 use crate::cli::{Common, Doctor};
@@ -45,7 +46,12 @@ pub fn doctor(common: &Common, arguments: &Doctor, early: Early) -> Result<ExitC
 
 fn describe(driver: &DriverReport) -> Vec<String> {
     let state = if driver.available { "available" } else { "NOT available" };
-    let mut lines = vec![format!("{}: {state}, level {}", driver.name, driver.level)];
+    let is_declared = driver
+        .isolation
+        .as_ref()
+        .is_some_and(|receipt| receipt.level_source == LevelSource::Declared);
+    let source = if is_declared { ", as the settings declare" } else { "" };
+    let mut lines = vec![format!("{}: {state}, level {}{source}", driver.name, driver.level)];
     lines.extend(driver.checks.iter().map(|check| {
         format!("  {:<7} {}", if check.held { "held" } else { "FAILED" }, check.name)
     }));

@@ -69,6 +69,7 @@ pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<Str
     parts.extend(grant.programs.iter().map(|program| ("program", program.clone())));
     parts.extend(grant.timeout_seconds.map(|seconds| ("timeout", format!("{seconds} s"))));
     parts.extend(grant.memory_bytes.map(|bytes| ("memory", format_size(bytes))));
+    parts.extend(grant.min_level.map(|level| ("level", format!("{level} or higher"))));
     let withheld = (!in_force).then(|| {
         "The current revision does not have this grant until an admin publishes it.".to_owned()
     });

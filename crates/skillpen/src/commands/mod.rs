@@ -6,6 +6,7 @@ pub mod check;
 pub mod doctor;
 pub mod gc;
 pub mod grant;
+pub mod image;
 pub mod mcp;
 pub mod prepare;
 pub mod revisions;

@@ -43,6 +43,7 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
         driver: arguments.driver.clone(),
         merge_output: !common.json && stdio::outputs_are_one(),
     };
+    let is_emulated = arguments.driver.as_deref().or(service.driver()) == Some("virtual");
     let terminal = Terminal::default();
     let execution = wiring::block_on(async {
         let (mut stdout, mut stderr): (
@@ -56,8 +57,11 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
                 stdio::writer(io::stderr()).map_err(wiring::internal)?,
             )
         };
-        let streams =
-            Streams { stdin: &mut stdio::stdin(), stdout: &mut stdout, stderr: &mut stderr };
+        let streams = Streams {
+            stdin: &mut stdio::stdin(is_emulated),
+            stdout: &mut stdout,
+            stderr: &mut stderr,
+        };
         service.run(request, streams, &terminal, terminal.interrupted()).await
     });
     let execution = match (execution, terminal.status_after_signal()) {

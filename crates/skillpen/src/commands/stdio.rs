@@ -7,13 +7,18 @@ use std::os::unix::fs::MetadataExt;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub fn stdin() -> Box<dyn AsyncRead + Send + Unpin> {
+/// With `is_read_whole`, the script would not start until a terminal was closed, so it gets none.
+pub fn stdin(is_read_whole: bool) -> Box<dyn AsyncRead + Send + Unpin> {
     let stdin = io::stdin();
     // A job in the background would be stopped for reading, though the script may never ask to.
-    let in_background = stdin.is_terminal()
-        && rustix::termios::tcgetpgrp(&stdin)
-            .is_ok_and(|group| group != rustix::process::getpgrp());
-    if in_background { Box::new(tokio::io::empty()) } else { Box::new(tokio::io::stdin()) }
+    let is_in_background = || {
+        rustix::termios::tcgetpgrp(&stdin).is_ok_and(|group| group != rustix::process::getpgrp())
+    };
+    if stdin.is_terminal() && (is_read_whole || is_in_background()) {
+        Box::new(tokio::io::empty())
+    } else {
+        Box::new(tokio::io::stdin())
+    }
 }
 
 /// Unbuffered, so that a prompt shows before its line ends.

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
+use skillpen_drivers::docker::DockerSettings;
+use skillpen_drivers::e2b::E2bSettings;
 
 use skillpen_sandbox::Level;
 use skillpen_server::OidcSettings;
@@ -22,6 +24,9 @@ pub struct Settings {
     pub service: Config,
     pub server: skillpen_server::Settings,
     pub cgroups: CgroupUse,
+    pub docker: DockerSettings,
+    /// `None` if the file has no such table.
+    pub e2b: Option<E2bSettings>,
 }
 
 /// A misspelt key is an error, since it would leave a limit at its default unnoticed.
@@ -84,7 +89,7 @@ impl Settings {
             ))
         });
         let servers = servers.collect::<Result<_, Error>>()?;
-        let SandboxTable { driver, min_level, cgroups } = written.sandbox;
+        let SandboxTable { driver, min_level, cgroups, docker, e2b } = written.sandbox;
         let service = Config {
             home,
             settings_file: file.clone(),
@@ -112,7 +117,8 @@ impl Settings {
             tls_key: written.server.tls_key.map(beside),
             ..written.server
         };
-        Ok(Self { service, server, cgroups })
+        let e2b = e2b.map(|e2b| E2bSettings { guest: e2b.guest.map(beside), ..e2b });
+        Ok(Self { service, server, cgroups, docker, e2b })
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
+use skillpen_drivers::docker::DockerSettings;
+use skillpen_drivers::e2b::E2bSettings;
 use skillpen_egress::Policy;
 use skillpen_sandbox::Level;
 use skillpen_service::{Approval, Ceiling, Grant, Variable};
@@ -16,6 +18,8 @@ pub(super) struct SandboxTable {
     pub driver: Option<String>,
     pub min_level: Option<Level>,
     pub cgroups: CgroupUse,
+    pub docker: DockerSettings,
+    pub e2b: Option<E2bSettings>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +48,7 @@ pub(super) struct GrantTable {
     env: BTreeMap<String, Variable>,
     packages: Vec<String>,
     programs: Vec<String>,
+    min_level: Option<Level>,
     timeout_seconds: Option<toml::Value>,
     memory: Option<toml::Value>,
 }
@@ -60,7 +65,7 @@ impl CeilingTable {
 
 impl GrantTable {
     pub fn grant(self) -> Result<Grant, String> {
-        let Self { network, env, packages, programs, timeout_seconds, memory } = self;
+        let Self { network, env, packages, programs, min_level, timeout_seconds, memory } = self;
         let timeout_seconds = amount("timeout_seconds", timeout_seconds, units::seconds)?
             .map(|timeout| timeout.as_secs_f64());
         let grant = Grant {
@@ -68,6 +73,7 @@ impl GrantTable {
             env,
             packages,
             programs,
+            min_level,
             timeout_seconds,
             memory_bytes: amount("memory", memory, units::memory)?,
         };

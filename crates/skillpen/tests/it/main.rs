@@ -1,16 +1,16 @@
-//! The binary as its users meet it, and the native driver under the shared suite.
+//! The binary as its users meet it, and each driver under the shared suite.
 #![cfg(target_os = "linux")]
 
 mod cases;
 mod check;
 mod csv_report;
+mod drivers;
 mod e2b;
 mod files;
 mod hosting;
 mod installs;
 mod internet;
 mod lifetime;
-mod native;
 mod network;
 mod refusals;
 mod run;

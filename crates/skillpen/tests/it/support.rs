@@ -93,6 +93,13 @@ impl World {
             .args(args)
             .current_dir(self.path("project"))
             .env("SKILLPEN_HOME", self.path("data"));
+        // No test may fall back on this machine's own engine, or on a provider.
+        command.env("DOCKER_HOST", format!("unix://{}", self.text_path("no-engine")));
+        for (name, _) in std::env::vars() {
+            if name.starts_with("E2B_") || name.starts_with("CUBE_") {
+                command.env_remove(name);
+            }
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

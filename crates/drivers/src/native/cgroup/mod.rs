@@ -12,6 +12,7 @@ use std::time::Duration;
 use skillpen_sandbox::{Enforcement, Limits};
 
 pub(super) use self::parents::{Parents, Standing};
+use crate::watchdog::with_guest;
 
 const PERIOD_MICROS: f64 = 100_000.0;
 
@@ -64,11 +65,6 @@ impl Enforced {
     }
 }
 
-/// The process limit, with room for the guest.
-pub(super) fn with_guest(limits: &Limits) -> u64 {
-    u64::from(limits.processes) + 1
-}
-
 impl Cgroup {
     /// The folders are made later, by `limit`, off the critical path.
     fn v1(folders: Vec<(Vec<Controller>, PathBuf)>) -> Self {
@@ -85,6 +81,12 @@ impl Cgroup {
     /// The v2 cgroup for the cell to be born in.
     pub fn birthplace(&self) -> Option<BorrowedFd<'_>> {
         self.unified.as_ref().map(AsFd::as_fd)
+    }
+
+    /// For a cell that was born elsewhere to join a v2 cgroup by.
+    pub fn entrance(&self) -> Option<io::Result<File>> {
+        let (_, folder) = self.folders.first().filter(|_| self.unified.is_some())?;
+        Some(File::options().write(true).open(folder.join("cgroup.procs")))
     }
 
     pub fn limit_nothing(&mut self) {

@@ -18,7 +18,7 @@ use crate::shelf::{self, About, Entry, Environment, Staging};
 use crate::tool::{CondaOrder, Supply, Tool};
 use crate::{Environments, InstallError, User};
 
-const NPMRC: &str = "/etc/skillpen/npmrc";
+const NPMRC: &str = "/opt/skillpen/install/npmrc";
 const LOCK: &str = "package-lock.json";
 /// npm's codes for a package that no later try would get either.
 const UNOBTAINABLE: [&str; 5] = ["E404", "ETARGET", "ENOVERSIONS", "ERESOLVE", "EBADPLATFORM"];
@@ -39,13 +39,14 @@ pub(crate) struct NpmOrder {
     pub lock: Option<String>,
     pub node: Supply,
     pub git: Option<Supply>,
+    pub flavour: String,
 }
 
 impl NpmOrder {
     fn recipe(&self) -> Recipe {
         // Compiled addons work with one major version of Node.
         let node = self.node.version().map_or(0, |version| version.0);
-        let setting = format!("node {node} {}", digest(self.lock.as_deref()));
+        let setting = format!("node {node} {}{}", digest(self.lock.as_deref()), self.flavour);
         Recipe {
             ecosystem: Ecosystem::Npm,
             setting,
@@ -82,7 +83,7 @@ fn npm_of(node: &Tool) -> Option<PathBuf> {
     let mut places = ["lib/node_modules/npm/bin/npm-cli.js", "share/nodejs/npm/bin/npm-cli.js"]
         .map(|place| node.prefix().join(place))
         .into_iter();
-    places.find(|path| node.installed.is_some() || path.exists())
+    places.find(|path| node.has(path))
 }
 
 struct Npm<'a> {
@@ -252,9 +253,9 @@ impl<'a> Npm<'a> {
     fn build_step(&self, folder: PathBuf, inside: &str) -> Step<'a> {
         let step = self.git.iter().fold(self.step(Reach::Public, folder, inside), Step::tool);
         let headers = self.node.prefix().join("include/node");
-        let has_headers = self.node.installed.is_some() || headers.exists();
+        let has_headers = self.node.has(&headers);
         let nodedir = if has_headers { self.node.prefix() } else { Path::new("") };
-        step.show(&headers).file(NPMRC, self.settings.npmrc(false)).variables(&[
+        step.show_part(&self.node, &headers).file(NPMRC, self.settings.npmrc(false)).variables(&[
             ("npm_config_nodedir", &nodedir.to_string_lossy()),
             ("npm_config_dangerously_allow_all_scripts", "true"),
             ("npm_config_allow_git", "all"),

@@ -144,9 +144,9 @@ impl Uv<'_> {
         let step = Step::new(Reach::Public, site.folder.clone(), &site.inside)
             .on_path(Some(&format!("{venv}/bin")))
             .tool(&self.python);
-        let step = headers
-            .iter()
-            .fold(git.into_iter().fold(step, Step::tool), |step, headers| step.show(headers));
+        let step = headers.iter().fold(git.into_iter().fold(step, Step::tool), |step, headers| {
+            step.show_part(&self.python, headers)
+        });
         let step = step.variables(&[
             ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
             ("PIP_RETRIES", "1"),

@@ -15,13 +15,16 @@ use crate::{Environments, InstallError};
 
 /// The first with flat indexes and `pylock.toml` as they are used here.
 const OLDEST: Version = Version(0, 8);
-const CONFIG: &str = "/etc/skillpen/uv.toml";
-const INPUT: &str = "/etc/skillpen/requirements.txt";
+const CONFIG: &str = "/opt/skillpen/install/uv.toml";
+const INPUT: &str = "/opt/skillpen/install/requirements.txt";
 pub(super) const WHEELS: &str = "wheels";
 
 pub(crate) fn find_uv(environments: &Environments) -> Supply {
     let on_host = environments.host_uv.get_or_init(|| {
         environments.programs.find(&["uv"], |uv| {
+            if uv.image.is_some() {
+                return uv.version >= Some(OLDEST);
+            }
             let output = Command::new(&uv.path)
                 .arg("--version")
                 .current_dir("/")

@@ -142,6 +142,7 @@ impl ServerFlags {
             programs: grant.programs,
             timeout_seconds: grant.timeout_seconds,
             memory_bytes: grant.memory_bytes,
+            min_level: grant.min_level,
             ..ServerSpec::default()
         };
         spec.anchor(".".as_ref());
@@ -157,6 +158,7 @@ fn add(spec: &mut ServerSpec, more: ServerSpec) {
         own.retain(|item| !added.contains(item));
         own.extend(added);
     }
+    spec.min_level = more.min_level.or(spec.min_level);
     spec.network = more.network.or(spec.network.take());
     spec.timeout_seconds = more.timeout_seconds.or(spec.timeout_seconds);
     spec.memory_bytes = more.memory_bytes.or(spec.memory_bytes);

@@ -1,0 +1,113 @@
+//! Containers, by the Docker API: on Docker or Podman, here or elsewhere, with runc or gVisor.
+
+mod container;
+mod engine;
+mod image;
+mod pool;
+mod volumes;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use skillpen_sandbox::{Driver, Level, MountKind, Sandbox, SandboxError, SandboxSpec, System};
+use tokio::sync::OnceCell;
+
+use self::container::Shape;
+use self::engine::Engine;
+pub use self::image::{DOCKERFILE, ImageOrder};
+use self::pool::Pool;
+use crate::{CgroupUse, Owner};
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DockerSettings {
+    /// As in `DOCKER_HOST`.
+    pub host: Option<String>,
+    pub image: String,
+    pub runtime: Option<String>,
+    /// How many started containers a server keeps in reserve.
+    pub pool: usize,
+}
+
+impl Default for DockerSettings {
+    fn default() -> Self {
+        let image = format!("localhost/skillpen-runtime:{}", env!("CARGO_PKG_VERSION"));
+        Self { host: None, image, runtime: None, pool: 4 }
+    }
+}
+
+impl DockerSettings {
+    fn level(&self) -> Level {
+        match &self.runtime {
+            Some(runtime) if runtime.contains("runsc") => Level::UserKernel,
+            _ => Level::SharedKernel,
+        }
+    }
+}
+
+pub struct DockerDriver {
+    settings: DockerSettings,
+    cgroups: CgroupUse,
+    owner: Owner,
+    engine: OnceCell<Arc<Engine>>,
+    pool: Pool,
+}
+
+impl DockerDriver {
+    pub fn new(settings: DockerSettings, cgroups: CgroupUse, owner: Owner) -> Self {
+        Self { pool: Pool::new(settings.pool), settings, cgroups, owner, engine: OnceCell::new() }
+    }
+
+    async fn engine(&self) -> Result<&Arc<Engine>, SandboxError> {
+        let open = async || {
+            let engine = Engine::open(&self.settings, self.cgroups, self.owner.clone()).await?;
+            engine.sweep().await;
+            Ok(Arc::new(engine))
+        };
+        self.engine.get_or_try_init(open).await
+    }
+}
+
+#[async_trait]
+impl Driver for DockerDriver {
+    fn name(&self) -> &'static str {
+        "docker"
+    }
+
+    fn level(&self) -> Level {
+        self.settings.level()
+    }
+
+    async fn system(&self) -> Result<System, SandboxError> {
+        Ok(System::Image(self.engine().await?.image.clone()))
+    }
+
+    async fn collect(&self) {
+        if let Ok(engine) = self.engine().await {
+            engine.collect_volumes().await;
+        }
+    }
+
+    async fn close(&self) {
+        self.pool.close().await;
+    }
+
+    async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
+        let engine = self.engine().await?;
+        let shape = Shape::of(engine, spec).await?;
+        let copies: Vec<_> =
+            spec.mounts.iter().filter(|mount| mount.kind == MountKind::Copied).collect();
+        if shape.is_worth_a_spare() {
+            let spare = self.pool.take(&shape);
+            self.pool.refill(engine, &shape);
+            // The engine may have been restarted since.
+            if let Some(kept) = spare.await
+                && let Ok(sandbox) = kept.fill(spec, &copies).await
+            {
+                return Ok(sandbox);
+            }
+        }
+        engine.launch(&shape).await?.fill(spec, &copies).await
+    }
+}

@@ -1,0 +1,191 @@
+//! The emulated file system: one scratch space, with the skill mounted read-only on it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use bashkit::{FileSystem, FileType, FsLimits, InMemoryFs, MountableFs, ReadOnlyFs};
+use skillpen_sandbox::{
+    FileAttributes, Item, Kind, Listed, Listing, SCRATCH, SandboxError, SandboxSpec, Survey,
+};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::lock;
+
+const SKILLS: &str = "/skills";
+const PAGE: u64 = 4096;
+
+pub(super) struct Files {
+    pub system: Arc<dyn FileSystem>,
+    /// By full path, each entry as the last survey found it, or `None` if the host has just made it.
+    seen: Mutex<BTreeMap<PathBuf, Option<(Kind, Option<u128>)>>>,
+}
+
+/// bashkit gives a full disk no kind of its own.
+pub(super) fn is_full(complaint: &str) -> bool {
+    ["filesystem full", "file too large", "too many files", "too many directories", "No space left"]
+        .iter()
+        .any(|words| complaint.contains(words))
+}
+
+fn failure(path: &str) -> impl Fn(bashkit::Error) -> SandboxError {
+    move |error| match error.to_string() {
+        complaint if is_full(&complaint) => SandboxError::Full(path.into()),
+        complaint => SandboxError::Failed(format!("{path}: {complaint}")),
+    }
+}
+
+impl Files {
+    pub async fn new(spec: &SandboxSpec) -> Result<Self, SandboxError> {
+        // Files are in this process's memory.
+        let bytes = spec.limits.scratch_bytes.min(spec.limits.memory_bytes);
+        let limits = FsLimits::new()
+            .max_total_bytes(bytes)
+            .max_file_size(bytes)
+            .max_file_count(bytes / PAGE)
+            .max_dir_count(bytes / PAGE);
+        let root = Arc::new(MountableFs::new(Arc::new(InMemoryFs::with_limits(limits))));
+        let (files, skills) = (
+            Self::on(root.clone()),
+            Self::on(Arc::new(InMemoryFs::with_limits(FsLimits::unlimited()))),
+        );
+        for folder in ["/tmp", "/home", "/dev"] {
+            skills.remove(folder).await?;
+        }
+        for folder in SCRATCH {
+            files.make_folder(folder).await?;
+        }
+        for (path, item) in &spec.items {
+            let (place, path) =
+                match path.strip_prefix(SKILLS).filter(|below| below.starts_with('/')) {
+                    Some(below) => (&skills, below),
+                    None => (&files, path.as_str()),
+                };
+            match item {
+                Item::Folder | Item::Scratch => place.make_folder(path).await?,
+                Item::Link { target } => place.make_link(path, target).await?,
+                Item::File { content, executable } => {
+                    place
+                        .write(
+                            path,
+                            FileAttributes { executable: *executable, modified: None },
+                            content,
+                        )
+                        .await?
+                }
+            }
+        }
+        root.mount(SKILLS, Arc::new(ReadOnlyFs::new(skills.system))).map_err(failure(SKILLS))?;
+        Ok(files)
+    }
+
+    fn on(system: Arc<dyn FileSystem>) -> Self {
+        Self { system, seen: Mutex::default() }
+    }
+
+    pub async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
+        lock(&self.seen).insert(path.into(), None);
+        self.system.mkdir(path.as_ref(), true).await.map_err(failure(path))
+    }
+
+    async fn make_room(&self, path: &str) -> Result<(), SandboxError> {
+        lock(&self.seen).insert(path.into(), None);
+        self.system
+            .mkdir(Path::new(path).parent().unwrap_or("/".as_ref()), true)
+            .await
+            .map_err(failure(path))
+    }
+
+    pub async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
+        self.make_room(path).await?;
+        self.system.symlink(target.as_ref(), path.as_ref()).await.map_err(failure(path))
+    }
+
+    pub async fn write(
+        &self,
+        path: &str,
+        attributes: FileAttributes,
+        bytes: &[u8],
+    ) -> Result<(), SandboxError> {
+        self.make_room(path).await?;
+        let writing = async {
+            self.system.write_file(path.as_ref(), bytes).await?;
+            self.system
+                .chmod(path.as_ref(), if attributes.executable { 0o755 } else { 0o644 })
+                .await?;
+            match attributes.modified {
+                Some(time) => self.system.set_modified_time(path.as_ref(), time).await,
+                None => Ok(()),
+            }
+        };
+        writing.await.map_err(failure(path))
+    }
+
+    pub async fn read(&self, path: &str) -> Result<Vec<u8>, SandboxError> {
+        self.system.read_file(path.as_ref()).await.map_err(failure(path))
+    }
+
+    pub async fn remove(&self, path: &str) -> Result<(), SandboxError> {
+        match self.system.lstat(path.as_ref()).await {
+            Ok(_) => self.system.remove(path.as_ref(), true).await.map_err(failure(path)),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError> {
+        let (mut entries, mut folders) = (Vec::new(), VecDeque::from([PathBuf::new()]));
+        while let Some(parent) = folders.pop_front() {
+            // A script may have removed the folder itself.
+            for entry in
+                self.system.read_dir(&Path::new(folder).join(&parent)).await.unwrap_or_default()
+            {
+                if entries.len() == most {
+                    return Ok(Listing { entries, complete: false });
+                }
+                let path = parent.join(entry.name);
+                let kind = match entry.metadata.file_type {
+                    FileType::File => Kind::File {
+                        size: entry.metadata.size,
+                        executable: entry.metadata.mode & 0o100 != 0,
+                    },
+                    FileType::Directory => Kind::Folder,
+                    FileType::Fifo => Kind::Special,
+                    FileType::Symlink => {
+                        let target = self
+                            .system
+                            .read_link(&Path::new(folder).join(&path))
+                            .await
+                            .map_err(failure(folder))?;
+                        Kind::Link { target: target.to_string_lossy().into_owned() }
+                    }
+                };
+                folders.extend((kind == Kind::Folder).then(|| path.clone()));
+                entries.push(Listed { path: path.into_os_string().into_encoded_bytes(), kind });
+            }
+        }
+        Ok(Listing { entries, complete: true })
+    }
+
+    pub async fn survey(&self, folder: &str) -> Result<Survey, SandboxError> {
+        let is_below = |path: &PathBuf, _: &mut _| {
+            path.parent().is_some_and(|parent| parent.starts_with(folder))
+        };
+        let mut before: BTreeMap<_, _> = lock(&self.seen).extract_if(.., is_below).collect();
+        let mut survey = Survey::default();
+        for listed in self.list(folder, usize::MAX).await?.entries {
+            let path = format!("{folder}/{}", String::from_utf8_lossy(&listed.path));
+            let fingerprint = match listed.kind {
+                Kind::File { .. } => Some(xxh3_128(&self.read(&path).await?)),
+                _ => None,
+            };
+            let now = Some((listed.kind.clone(), fingerprint));
+            if before.remove(Path::new(&path)).flatten() != now {
+                survey.present.push((listed, fingerprint));
+            }
+            lock(&self.seen).insert(path.into(), now);
+        }
+        let gone = before.keys().filter_map(|path| path.strip_prefix(folder).ok());
+        survey.gone = gone.map(|path| path.as_os_str().as_encoded_bytes().to_vec()).collect();
+        Ok(survey)
+    }
+}

@@ -1,0 +1,176 @@
+//! The `virtual` driver: bashkit's shell and file system, inside this process. It starts no process,
+//! and a fault in the interpreter is a fault in skillpen, so it is the weakest level.
+
+mod files;
+mod refusals;
+mod shell;
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skillpen_sandbox::{
+    Command, Driver, Enforcement, FileAttributes, Level, LevelSource, Limits, Listing, Process,
+    Receipt, Resource, Sandbox, SandboxError, SandboxSpec, Survey, System, Usage,
+};
+use xxhash_rust::xxh3::xxh3_128;
+
+use self::files::Files;
+use self::shell::Job;
+use crate::lock;
+
+pub struct VirtualDriver;
+
+#[async_trait]
+impl Driver for VirtualDriver {
+    fn name(&self) -> &'static str {
+        "virtual"
+    }
+
+    fn level(&self) -> Level {
+        Level::Emulated
+    }
+
+    async fn system(&self) -> Result<System, SandboxError> {
+        Ok(System::Shell(bashkit::Bash::new().builtin_names()))
+    }
+
+    async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
+        let lacking = match (spec.mounts.is_empty(), &spec.gateway) {
+            (false, _) => "mounts or environments",
+            (_, Some(_)) => "network",
+            _ => {
+                let files = Files::new(spec).await?;
+                return Ok(Box::new(Emulation {
+                    files,
+                    limits: spec.limits,
+                    jobs: Mutex::default(),
+                    reached: Arc::default(),
+                }));
+            }
+        };
+        Err(SandboxError::unavailable(
+            format!("the virtual driver has no {lacking}"),
+            "Use a driver that runs processes.",
+        ))
+    }
+}
+
+struct Emulation {
+    files: Files,
+    limits: Limits,
+    /// Dropping a job ends it.
+    jobs: Mutex<HashMap<u64, Job>>,
+    reached: Arc<Mutex<Option<Resource>>>,
+}
+
+#[async_trait]
+impl Sandbox for Emulation {
+    fn receipt(&self) -> Receipt {
+        Receipt {
+            driver: "virtual",
+            level: Level::Emulated,
+            level_source: LevelSource::Observed,
+            network: "none".into(),
+            syscalls: "none",
+            filesystem: "interpreter",
+            memory: Enforcement::Interpreter,
+            processes: Enforcement::Interpreter,
+            cpu: Enforcement::Interpreter,
+            refused_hosts: Vec::new(),
+        }
+    }
+
+    async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
+        let (job, process) =
+            shell::start(command, &self.files, self.limits, self.reached.clone()).await?;
+        lock(&self.jobs).insert(process.id, job);
+        Ok(process)
+    }
+
+    async fn end_processes(&self) -> Result<(), SandboxError> {
+        lock(&self.jobs).clear();
+        Ok(())
+    }
+
+    async fn release(&self, process: u64, _kill: bool) -> Result<u32, SandboxError> {
+        let mut jobs = lock(&self.jobs);
+        jobs.remove(&process);
+        Ok(jobs.len() as u32)
+    }
+
+    /// Nothing runs between commands.
+    async fn freeze(&self, _frozen: bool) -> Result<(), SandboxError> {
+        Ok(())
+    }
+
+    fn set_background(&self, _background: bool) {}
+
+    fn forget_refusals(&self) {}
+
+    async fn exceeded(&self, _timeout: Duration) -> Resource {
+        std::future::pending().await
+    }
+
+    fn usage(&self) -> Usage {
+        Usage { reached: *lock(&self.reached), ..Usage::default() }
+    }
+
+    async fn measure(&self) {}
+
+    async fn rest(&self) {}
+
+    async fn hand_back(&self, _most_bytes: u64) -> Result<(), SandboxError> {
+        Ok(())
+    }
+
+    async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
+        self.files.make_folder(path).await
+    }
+
+    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
+        self.files.make_link(path, target).await
+    }
+
+    async fn write_file(
+        &self,
+        path: &str,
+        attributes: FileAttributes,
+        content: &mut (dyn Read + Send),
+    ) -> Result<(), SandboxError> {
+        let mut bytes = Vec::new();
+        content.take(self.limits.scratch_bytes + 1).read_to_end(&mut bytes)?;
+        self.files.write(path, attributes, &bytes).await
+    }
+
+    async fn read_file(
+        &self,
+        path: &str,
+        size: u64,
+        into: &mut (dyn Write + Send),
+    ) -> Result<(), SandboxError> {
+        let bytes = self.files.read(path).await?;
+        let resized = || SandboxError::Failed(format!("{path} is not of the size that was listed"));
+        Ok(into.write_all(bytes.get(..size as usize).ok_or_else(resized)?)?)
+    }
+
+    async fn fingerprint(&self, path: &str) -> Result<u128, SandboxError> {
+        Ok(xxh3_128(&self.files.read(path).await?))
+    }
+
+    async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError> {
+        self.files.list(folder, most).await
+    }
+
+    async fn survey(&self, folder: &str, _largest_file: u64) -> Result<Survey, SandboxError> {
+        self.files.survey(folder).await
+    }
+
+    async fn remove(&self, path: &str) -> Result<(), SandboxError> {
+        self.files.remove(path).await
+    }
+
+    async fn stop(self: Box<Self>) {}
+}

@@ -1,0 +1,167 @@
+//! A sandbox that the host cannot look into: in a container or on another machine.
+//!
+//! Beside its guest runs a keeper, which scripts cannot signal. The keeper places the files that
+//! must stay read-only, and is the host's eyes.
+
+mod counters;
+mod observe;
+mod stock;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use skillpen_guest::{Boundary, Look, Peer, Sample};
+use skillpen_sandbox::{
+    Enforcement, Level, LevelSource, Limits, Mount, Receipt, Resource, SandboxError, Usage,
+};
+
+use self::counters::Counters;
+use crate::watchdog::{Budget, Watchdog, overfills};
+use crate::{CgroupUse, lock, value};
+
+/// The container or the machine itself. Dropping it ends it, though perhaps not at once.
+#[async_trait]
+pub(crate) trait Vessel: Send + Sync {
+    async fn rest(&self) {}
+
+    async fn wake(&self) -> Result<(), SandboxError> {
+        Ok(())
+    }
+
+    /// Asked once the keeper has gone.
+    async fn ran_out_of_memory(&self) -> bool {
+        false
+    }
+
+    async fn end(&self);
+}
+
+/// What a driver has started.
+pub(crate) struct Launched {
+    pub driver: &'static str,
+    pub level: Level,
+    pub level_source: LevelSource,
+    /// Whether it was asked for limits, a read-only root and no network that can be seen from inside.
+    pub is_container: bool,
+    pub cgroups: CgroupUse,
+    pub limits: Limits,
+    /// The guest's program inside.
+    pub program: String,
+    /// The folders that scripts can write to, and that count as scratch.
+    pub scratch: Vec<String>,
+    /// Mounts that scripts can write to.
+    pub writable: Vec<String>,
+    /// Between the watchdog's looks.
+    pub pace: Duration,
+    pub guest: Peer,
+    pub keeper: Peer,
+    pub vessel: Box<dyn Vessel>,
+}
+
+/// Confined and observed, and not yet given its files.
+pub(crate) struct Kept {
+    launched: Launched,
+    receipt: Receipt,
+    user: u32,
+    counters: Counters,
+    watchdog: Watchdog,
+    /// What was in use before any script ran.
+    start: Sample,
+    usage: Mutex<Usage>,
+    to_hand_back: Vec<Mount>,
+}
+
+impl Kept {
+    pub fn keeper(&self) -> &Peer {
+        &self.launched.keeper
+    }
+
+    fn is_gvisor(&self) -> bool {
+        self.launched.is_container && self.receipt.level == Level::UserKernel
+    }
+
+    /// What is in use beyond `start`.
+    async fn look(&self) -> Option<Sample> {
+        let Launched { scratch, limits, keeper, .. } = &self.launched;
+        let is_watched = self.receipt.memory == Enforcement::Watchdog;
+        let look = Look {
+            scratch: scratch.clone(),
+            user: Some(self.user),
+            exact_above: is_watched.then_some(limits.memory_bytes + self.start.scratch_bytes),
+            files: if self.is_gvisor() {
+                vec!["/proc/meminfo".into()]
+            } else {
+                self.counters.files()
+            },
+        };
+        let sight = keeper.look(look).await.ok()?;
+        let mut sample = sight.sample;
+        let counted = if self.is_gvisor() {
+            // It tells no process's share, and this figure has the files in it.
+            let anonymous =
+                value(&sight.files[0], "AnonPages:")?.strip_suffix(" kB")?.parse::<u64>().ok()?
+                    << 10;
+            sample.resident_bytes =
+                anonymous.saturating_sub(sample.scratch_bytes + self.start.resident_bytes);
+            Usage::default()
+        } else {
+            self.counters.usage(&sight.files)
+        };
+        sample.cpu_time =
+            counted.cpu_time.unwrap_or(sample.cpu_time).saturating_sub(self.start.cpu_time);
+        sample.scratch_bytes = sample.scratch_bytes.saturating_sub(self.start.scratch_bytes);
+        sample.scratch_entries = sample.scratch_entries.saturating_sub(self.start.scratch_entries);
+
+        let seen = self.watchdog.record(&sample, None);
+        let is_full = sample.scratch_is_full || overfills(&sample, limits.scratch_bytes);
+        *lock(&self.usage) = Usage {
+            cpu_time: Some(seen.cpu_time),
+            memory_peak_bytes: counted.memory_peak_bytes.or(seen.memory_bytes),
+            reached: counted.reached.or(is_full.then_some(Resource::Scratch)),
+        };
+        Some(sample)
+    }
+}
+
+#[async_trait]
+impl Boundary for Kept {
+    fn receipt(&self) -> Receipt {
+        self.receipt.clone()
+    }
+
+    async fn exceeded(&self, timeout: Duration) -> Resource {
+        let budget = Budget::of(&self.receipt, &self.launched.limits, timeout);
+        self.watchdog.watch(budget, || self.look()).await
+    }
+
+    fn usage(&self) -> Usage {
+        *lock(&self.usage)
+    }
+
+    async fn measure(&self) {
+        if self.look().await.is_none() && self.launched.vessel.ran_out_of_memory().await {
+            lock(&self.usage).reached = Some(Resource::Memory);
+        }
+    }
+
+    async fn rest(&self) {
+        self.launched.vessel.rest().await;
+    }
+
+    async fn wake(&self) -> Result<(), SandboxError> {
+        self.launched.vessel.wake().await
+    }
+
+    async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError> {
+        let Launched { guest, program, .. } = &self.launched;
+        for Mount { source, target, .. } in &self.to_hand_back {
+            guest.fetch_tree(program, &target.to_string_lossy(), source, most_bytes).await?;
+        }
+        Ok(())
+    }
+
+    async fn stop(self: Box<Self>) {
+        self.launched.vessel.end().await;
+    }
+}

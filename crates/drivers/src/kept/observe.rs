@@ -1,0 +1,126 @@
+//! Confines the guest, and has the keeper see what is in force. The receipt comes from here alone.
+
+use skillpen_guest::{Confinement, Look, Peer, Sample};
+use skillpen_sandbox::{Enforcement, Level, Receipt, SandboxError};
+
+use super::counters::Counters;
+use super::{Kept, Launched};
+use crate::watchdog::{Watchdog, with_guest};
+use crate::{CgroupUse, value};
+
+/// gVisor's kernel has had this date of birth in every release.
+const SIGNS_OF_GVISOR: [&str; 2] = ["Sun Jan 10 15:06:54 PST 2016", "gvisor"];
+
+impl Kept {
+    /// Ends what was launched, unless all is as it must be.
+    pub async fn seal(launched: Launched) -> Result<Self, SandboxError> {
+        match observe(&launched).await {
+            Ok((receipt, user, counters)) => Ok(Self {
+                watchdog: Watchdog::new(launched.pace),
+                launched,
+                receipt,
+                user,
+                counters,
+                start: Sample::default(),
+                usage: Default::default(),
+                to_hand_back: Vec::new(),
+            }),
+            Err(error) => {
+                launched.vessel.end().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), SandboxError> {
+    let Launched { driver, level, level_source, is_container, ref limits, ref keeper, .. } =
+        *launched;
+    let require = |held: bool, what: &str| match held {
+        true => Ok(()),
+        false => Err(SandboxError::unavailable(
+            format!("the {driver} sandbox started without {what}, so nothing was run in it"),
+            "docs/drivers.md says what each driver needs.",
+        )),
+    };
+    let names =
+        ["self/status", "version", "self/mounts", "net/route"].map(|name| format!("/proc/{name}"));
+    let mut texts = read(keeper, [names.to_vec(), Counters::limit_files()].concat()).await?;
+    let limit_texts = texts.split_off(names.len());
+    let [own_status, kernel, mounts, routes] = &texts[..] else {
+        unreachable!("the count is checked")
+    };
+
+    let is_gvisor = SIGNS_OF_GVISOR.iter().any(|sign| kernel.contains(sign));
+    let is_counted = is_container && !is_gvisor && launched.cgroups != CgroupUse::Off;
+    let counters =
+        if is_counted { Counters::of(&limit_texts, limits) } else { Counters::default() };
+    let [memory, processes, cpu] = counters.enforcement();
+    if launched.cgroups == CgroupUse::Required {
+        require(
+            [memory, processes, cpu] == [Enforcement::Cgroup; 3],
+            "the cgroup limits that sandbox.cgroups requires",
+        )?;
+    }
+    if is_container {
+        let root = mounts
+            .lines()
+            .map(|line| line.split(' ').collect::<Vec<_>>())
+            .rfind(|mount| mount.get(1) == Some(&"/"));
+        require(
+            root.is_some_and(|root| root.get(3).is_some_and(|options| options.starts_with("ro"))),
+            "a read-only root",
+        )?;
+        require(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "a closed network")?;
+        require(
+            is_gvisor == (level == Level::UserKernel),
+            "the kernel that its runtime should give",
+        )?;
+    }
+
+    let confinement = Confinement {
+        writable: [&launched.scratch[..], &launched.writable].concat(),
+        // Only so that a burst of forks cannot outrun the watchdog. Containers may share the user.
+        processes: (!is_container).then_some(2 * with_guest(limits) + 64),
+        visible_memory_only: memory == Enforcement::Watchdog,
+        keeper: first_number(own_status, "Pid:").unwrap_or(0),
+    };
+    let confined = launched.guest.confine(confinement).await?;
+    let status = read(keeper, vec![format!("/proc/{}/status", confined.pid)]).await?.concat();
+    let user = first_number(&status, "Uid:").unwrap_or(0);
+    let is_empty =
+        |set: &&str| value(&status, set).is_some_and(|bits| u64::from_str_radix(bits, 16) == Ok(0));
+    require(user != 0, "a user other than root")?;
+    require(["CapPrm:", "CapEff:"].iter().all(is_empty), "an empty set of capabilities")?;
+    require(is_gvisor || value(&status, "NoNewPrivs:") == Some("1"), "the ban on new privileges")?;
+    require(value(&status, "Seccomp:") == Some("2"), "a seccomp filter")?;
+    let has_own_user = first_number(own_status, "Uid:") != Some(user);
+    require(
+        !confined.can_signal_keeper && (has_own_user || confined.landlock),
+        "a second user, or else the Landlock of Linux 6.12",
+    )?;
+
+    let filesystem = if confined.landlock { "landlock" } else { "permissions" };
+    let (network, refused_hosts) = ("none".into(), Vec::new());
+    let receipt = Receipt {
+        driver,
+        level,
+        level_source,
+        network,
+        syscalls: "seccomp",
+        filesystem,
+        memory,
+        processes,
+        cpu,
+        refused_hosts,
+    };
+    Ok((receipt, user, counters))
+}
+
+async fn read(keeper: &Peer, files: Vec<String>) -> Result<Vec<String>, SandboxError> {
+    Ok(keeper.look(Look { files, ..Look::default() }).await?.files)
+}
+
+fn first_number(table: &str, key: &str) -> Option<u32> {
+    value(table, key)?.split_whitespace().next()?.parse().ok()
+}

@@ -1,0 +1,74 @@
+//! What is particular to the docker driver.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use super::{docker, given, world_with};
+use crate::served::{Served, eventually};
+
+/// The engine's containers that one skillpen process made.
+fn containers_of(pid: u32) -> Vec<String> {
+    let filter = format!("label=skillpen-process={pid}");
+    let words = ["--url", &given("ENGINE"), "ps", "--all", "--quiet", "--filter", &filter];
+    let listed = Command::new("podman").args(words).output().unwrap();
+    assert!(listed.status.success(), "{listed:?}");
+    String::from_utf8(listed.stdout).unwrap().lines().map(str::to_owned).collect()
+}
+
+#[test]
+#[ignore = "interop/drivers.sh"]
+fn a_missing_image_or_runtime_is_a_clear_error() {
+    let world = world_with(&format!("{}image = 'localhost/absent'", docker("runc")), "true");
+    world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "skillpen image build");
+    world_with(&docker("absent"), "true").run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "absent");
+}
+
+#[test]
+#[ignore = "interop/drivers.sh"]
+fn the_image_has_its_runtimes() {
+    let world = world_with(&docker("runc"), "python3 -c 'print(1)'; uv --version >&2");
+    world.write("skill/go.js", "console.log(process.versions.node.split('.')[0])");
+    assert_eq!(world.run(&["go.sh"]).says("uv ").ok(), "1");
+    assert_eq!(world.run(&["go.js"]).ok(), "22");
+}
+
+#[test]
+#[ignore = "interop/drivers.sh"]
+fn auto_goes_on_to_gvisor_for_a_skill_that_demands_it() {
+    let world = world_with(&docker("runsc").replace("driver = 'docker'", ""), "true");
+    let driver = |flags: &[&str]| {
+        world.run(&[&["go.sh", "--json"], flags].concat()).json()["isolation"]["driver"].take()
+    };
+    assert_eq!([driver(&[]), driver(&["--min-level", "user-kernel"])], ["native", "docker"]);
+}
+
+#[test]
+#[ignore = "interop/drivers.sh"]
+fn limits_that_the_engine_did_not_set_are_not_claimed_and_still_hold() {
+    let settings = docker("runc").replace("[sandbox]", "[sandbox]\ncgroups = 'off'");
+    let world = world_with(&settings, "");
+    world.write("skill/go.py", "import time; a = b'x' * (300 << 20); time.sleep(60)");
+    let execution = world.run(&["go.py", "--json", "--memory", "64M"]).json();
+    assert_eq!(execution["isolation"]["memory"], "watchdog", "{execution:#}");
+    assert_eq!(execution["status"], "resource_exhausted");
+}
+
+#[test]
+#[ignore = "interop/drivers.sh"]
+fn a_spare_serves_one_run_and_no_container_outlives_its_server() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let world = world_with(&docker("runc"), "");
+        let served = Served::start(&world);
+        let pid = served.process.id();
+        served.admin.add("look", &[("go.sh", "ls /tmp; echo >/tmp/trace")]);
+        for _ in 0..3 {
+            assert_eq!(served.admin.run("look", "go.sh").ok()["stdout"], "");
+            eventually("a spare waits", || containers_of(pid).pop());
+        }
+        served.stop(signal);
+        // One that was made and not yet started is swept by the next process.
+        world.run(&["go.sh"]).ok();
+        eventually("they are gone", || containers_of(pid).is_empty().then_some(()));
+    }
+}

@@ -1,0 +1,34 @@
+//! The drivers. The tests that are ignored need what `interop/drivers.sh` sets up.
+
+mod choice;
+mod containers;
+mod emulated;
+mod provider;
+mod same;
+mod suite;
+
+use crate::support::World;
+
+fn given(name: &str) -> String {
+    std::env::var(format!("SKILLPEN_TEST_{name}")).expect("interop/drivers.sh sets it")
+}
+
+fn docker(runtime: &str) -> String {
+    let host = given("ENGINE");
+    format!(
+        "[sandbox]\ndriver = 'docker'\n[sandbox.docker]\nhost = '{host}'\nruntime = '{runtime}'\n"
+    )
+}
+
+fn e2b(url: &str, proxy: &str) -> String {
+    let (key, guest) = (given("PROVIDER_KEY"), given("GUEST"));
+    format!(
+        "[sandbox]\ndriver = 'e2b'\n[sandbox.e2b]\nurl = '{url}'\nproxy = '{proxy}'\napi_key = '{key}'\nguest = '{guest}'\n"
+    )
+}
+
+fn world_with(settings: &str, script: &str) -> World {
+    let world = World::with_script(script);
+    world.write("data/config.toml", settings);
+    world
+}

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# The drivers that need something installed: bubblewrap, Podman with runc and with gVisor, and e2b.
+# The provider is skillpen's own E2B server, under another user and with a data folder of its own.
+#
+#   interop/drivers.sh [FILTER...]        runs their tests
+#   interop/drivers.sh -- COMMAND...      runs a command beside the same engine and provider
+set -euo pipefail
+source interop/common.sh
+
+apt-get install -y -qq --no-install-recommends bubblewrap debootstrap podman runc runsc >/dev/null
+stage_tests
+started=()
+trap 'kill "${started[@]}" 2>/dev/null || :; wait; rm -rf "$stage"' EXIT
+export SKILLPEN_HOME=$stage/builder DOCKER_HOST=unix://$stage/engine/socket
+
+interop/engine.sh "$stage/engine" 2>"$stage/engine.log" &
+started+=($!)
+interop/base-image.sh "$stage/base" &
+base=$!
+guest=$("$stage/skillpen" image guest 2>"$stage/guest.log") || { cat "$stage/guest.log"; exit 1; }
+wait "$base"
+tar -C "$stage/base" -cf "$stage/base.tar" .
+podman --url "$DOCKER_HOST" import -q "$stage/base.tar" localhost/base >/dev/null
+rm -rf "$stage"/base{,.tar}
+"$stage/skillpen" image build --base localhost/base --guest "$guest" --network host 2>"$stage/image.log" ||
+  { cat "$stage/image.log"; exit 1; }
+
+cat >"$stage/provider.toml" <<END
+[access]
+e2b = "user"
+[templates.base]
+[templates.code]
+END
+provider() { SKILLPEN_HOME=$stage/home/provider become_ordinary_user "$stage/skillpen" --config "$stage/provider.toml" "$@"; }
+key=$(provider token create driver --role user)
+exec 3< <(provider serve --listen 127.0.0.1:0 2>"$stage/provider.log")
+started+=($!)
+url=$(grep -m 1 E2B <&3)
+
+export SKILLPEN_TEST_ENGINE=$DOCKER_HOST SKILLPEN_TEST_GUEST=$guest
+export SKILLPEN_TEST_PROVIDER=${url##* } SKILLPEN_TEST_PROVIDER_KEY=$key
+if [[ ${1:-} == -- ]]; then
+  "${@:2}"
+  exit
+fi
+CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage "$stage/it" --ignored "${@:-drivers::}"
+(become_ordinary_user "$stage/it" --ignored drivers::suite::bubblewrap)

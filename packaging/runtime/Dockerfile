@@ -1,0 +1,28 @@
+# The image of the docker driver. `skillpen image build` builds it, with skillpen's own source for the guest.
+ARG RUST=docker.io/library/rust:1.95-bookworm
+# Debian, with Node 22 and npm.
+ARG BASE=docker.io/library/node:22-bookworm-slim
+
+FROM ${RUST} AS guest
+COPY source /source
+WORKDIR /source
+RUN target=$(rustc --print host-tuple) \
+ && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --package skillpen-guest --target "$target" \
+ && cp "target/$target/release/skillpen-guest" /
+
+FROM ${BASE}
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends bash ca-certificates curl git python3 python3-venv \
+ && rm -rf /var/lib/apt/lists/* \
+ && python3 -m venv /tmp/pip \
+ && /tmp/pip/bin/pip install --no-cache-dir uv \
+ && mv /tmp/pip/bin/uv /tmp/pip/bin/uvx /usr/local/bin/ \
+ && rm -rf /tmp/pip
+# The guest runs as `user`, and the keeper, which owns what is read-only, as `keeper`.
+RUN { ! id node || userdel --remove node; } 2>/dev/null \
+ && useradd --uid 1000 --shell /bin/bash --no-create-home user \
+ && useradd --uid 999 --system keeper \
+ && install -d -o user -g user /home/user /workspace \
+ && install -d -m 1777 /skills /env /opt/skillpen /mnt \
+ && ln -s /opt/skillpen/node_modules /node_modules
+COPY --from=guest /skillpen-guest /usr/local/bin/skillpen-guest
