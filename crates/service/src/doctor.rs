@@ -49,7 +49,7 @@ const ATTEMPTS_ON_THE_KERNEL: [(&str, &str); 3] = [
 const EXCESSES: [(&str, &str, Resource); 3] = [
     (
         "memory is limited",
-        "printf -v a %4000000s ''; for i in {1..64}; do all[i]=$a; done; sleep 3",
+        "a=x; for i in {1..20}; do a=$a$a; done; for i in {1..256}; do all[i]=$a; done; sleep 3",
         Resource::Memory,
     ),
     (
@@ -57,7 +57,7 @@ const EXCESSES: [(&str, &str, Resource); 3] = [
         "read -r < <(for i in {1..40}; do sleep 20 >&- 2>&- & done 2>&1) || sleep 3; false",
         Resource::Processes,
     ),
-    ("scratch space is limited", "printf %8000000s '' >/tmp/filler && sleep 3", Resource::Scratch),
+    ("scratch space is limited", "a=x; for i in {1..20}; do a=$a$a; done; for i in {1..8}; do echo $a >/tmp/$i || exit; done; sleep 3", Resource::Scratch),
 ];
 
 #[derive(Debug, Serialize)]
