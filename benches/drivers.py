@@ -19,13 +19,13 @@ def settings_by_name() -> dict[str, str]:
     engine, url, key, guest = (
         os.environ[f"SKILLPEN_TEST_{name}"] for name in ("ENGINE", "PROVIDER", "PROVIDER_KEY", "GUEST")
     )
-    docker = f"driver = 'docker'\ndocker.host = '{engine}'\n"
+    docker = f"driver = 'docker'\ndocker.host = '{engine}/runc.socket'\n"
     return {
         "native": "driver = 'native'",
         "bubblewrap": "driver = 'bubblewrap'",
         "docker, from its pool": docker,
         "docker, with no pool": docker + "docker.pool = 0",
-        "docker with gVisor, from its pool": docker + "docker.runtime = 'runsc'",
+        "docker with gVisor, from its pool": docker.replace("runc.", "runsc.") + "docker.runtime = 'runsc'",
         "e2b": f"driver = 'e2b'\ne2b = {{ url = '{url}', proxy = '{url}', api_key = '{key}', guest = '{guest}' }}",
         "virtual": "driver = 'virtual'\nmin_level = 'emulated'",
     }

@@ -11,7 +11,7 @@ apt-get install -y -qq --no-install-recommends bubblewrap debootstrap podman run
 stage_tests
 started=()
 trap 'kill "${started[@]}" 2>/dev/null || :; wait; rm -rf "$stage"' EXIT
-export SKILLPEN_HOME=$stage/builder DOCKER_HOST=unix://$stage/engine/socket
+export SKILLPEN_HOME=$stage/builder DOCKER_HOST=unix://$stage/engine/runc.socket
 
 interop/engine.sh "$stage/engine" 2>"$stage/engine.log" &
 started+=($!)
@@ -37,7 +37,7 @@ exec 3< <(provider serve --listen 127.0.0.1:0 2>"$stage/provider.log")
 started+=($!)
 url=$(grep -m 1 E2B <&3)
 
-export SKILLPEN_TEST_ENGINE=$DOCKER_HOST SKILLPEN_TEST_GUEST=$guest
+export SKILLPEN_TEST_ENGINE=unix://$stage/engine SKILLPEN_TEST_GUEST=$guest
 export SKILLPEN_TEST_PROVIDER=${url##* } SKILLPEN_TEST_PROVIDER_KEY=$key
 if [[ ${1:-} == -- ]]; then
   "${@:2}"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Serves the Docker API by Podman, at FOLDER/socket, with all of its state in that folder and with
-# runc and gVisor for runtimes. It ends with its containers when it is sent SIGTERM. Needs root.
+# Serves the Docker API by Podman, at FOLDER/runc.socket and, with gVisor, at FOLDER/runsc.socket. All of
+# its state is in that folder. It ends with its containers when it is sent SIGTERM. Needs root.
 #
 #   interop/engine.sh FOLDER
 set -euo pipefail
@@ -20,11 +20,17 @@ default_ulimits = []
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "none"
-runtime = "runc"
 [engine.runtimes]
 runsc = ["$(command -v runsc)"]
 [network]
 network_config_dir = "$folder/networks"
 END
-CONTAINERS_CONF=$folder/containers.conf exec podman --root "$folder/storage" \
-  system service --time 0 "unix://$folder/socket"
+for runtime in runc runsc; do
+  CONTAINERS_CONF=$folder/containers.conf podman --root "$folder/storage" --runtime "$runtime" \
+    system service --time 0 "unix://$folder/$runtime.socket" &
+  until [[ -S $folder/$runtime.socket ]]; do
+    kill -0 $!
+    sleep 0.1
+  done
+done
+wait

@@ -25,4 +25,6 @@ RUN { ! id node || userdel --remove node; } 2>/dev/null \
  && install -d -o user -g user /home/user /workspace \
  && install -d -m 1777 /skills /env /opt/skillpen /mnt \
  && ln -s /opt/skillpen/node_modules /node_modules
+# The guest answers lookups.
+COPY resolv.conf /etc/resolv.conf
 COPY --from=guest /skillpen-guest /usr/local/bin/skillpen-guest

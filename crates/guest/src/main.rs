@@ -8,6 +8,8 @@ fn run(words: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
     use skillpen_jail::machine;
 
     let is_root = rustix::process::geteuid().is_root();
+    // Process 1 is safe from every signal for which it has no handler.
+    skillpen_jail::reset_signals();
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match *words {
         ["serve"] => serve_on_stdio(Role::Init)?,

@@ -28,4 +28,5 @@ pub use error::JailError;
 pub use launcher::{Launcher, serve_on_stdin};
 pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, namespace_ids};
 pub use spawn::{Init, Occupant};
+pub use sys::reset_signals;
 pub use sys::{on_new_terminal, reaped_usage};

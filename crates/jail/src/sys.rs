@@ -91,7 +91,7 @@ pub(crate) fn exit(status: i32) -> ! {
 }
 
 /// Undoes what `nohup` or a shell's `&` did to signals, which scripts would otherwise inherit.
-pub(crate) fn reset_signals() {
+pub fn reset_signals() {
     for signal in (1..32).filter(|&signal| signal != libc::SIGPIPE) {
         // SAFETY: the default action runs no code of ours. It fails only for SIGKILL and SIGSTOP.
         unsafe { libc::signal(signal, libc::SIG_DFL) };

@@ -57,7 +57,11 @@ const EXCESSES: [(&str, &str, Resource); 3] = [
         "read -r < <(for i in {1..40}; do sleep 20 >&- 2>&- & done 2>&1) || sleep 3; false",
         Resource::Processes,
     ),
-    ("scratch space is limited", "a=x; for i in {1..20}; do a=$a$a; done; for i in {1..8}; do echo $a >/tmp/$i || exit; done; sleep 3", Resource::Scratch),
+    (
+        "scratch space is limited",
+        "a=x; for i in {1..20}; do a=$a$a; done; for i in {1..8}; do echo $a >/tmp/$i || exit; done; sleep 3",
+        Resource::Scratch,
+    ),
 ];
 
 #[derive(Debug, Serialize)]

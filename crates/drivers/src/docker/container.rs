@@ -193,7 +193,9 @@ impl Engine {
     fn request(&self, shape: &Shape) -> ContainerCreateBody {
         let texts =
             |texts: &[&str]| Some(texts.iter().map(|&text| text.to_owned()).collect::<Vec<_>>());
-        let scratch = format!("rw,exec,nosuid,nodev,mode=1777,size={}", shape.limits.scratch_bytes);
+        // git distrusts a folder that is another user's.
+        let owner = if self.is_podman { "U" } else { "uid=1000,gid=1000" };
+        let scratch = format!("rw,exec,nosuid,nodev,{owner},size={}", shape.limits.scratch_bytes);
         let mut tmpfs: HashMap<_, _> =
             SCRATCH.map(|folder| (folder.to_owned(), scratch.clone())).into();
         tmpfs.extend(
@@ -225,7 +227,7 @@ impl Engine {
             security_opt: texts(&["no-new-privileges"]),
             readonly_rootfs: Some(true),
             network_mode: Some("none".into()),
-            // Docker would hand on the host's resolver. Podman gives none, and refuses to be told one.
+            // Docker would hand on the host's resolver. Podman leaves the image's, and refuses another.
             dns: texts(&["127.0.0.1"]).filter(|_| !self.is_podman),
             sysctls: Some([("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into()),
             cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),

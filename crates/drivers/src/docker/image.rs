@@ -11,6 +11,7 @@ use super::{DockerDriver, engine};
 use crate::static_guest;
 
 pub const DOCKERFILE: &str = include_str!("../../../../packaging/runtime/Dockerfile");
+const RESOLVER: &str = include_str!("../../../../packaging/runtime/resolv.conf");
 /// What the Dockerfile says where a guest is given, in place of the stage that compiles one.
 const COMPILING: (&str, &str) = ("FROM ${RUST} AS guest", "FROM ${BASE}");
 const COPYING: (&str, &str) = ("COPY --from=guest /skillpen-guest", "COPY skillpen-guest");
@@ -41,6 +42,7 @@ impl ImageOrder {
                 dockerfile = dockerfile.replace(COPYING.0, COPYING.1);
             }
         }
+        std::fs::write(folder.join("resolv.conf"), RESOLVER)?;
         std::fs::write(folder.join("Dockerfile"), dockerfile)
     }
 }

@@ -72,10 +72,18 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
             "a read-only root",
         )?;
         require(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "a closed network")?;
-        require(
-            is_gvisor == (level == Level::UserKernel),
-            "the kernel that its runtime should give",
-        )?;
+        if is_gvisor != (level == Level::UserKernel) {
+            let (seen, hint) = match is_gvisor {
+                true => ("on gVisor", "Say so with runtime = \"runsc\" in [sandbox.docker]."),
+                false => (
+                    "without gVisor",
+                    "Podman's Docker API may ignore the runtime. Start it as: podman --runtime runsc system service",
+                ),
+            };
+            let reason =
+                format!("the engine started the container {seen}, so nothing was run in it");
+            return Err(SandboxError::unavailable(reason, hint));
+        }
     }
 
     let confinement = Confinement {

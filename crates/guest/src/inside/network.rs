@@ -6,6 +6,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 use skillpen_sandbox::Door;
 
 use super::Role;
@@ -29,9 +30,10 @@ impl Network {
     pub fn new(role: Role) -> Self {
         let resolver = match role {
             Role::Keeper => Err(io::ErrorKind::Unsupported.into()),
-            Role::Init | Role::Tenant => UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)),
+            // The closer match wins, so a tenant inside this sandbox can still take the lookups.
+            Role::Init => listen(Ipv4Addr::UNSPECIFIED),
+            Role::Tenant => listen(Ipv4Addr::LOCALHOST),
         };
-        let resolver = resolver.and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
         Self {
             role,
             resolver,
@@ -107,4 +109,12 @@ impl Network {
         // An asker that has gone needs no answer.
         let _ = self.resolver.as_ref().map(|resolver| resolver.send_to(packet, asker));
     }
+}
+
+fn listen(address: Ipv4Addr) -> io::Result<UdpSocket> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    rustix::net::bind(&socket, &SocketAddr::from((address, 53)))?;
+    Ok(socket.into())
 }

@@ -116,7 +116,9 @@ for path in ('/skills/probe/SKILL.md', '/skills/probe/new', '/etc/passwd', '/new
     print(change(lambda: open(path, 'a')))
 print(change(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
     let seen = subject.words(sandbox.as_ref(), code, &[]).await;
-    assert_eq!(seen.join(" "), "True True 0 0 0 1 sealed sealed sealed sealed ok sealed");
+    // Where the keeper has no user of its own, Landlock keeps the content, and not the mode.
+    let mode = if subject.walls == Walls::Machine { "ok" } else { "sealed" };
+    assert_eq!(seen.join(" "), format!("True True 0 0 0 1 sealed sealed sealed sealed ok {mode}"));
     // Its processes are none of the host's.
     if subject.walls == Walls::Gvisor {
         return;

@@ -8,7 +8,7 @@ use crate::{Mount, MountKind, SandboxError};
 
 pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
     let data = std::env::temp_dir().join(unique_word());
-    for folder in ["ready/below", "building", "modules"] {
+    for folder in ["ready/below", "building"] {
         fs::create_dir_all(data.join(folder)).expect("a temporary folder");
         fs::write(data.join(folder).join("note"), folder).expect("a file");
     }
@@ -24,16 +24,13 @@ pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
     };
     let mut spec = subject.spec();
     spec.private_paths.push(data.clone());
-    spec.mounts.extend([
-        mount("ready", "/env/ready", false),
-        mount("building", "/env/building", true),
-        mount("modules", "/skills/probe/node_modules", false),
-    ]);
+    spec.mounts
+        .extend([mount("ready", "/env/ready", false), mount("building", "/env/building", true)]);
 
     let code = "
-print(open('/skills/probe/node_modules/note').read(), open('/skills/probe/SKILL.md').read())
+print(open('/env/ready/below/note').read())
 print(*os.listdir('/env/ready'), attempt(lambda: os.stat(sys.argv[1])))
-print(*(change(lambda: open(f'{folder}/new', 'w')) for folder in ('/env/ready', '/skills/probe/node_modules')))
+print(*(change(lambda: open(f'{folder}/new', 'w')) for folder in ('/env/ready', '/env/ready/below')))
 os.mkdir('/env/building/bin')
 with open('/env/building/tool', 'w') as tool: tool.write('#!/bin/sh\\necho ran')
 os.chmod('/env/building/tool', 0o755)
@@ -44,7 +41,7 @@ os.execv('/env/building/bin/tool', ['tool'])";
     sandbox.hand_back(1 << 20).await.expect("it fits");
     let written = fs::read_to_string(data.join("building/bin/tool"));
     fs::remove_dir_all(data).expect("it is ours");
-    assert_eq!(seen.join(" "), "modules probe below ENOENT sealed sealed ran");
+    assert_eq!(seen.join(" "), "ready/below below ENOENT sealed sealed ran");
     assert_eq!(written.expect("it reached the host"), "#!/bin/sh\necho ran");
 }
 

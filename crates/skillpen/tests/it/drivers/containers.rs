@@ -4,13 +4,13 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::{docker, given, world_with};
+use super::{docker, engine, world_with};
 use crate::served::{Served, eventually};
 
 /// The engine's containers that one skillpen process made.
 fn containers_of(pid: u32) -> Vec<String> {
     let filter = format!("label=skillpen-process={pid}");
-    let words = ["--url", &given("ENGINE"), "ps", "--all", "--quiet", "--filter", &filter];
+    let words = ["--url", &engine("runc"), "ps", "--all", "--quiet", "--filter", &filter];
     let listed = Command::new("podman").args(words).output().unwrap();
     assert!(listed.status.success(), "{listed:?}");
     String::from_utf8(listed.stdout).unwrap().lines().map(str::to_owned).collect()
@@ -18,10 +18,11 @@ fn containers_of(pid: u32) -> Vec<String> {
 
 #[test]
 #[ignore = "interop/drivers.sh"]
-fn a_missing_image_or_runtime_is_a_clear_error() {
+fn a_missing_image_and_an_ignored_runtime_are_clear_errors() {
     let world = world_with(&format!("{}image = 'localhost/absent'", docker("runc")), "true");
     world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "skillpen image build");
-    world_with(&docker("absent"), "true").run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "absent");
+    let world = world_with(&docker("runsc").replace("runsc.socket", "runc.socket"), "echo ran");
+    world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "without gVisor");
 }
 
 #[test]

@@ -13,8 +13,13 @@ fn given(name: &str) -> String {
     std::env::var(format!("SKILLPEN_TEST_{name}")).expect("interop/drivers.sh sets it")
 }
 
+/// Podman takes its runtime from how it was started, so each has a socket.
+fn engine(runtime: &str) -> String {
+    format!("{}/{runtime}.socket", given("ENGINE"))
+}
+
 fn docker(runtime: &str) -> String {
-    let host = given("ENGINE");
+    let host = engine(runtime);
     format!(
         "[sandbox]\ndriver = 'docker'\n[sandbox.docker]\nhost = '{host}'\nruntime = '{runtime}'\n"
     )

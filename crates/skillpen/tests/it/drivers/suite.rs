@@ -9,7 +9,7 @@ use skillpen_environments::HostPrograms;
 use skillpen_sandbox::suite::{Subject, Walls};
 use skillpen_sandbox::{Driver, driver_suite};
 
-use super::given;
+use super::{engine, given};
 use crate::support::{binary, crate_folder};
 
 /// With cgroups where this machine gives them. The interop suites demand them.
@@ -39,7 +39,7 @@ fn apart(driver: impl Driver + 'static, walls: Walls) -> Subject {
 }
 
 fn container(runtime: &str, cgroups: CgroupUse, walls: Walls) -> Subject {
-    let (host, runtime) = (Some(given("ENGINE")), Some(runtime.into()));
+    let (host, runtime) = (Some(engine(runtime)), Some(runtime.into()));
     let settings = DockerSettings { host, runtime, pool: 0, ..Default::default() };
     apart(DockerDriver::new(settings, cgroups, Owner::of(&crate_folder())), walls)
 }
