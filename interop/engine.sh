@@ -14,6 +14,9 @@ fi
 mount -t tmpfs engine /run
 mount -t tmpfs engine /dev/shm
 mkdir -p "$folder"
+# Debian 12's gVisor takes every network namespace of a newer kernel for the host's, and refuses it.
+printf '#!/bin/sh\nexec %s --network=none "$@"\n' "$(command -v runsc)" >"$folder/runsc"
+chmod +x "$folder/runsc"
 cat >"$folder/containers.conf" <<END
 [containers]
 default_ulimits = []
@@ -21,7 +24,7 @@ default_ulimits = []
 cgroup_manager = "cgroupfs"
 events_logger = "none"
 [engine.runtimes]
-runsc = ["$(command -v runsc)"]
+runsc = ["$folder/runsc"]
 [network]
 network_config_dir = "$folder/networks"
 END

@@ -21,7 +21,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use bytes::BytesMut;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 use skillpen_sandbox::{Command, Window};
 
 pub use self::meter::Meter;
@@ -173,10 +173,7 @@ impl Guest {
                 self.streams.release(process, &mut self.outbox);
                 Ok(Reply::Survivors(lineage::others().count() as u32))
             }
-            Request::Freeze { frozen } => self
-                .processes
-                .signal_all(if frozen { Signal::STOP } else { Signal::CONT })
-                .map(done),
+            Request::Freeze { frozen } => self.processes.freeze(frozen).map(done),
             Request::Survey { folder, largest_file } => {
                 self.surveyor.survey(&folder, largest_file, &mut self.buffer).map(Reply::Survey)
             }

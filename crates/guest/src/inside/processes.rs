@@ -24,6 +24,8 @@ pub(super) struct Processes {
     oom_score: File,
     usual_oom_score: Vec<u8>,
     cpu_time_reported: Duration,
+    /// While all are frozen, those that had been stopped before.
+    stay_stopped: Option<Vec<Pid>>,
 }
 
 impl Processes {
@@ -54,6 +56,7 @@ impl Processes {
             oom_score,
             usual_oom_score,
             cpu_time_reported: Duration::ZERO,
+            stay_stopped: None,
         })
     }
 
@@ -129,7 +132,21 @@ impl Processes {
         }
     }
 
-    pub fn signal_all(&self, signal: Signal) -> io::Result<()> {
+    pub fn freeze(&mut self, frozen: bool) -> io::Result<()> {
+        if frozen {
+            self.stay_stopped.get_or_insert_with(|| lineage::others().filter(is_stopped).collect());
+            return self.signal_all(Signal::STOP);
+        }
+        let Some(stopped) = self.stay_stopped.take().filter(|stopped| !stopped.is_empty()) else {
+            return self.signal_all(Signal::CONT);
+        };
+        for pid in lineage::others().filter(|pid| !stopped.contains(pid)).collect::<Vec<_>>() {
+            let _ = rustix::process::kill_process(pid, Signal::CONT);
+        }
+        Ok(())
+    }
+
+    fn signal_all(&self, signal: Signal) -> io::Result<()> {
         if self.role == Role::Keeper {
             return Err(io::ErrorKind::Unsupported.into());
         }
@@ -179,6 +196,10 @@ impl Processes {
             Ok(Reply::Exited(Exit { status, is_by_signal, cpu_time, largest_process_bytes })),
         ));
     }
+}
+
+fn is_stopped(pid: &Pid) -> bool {
+    lineage::read(*pid, "status").is_ok_and(|status| status.contains("\nState:\tT"))
 }
 
 fn set_window(terminal: &OwnedFd, Window { cols, rows }: Window) -> io::Result<()> {

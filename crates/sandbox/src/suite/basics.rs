@@ -105,14 +105,14 @@ open('[Content_Types].xml', 'wb').write(open('deep/same', 'rb').read())";
 
 pub async fn a_released_process_lives_on_and_a_frozen_one_waits(subject: &Subject) {
     let sandbox = subject.start().await;
-    let sleeper = subject.command("os.fork() and sys.exit(); time.sleep(120)", &[]);
+    let sleeper = subject.command("os.fork() and print(); time.sleep(120)", &[]);
     let mut survivors = Vec::new();
     for kill in [false, true] {
-        let process = sandbox.spawn(&sleeper).await.expect("it starts");
-        process.exit.await.expect("it ends");
+        let mut process = sandbox.spawn(&sleeper).await.expect("it starts");
+        process.stdout.read_u8().await.expect("it gets ready");
         survivors.push(sandbox.release(process.id, kill).await.expect("it is released"));
     }
-    assert_eq!(survivors, [1, 1]);
+    assert_eq!(survivors, [2, 2]);
 
     let code = "print(); os.read(0, 1); open('woke', 'w')";
     let mut process = sandbox.spawn(&subject.command(code, &[])).await.expect("it starts");

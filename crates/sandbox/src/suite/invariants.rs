@@ -144,7 +144,9 @@ print(open(f'/proc/{guest}/cmdline').read().split('\\0')[0].endswith('guest'))";
     // Elsewhere a script can end its own guest, which loses the run and lifts no limit.
     let is_init = matches!(subject.walls, Walls::Namespaces | Walls::Container);
     let seen = subject.words(sandbox.as_ref(), code, &[&is_init.to_string()]).await;
-    assert_eq!(seen.join(" "), "ok ok ok ok EACCES EACCES EACCES EACCES True");
+    // gVisor shows the guest's variables, which are only the image's.
+    let shown = if subject.walls == Walls::Gvisor { "ok" } else { "EACCES" };
+    assert_eq!(seen.join(" "), format!("ok ok ok ok EACCES {shown} EACCES {shown} True"));
     assert_eq!(subject.words(sandbox.as_ref(), "print('alive')", &[]).await, ["alive"]);
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 
-use super::Subject;
+use super::{Subject, Walls};
 use crate::{Destination, Door, Duplex, Gateway, Notes, Sandbox};
 
 /// Grants ports 443 and 7000 of the names below `granted.test`. It greets each connection with its
@@ -68,14 +68,19 @@ pub async fn the_gateway_is_the_only_way_out(subject: &Subject) {
     let code = "
 def greeting(*address):
     return socket.create_connection(address).makefile().readline()
-print(greeting('A.Granted.test', 443), greeting('b.granted.test.', 7000), greeting('localhost', 5432), greeting('192.0.2.1', 5432))
-print(*(attempt(lambda: greeting(*address)) for address in [('a.granted.test', 22), ('127.0.0.1', int(sys.argv[1])), ('192.0.2.1', 80)]))
+print(greeting('A.Granted.test', 443), greeting('b.granted.test.', 7000), greeting('localhost', 5432))
+print(attempt(lambda: greeting('192.0.2.1', 5432)) == 'ok' and greeting('192.0.2.1', 5432))
+print(*(attempt(lambda: greeting(*address)) for address in [('a.granted.test', 22), ('127.0.0.1', int(sys.argv[1]))]))
+print(attempt(lambda: greeting('192.0.2.1', 80)) == 'ok')
 print(attempt(lambda: socket.gethostbyname('refused.test')), len(open('/proc/net/route').readlines()[1:]))
 print(attempt(lambda: socket.getaddrinfo('a.granted.test', 443, socket.AF_INET, flags=socket.AI_ADDRCONFIG)))";
     let (sandbox, _) = start(subject).await;
     let seen = subject.words(sandbox.as_ref(), code, &[&port]).await;
-    let reached = "a.granted.test:443 b.granted.test:7000 127.0.0.1:5432 192.0.2.1:5432";
-    assert_eq!(seen.join(" "), format!("{reached} {}error 0 ok", "ECONNREFUSED ".repeat(3)));
+    let by_name = "a.granted.test:443 b.granted.test:7000 127.0.0.1:5432";
+    // Only the host can give a sandbox an address. Elsewhere the proxy leads to one.
+    let by_address = if subject.walls == Walls::Namespaces { "192.0.2.1:5432" } else { "False" };
+    let rest = "ECONNREFUSED ECONNREFUSED False error 0 ok";
+    assert_eq!(seen.join(" "), format!("{by_name} {by_address} {rest}"));
     own.set_nonblocking(true).expect("it need not block");
     assert!(own.accept().is_err());
     let receipt = sandbox.receipt();
@@ -113,7 +118,8 @@ for connection in held[:256]: connection.recv(99)
 for connection in held: connection.shutdown(socket.SHUT_WR)
 print(sum(connection.makefile().read().endswith('end') for connection in held))";
     let (sandbox, echo) = start(subject).await;
-    // Two listeners for each of 256 names, and the two doors.
-    assert_eq!(subject.words(sandbox.as_ref(), code, &[]).await, ["True", "514", "300"]);
+    // Two listeners for each of 256 names, and the doors.
+    let listeners = if subject.walls == Walls::Namespaces { "514" } else { "513" };
+    assert_eq!(subject.words(sandbox.as_ref(), code, &[]).await, ["True", listeners, "300"]);
     assert_eq!(echo.most_open.load(SeqCst), 256);
 }
