@@ -1,6 +1,6 @@
 #!/bin/sh
 # Says, from inside a sandbox, what its image has. inventory.rs reads the lines.
-PATH=/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin
+export PATH=/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin
 
 echo "architecture $(uname -m)"
 getconf GNU_LIBC_VERSION

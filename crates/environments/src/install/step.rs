@@ -94,13 +94,13 @@ impl<'a> Step<'a> {
     }
 
     /// Shows a path of the host read-only, if it is there.
-    pub fn show(mut self, path: &Path) -> Self {
-        self.mounts.extend(path.exists().then(|| Mount::in_place(path.to_owned())));
+    pub fn show_at(mut self, path: &Path, target: PathBuf) -> Self {
+        self.mounts.extend(path.exists().then(|| Mount { target, ..Mount::in_place(path) }));
         self
     }
 
     pub fn show_part(self, tool: &Tool, part: &Path) -> Self {
-        if tool.image.is_some() { self } else { self.show(part) }
+        if tool.image.is_some() { self } else { self.show_at(part, part.into()) }
     }
 
     pub fn file(mut self, path: &str, text: String) -> Self {

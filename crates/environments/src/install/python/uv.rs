@@ -1,10 +1,12 @@
 //! uv's commands, each in a download step. None of them may build.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use skillpen_skill::Version;
+use url::Url;
 
 use crate::install::Job;
 use crate::install::step::{Complaint, Reach, Step, UNNAMED};
@@ -17,6 +19,7 @@ use crate::{Environments, InstallError};
 const OLDEST: Version = Version(0, 8);
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
+const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
 
 pub(crate) fn find_uv(environments: &Environments) -> Supply {
@@ -206,36 +209,50 @@ impl<'a> Uv<'a> {
         let step = Step::new(Reach::Registries(access), self.staging.root(), inside)
             .tool(&self.program)
             .tool(&self.python);
-        let local = access
-            .registries
-            .iter()
-            .filter(|url| url.scheme() == "file")
-            .filter_map(|url| url.to_file_path().ok());
-        local.fold(step, |step, path| step.show(&path)).file(CONFIG, config).variables(&[
-            ("UV_CONFIG_FILE", CONFIG),
-            ("UV_CACHE_DIR", &format!("{}/cache", Staging::work_inside(inside))),
-            ("UV_PYTHON_DOWNLOADS", "never"),
-            ("UV_HTTP_TIMEOUT", "180"),
-        ])
+        let local = access.registries.iter().filter_map(|url| self.local(url));
+        local.fold(step, |step, (path, at)| step.show_at(&path, at)).file(CONFIG, config).variables(
+            &[
+                ("UV_CONFIG_FILE", CONFIG),
+                ("UV_CACHE_DIR", &format!("{}/cache", Staging::work_inside(inside))),
+                ("UV_PYTHON_DOWNLOADS", "never"),
+                ("UV_HTTP_TIMEOUT", "180"),
+            ],
+        )
+    }
+
+    /// A registry that is a folder of the host, and its place inside. An image's root has no room for it.
+    fn local(&self, url: &Url) -> Option<(PathBuf, PathBuf)> {
+        let path = url.to_file_path().ok().filter(|_| url.scheme() == "file")?;
+        let top = if self.job.environments.programs.image.is_some() { LOCAL } else { "/" };
+        let inside = Path::new(top).join(path.strip_prefix("/").ok()?);
+        Some((path, inside))
+    }
+
+    fn url_inside(&self, url: &Url) -> String {
+        let moved = self.local(url).and_then(|(_, inside)| Url::from_file_path(inside).ok());
+        moved.unwrap_or_else(|| url.clone()).into()
     }
 
     fn config(&self, inside: &str) -> String {
         let PythonSettings { index, extra_indexes, find_links, no_index, trusted_hosts, .. } =
             self.settings;
         let built = self.has_built().then(|| format!("{}/{WHEELS}", Staging::work_inside(inside)));
-        let links =
-            find_links.iter().map(ToString::to_string).chain(built.clone().filter(|_| *no_index));
+        let links = find_links
+            .iter()
+            .map(|url| self.url_inside(url))
+            .chain(built.clone().filter(|_| *no_index));
         let mut config = format!(
             "no-index = {no_index}\nfind-links = {}\nallow-insecure-host = {}\n",
             Value::from_iter(links),
             Value::from_iter(trusted_hosts.iter().cloned())
         );
         // uv takes a package from the first index that has it.
-        let indexes = built.iter().map(|folder| (folder.as_str(), "format = 'flat'\n"));
-        let indexes = indexes.chain(extra_indexes.iter().map(|url| (url.as_str(), "")));
-        for (url, more) in indexes.chain(index.iter().map(|url| (url.as_str(), "default = true\n")))
+        let indexes = built.iter().map(|folder| (folder.clone(), "format = 'flat'\n"));
+        let indexes = indexes.chain(extra_indexes.iter().map(|url| (self.url_inside(url), "")));
+        for (url, more) in
+            indexes.chain(index.iter().map(|url| (self.url_inside(url), "default = true\n")))
         {
-            config += &format!("[[index]]\nurl = {}\n{more}", quoted(url));
+            config += &format!("[[index]]\nurl = {}\n{more}", quoted(&url));
         }
         config
     }
