@@ -26,7 +26,8 @@ done </proc/self/cgroup
 
 remove() {
   for _ in {1..100}; do
-    find "${folders[0]}" -name cgroup.procs -exec cat {} + 2>/dev/null | xargs -r kill -KILL 2>/dev/null || :
+    mapfile -t members < <(find "${folders[0]}" -name cgroup.procs -exec cat {} + 2>/dev/null)
+    kill -KILL "${members[@]}" 2>/dev/null || :
     find "${folders[@]}" -depth -type d -delete 2>/dev/null || :
     [[ -n $(ls -d "${folders[@]}" 2>/dev/null) ]] || return 0
     sleep 0.1

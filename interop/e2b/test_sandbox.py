@@ -3,7 +3,6 @@ import io
 import os
 import subprocess
 import time
-
 import urllib.request
 import zipfile
 
