@@ -17,6 +17,8 @@ use crate::loaded::{Loaded, quoted};
 use crate::locate::listed;
 use crate::{Caller, Error, ErrorKind, Principal, Service};
 
+const TO_APPROVE: &str = "To approve the plan, run: ";
+
 /// What the caller said beforehand about installing.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Consent {
@@ -239,11 +241,16 @@ fn not_ready(Order { skill, script, .. }: Order<'_>, plan: &[Planned]) -> Error 
         format!("`{}` needs {}, and nobody has approved the install", script.path, listed(names));
     Error {
         plan: plan.to_vec(),
-        ..Error::new(
-            ErrorKind::EnvironmentNotReady,
-            message,
-            format!("To approve the plan, run: {command}"),
-        )
+        ..Error::new(ErrorKind::EnvironmentNotReady, message, format!("{TO_APPROVE}{command}"))
+    }
+}
+
+impl Error {
+    /// Has the command that approves a plan repeat a flag, so that it prepares for the same sandbox.
+    pub fn repeat_flag(&mut self, flag: &str, value: Option<&str>) {
+        if let Some(value) = value.filter(|_| self.hint.starts_with(TO_APPROVE)) {
+            self.hint = format!("{} {flag} {}", self.hint, quoted(value));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -229,6 +229,13 @@ pub struct Doctor {
     #[cfg(target_os = "linux")]
     #[arg(long)]
     pub apparmor_profile: bool,
+}
+
+impl Common {
+    pub fn repeat_in_hint(&self, error: &mut Error, driver: Option<&str>) {
+        error.repeat_flag("--config", self.config.as_deref().and_then(Path::to_str));
+        error.repeat_flag("--driver", driver);
+    }
 }
 
 impl GrantFlags {

@@ -16,20 +16,24 @@ pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<Exi
         consent: arguments.approval.consent(),
         driver: arguments.driver.clone(),
     };
-    wiring::block_on(carry_out(&service, request, common.json))
+    wiring::block_on(carry_out(&service, request, common))
 }
 
 async fn carry_out(
     service: &Service,
     request: PrepareRequest,
-    as_json: bool,
+    common: &Common,
 ) -> Result<ExitCode, Error> {
     let (terminal, who) = (Terminal::default(), wiring::operator());
-    let report = tokio::select! {
+    let driver = request.driver.clone();
+    let mut report = tokio::select! {
         report = service.prepare(&who, request, &terminal) => report?,
         () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
     };
-    if as_json {
+    for error in report.scripts.iter_mut().filter_map(|script| script.error.as_mut()) {
+        common.repeat_in_hint(error, driver.as_deref());
+    }
+    if common.json {
         output::json(&report)
     } else {
         describe(&report)

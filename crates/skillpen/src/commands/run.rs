@@ -69,7 +69,11 @@ pub fn run(common: &Common, arguments: &Run, early: Early) -> Result<ExitCode, E
             output::refuse(&error, common.json);
             return Ok(status.into());
         }
-        (execution, _) => execution?,
+        (Err(mut error), None) => {
+            common.repeat_in_hint(&mut error, arguments.driver.as_deref());
+            return Err(error);
+        }
+        (Ok(execution), _) => execution,
     };
 
     execution.notices.iter().skip(terminal.notices_shown()).for_each(|notice| output::say(notice));

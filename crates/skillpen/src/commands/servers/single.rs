@@ -12,6 +12,7 @@ use crate::terminal::Terminal;
 use crate::wiring::internal;
 
 #[derive(Args)]
+#[command(mut_arg("timeout", |flag| flag.hide(true)))]
 pub struct Run {
     #[command(flatten)]
     flags: ServerFlags,

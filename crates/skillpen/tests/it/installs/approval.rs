@@ -24,6 +24,16 @@ fn with_nobody_to_ask_the_answer_is_the_plan_and_a_command_that_works() {
 }
 
 #[test]
+fn the_command_that_approves_keeps_the_driver_and_the_settings() {
+    let mirror = Mirror::new();
+    mirror.write("skill/go.py", PLAIN).write("project/own.toml", "");
+    for command in ["run", "prepare"] {
+        let line = format!("{command} ../skill go.py --driver native --config own.toml");
+        mirror.skillpen(&line).says("go.py --yes --config own.toml --driver native\n");
+    }
+}
+
+#[test]
 fn a_terminal_is_shown_the_plan_and_only_a_yes_installs() {
     let mirror = Mirror::new();
     mirror.write("skill/go.py", PLAIN);
