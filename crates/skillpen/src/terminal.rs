@@ -75,6 +75,8 @@ impl Caller for Terminal {
 /// `false` too where there is nobody to ask.
 pub async fn confirm(question: &str) -> bool {
     let Some(keyboard) = keyboard() else { return false };
+    // The caller may be about to start listening for Ctrl-C, which must not come first.
+    tokio::task::yield_now().await;
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let answer = tokio::task::spawn_blocking(|| BufReader::new(keyboard).lines().next()).await;
     matches!(answer, Ok(Some(Ok(line))) if ["y", "yes"].contains(&line.trim().to_lowercase().as_str()))

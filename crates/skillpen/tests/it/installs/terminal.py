@@ -3,10 +3,13 @@
 import contextlib
 import os
 import pty
+import signal
 import sys
 
 pid, terminal = pty.fork()
 if pid == 0:
+    # A job that a script has put in the background ignores it.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execv(sys.argv[2], sys.argv[2:])
 shown = b""
 with contextlib.suppress(OSError):
