@@ -28,6 +28,8 @@ runsc = ["$folder/runsc"]
 [network]
 network_config_dir = "$folder/networks"
 END
+# conmon leaves a file called oom where it was started.
+cd "$folder"
 for runtime in runc runsc; do
   CONTAINERS_CONF=$folder/containers.conf podman --root "$folder/storage" --runtime "$runtime" \
     system service --time 0 "unix://$folder/$runtime.socket" &

@@ -73,14 +73,19 @@ print(attempt(lambda: greeting('192.0.2.1', 5432)) == 'ok' and greeting('192.0.2
 print(*(attempt(lambda: greeting(*address)) for address in [('a.granted.test', 22), ('127.0.0.1', int(sys.argv[1]))]))
 print(attempt(lambda: greeting('192.0.2.1', 80)) == 'ok')
 print(attempt(lambda: socket.gethostbyname('refused.test')), len(open('/proc/net/route').readlines()[1:]))
-print(attempt(lambda: socket.getaddrinfo('a.granted.test', 443, socket.AF_INET, flags=socket.AI_ADDRCONFIG)))";
+for family in socket.AF_UNSPEC, socket.AF_INET:
+    print(attempt(lambda: socket.getaddrinfo('a.granted.test', 443, family, flags=socket.AI_ADDRCONFIG)))";
     let (sandbox, _) = start(subject).await;
     let seen = subject.words(sandbox.as_ref(), code, &[&port]).await;
     let by_name = "a.granted.test:443 b.granted.test:7000 127.0.0.1:5432";
-    // Only the host can give a sandbox an address. Elsewhere the proxy leads to one.
-    let by_address = if subject.walls == Walls::Namespaces { "192.0.2.1:5432" } else { "False" };
+    // Only the host can give a sandbox an address. Without one, glibc takes it to have no IPv4.
+    let (by_address, by_family) = if subject.walls == Walls::Namespaces {
+        ("192.0.2.1:5432", "ok")
+    } else {
+        ("False", "error")
+    };
     let rest = "ECONNREFUSED ECONNREFUSED False error 0 ok";
-    assert_eq!(seen.join(" "), format!("{by_name} {by_address} {rest}"));
+    assert_eq!(seen.join(" "), format!("{by_name} {by_address} {rest} {by_family}"));
     own.set_nonblocking(true).expect("it need not block");
     assert!(own.accept().is_err());
     let receipt = sandbox.receipt();
