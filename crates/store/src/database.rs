@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/2-sessions.sql"),
     include_str!("../migrations/3-paused-sandboxes.sql"),
     include_str!("../migrations/4-servers.sql"),
+    include_str!("../migrations/5-conversations.sql"),
 ];
 
 /// With a write-ahead log, NORMAL loses no commit when a process dies.

@@ -2,12 +2,15 @@
 
 mod audit;
 mod blobs;
+mod conversations;
 mod database;
 mod error;
 mod executions;
+mod holds;
 mod journal;
 mod keys;
 mod paused;
+mod probes;
 mod revisions;
 mod secrets;
 mod servers;
@@ -18,13 +21,15 @@ mod trees;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use self::audit::{AuditFilter, AuditRecord, Verdict};
 pub use self::blobs::{BlobWriter, Blobs};
+pub use self::conversations::{Addition, StoredConversation};
 use self::database::Database;
 pub use self::error::StoreError;
 pub use self::executions::StoredExecution;
+pub use self::holds::Hold;
 pub use self::journal::{AuditEvent, Journal};
 pub use self::keys::{Keys, Purpose};
 pub use self::revisions::{Manifest, NewRevision, Revision, StoredFile, Summary};
@@ -42,6 +47,7 @@ pub struct Store {
     keys: Keys,
     blobs: Blobs,
     journal: Journal,
+    holds: PathBuf,
 }
 
 impl Store {
@@ -53,6 +59,7 @@ impl Store {
             keys,
             blobs: Blobs::new(home),
             journal: Journal::new(home),
+            holds: home.join("holds"),
         })
     }
 
