@@ -15,10 +15,13 @@ use crate::lock;
 const SKILLS: &str = "/skills";
 const PAGE: u64 = 4096;
 
+/// An entry's kind, and a file's fingerprint.
+type Seen = (Kind, Option<u128>);
+
 pub(super) struct Files {
     pub system: Arc<dyn FileSystem>,
     /// By full path, each entry as the last survey found it, or `None` if the host has just made it.
-    seen: Mutex<BTreeMap<PathBuf, Option<(Kind, Option<u128>)>>>,
+    seen: Mutex<BTreeMap<PathBuf, Option<Seen>>>,
 }
 
 /// bashkit gives a full disk no kind of its own.
