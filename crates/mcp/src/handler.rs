@@ -54,11 +54,42 @@ pub struct Peer {
     pub(crate) link: Arc<Link>,
 }
 
+/// What a server asks during a call that skillpen itself makes.
+pub struct Questions {
+    inbox: mpsc::Receiver<Message>,
+    link: Arc<Link>,
+}
+
+impl Questions {
+    /// One at a time, for as long as the call lasts.
+    pub async fn answer_with<F: Future<Output = Result<Raw, RpcError>>>(
+        mut self,
+        answer: impl Fn(String, Object) -> F,
+    ) {
+        while let Some(message) = self.inbox.recv().await {
+            if let Message::Request { id, method, params } = message {
+                self.link.take_answer(&id, answer(method, params).await);
+            }
+        }
+    }
+}
+
 impl Call {
     /// One with no client behind it, so nobody is told or asked anything.
     pub fn unattended(method: &str, params: Object) -> Self {
         let peer = Peer { outbox: mpsc::channel(1).0, link: Arc::default() };
         Self { method: method.to_owned(), params, client: Arc::new(Client::unknown(None)), peer }
+    }
+
+    /// One for which skillpen is the client, with these capabilities.
+    pub fn attended(method: &str, params: Object, capabilities: Value) -> (Self, Questions) {
+        let client = Client { capabilities, ..Client::unknown(Some(era::LEGACY[0])) };
+        let ((outbox, inbox), link) = (mpsc::channel(64), Link::with_client(client.clone()));
+        let peer = Peer { outbox, link: link.clone() };
+        (
+            Self { method: method.to_owned(), params, client: Arc::new(client), peer },
+            Questions { inbox, link },
+        )
     }
 
     pub fn param<T: DeserializeOwned>(&self, key: &str) -> Result<T, RpcError> {

@@ -13,7 +13,7 @@ mod stdio;
 mod upstream;
 
 pub use self::era::{Client, Era};
-pub use self::handler::{Call, Description, Handler, Peer};
+pub use self::handler::{Call, Description, Handler, Peer, Questions};
 pub use self::http::{HttpEndpoint, error_response};
 pub use self::lines::{Line, read_line};
 pub use self::message::{Message, Raw, RpcError, raw};

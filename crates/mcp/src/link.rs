@@ -105,13 +105,7 @@ impl Link {
                     .filter(|(id, _)| Some(id.as_str()) == wanted)
                     .for_each(|(_, cancel)| cancel.cancel());
             }
-            Message::Response { id, outcome } => {
-                if let Some(asker) =
-                    id.get().parse().ok().and_then(|id| self.state().asked.remove(&id))
-                {
-                    let _ = asker.send(outcome);
-                }
-            }
+            Message::Response { id, outcome } => self.take_answer(&id, outcome),
             Message::Notification { method, .. } => handler.hear(&method),
             Message::Request { .. } => {}
         }
@@ -136,6 +130,12 @@ impl Link {
         let id = state.counter;
         state.asked.insert(id, sender);
         (raw(&id), receiver)
+    }
+
+    pub fn take_answer(&self, id: &Raw, outcome: Answer) {
+        if let Some(asker) = id.get().parse().ok().and_then(|id| self.state().asked.remove(&id)) {
+            let _ = asker.send(outcome);
+        }
     }
 
     /// No answer will come to what has been asked.

@@ -47,7 +47,7 @@ pub(crate) fn status_of(kind: ErrorKind) -> StatusCode {
         Conflict | EnvironmentNotReady => StatusCode::CONFLICT,
         SkillArchived => StatusCode::GONE,
         LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
-        ServerUnavailable => StatusCode::BAD_GATEWAY,
+        ServerUnavailable | ModelUnavailable => StatusCode::BAD_GATEWAY,
         Busy => StatusCode::TOO_MANY_REQUESTS,
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         SandboxUnavailable => StatusCode::SERVICE_UNAVAILABLE,

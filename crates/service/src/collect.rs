@@ -48,11 +48,12 @@ impl Service {
         Ok(Collected { freed_bytes: collected.freed_bytes + expired_bytes, ..collected })
     }
 
-    /// Old results and sessions, and the files that nothing refers to any more. Returns their size.
+    /// Old results, sessions and conversations, and the files that nothing refers to any more. Returns their size.
     pub async fn collect_expired(&self) -> Result<u64, Error> {
         let store = self.store().await?;
         store.forget_executions(self.config.limits.keep_results).await?;
         store.forget_trees(self.config.limits.keep_sessions).await?;
+        store.forget_conversations(self.config.limits.keep_sessions).await?;
         Ok(store.collect_blobs().await?)
     }
 }

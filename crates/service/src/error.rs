@@ -20,6 +20,7 @@ pub enum ErrorKind {
     LimitExceeded,
     SandboxUnavailable,
     ServerUnavailable,
+    ModelUnavailable,
     Unauthenticated,
     NotFound,
     Conflict,

@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod builtin;
 mod caller;
+pub mod chat;
 mod check;
 mod collect;
 mod doctor;
@@ -94,6 +95,7 @@ pub struct Config {
     pub is_serving: bool,
     /// For the E2B API, besides or in place of those that are built in.
     pub templates: BTreeMap<String, e2b::Template>,
+    pub chat: chat::Settings,
 }
 
 pub struct Service {
@@ -107,6 +109,7 @@ pub struct Service {
     strangers: audit::Strangers,
     catalogue: Mutex<skills::Catalogue>,
     cache: skills::Cache,
+    chats: chat::Chats,
     /// Wakes running scripts' watchers when this process has stored a block.
     blocks: Notify,
     queue: executions::Queue,
@@ -139,6 +142,7 @@ impl Service {
             strangers: Default::default(),
             catalogue: Mutex::default(),
             cache: Default::default(),
+            chats: Default::default(),
             blocks: Notify::new(),
             queue: executions::Queue::new(config.limits.concurrency, config.limits.queue, gauges),
             executions: Default::default(),

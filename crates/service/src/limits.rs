@@ -41,6 +41,14 @@ pub struct Limits {
     pub mcp_message_bytes: usize,
     /// Copies of MCP servers that run at once.
     pub servers: usize,
+    /// For each caller.
+    pub conversations: usize,
+    pub conversation_bytes: u64,
+    /// Turns that run at once.
+    pub turns: usize,
+    /// Requests to the model in one turn, and again in each of its tasks.
+    pub turn_steps: u32,
+    pub turn_tokens: u64,
 }
 
 impl Default for Limits {
@@ -75,6 +83,11 @@ impl Default for Limits {
             standby_idle: Duration::from_secs(600),
             mcp_message_bytes: 16 << 20,
             servers: 64,
+            conversations: 10_000,
+            conversation_bytes: 256 << 20,
+            turns: 512,
+            turn_steps: 50,
+            turn_tokens: 4_000_000,
         }
     }
 }

@@ -9,7 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use skillpen_egress::Policy;
 use skillpen_service::{Consent, Error, Grant, Variable};
 
-use crate::commands::{add, audit, grant, mcp, revisions, serve, session, skills, token};
+use crate::commands::{add, audit, chat, grant, mcp, revisions, serve, session, skills, token};
 use crate::{output, units};
 
 /// Runs Agent Skills that nobody has vetted, in a sandbox that fails closed.
@@ -74,6 +74,13 @@ pub enum Command {
     /// List sessions, and move files in and out of them
     #[command(subcommand)]
     Session(session::Session),
+    /// Talk to a model that has skills, servers, subagents and a sandbox
+    Chat(chat::Chat),
+    /// Show what each skill, subagent, server and set of tools adds to every request
+    Context(chat::Choices),
+    /// List, read and delete stored conversations
+    #[command(subcommand)]
+    Conversation(chat::Stored),
     /// Make, list and revoke the server's tokens
     #[command(subcommand)]
     Token(token::Token),

@@ -21,6 +21,17 @@ pub fn lines(lines: impl IntoIterator<Item = String>) {
     let _ = lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(&line)));
 }
 
+/// A piece of a model's text, on stdout at once.
+pub fn stream(text: &str) {
+    let pieces =
+        text.split_inclusive(['\n', '\t']).map(|piece| match piece.strip_suffix(['\n', '\t']) {
+            Some(words) => printable(words.trim_end_matches('\r')) + &piece[words.len()..],
+            None => printable(piece),
+        });
+    let mut out = io::stdout().lock();
+    let _ = out.write_all(pieces.collect::<String>().as_bytes()).and_then(|()| out.flush());
+}
+
 /// One line on stderr.
 pub fn say(text: &str) {
     let _ = io::stderr().write_all(format!("skillpen: {}\n", printable(text)).as_bytes());
@@ -75,7 +86,7 @@ pub fn table<const COLUMNS: usize>(
     rows.iter().map(line).collect()
 }
 
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control()

@@ -42,7 +42,7 @@ impl Terminal {
 }
 
 /// Not stdin, which belongs to the script. A background job has nobody to ask.
-fn keyboard() -> Option<File> {
+pub fn keyboard() -> Option<File> {
     let keyboard = File::open("/dev/tty").ok().filter(|_| io::stderr().is_terminal())?;
     (rustix::termios::tcgetpgrp(&keyboard).ok()? == rustix::process::getpgrp()).then_some(keyboard)
 }

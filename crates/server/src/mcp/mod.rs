@@ -41,6 +41,7 @@ pub(crate) async fn endpoint(
     let owner = who.id.clone();
     let handler = Arc::new(Skillpen {
         tools: Tools {
+            enabled: None,
             service: app.service.clone(),
             who,
             sets,
@@ -98,8 +99,13 @@ pub async fn serve_stdio(
 ) -> Result<(), Error> {
     service.catalogue_version().await?;
     let stopping = CancellationToken::new();
-    let tools =
-        Tools { service: service.clone(), who: Principal::local(Via::Mcp), sets, session: None };
+    let tools = Tools {
+        service: service.clone(),
+        who: Principal::local(Via::Mcp),
+        sets,
+        session: None,
+        enabled: None,
+    };
     let handler = Arc::new(Skillpen { tools, stopping: stopping.clone() });
     let serving = async {
         tokio::select! {

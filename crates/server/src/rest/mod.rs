@@ -1,6 +1,7 @@
 //! The routes, and the OpenAPI document that is made from them.
 
 mod admin;
+mod conversations;
 mod executions;
 mod revisions;
 mod servers;
@@ -44,6 +45,7 @@ fn guarded() -> OpenApiRouter<App> {
         .merge(executions::routes())
         .merge(sessions::routes())
         .merge(servers::routes())
+        .merge(conversations::routes())
         .merge(admin::routes())
 }
 

@@ -30,6 +30,8 @@ pub enum Via {
     Rest,
     Mcp,
     E2b,
+    /// A model in a conversation, with the rights of the conversation's owner.
+    Chat,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +43,7 @@ pub enum Ability {
     Authoring,
     Shell,
     E2b,
+    Chat,
     Administer,
 }
 
@@ -62,6 +65,8 @@ pub struct Access {
     pub shell: Option<Role>,
     #[serde(deserialize_with = "signed_in_role")]
     pub e2b: Option<Role>,
+    #[serde(deserialize_with = "signed_in_role")]
+    pub chat: Option<Role>,
 }
 
 /// The most that a user may grant to something of its own.
@@ -84,6 +89,7 @@ impl Default for Access {
             authoring: None,
             shell: None,
             e2b: None,
+            chat: user,
         }
     }
 }
@@ -170,11 +176,12 @@ impl Service {
             Ability::Authoring => (access.authoring, "authoring", "save skills that a model wrote"),
             Ability::Shell => (access.shell, "shell", "run shell commands"),
             Ability::E2b => (access.e2b, "e2b", "use the E2B API"),
+            Ability::Chat => (access.chat, "chat", "chat"),
             Ability::Administer => (Some(Role::Admin), "", "do this"),
         };
         let is_in_scope = who.scopes.is_empty()
             || ability == Ability::Read
-            || matches!(ability, Ability::Run | Ability::Shell | Ability::E2b)
+            || matches!(ability, Ability::Run | Ability::Shell | Ability::E2b | Ability::Chat)
                 && who.scopes.contains(&TokenScope::Run);
         let is_operator =
             who.via == Via::Cli && !matches!(ability, Ability::Authoring | Ability::Shell);

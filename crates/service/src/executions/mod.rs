@@ -99,6 +99,8 @@ impl Service {
 
     /// Takes no more runs, gives those under way `patience` to end, and cancels the rest.
     pub async fn drain(&self, patience: Duration) {
+        // First, since a turn is of no use once its tools are refused.
+        let patience = patience.saturating_sub(self.end_turns(patience / 2).await);
         self.queue.close();
         self.executions.closing.cancel();
         self.executions.tasks.close();
@@ -115,6 +117,6 @@ impl Service {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.queue.is_closed()
+        self.queue.is_closed() || self.chats.is_closed()
     }
 }

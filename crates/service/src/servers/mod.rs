@@ -14,6 +14,7 @@ mod news;
 mod offer;
 mod packaged;
 mod pool;
+mod presence;
 mod records;
 mod remote;
 mod report;

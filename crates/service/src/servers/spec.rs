@@ -52,8 +52,10 @@ pub struct ServerSpec {
     pub opt_in: bool,
     /// One process serves all principals.
     pub shared: bool,
-    /// skillpen is not ready unless it starts.
+    /// skillpen is not ready, and no conversation that has it goes on, unless it starts.
     pub required: bool,
+    /// It may ask a conversation's model. Only the operator's servers can have this.
+    pub sampling: bool,
     pub idle_seconds: Option<f64>,
     pub startup_seconds: Option<f64>,
     /// The longest that it may stay silent in a call.

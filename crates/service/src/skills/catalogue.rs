@@ -39,6 +39,10 @@ pub struct SkillQuery {
     #[serde(skip)]
     #[param(ignore)]
     pub with_servers: bool,
+    /// By their ids. These count as being for models.
+    #[serde(skip)]
+    #[param(ignore)]
+    pub among: Option<HashSet<String>>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -87,7 +91,8 @@ impl Service {
             .filter(|entry| {
                 let is_usable =
                     !entry.is_archived && !catalogue.blocked.contains(&entry.revision_id);
-                let is_wanted = (entry.summary.for_models || !query.for_models)
+                let usual = entry.summary.for_models || !query.for_models;
+                let is_wanted = query.among.as_ref().map_or(usual, |ids| ids.contains(&entry.id))
                     && (entry.summary.has_servers || !query.with_servers)
                     && !(query.with_tools && entry.summary.tools.is_empty());
                 is_wanted

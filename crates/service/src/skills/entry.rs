@@ -54,6 +54,8 @@ pub struct SkillInfo {
     #[serde(skip)]
     pub for_people: bool,
     #[serde(skip)]
+    pub(crate) for_models: bool,
+    #[serde(skip)]
     pub(crate) tools: Vec<Value>,
 }
 
@@ -125,6 +127,7 @@ impl Entry {
             has_source: self.has_source,
             blocked,
             updated_at: self.updated_at,
+            for_models: self.summary.for_models,
             for_people: self.summary.for_people,
             tools: self.summary.tools.clone(),
         }

@@ -71,6 +71,18 @@ impl Service {
         self.open_stored(who, &skill, &revision).await
     }
 
+    /// Its line in a list, without reading its files.
+    pub(crate) async fn skill_called(
+        &self,
+        who: &Principal,
+        reference: &str,
+    ) -> Result<SkillInfo, Error> {
+        match self.find_pinned(who, reference, None).await?.0 {
+            Found::Unstored(entry) => self.info(who, &entry).await,
+            Found::Stored(skill) => self.info(who, &Entry::stored(*skill)).await,
+        }
+    }
+
     /// Whether or not it is archived or blocked.
     async fn open_stored(
         &self,

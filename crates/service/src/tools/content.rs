@@ -60,7 +60,7 @@ pub(super) fn text_block(text: impl Into<String>) -> Value {
 }
 
 /// By the content, since a model's API refuses an image that is not what it claims to be.
-pub(super) fn image_block(content: &[u8]) -> Option<Value> {
+pub(crate) fn image_block(content: &[u8]) -> Option<Value> {
     let media_type = match content {
         [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => "image/png",
         [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",

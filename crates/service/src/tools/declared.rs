@@ -1,5 +1,7 @@
 //! Offers the tools that skills' headers declare.
 
+use std::collections::HashMap;
+
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,6 +17,7 @@ const LONGEST_NAME: usize = 64;
 pub(super) struct Offered {
     pub tool: Tool,
     skill_id: String,
+    skill_name: String,
     declared_name: String,
 }
 
@@ -22,9 +25,8 @@ impl Tools {
     pub(super) async fn declared(&self) -> Result<Vec<Offered>, Error> {
         let query = SkillQuery {
             limit: Some(DeclaredTool::MOST),
-            for_models: true,
             with_tools: true,
-            ..SkillQuery::default()
+            ..self.usable_skills()
         };
         let mut offered: Vec<Offered> = Vec::new();
         for skill in self.service.list_skills(&self.who, &query).await?.skills {
@@ -44,12 +46,23 @@ impl Tools {
                 offered.push(Offered {
                     tool,
                     skill_id: skill.skill_id.clone(),
+                    skill_name: skill.name.clone(),
                     declared_name: declared.name,
                 });
             }
         }
         offered.truncate(DeclaredTool::MOST);
         Ok(offered)
+    }
+
+    /// The skill behind each such tool, by their names.
+    pub(crate) async fn declarers(&self) -> Result<HashMap<String, String>, Error> {
+        Ok(self
+            .declared()
+            .await?
+            .into_iter()
+            .map(|offered| (offered.tool.name, offered.skill_name))
+            .collect())
     }
 
     pub(super) async fn call_declared(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {

@@ -79,19 +79,18 @@ pub(super) fn read_tool() -> Tool {
     .read_only()
 }
 
-impl Tools {
-    pub(super) async fn load_tool(&self) -> Result<Tool, Error> {
-        let description = format!(
-            "Loads a skill: instructions for a kind of task, with its files and scripts. When a task fits a skill, load it first and follow it.\n\n{}",
-            self.catalogue().await?
-        );
-        let properties = json!({ "skill": text_field("The skill's name"), "args": text_field("Arguments for the skill, if the user gave any"), "revision": text_field("A revision to pin") });
-        Ok(Tool::new("skill_load", description, properties, &["skill"]).read_only())
-    }
+pub(super) fn load_tool(catalogue: &str) -> Tool {
+    let description = format!(
+        "Loads a skill: instructions for a kind of task, with its files and scripts. When a task fits a skill, load it first and follow it.\n\n{catalogue}"
+    );
+    let properties = json!({ "skill": text_field("The skill's name"), "args": text_field("Arguments for the skill, if the user gave any"), "revision": text_field("A revision to pin") });
+    Tool::new("skill_load", description.trim_end(), properties, &["skill"]).read_only()
+}
 
+impl Tools {
     /// One line for each skill, as far as the budget goes. Lines get shorter before any is dropped.
     pub async fn catalogue(&self) -> Result<String, Error> {
-        let query = SkillQuery { limit: Some(1000), for_models: true, ..SkillQuery::default() };
+        let query = SkillQuery { limit: Some(1000), ..self.usable_skills() };
         let (page, mut room) = (
             self.service.list_skills(&self.who, &query).await?,
             self.service.config.limits.catalogue_bytes,
@@ -115,8 +114,7 @@ impl Tools {
         let query = SkillQuery {
             query: Some(query),
             limit: Some(limit.unwrap_or(10).min(50)),
-            for_models: true,
-            ..SkillQuery::default()
+            ..self.usable_skills()
         };
         Ok(self.service.list_skills(&self.who, &query).await?.skills)
     }
@@ -191,9 +189,11 @@ impl Tools {
         name: &str,
         revision: Option<&str>,
     ) -> Result<Loaded, Error> {
+        let is_invoked = self.require_enabled(name).await?;
         let skill = self.service.open_skill(&self.who, name, revision).await?;
         let invoked = self.service.invoked.0.lock().unwrap_or_else(PoisonError::into_inner);
         if is_for_models(skill.package())
+            || is_invoked
             || invoked.iter().any(|(who, id)| *who == self.who.id && id == skill.id())
         {
             return Ok(skill);
@@ -286,7 +286,7 @@ fn main_script<'a>(scripts: &'a [ScriptReport], body: &str) -> Option<&'a Script
     })
 }
 
-fn line(skill: &SkillInfo, width: usize) -> String {
+pub(crate) fn line(skill: &SkillInfo, width: usize) -> String {
     let description = skill.description.split_whitespace().collect::<Vec<_>>().join(" ");
     let room = width.saturating_sub(skill.name.len() + "- : …\n".len()).max(40);
     let kept = &description[..description.floor_char_boundary(room)];

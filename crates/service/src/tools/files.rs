@@ -213,7 +213,7 @@ impl Editing {
 }
 
 /// Each line without its ending, and at most a megabyte of it. `None` for a binary file.
-pub(super) fn text_lines(
+pub(crate) fn text_lines(
     mut content: impl BufRead + 'static,
 ) -> std::io::Result<Option<impl Iterator<Item = std::io::Result<String>>>> {
     const KEPT: u64 = 1 << 20;

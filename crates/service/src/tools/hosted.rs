@@ -60,15 +60,19 @@ impl Tools {
         params.set("name", call.name);
         call.arguments.inspect(|arguments| params.set("arguments", arguments));
         let answer = self.answer_hosted(&Call::unattended("tools/call", params)).await?;
-        Some(answer.map(|answer| {
-            match answer.map(|result| Object::parse(&result).unwrap_or_default()) {
-                Ok(mut result) => ToolResult {
-                    content: result.get::<Vec<Value>>("content").unwrap_or_default(),
-                    structured_content: result.take("structuredContent"),
-                    is_error: result.get("isError") == Some(true),
-                },
-                Err(error) => ToolResult { is_error: true, ..ToolResult::text(error.message) },
-            }
-        }))
+        Some(answer.map(ToolResult::from))
+    }
+}
+
+impl From<Answer> for ToolResult {
+    fn from(answer: Answer) -> Self {
+        match answer.map(|result| Object::parse(&result).unwrap_or_default()) {
+            Ok(mut result) => Self {
+                content: result.get::<Vec<Value>>("content").unwrap_or_default(),
+                structured_content: result.take("structuredContent"),
+                is_error: result.get("isError") == Some(true),
+            },
+            Err(error) => Self { is_error: true, ..Self::text(error.message) },
+        }
     }
 }

@@ -5,6 +5,7 @@ mod cloud;
 mod content;
 mod declared;
 mod disclosure;
+mod enabled;
 mod files;
 mod finding;
 mod hosted;
@@ -19,8 +20,12 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+pub(crate) use self::content::image_block;
 pub use self::content::{ToolResult, media_type, resource_contents};
-pub(crate) use self::disclosure::Invoked;
+use self::disclosure::load_tool;
+pub(crate) use self::disclosure::{Invoked, line};
+pub use self::enabled::Enabled;
+pub(crate) use self::files::text_lines;
 pub use self::running::{EXECUTION_FILES, execution_file_uri};
 use crate::sessions::Session;
 use crate::{
@@ -56,6 +61,8 @@ pub struct Tools {
     pub sets: Vec<ToolSet>,
     /// Fixes the session, whatever the model asks for.
     pub session: Option<String>,
+    /// In a conversation, the only skills that the model may use.
+    pub enabled: Option<Arc<Enabled>>,
 }
 
 /// One call of a tool.
@@ -106,7 +113,12 @@ impl Tools {
         self.service.require(&self.who, Ability::Read)?;
         let mut tools = vec![
             disclosure::search_tool(),
-            self.load_tool().await?,
+            // A conversation announces its skills in messages, so that its tools stay the same.
+            if self.enabled.is_some() {
+                load_tool("")
+            } else {
+                load_tool(&self.catalogue().await?)
+            },
             disclosure::read_tool(),
             running::run_tool(),
             authoring::save_tool(),

@@ -27,6 +27,11 @@ impl Header {
     pub fn line_of(&self, key: &str) -> usize {
         self.lines.iter().find(|(name, _)| name == key).map_or(1, |(_, line)| *line)
     }
+
+    /// For another kind of Markdown file with the same kind of header. Returns its body too.
+    pub fn of_document(bytes: &[u8], fallback_name: &str) -> Result<(Self, String), Refusal> {
+        Ok((read(bytes, None, fallback_name)?.0, body(&crate::text::decode(bytes))))
+    }
 }
 
 /// What follows the header.

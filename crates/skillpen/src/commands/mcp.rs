@@ -38,14 +38,7 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
     let mut settings = Settings::load(common.config.as_deref())?;
     settings.service.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
-    settings.service.workspace_folder =
-        workspace.as_deref().map(|folder| existing("--workspace", folder)).transpose()?;
-    if settings.service.workspace_folder.as_ref().is_some_and(|folder| !folder.is_dir()) {
-        return Err(Error::invalid(
-            "--workspace is not a folder",
-            "Give the folder that holds your files.",
-        ));
-    }
+    settings.service.workspace_folder = workspace.as_deref().map(workspace_folder).transpose()?;
     let service = wiring::served(settings, early);
     let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
     logs::start();
@@ -63,8 +56,14 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
     })
 }
 
+pub(super) fn workspace_folder(given: &std::path::Path) -> Result<PathBuf, Error> {
+    Some(existing("--workspace", given)?).filter(|folder| folder.is_dir()).ok_or_else(|| {
+        Error::invalid("--workspace is not a folder", "Give the folder that holds your files.")
+    })
+}
+
 /// A client starts its servers without a shell, so nothing else expands `~`.
-fn existing(flag: &str, given: &std::path::Path) -> Result<PathBuf, Error> {
+pub(super) fn existing(flag: &str, given: &std::path::Path) -> Result<PathBuf, Error> {
     let path = given
         .strip_prefix("~")
         .ok()

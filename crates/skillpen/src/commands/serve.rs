@@ -4,6 +4,7 @@ use clap::Args;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use skillpen_server::Server;
+use skillpen_service::chat::{self, ModelSpec};
 use skillpen_service::{Error, Service};
 
 use crate::cli::Common;
@@ -21,10 +22,18 @@ pub struct Serve {
     /// Where to serve the E2B API, if access.e2b is set [default: the next port]
     #[arg(long, value_name = "ADDR")]
     sandbox_listen: Option<String>,
+    /// The model of conversations that name none, as for `chat`
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
 }
 
 pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCode, Error> {
-    let settings = Settings::load(common.config.as_deref())?;
+    let mut settings = Settings::load(common.config.as_deref())?;
+    if let Some(name) = &arguments.model {
+        let models = &mut settings.service.chat.models;
+        let model = models.get(name).cloned().unwrap_or_else(|| ModelSpec::from_environment(name));
+        models.insert(chat::DEFAULT.to_owned(), model);
+    }
     let mut server = settings.server.clone();
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
     server.sandbox_listen = arguments.sandbox_listen.clone().or(server.sandbox_listen);

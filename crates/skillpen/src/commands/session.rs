@@ -118,7 +118,7 @@ async fn list(service: &Service, who: &Principal, as_json: bool) -> Result<ExitC
     }))
 }
 
-async fn upload(
+pub(super) async fn upload(
     service: &Service,
     who: &Principal,
     session: &str,
@@ -166,7 +166,19 @@ async fn download(
     to: &Path,
     force: bool,
 ) -> Result<Vec<SessionFile>, Error> {
-    let (mut files, mut saved) = (service.session_files(who, session, below).await?, Vec::new());
+    let files = service.session_files(who, session, below).await?;
+    save(service, who, session, files, to, force).await
+}
+
+pub(super) async fn save(
+    service: &Service,
+    who: &Principal,
+    session: &str,
+    mut files: Vec<SessionFile>,
+    to: &Path,
+    force: bool,
+) -> Result<Vec<SessionFile>, Error> {
+    let mut saved = Vec::new();
     files.retain(|file| file.kind != "folder");
     let is_taken = |file: &&SessionFile| !force && to.join(&file.path).symlink_metadata().is_ok();
     if let Some(file) = files.iter().find(is_taken) {

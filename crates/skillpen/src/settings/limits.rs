@@ -56,6 +56,17 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "catalogue" => limits.catalogue_bytes = size()? as usize,
         "mcp_message" => limits.mcp_message_bytes = size()? as usize,
         "servers" => limits.servers = count()? as usize,
+        "conversations" => limits.conversations = count()? as usize,
+        "conversation_size" => limits.conversation_bytes = size()?,
+        "turns" => limits.turns = count()? as usize,
+        "turn_steps" => limits.turn_steps = count()?,
+        "turn_tokens" => {
+            limits.turn_tokens = text
+                .parse()
+                .ok()
+                .filter(|tokens| *tokens > 0)
+                .ok_or("write a whole number above 0")?
+        }
         _ => return Err("there is no such limit".to_owned()),
     }
     Ok(())

@@ -11,9 +11,9 @@ use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
-
 use skillpen_sandbox::Level;
 use skillpen_server::OidcSettings;
+use skillpen_service::chat::{self, ModelSpec, Setup};
 use skillpen_service::{Access, Config, Error, Limits};
 
 use self::limits::set_limit;
@@ -44,6 +44,8 @@ struct Written {
     servers: BTreeMap<String, toml::Table>,
     server: skillpen_server::Settings,
     oidc: Option<OidcSettings>,
+    models: BTreeMap<String, ModelSpec>,
+    agents: BTreeMap<String, Setup>,
 }
 
 impl Settings {
@@ -89,6 +91,19 @@ impl Settings {
             ))
         });
         let servers = servers.collect::<Result<_, Error>>()?;
+        for (name, model) in &written.models {
+            model.check().map_err(|problem| invalid(format!("models.{name}: {problem}")))?;
+        }
+        for (name, agent) in &written.agents {
+            agent
+                .check()
+                .map_err(|error| invalid(format!("agents.{name}: {error}. {}", error.hint)))?;
+        }
+        let chat = chat::Settings {
+            models: written.models,
+            agents: written.agents,
+            subagent_folders: vec![home.join("subagents")],
+        };
         let SandboxTable { driver, min_level, cgroups, docker, e2b } = written.sandbox;
         let service = Config {
             home,
@@ -108,6 +123,7 @@ impl Settings {
             shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
             is_serving: false,
             templates: written.templates,
+            chat,
         };
         // A path in the file means the same wherever skillpen is started.
         let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);

@@ -1,0 +1,58 @@
+//! Model adapters, and the loop that lets a model use tools. It knows nothing of rights or storage:
+//! a [`Toolbox`] and a [`Journal`] stand for those.
+
+mod calls;
+mod compact;
+mod event;
+mod mentions;
+mod message;
+mod model;
+mod size;
+mod subagent;
+mod turn;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub use self::event::Event;
+pub use self::mentions::mentions;
+pub use self::message::{Message, Outcome, Part, Said, ToolCall, unanswered};
+pub use self::model::{Model, ModelError, ModelSpec, Reply, Request, Stop, Usage};
+pub use self::size::{abridged, tokens_in};
+pub use self::subagent::{Subagent, TASK, TaskRequest, task_tool};
+pub use self::turn::{Agent, Budget, Ending, Failure, LOAD_SKILL};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Value,
+    /// It runs after the calls before it in a reply, and before those after it.
+    #[serde(skip)]
+    pub is_ordered: bool,
+}
+
+#[async_trait]
+pub trait Toolbox: Sync {
+    fn tools(&self) -> &[ToolSpec];
+
+    /// Only for a listed tool, with an object for its arguments. It is dropped on a cancel.
+    async fn call(&self, call: &ToolCall) -> Outcome;
+}
+
+/// Where one history is kept, and its events go.
+#[async_trait]
+pub trait Journal: Sync {
+    fn tell(&self, event: Event);
+
+    /// The message is safe once this returns.
+    async fn append(&self, message: &Message) -> Result<(), Failure>;
+
+    async fn replace(&self, history: &[Message]) -> Result<(), Failure>;
+}
+
+pub fn digest(value: &impl Serialize) -> String {
+    hex::encode(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default())[..12])
+}

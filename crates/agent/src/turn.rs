@@ -1,0 +1,170 @@
+//! The loop: ask the model, run its calls, and go on until it has none.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use crate::size::context_tokens;
+use crate::{
+    Event, Journal, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolSpec, Toolbox,
+    Usage, tokens_in,
+};
+
+pub const LOAD_SKILL: &str = "skill_load";
+/// Each time halves the window that is believed in.
+const MOST_OVERFLOWS: u32 = 5;
+
+pub struct Agent<'a> {
+    pub model: &'a Model,
+    pub reasoning_effort: Option<&'a str>,
+    pub system: &'a str,
+    /// All that notes have announced and that still holds. It follows a summary.
+    pub briefing: &'a str,
+    pub toolbox: &'a dyn Toolbox,
+    pub journal: &'a dyn Journal,
+    pub budget: &'a Budget,
+    /// The model is made to load these skills first. It must be known to honour `tool_choice`.
+    pub forced_loads: Vec<String>,
+}
+
+/// One turn's. Its subagents spend the same tokens, and each has as many steps of its own.
+pub struct Budget {
+    steps: u32,
+    tokens: u64,
+    spent: Mutex<(u32, Usage)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Answered,
+    MaxSteps,
+    MaxTokens,
+    /// The last reply was cut off.
+    MaxOutput,
+    /// By the model or its provider.
+    Refused,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error("the conversation could not be stored: {0}")]
+    Journal(String),
+}
+
+impl Agent<'_> {
+    pub async fn run(mut self, history: &mut Vec<Message>) -> Result<Ending, Failure> {
+        let mut window = self.model.window();
+        for step in 1..=self.budget.steps {
+            if self.budget.is_spent() {
+                return Ok(Ending::MaxTokens);
+            }
+            let Reply { said, stop, usage } = self.step(history, &mut window).await?;
+            let calls = said.calls.clone();
+            self.journal.tell(Event::Step { usage });
+            // Stored before any call begins, so that a crash cannot hide one.
+            self.add(history, Message::Assistant(said)).await?;
+            match stop {
+                Stop::Length if calls.is_empty() => return Ok(Ending::MaxOutput),
+                Stop::Refusal if calls.is_empty() => return Ok(Ending::Refused),
+                _ if calls.is_empty() => return Ok(Ending::Answered),
+                _ => self.run_calls(history, &calls, stop, window).await?,
+            }
+            self.note_loads(&calls, step);
+        }
+        Ok(Ending::MaxSteps)
+    }
+
+    async fn step(
+        &mut self,
+        history: &mut Vec<Message>,
+        window: &mut u64,
+    ) -> Result<Reply, Failure> {
+        let mut overflows = 0;
+        loop {
+            if self.size(history) > *window / 5 * 4 {
+                self.compact(history, window).await?;
+            }
+            let request = Request {
+                system: self.system,
+                tools: self.toolbox.tools(),
+                messages: history,
+                reasoning_effort: self.reasoning_effort,
+                forced_tool: (!self.forced_loads.is_empty()).then_some(LOAD_SKILL),
+                max_output_tokens: None,
+            };
+            match self.model.ask(&request, &|event| self.journal.tell(event)).await {
+                Ok(reply) => {
+                    self.budget.spend(reply.usage);
+                    return Ok(reply);
+                }
+                Err(ModelError::Overflow(_))
+                    if overflows < MOST_OVERFLOWS && cut_is_possible(history) =>
+                {
+                    (overflows, *window) = (overflows + 1, self.size(history).min(*window) / 2);
+                    self.model.note_overflow(self.size(history));
+                }
+                // The note that asks for the same is still there.
+                Err(ModelError::Rejected { .. }) if request.forced_tool.is_some() => {
+                    self.forced_loads.clear()
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Forcing chooses the tool and not the skill, so it stops when it has been of no use.
+    fn note_loads(&mut self, calls: &[ToolCall], step: u32) {
+        let loads = calls.iter().filter(|call| call.name == LOAD_SKILL);
+        let loads: Vec<Value> = loads.filter_map(|call| call.arguments.parse().ok()).collect();
+        let before = self.forced_loads.len();
+        self.forced_loads.retain(|name| loads.iter().all(|load| load["skill"] != **name));
+        if self.forced_loads.len() == before || step + 1 == self.budget.steps {
+            self.forced_loads.clear();
+        }
+    }
+
+    pub(crate) fn size(&self, history: &[Message]) -> u64 {
+        let tools = self.toolbox.tools().iter().map(ToolSpec::tokens);
+        context_tokens(history, || tokens_in(self.system) + tools.sum::<u64>())
+    }
+
+    pub(crate) async fn add(
+        &self,
+        history: &mut Vec<Message>,
+        message: Message,
+    ) -> Result<(), Failure> {
+        self.journal.append(&message).await?;
+        history.push(message);
+        Ok(())
+    }
+}
+
+/// Whether there is anything besides notes and the request that is being worked on.
+pub(crate) fn cut_is_possible(history: &[Message]) -> bool {
+    history.iter().filter(|message| !matches!(message, Message::Note(_))).nth(1).is_some()
+}
+
+impl Budget {
+    pub fn new(steps: u32, tokens: u64) -> Self {
+        Self { steps, tokens, spent: Mutex::default() }
+    }
+
+    pub fn spend(&self, usage: Usage) {
+        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        *spent = (spent.0 + 1, spent.1 + usage);
+    }
+
+    /// The requests to models so far, and their tokens.
+    pub fn spent(&self) -> (u32, Usage) {
+        *self.spent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.spent().1.total() >= self.tokens
+    }
+}

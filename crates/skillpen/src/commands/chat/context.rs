@@ -1,0 +1,41 @@
+use std::process::ExitCode;
+
+use skillpen_service::Error;
+use skillpen_service::chat::CostReport;
+
+use super::{Choices, with_upkeep};
+use crate::cli::Common;
+use crate::output;
+use crate::wiring::{self, Early};
+
+pub fn context(common: &Common, choices: &Choices, early: Early) -> Result<ExitCode, Error> {
+    let (service, who) = (choices.service(common, early)?, wiring::operator());
+    let report = with_upkeep(&service, async {
+        let change = choices.change(&service, &who).await?;
+        service.context_cost(&who, choices.conversation.as_deref(), change).await
+    })?;
+    Ok(output::show(common.json, &report, || lines(&report)))
+}
+
+pub(super) fn lines(report: &CostReport) -> Vec<String> {
+    let rows = report.items.iter().map(|cost| {
+        let note = match cost.tools {
+            _ if !cost.enabled => "not enabled".to_owned(),
+            0 => String::new(),
+            1 => "1 tool".to_owned(),
+            count => format!("{count} tools"),
+        };
+        [cost.kind.to_owned(), cost.name.clone(), format!("{:>6}", cost.tokens), note]
+    });
+    let mut lines = output::table(["KIND", "NAME", "TOKENS", ""], rows);
+    lines.push(format!(
+        "What is enabled adds about {} tokens to every request.",
+        report.total_tokens
+    ));
+    lines.extend(
+        (report.history_tokens > 0)
+            .then(|| format!("The messages so far take about {}.", report.history_tokens)),
+    );
+    lines.extend(report.notices.iter().cloned());
+    lines
+}

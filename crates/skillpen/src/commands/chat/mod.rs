@@ -1,0 +1,228 @@
+//! `chat`: one message and its answer, or a prompt that takes many.
+
+mod choices;
+mod context;
+mod prompt;
+mod questions;
+mod stored;
+mod view;
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use futures_util::StreamExt;
+use skillpen_service::chat::{Sending, Turn, TurnStatus};
+use skillpen_service::{Consent, Error, ErrorKind, Principal, Service};
+
+pub use self::choices::Choices;
+pub use self::context::context;
+pub use self::stored::{Stored, stored};
+use self::view::View;
+use super::session;
+use crate::cli::Common;
+use crate::output;
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+const OUT: &str = "skillpen-out";
+const LONGEST_MESSAGE: u64 = 16 << 20;
+
+#[derive(Args)]
+#[command(
+    after_help = "The exit status is 0 for an answer, 1 when a bound or a refusal stopped the turn, and 125 when skillpen or the model fails."
+)]
+pub struct Chat {
+    /// Answer this and exit. - reads it from stdin
+    message: Vec<String>,
+    #[command(flatten)]
+    choices: Choices,
+    /// Attach this file or folder
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Approve whatever skills need installed, guesses included
+    #[arg(long, short)]
+    yes: bool,
+}
+
+/// One conversation, at this terminal.
+struct Talk<'a> {
+    service: Arc<Service>,
+    who: Principal,
+    name: String,
+    /// For the next message.
+    uploaded: Vec<String>,
+    arguments: &'a Chat,
+    as_json: bool,
+    terminal: Terminal,
+}
+
+pub fn chat(common: &Common, arguments: &Chat, early: Early) -> Result<ExitCode, Error> {
+    let message = match &arguments.message[..] {
+        [] if common.json => {
+            return Err(Error::invalid(
+                "--json needs a message",
+                "Give one, or - to read it from stdin.",
+            ));
+        }
+        [] => None,
+        [dash] if dash == "-" => Some(read_message()?),
+        words => Some(words.join(" ")),
+    };
+    let service = arguments.choices.service(common, early)?;
+    with_upkeep(&service, async {
+        let (who, choices) = (wiring::operator(), &arguments.choices);
+        let (name, is_new) = choices.open(&service, &who).await?;
+        let (service, as_json) = (service.clone(), common.json);
+        let mut talk = Talk {
+            service,
+            who,
+            name,
+            uploaded: Vec::new(),
+            arguments,
+            as_json,
+            terminal: Terminal::default(),
+        };
+        let outcome = talk.hold(message).await;
+        if is_new
+            && talk
+                .service
+                .conversation(&talk.who, &talk.name)
+                .await
+                .is_ok_and(|made| made.turns == 0)
+        {
+            let _ = talk.service.delete_conversation(&talk.who, &talk.name).await;
+        }
+        outcome
+    })
+}
+
+/// Does what a server does by the clock, and ends all sandboxes afterwards.
+fn with_upkeep<T>(
+    service: &Service,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    wiring::serve_on_threads(async {
+        let upkeep = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                let _ = service.tend().await;
+            }
+        };
+        let outcome =
+            tokio::select! { outcome = Box::pin(work) => outcome, never = upkeep => never };
+        service.drain(Duration::from_secs(2)).await;
+        // The records are safe in the journal if this fails.
+        let _ = service.chain_audit().await;
+        outcome
+    })
+}
+
+impl Talk<'_> {
+    async fn hold(&mut self, message: Option<String>) -> Result<ExitCode, Error> {
+        self.service.check_model(&self.who, &self.name).await?;
+        self.attach(&self.arguments.file).await?;
+        let Some(message) = message else { return self.prompt().await };
+        let turn = self.say(message).await?;
+        let status = match turn.as_ref().map(|turn| turn.status) {
+            Some(TurnStatus::Completed) => 0,
+            Some(TurnStatus::Stopped) => 1,
+            _ => self.terminal.status_after_signal().unwrap_or(output::REFUSED),
+        };
+        turn.filter(|_| self.as_json).inspect(output::json);
+        Ok(status.into())
+    }
+
+    async fn attach(&mut self, paths: &[PathBuf]) -> Result<(), Error> {
+        let session = self.service.conversation(&self.who, &self.name).await?.session;
+        let files = session::upload(&self.service, &self.who, &session, paths, ".").await?;
+        self.uploaded.extend(files.into_iter().map(|file| file.path));
+        Ok(())
+    }
+
+    /// `None` if it was interrupted before its turn began.
+    async fn say(&mut self, text: String) -> Result<Option<Turn>, Error> {
+        let consent = if self.arguments.yes { Consent::Given } else { Consent::Ask };
+        let sending = Sending {
+            text,
+            stream: true,
+            uploaded: self.uploaded.clone(),
+            consent,
+            ..Sending::default()
+        };
+        let mut interrupted = pin!(self.terminal.interrupted());
+        let begun = tokio::select! {
+            biased;
+            () = &mut interrupted => return Ok(None),
+            begun = self.service.send(&self.who, &self.name, sending) => begun?,
+        };
+        self.uploaded.clear();
+        let (mut events, mut view) = (pin!(begun.events().await?), View::new(!self.as_json));
+        let mut is_cancelled = false;
+        loop {
+            let event = tokio::select! {
+                event = events.next() => event,
+                () = &mut interrupted, if !is_cancelled => {
+                    is_cancelled = true;
+                    begun.cancel();
+                    continue;
+                }
+            };
+            let Some(event) = event else { break };
+            view.show(&event.fields());
+            if let ("question", Ok(question)) = (&*event.kind, serde_json::from_str(&event.json)) {
+                let response = questions::put(&question).await;
+                // It may have been withdrawn meanwhile.
+                let _ = self
+                    .service
+                    .answer_question(&self.who, &self.name, &question.question, response)
+                    .await;
+            }
+        }
+        let turn = begun.end().await;
+        self.save_files(&turn).await?;
+        Ok(Some(turn))
+    }
+
+    async fn save_files(&self, turn: &Turn) -> Result<(), Error> {
+        if self.arguments.choices.workspace.is_some() || turn.files.is_empty() {
+            turn.files
+                .iter()
+                .for_each(|file| output::say(&format!("{} {}", file.change, file.path)));
+            return Ok(());
+        }
+        let changed: std::collections::HashSet<_> =
+            turn.files.iter().map(|file| &file.path).collect();
+        let mut files = self.service.session_files(&self.who, &turn.session, "").await?;
+        files.retain(|file| changed.contains(&file.path));
+        match session::save(&self.service, &self.who, &turn.session, files, Path::new(OUT), true)
+            .await
+        {
+            Ok(saved) => saved.iter().for_each(|file| output::say(&format!("saved {}", file.path))),
+            Err(error) => output::say(&format!(
+                "{error}. The files are kept: skillpen session download {}",
+                turn.session
+            )),
+        }
+        Ok(())
+    }
+}
+
+fn read_message() -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    if io::stdin().take(LONGEST_MESSAGE + 1).read_to_end(&mut bytes).map_err(Error::internal)?
+        as u64
+        > LONGEST_MESSAGE
+    {
+        return Err(Error::new(
+            ErrorKind::LimitExceeded,
+            "the message is past the limit of 16 MiB",
+            "Attach it with --file.",
+        ));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}

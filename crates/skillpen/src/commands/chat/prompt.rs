@@ -1,0 +1,140 @@
+//! Takes one message after another, and the commands that start with a slash.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+use serde_json::json;
+use skillpen_service::chat::{Change, TurnStatus};
+use skillpen_service::{Error, SkillQuery};
+
+use super::Talk;
+use crate::output;
+
+const HELP: [&str; 8] = [
+    "@NAME          in a message, enables a skill and has it loaded",
+    "/skills        lists the skills",
+    "/skill NAME    enables one",
+    "/drop NAME     drops one",
+    "/attach PATH   attaches a file or a folder",
+    "/model NAME    changes the model",
+    "/context       shows what each part costs",
+    "/exit          ends, as Ctrl-D does. Ctrl-C cancels a turn",
+];
+const TERMINATED: u8 = 143;
+
+impl Talk<'_> {
+    pub(super) async fn prompt(&mut self) -> Result<ExitCode, Error> {
+        let (mut editor, mut status) = (DefaultEditor::new().map_err(Error::internal)?, 0);
+        let is_typed = io::stdin().is_terminal();
+        if is_typed {
+            output::say(&format!(
+                "This is conversation {}. @NAME enables a skill, and /help lists the commands.",
+                self.name
+            ));
+        }
+        loop {
+            let reading = tokio::task::spawn_blocking(move || {
+                (editor.readline(if is_typed { "> " } else { "" }), editor)
+            });
+            let read;
+            (read, editor) = tokio::select! {
+                read = reading => read.map_err(Error::internal)?,
+                () = self.terminal.interrupted() => return Ok(self.terminal.status_after_signal().unwrap_or(0).into()),
+            };
+            let line = match read {
+                Ok(line) => line.trim_start_matches('\u{FEFF}').trim().to_owned(),
+                Err(ReadlineError::Interrupted) => continue,
+                Err(ReadlineError::Eof) => break,
+                Err(error) => {
+                    return Err(Error::invalid(
+                        format!("stdin cannot be read: {error}"),
+                        "Send UTF-8 text.",
+                    ));
+                }
+            };
+            let _ = editor.add_history_entry(&line);
+            let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
+            let has_failed = match word {
+                "" => continue,
+                "/exit" | "/quit" => break,
+                _ if word
+                    .strip_prefix('/')
+                    .is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_lowercase())) =>
+                {
+                    self.command(word, rest.trim()).await.map(|()| false)
+                }
+                _ => self
+                    .say(line.clone())
+                    .await
+                    .map(|turn| turn.is_some_and(|turn| turn.status == TurnStatus::Failed)),
+            };
+            if has_failed.inspect_err(output::explain).unwrap_or(true) && !is_typed {
+                status = output::REFUSED;
+            }
+            if let Some(status) = self
+                .terminal
+                .status_after_signal()
+                .filter(|status| *status == TERMINATED || !is_typed)
+            {
+                return Ok(status.into());
+            }
+        }
+        Ok(status.into())
+    }
+
+    async fn command(&mut self, word: &str, rest: &str) -> Result<(), Error> {
+        let (service, who, name) = (&self.service, &self.who, &self.name);
+        let change = async |key: &str, value| {
+            let conversation = service
+                .change_conversation(
+                    who,
+                    name,
+                    Change([(key.to_owned(), value)].into_iter().collect()),
+                )
+                .await?;
+            let skills = conversation.setup.skills.unwrap_or_default();
+            output::say(&match key {
+                "model" => format!("The model is now {rest}."),
+                _ if skills.is_empty() => "No skill is enabled.".to_owned(),
+                _ => format!("Enabled: {}", skills.join(", ")),
+            });
+            Ok::<_, Error>(())
+        };
+        match (word, rest.trim_start_matches('@')) {
+            ("/skill", skill) if !skill.is_empty() => change("add_skills", json!([skill])).await?,
+            ("/drop", skill) if !skill.is_empty() => change("drop_skills", json!([skill])).await?,
+            ("/model", model) if !model.is_empty() => change("model", json!(model)).await?,
+            ("/attach", path) if !path.is_empty() => {
+                // A terminal quotes a file that is dragged into it.
+                let path = crate::commands::mcp::existing(
+                    "/attach",
+                    rest.trim_matches(['\'', '"']).as_ref(),
+                )?;
+                self.attach(&[path]).await?;
+                output::say("It goes with your next message.");
+            }
+            ("/context", _) => output::lines(super::context::lines(
+                &service.context_cost(who, Some(name), Change::default()).await?,
+            )),
+            ("/skills" | "/skill", words) => {
+                let query = SkillQuery { query: Some(words.to_owned()), ..SkillQuery::default() };
+                let enabled =
+                    service.conversation(who, name).await?.setup.skills.unwrap_or_default();
+                let rows =
+                    service.list_skills(who, &query).await?.skills.into_iter().map(|skill| {
+                        let is_on = enabled.iter().any(|name| *name == skill.name || name == "*");
+                        [
+                            skill.name,
+                            if is_on { "yes" } else { "" }.to_owned(),
+                            skill.description.chars().take(70).collect(),
+                        ]
+                    });
+                output::lines(output::table(["NAME", "ENABLED", "DESCRIPTION"], rows));
+            }
+            _ => output::lines(HELP.map(str::to_owned)),
+        }
+        Ok(())
+    }
+}

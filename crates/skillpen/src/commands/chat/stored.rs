@@ -1,0 +1,74 @@
+use std::pin::pin;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use futures_util::StreamExt;
+use serde_json::json;
+use skillpen_service::Error;
+
+use super::view::View;
+use crate::cli::Common;
+use crate::output;
+use crate::wiring::{self, Early};
+
+#[derive(Subcommand)]
+pub enum Stored {
+    /// List your conversations, the last used first
+    List {
+        #[arg(long, value_name = "COUNT", default_value = "100")]
+        limit: u32,
+    },
+    /// Print all that was said and done in one
+    Show { name: String },
+    /// Delete one, with the session that was made for it
+    Delete { name: String },
+}
+
+pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCode, Error> {
+    wiring::as_operator(common, early, async |service, who| match command {
+        Stored::List { limit } => {
+            let page = service.conversations(who, None, Some(*limit)).await?;
+            let rows = page.conversations.iter().map(|one| {
+                [
+                    one.name.clone(),
+                    one.turns.to_string(),
+                    format!("{:.0}", one.used_at),
+                    one.title.clone(),
+                ]
+            });
+            let more =
+                page.next_cursor.as_ref().map(|_| format!("There are {} in all.", page.total));
+            Ok(output::show(common.json, &page, || {
+                output::table(["NAME", "TURNS", "USED", "START"], rows).into_iter().chain(more)
+            }))
+        }
+        Stored::Show { name } => {
+            let mut events = pin!(
+                service.follow_conversation(who, name, 0, false).await?.map(|event| event.fields())
+            );
+            if common.json {
+                let events: Vec<_> = events.collect().await;
+                output::json(
+                    &json!({ "conversation": service.conversation(who, name).await?, "events": events }),
+                );
+                return Ok(ExitCode::SUCCESS);
+            }
+            let mut view = View::new(true);
+            while let Some(event) = events.next().await {
+                if let ("turn_started", Some(text)) =
+                    (event["type"].as_str().unwrap_or_default(), event["text"].as_str())
+                {
+                    output::stream(&format!("> {}\n", text.trim_end().replace('\n', "\n> ")));
+                }
+                view.show(&event);
+            }
+            Ok(ExitCode::SUCCESS)
+        }
+        Stored::Delete { name } => {
+            service.delete_conversation(who, name).await?;
+            Ok(output::show(common.json, &json!({ "done": true }), || {
+                [format!("Deleted the conversation {name}.")]
+            }))
+        }
+    })
+}
