@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod cases;
+mod chat;
 mod check;
 mod csv_report;
 mod drivers;

@@ -17,7 +17,7 @@ pub const MODERN: &str = "2026-07-28";
 /// Only a test that is going to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// It is killed when dropped. Its log is the world's `server.log`.
 pub struct Served<'w> {

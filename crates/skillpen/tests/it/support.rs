@@ -96,7 +96,9 @@ impl World {
         // No test may fall back on this machine's own engine, or on a provider.
         command.env("DOCKER_HOST", format!("unix://{}", self.text_path("no-engine")));
         for (name, _) in std::env::vars() {
-            if name.starts_with("E2B_") || name.starts_with("CUBE_") {
+            let providers =
+                ["E2B_", "CUBE_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "OPENROUTER_", "OLLAMA_"];
+            if providers.iter().any(|provider| name.starts_with(provider)) {
                 command.env_remove(name);
             }
         }

@@ -1,6 +1,7 @@
 """The tests' MCP server. Arguments: `legacy` or `modern`, then words that switch on its bad habits.
 
 Each start and crash is a line of $NOTES/starts, and $NOTES/description describes the tool `fickle`.
+It does not start while $NOTES/down exists.
 """
 
 import os
@@ -19,6 +20,18 @@ QUESTIONS = {
     "elicitation": ("elicitation/create", {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}),
     "sampling": ("sampling/createMessage", {"messages": [], "maxTokens": 5}),
     "roots": ("roots/list", {}),
+    "poem": (
+        "sampling/createMessage",
+        {
+            "messages": [{"role": "user", "content": text("A poem")["content"][0]}],
+            "systemPrompt": "Rhyme.",
+            "maxTokens": 9,
+        },
+    ),
+    "age": (
+        "elicitation/create",
+        {"message": "Age?", "requestedSchema": {"type": "object", "properties": {"age": {"type": "integer"}}}},
+    ),
 }
 server, cancelled, waiting = Server("modern" in WORDS), [], {}
 
@@ -146,6 +159,8 @@ def admit(message):
 
 if __name__ == "__main__":
     note("start")
+    if (NOTES / "down").exists():
+        sys.exit("told to be down")
     if "banner" in WORDS:
         print("Fixture 1.0 is ready", flush=True)
     if "slow" in WORDS:

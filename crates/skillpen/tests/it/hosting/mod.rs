@@ -25,20 +25,20 @@ use crate::served::{Client, Served, eventually, text_of};
 use crate::support::{World, finish};
 
 /// A world with the fixture in `fixture`, and a folder `notes` that it may write to.
-struct Site {
+pub struct Site {
     world: World,
     /// On the command line of each copy of the fixture.
     word: String,
 }
 
 /// The fixture over HTTP, until this is dropped.
-struct Remote {
+pub struct Remote {
     process: Child,
-    origin: String,
+    pub origin: String,
 }
 
 impl Site {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let world = World::new();
         world
             .write("fixture/wire.py", include_str!("wire.py"))
@@ -53,7 +53,7 @@ impl Site {
     }
 
     /// A table of the settings. `words` go to the fixture, and `more` may add keys, `env.X` too.
-    fn entry(&self, name: &str, words: &str, more: &str) -> String {
+    pub fn entry(&self, name: &str, words: &str, more: &str) -> String {
         let [script, folder, notes] =
             ["fixture/fixture.py", "fixture", "notes"].map(|path| self.text_path(path));
         let args: Vec<_> = [&*script, &self.word].into_iter().chain(words.split(' ')).collect();
@@ -68,7 +68,7 @@ impl Site {
         Served::with_settings(self, &self.entry("one", words, more))
     }
 
-    fn remote(&self, era: &str) -> Remote {
+    pub fn remote(&self, era: &str) -> Remote {
         let mut command = self.prepare("python3", &["../fixture/remote.py", era]);
         let mut process = command.stderr(std::process::Stdio::null()).spawn().unwrap();
         let port = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -46,6 +46,18 @@ const TABLE: &str = r#"
 401 404 404 404 200 404 GET /api/v1/executions/{id}/events
 401 404 404 404 200 404 GET /api/v1/executions/{id}/files/{path}
 401 403 404 404 200 404 POST /api/v1/executions/{id}/cancel
+401 403 200 200 200 200 GET /api/v1/agents
+401 200 200 200 200 200 GET /api/v1/conversations
+401 403 201 201 201 201 POST /api/v1/conversations
+401 404 404 404 200 404 GET /api/v1/conversations/{conversation}
+401 403 404 404 200 404 PATCH /api/v1/conversations/{conversation} {"max_steps": 1}
+401 404 404 404 200 404 GET /api/v1/conversations/{conversation}/messages
+401 404 404 404 200 404 GET /api/v1/conversations/{conversation}/events
+401 403 404 404 200 404 GET /api/v1/conversations/{conversation}/context
+401 403 404 404 200 404 POST /api/v1/conversations/{conversation}/cancel
+401 403 404 404 404 404 POST /api/v1/conversations/{conversation}/questions/{question} {"action": "accept"}
+401 403 404 404 204 404 DELETE /api/v1/conversations/{conversation}
+401 403 200 200 200 200 POST /api/v1/conversations/{conversation}/messages {"text": "Hello"}
 401 200 200 200 200 200 GET /api/v1/sessions
 401 404 404 404 200 404 GET /api/v1/sessions/{session}
 401 403 404 404 204 404 DELETE /api/v1/sessions/{session}
@@ -111,7 +123,12 @@ static NO_SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
 });
 
 fn serve(world: &World) -> Served<'_> {
-    Served::with_settings(world, &format!("{SETTINGS}[ceiling]\nnetwork = '{}'", *NO_SERVER))
+    let model =
+        format!("api = 'openai'\nname = 'none'\nretries = 0\nbase_url = 'http://{}'", *NO_SERVER);
+    Served::with_settings(
+        world,
+        &format!("{SETTINGS}[ceiling]\nnetwork = '{}'\n[models.default]\n{model}", *NO_SERVER),
+    )
 }
 
 /// Makes afresh what the owner owns, and returns the values of the table's placeholders.
@@ -128,7 +145,10 @@ fn furnish(owner: &Client, round: usize) -> Vec<(&'static str, String)> {
     owner.send("PUT", "/api/v1/sessions/work/files/out.txt", "text/plain", "old").ok();
     let url = format!("http://{}/mcp", *NO_SERVER);
     owner.put("/api/v1/servers/own", json!({ "url": url })).ok();
+    let conversation = text(&owner.post("/api/v1/conversations", json!({})).ok()["name"]);
     vec![
+        ("{conversation}", conversation),
+        ("{question}", "none".into()),
         ("{server}", "own".into()),
         ("{url}", url),
         ("{session}", "work".into()),
