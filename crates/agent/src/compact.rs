@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::turn::cut_is_possible;
-use crate::{Agent, Event, Failure, Message, ModelError, Part, Request, abridged};
+use crate::{Agent, Event, Failure, Message, ModelError, Part, Request, abridged, tokens_in};
 
 const INSTRUCTIONS: &str = "You summarise a conversation, so that its assistant can go on from the summary alone. \
     Keep the user's goals, wishes and limits, what was decided, done and found, the names of files, skills and tasks, and what is left to do. \
@@ -20,9 +20,11 @@ impl Agent<'_> {
         window: &mut u64,
     ) -> Result<(), Failure> {
         let (older, recent) = history.split_at(start_of_recent(history, *window / 5));
-        if !cut_is_possible(history)
-            || older.iter().all(|message| matches!(message, Message::Note(_)))
-        {
+        // Notes would only come back as a summary and the briefing, unless much of them is out of date.
+        let is_bare = older.iter().all(|message| matches!(message, Message::Note(_)))
+            && older.iter().map(Message::tokens).sum::<u64>()
+                <= tokens_in(self.briefing) + *window / 4;
+        if !cut_is_possible(history) || is_bare {
             return Ok(());
         }
         let summary = self.summarise(&transcript(older), window).await?;

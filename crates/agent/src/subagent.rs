@@ -94,6 +94,26 @@ impl Subagent {
         }
     }
 
+    /// The words of its header that stand for none of these. To deny what is absent is no mistake.
+    pub fn unknown_tools(&self, present: &[&str]) -> Vec<&str> {
+        let is_unknown = |written: &str, tools: &[&str]| {
+            !tools.iter().any(|tool| names(written.split('(').next().unwrap_or_default(), tool))
+        };
+        let possible =
+            [present, &["read", "write", "edit", "glob", "grep", "bash", "skill_save"]].concat();
+        let denied = self
+            .denied_tools
+            .iter()
+            .filter(|written| is_unknown(written, &possible) && !written.starts_with("mcp__"));
+        self.tools
+            .iter()
+            .flatten()
+            .filter(|written| is_unknown(written, present))
+            .chain(denied)
+            .map(String::as_str)
+            .collect()
+    }
+
     /// Whether it keeps one of its parent's tools. A rule on a tool's arguments, as in `Bash(git:*)`,
     /// cannot be enforced, so it allows nothing and denies the whole tool.
     pub fn keeps(&self, tool: &str) -> bool {
@@ -123,12 +143,13 @@ fn names(written: &str, tool: &str) -> bool {
     }
 }
 
-/// A list, or a line that commas or spaces divide outside brackets.
+/// A list, or a line that commas or spaces divide outside round brackets. A list that was not
+/// closed comes as a line.
 fn words(value: &Value) -> Vec<String> {
     let mut depth = 0;
     let divides = |character: char| {
         depth += i32::from(character == '(') - i32::from(character == ')');
-        depth <= 0 && (character == ',' || character.is_whitespace())
+        depth <= 0 && (",[]\"'".contains(character) || character.is_whitespace())
     };
     match value {
         Value::Array(items) => items.iter().flat_map(words).collect(),
@@ -151,12 +172,24 @@ mod tests {
     }
 
     #[test]
+    fn misspelt_tools_are_named() {
+        let header = json!({ "tools": "Reed, Read", "disallowedTools": "Wrte, Bash(rm:*)" });
+        let subagent =
+            Subagent::new("a".into(), "b".into(), header.as_object().unwrap(), String::new());
+        assert_eq!(subagent.unknown_tools(&["read"]), ["Reed", "Wrte"]);
+    }
+
+    #[test]
     fn a_header_only_ever_takes_tools_away() {
         assert_eq!(kept(json!({})), "read write bash skill_load mcp__db__get mcp__dbx__get");
         assert_eq!(kept(json!({ "tools": "Read, Task WebFetch,mcp__db" })), "read mcp__db__get");
         assert_eq!(kept(json!({ "Tools": ["files"], "skills": "pdf" })), "read write skill_load");
         assert_eq!(kept(json!({ "tools": "Bash(git log read:*)" })), "");
         assert_eq!(kept(json!({ "tools": [] })), "");
+        assert_eq!(
+            kept(json!({ "tools": "[Read, 'Write', Bash", "disallowedTools": "[Write" })),
+            "read bash"
+        );
         let denied = json!({ "tools": "*", "disallowedTools": "Bash(rm:*), mcp__*, Skill" });
         assert_eq!(kept(denied), "read write");
         let table =

@@ -28,6 +28,8 @@ pub(super) struct Item {
     pub text: String,
     /// It is told again when this changes.
     pub version: String,
+    /// For the user, if something is amiss with it.
+    pub notice: Option<String>,
 }
 
 pub(super) struct Briefing(pub Vec<Item>);
@@ -42,7 +44,7 @@ pub(super) struct Prefix {
 
 impl Item {
     pub fn new(kind: &'static str, name: &str, text: String) -> Self {
-        Self { kind, name: name.to_owned(), version: digest(&text), text }
+        Self { kind, name: name.to_owned(), version: digest(&text), text, notice: None }
     }
 
     fn key(&self) -> String {

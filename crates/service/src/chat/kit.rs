@@ -29,6 +29,8 @@ pub(super) struct Kit {
     pub subagents: BTreeMap<String, Subagent>,
     /// What was left out, and why.
     pub notices: Vec<String>,
+    /// The model's, in tokens.
+    pub window: u64,
 }
 
 impl Service {
@@ -54,6 +56,9 @@ impl Service {
             hosted: BTreeMap::new(),
             subagents: BTreeMap::new(),
             notices: Vec::new(),
+            window: self
+                .model(who, setup.model.as_deref())
+                .map_or(u64::MAX, |model| model.window()),
         };
         kit.enable_skills(record, setup).await?;
         kit.specs = kit.own_specs().await?;

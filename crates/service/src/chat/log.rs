@@ -164,6 +164,7 @@ impl Log {
         {
             let mut record = lock(&self.record);
             (record.is_open, record.usage) = (false, record.usage + turn.usage);
+            record.spent = Default::default();
         }
         let mut event = json!(turn);
         event["type"] = "turn_ended".into();
@@ -234,6 +235,10 @@ impl Thread<'_> {
 #[async_trait]
 impl Journal for Thread<'_> {
     fn tell(&self, event: Event) {
+        if let Event::Step { usage } = &event {
+            let spent = &mut lock(&self.log.record).spent;
+            *spent = (spent.0 + 1, spent.1 + *usage);
+        }
         match &event {
             _ if !self.task.is_empty() => {}
             Event::Text { text } => lock(&self.log.unfinished).push_str(text),
@@ -244,7 +249,10 @@ impl Journal for Thread<'_> {
     }
 
     async fn append(&self, message: &Message) -> Result<(), Failure> {
-        let writing = self.log.write(addition(self.task, std::slice::from_ref(message)), false);
+        let writing = self.log.write(
+            addition(self.task, std::slice::from_ref(message)),
+            matches!(message, Message::Assistant(_)),
+        );
         writing.await.map_err(|error| Failure::Journal(error.message))
     }
 

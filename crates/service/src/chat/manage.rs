@@ -231,18 +231,47 @@ impl Service {
         }
     }
 
-    /// With its session, unless it was given another.
+    /// With the session that was made for it, unless another conversation works there too.
     pub async fn delete_conversation(&self, who: &Principal, name: &str) -> Result<(), Error> {
         self.audited(who, "conversation.delete", name, json!({}), async {
             self.cancel_turn(who, name).await?;
             let log = self.take(who, &self.find_conversation(who, name).await?).await?;
             let session = lock(&log.record).session.clone();
-            if session == own_session(name) && self.find_session(who, &session).await.is_ok() {
+            if session == own_session(name) && self.is_alone_in(who, &log.stored, &session).await? {
                 self.delete_session(who, &session).await?;
             }
             Ok(self.store().await?.delete_conversation(&log.stored.id).await?)
         })
         .await
+    }
+
+    async fn is_alone_in(
+        &self,
+        who: &Principal,
+        own: &StoredConversation,
+        session: &str,
+    ) -> Result<bool, Error> {
+        if !self
+            .session_info(who, session)
+            .await
+            .is_ok_and(|session| session.created_at >= own.created_at)
+        {
+            return Ok(false);
+        }
+        let all = self.store().await?.conversations(&who.id, 0, u32::MAX).await?;
+        Ok(all
+            .iter()
+            .filter(|other| other.id != own.id)
+            .all(|other| Record::of(other).is_ok_and(|record| record.session != session)))
+    }
+
+    /// Undoes the making of one whose first message was refused.
+    pub(super) async fn discard_unused(&self, who: &Principal, name: &str) -> Result<(), Error> {
+        let log = self.try_take(who, &self.find_conversation(who, name).await?).await?;
+        if let Some(log) = log.filter(|log| lock(&log.record).turns == 0) {
+            self.store().await?.delete_conversation(&log.stored.id).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn find_conversation(

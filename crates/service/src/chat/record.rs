@@ -27,6 +27,8 @@ pub(super) struct Record {
     pub is_open: bool,
     pub events_before_turn: u64,
     pub usage: Usage,
+    /// The open turn's steps so far and their tokens, for its report after a crash.
+    pub spent: (u32, Usage),
     pub announced: Announced,
     pub prefix: Option<Prefix>,
     /// Each is told once, until its cause has gone.
@@ -103,8 +105,8 @@ impl Record {
             status,
             stop_reason: None,
             text: String::new(),
-            steps: 0,
-            usage: Usage::default(),
+            steps: self.spent.0,
+            usage: self.spent.1,
             files: Vec::new(),
             notices: Vec::new(),
             error: None,

@@ -35,6 +35,12 @@ impl Service {
                 });
                 match read {
                     Ok(subagent) => {
+                        if [&subagent.description, &subagent.instructions]
+                            .iter()
+                            .any(|text| text.contains(char::REPLACEMENT_CHARACTER))
+                        {
+                            problems.push(format!("{shown} is not UTF-8, so some characters are lost. Save it as UTF-8."));
+                        }
                         names.insert(subagent.name.clone(), shown);
                         subagents.insert(subagent.name.clone(), subagent);
                     }

@@ -185,7 +185,11 @@ impl Kit {
             .filter(|names| names.iter().all(|name| name != super::setup::ALL))
         {
             let parents = self.enabled();
-            let mut enabled = Enabled { invoked: parents.invoked.clone(), ..Enabled::default() };
+            let mut enabled = Enabled {
+                invoked: parents.invoked.clone(),
+                is_narrowed: true,
+                ..Enabled::default()
+            };
             kit.skills.clear();
             for name in names {
                 match self.tools.service.usable_skill(&self.tools.who, name).await {
@@ -202,6 +206,15 @@ impl Kit {
             kit.specs.retain(|spec| {
                 kit.hosted.contains_key(&spec.name) || own.iter().any(|own| own.name == spec.name)
             });
+        }
+        let unknown = subagent
+            .unknown_tools(&Vec::from_iter(self.specs.iter().map(|spec| spec.name.as_str())));
+        if !unknown.is_empty() {
+            kit.notices.push(format!(
+                "`{}` names tools that this conversation does not have: {}.",
+                subagent.name,
+                listed(unknown.iter())
+            ));
         }
         kit.specs.retain(|spec| subagent.keeps(&spec.name));
         Ok(kit)

@@ -67,10 +67,15 @@ impl Service {
         name: &str,
         sending: Sending,
     ) -> Result<Begun, Error> {
-        let beginning = Box::pin(self.begin(who, name, sending));
-        beginning
+        let is_new = self
+            .find_conversation(who, name)
             .await
-            .map_err(|error| self.refused(who, "conversation.turn", name, json!({}), error))
+            .is_err_and(|error| error.kind == ErrorKind::NotFound);
+        let begun = Box::pin(self.begin(who, name, sending)).await;
+        if is_new && begun.is_err() {
+            let _ = self.discard_unused(who, name).await;
+        }
+        begun.map_err(|error| self.refused(who, "conversation.turn", name, json!({}), error))
     }
 
     async fn begin(
@@ -153,6 +158,7 @@ impl Service {
         }
         uploaded.extend(kit.attach(files.into_list()).await?);
         let (briefing, files_before) = (kit.briefing().await?, kit.entries().await?);
+        kit.notices.extend(briefing.0.iter().filter_map(|item| item.notice.clone()));
         if !files_before.is_empty() {
             // Its files are kept for as long as the conversation is in use.
             self.open_session(who, kit.session()).await?;

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, FileAttributes, SentFile};
 
 const LISTED: usize = 100;
 const GUIDE: &str = "AGENTS.md";
-const GUIDE_BYTES: usize = 32 << 10;
+const GUIDE_BYTES: u64 = 32 << 10;
 
 impl Kit {
     pub fn session(&self) -> &str {
@@ -45,31 +45,61 @@ impl Kit {
             version: skillpen_agent::digest(&(self.session(), folder)),
             ..Item::new("listing", "workspace", listing(&entries))
         };
-        let is_guide = |path: &str| path.eq_ignore_ascii_case(GUIDE);
-        let guide = entries
+        let guide = entries.iter().find(|(path, entry)| {
+            path.as_str().eq_ignore_ascii_case(GUIDE) && !matches!(entry, Entry::Folder)
+        });
+        let Some((path, entry)) = guide else { return Ok(vec![listing]) };
+        // It is often a link to another agent's file.
+        let file = if let Entry::Link { target } = entry {
+            target.trim_start_matches("./")
+        } else {
+            path.as_str()
+        };
+        let is_there = entries
             .iter()
-            .find(|(path, entry)| is_guide(path.as_str()) && matches!(entry, Entry::File { .. }));
-        let Some((path, _)) = guide else { return Ok(vec![listing]) };
-
-        let (content, _) =
-            self.tools.service.session_file(&self.tools.who, self.session(), path.as_str()).await?;
-        let mut text = String::new();
-        for line in
-            text_lines(BufReader::new(content)).map_err(Error::internal)?.into_iter().flatten()
-        {
-            text += &(line.map_err(Error::internal)? + "\n");
-            if text.len() > GUIDE_BYTES {
-                text.truncate(text.floor_char_boundary(GUIDE_BYTES));
-                text += "\n[Read the file for the rest.]\n";
-                break;
+            .any(|(path, entry)| path.as_str() == file && matches!(entry, Entry::File { .. }));
+        let Some((text, is_whole)) = (if is_there { self.start_of(file).await? } else { None })
+        else {
+            let notice = format!(
+                "{path} is left out. It must be UTF-8 text, or a link to such a file in the workspace."
+            );
+            return Ok(vec![Item { notice: Some(notice), ..listing }]);
+        };
+        let notice = match (text.contains(char::REPLACEMENT_CHARACTER), is_whole) {
+            (true, _) => {
+                Some(format!("{path} is not UTF-8, so some characters are lost. Save it as UTF-8."))
             }
-        }
+            (_, false) => Some(format!(
+                "{path} is long, so the model is told only its first {}.",
+                format_size(text.len() as u64)
+            )),
+            _ => None,
+        };
+        let rest = if is_whole { "" } else { "\n[Read the file for the rest.]\n" };
         let guide = Item::new(
             "file",
             GUIDE,
-            format!("{path} in /workspace says how to work there:\n{text}"),
+            format!("{path} in /workspace says how to work there:\n{text}{rest}"),
         );
-        Ok(vec![listing, guide])
+        Ok(vec![listing, Item { notice, ..guide }])
+    }
+
+    /// Up to about an eighth of the window, and whether that is all. `None` if it is not text.
+    async fn start_of(&self, path: &str) -> Result<Option<(String, bool)>, Error> {
+        let (content, _) =
+            self.tools.service.session_file(&self.tools.who, self.session(), path).await?;
+        let Some(lines) = text_lines(BufReader::new(content)).map_err(Error::internal)? else {
+            return Ok(None);
+        };
+        let (mut text, most) = (String::new(), GUIDE_BYTES.min(self.window / 2) as usize);
+        for line in lines {
+            text += &(line.map_err(Error::internal)? + "\n");
+            if text.len() > most {
+                text.truncate(text.floor_char_boundary(most));
+                return Ok(Some((text, false)));
+            }
+        }
+        Ok(Some((text, true)))
     }
 
     /// Returns their paths.

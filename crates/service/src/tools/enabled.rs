@@ -13,6 +13,8 @@ pub struct Enabled {
     pub(crate) ids: HashSet<String>,
     /// Closed to models, until a person wrote `@name`.
     pub(crate) invoked: HashSet<String>,
+    /// By a subagent's file.
+    pub(crate) is_narrowed: bool,
 }
 
 impl Enabled {
@@ -38,6 +40,12 @@ impl Tools {
         let is_invoked = enabled.invoked.contains(&skill.skill_id);
         if enabled.has(&skill.skill_id) && (skill.for_models || is_invoked) {
             return Ok(is_invoked);
+        }
+        if enabled.is_narrowed {
+            return Err(Error::denied(
+                format!("the skill `{}` is not enabled for this subagent", skill.name),
+                "Do without it, and say so in your report.",
+            ));
         }
         Err(Error::denied(
             format!("the skill `{}` is not enabled in this conversation", skill.name),

@@ -117,6 +117,25 @@ fn the_prompt_has_the_workspace_only_with_the_tools_for_it() {
 }
 
 #[test]
+fn a_guide_that_is_long_or_not_utf_8_is_told_as_far_as_it_can_be_with_a_notice() {
+    in_both("context_tokens = 8000\n", |Scene { model, talk, .. }| {
+        let long = "Use tabs.\n".repeat(50_000);
+        for (content, notice) in [
+            (long.as_bytes(), "only its first"),
+            (b"Caf\xE9", "not UTF-8"),
+            (b"U\0s\0e\0", "left out"),
+        ] {
+            talk.client
+                .send("PUT", "/api/v1/sessions/chat-one/files/AGENTS.md", "text/plain", content)
+                .ok();
+            model.then([say("Seen.")]);
+            has(talk.say("Look.")["notices"].to_string(), notice);
+            assert!(model.last().news().len() < 5000);
+        }
+    });
+}
+
+#[test]
 fn context_shows_what_each_part_adds_to_a_request() {
     let site = Site::new();
     let scene = Scene::new(&site, Api::Anthropic, &site.entry("one", "legacy", ""));

@@ -143,6 +143,7 @@ fn after_a_crash_an_interrupted_call_is_reported_and_not_repeated() {
         let later: Vec<_> = talk.events_after(seen).map(|event| event.data).collect();
         assert_eq!(column(&json!(later), "type"), ["tool_result", "turn_ended"]);
         assert_eq!(later[1]["status"], "interrupted");
+        assert!(later[1]["steps"] == 1 && later[1]["usage"]["input_tokens"].as_u64() > Some(0));
         model.then([say("I will check.")]);
         assert_eq!(talk.say("What happened?")["turn"], 2);
         let asked = model.last();
@@ -224,4 +225,24 @@ fn the_model_has_its_users_rights_and_no_more() {
         Talk::start(&served.admin, json!({})).say("Work it out.");
         has(model.last().news(), "42");
     });
+}
+
+#[test]
+fn a_session_goes_with_its_conversation_only_if_it_was_made_for_that_alone() {
+    let world = World::new();
+    let Scene { talk: Talk { client, .. }, .. } = &Scene::new(&world, Api::OpenAi, "");
+    let file = |name: &str| format!("/api/v1/sessions/chat-{name}/files/a.txt");
+    client.send("PUT", &file("older"), "text/plain", "a").ok();
+    Talk::start(client, json!({ "session": "chat-shared" }));
+    for (name, status) in [("older", 200), ("shared", 200), ("own", 404)] {
+        let talk = Talk::start(client, json!({ "name": name }));
+        client.send("PUT", &file(name), "text/plain", "a").ok();
+        client.delete(&talk.url).ok();
+        assert_eq!(client.get(&file(name)).status, status, "{name}");
+    }
+    let refused = client.post(
+        "/api/v1/conversations/new/messages",
+        json!({ "text": "Hi.", "files": { "../a": "" } }),
+    );
+    assert_eq!((refused.status, client.get("/api/v1/conversations/new").status), (400, 404));
 }

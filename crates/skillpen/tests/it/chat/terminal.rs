@@ -81,7 +81,7 @@ fn a_conversation_goes_on_in_a_later_process() {
 #[test]
 fn the_prompt_takes_messages_and_commands_and_works_in_a_folder() {
     let (world, model) = (World::new(), Model::start(Api::OpenAi));
-    world.write("project/AGENTS.md", "Be kind.");
+    world.write("project/CLAUDE.md", "Be kind.").link("project/AGENTS.md", "CLAUDE.md");
     model.then([
         call("bash", json!({ "command": "echo made > new.txt" })),
         say("One."),
@@ -96,7 +96,7 @@ fn the_prompt_takes_messages_and_commands_and_works_in_a_folder() {
         has(model.asked()[0].news(), part);
     }
     has(model.last().news(), "csv-report is no longer enabled");
-    assert_eq!(world.tree("project"), ["AGENTS.md=Be kind.", "new.txt=made"]);
+    assert_eq!(world.tree("project"), ["AGENTS.md@", "CLAUDE.md=Be kind.", "new.txt=made"]);
 }
 
 #[test]
