@@ -9,10 +9,13 @@ pub mod native;
 mod owner;
 pub mod static_guest;
 mod watchdog;
+mod without_cgroups;
 
 use serde::Deserialize;
 
 pub use self::owner::Owner;
+
+pub use without_cgroups::without_cgroups;
 
 /// Whether limits are enforced by cgroups.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

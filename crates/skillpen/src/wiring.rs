@@ -72,12 +72,9 @@ fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
     let mut e2b = settings.e2b.clone().unwrap_or_default();
     e2b.guest.get_or_insert_with(|| static_guest::place_in(&settings.service.home));
     drivers.push(Arc::new(docker(&settings)));
-    drivers.push(Arc::new(E2bDriver::new(
-        e2b,
-        settings.e2b.is_some(),
-        Owner::of(&settings.service.home),
-    )));
-    drivers.push(Arc::new(VirtualDriver));
+    let e2b = E2bDriver::new(e2b, settings.e2b.is_some(), Owner::of(&settings.service.home));
+    drivers.push(skillpen_drivers::without_cgroups(Arc::new(e2b), settings.cgroups));
+    drivers.push(skillpen_drivers::without_cgroups(Arc::new(VirtualDriver), settings.cgroups));
     settings.service.drivers = drivers;
     Service::new(settings.service)
 }

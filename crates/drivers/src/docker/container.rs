@@ -144,7 +144,7 @@ impl Engine {
             cgroups: self.cgroups,
             limits: shape.limits,
             program: IN_IMAGE.into(),
-            scratch: SCRATCH.map(str::to_owned).into(),
+            scratch: scratch_folders().collect(),
             writable: shape.writable(),
             pace: PACE,
             guest,
@@ -197,7 +197,7 @@ impl Engine {
         let owner = if self.is_podman { "U" } else { "uid=1000,gid=1000" };
         let scratch = format!("rw,exec,nosuid,nodev,{owner},size={}", shape.limits.scratch_bytes);
         let mut tmpfs: HashMap<_, _> =
-            SCRATCH.map(|folder| (folder.to_owned(), scratch.clone())).into();
+            scratch_folders().map(|folder| (folder, scratch.clone())).collect();
         tmpfs.extend(
             KEPT_IN_MEMORY
                 .map(|folder| (folder.to_owned(), "rw,exec,nosuid,nodev,mode=1777".to_owned())),
@@ -278,6 +278,11 @@ impl Engine {
             ..Default::default()
         }
     }
+}
+
+/// An image's `/var/tmp` is no link to `/tmp`, as the native root's is.
+fn scratch_folders() -> impl Iterator<Item = String> {
+    SCRATCH.into_iter().chain(["/var/tmp"]).map(str::to_owned)
 }
 
 type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;

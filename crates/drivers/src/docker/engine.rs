@@ -7,7 +7,7 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{ListContainersOptions, RemoveContainerOptions};
-use skillpen_sandbox::SandboxError;
+use skillpen_sandbox::{Level, SandboxError};
 
 use super::DockerSettings;
 use crate::{CgroupUse, Owner};
@@ -51,13 +51,34 @@ impl Engine {
             }
             found => found.map_err(refused("find the image"))?.id.unwrap_or_default(),
         };
+        let is_podman = parts.iter().any(|part| part.name.contains("Podman"));
+        // Podman may ignore the request, and only gVisor can be told from the inside.
+        if let Some(runtime) =
+            settings.runtime.as_ref().filter(|_| is_podman && settings.level() != Level::UserKernel)
+        {
+            let own = api
+                .info()
+                .await
+                .map_err(refused("tell its runtime"))?
+                .default_runtime
+                .unwrap_or_default();
+            if own.rsplit('/').next() != runtime.rsplit('/').next() {
+                let hint = format!(
+                    "Start it as: podman --runtime {runtime} system service. gVisor is called runsc."
+                );
+                return Err(SandboxError::unavailable(
+                    format!("Podman's runtime is `{own}`, not `{runtime}`"),
+                    hint,
+                ));
+            }
+        }
         Ok(Self {
             api,
             settings: settings.clone(),
             cgroups,
             owner,
             image,
-            is_podman: parts.iter().any(|part| part.name.contains("Podman")),
+            is_podman,
             copying: Default::default(),
             volumes: Default::default(),
         })

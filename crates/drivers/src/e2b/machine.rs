@@ -118,15 +118,13 @@ impl Machine {
         };
         let program = if version.trim() == skillpen_guest::version() { IN_IMAGE } else { UPLOADED };
         if program == UPLOADED {
-            let guest =
-                settings.guest.as_ref().and_then(|path| std::fs::read(path).ok()).ok_or_else(
-                    || {
-                        SandboxError::unavailable(
-                            "the template lacks skillpen's guest, and there is none to upload",
-                            "Build it with: skillpen image guest",
-                        )
-                    },
-                )?;
+            let path = settings.guest.clone().unwrap_or_default();
+            let guest = std::fs::read(&path).map_err(|_| {
+                SandboxError::unavailable(
+                    format!("the template lacks skillpen's guest, and there is none to upload at {}", path.display()),
+                    "Check sandbox.e2b.guest if that is set, or build it with: skillpen image guest",
+                )
+            })?;
             envd.upload(user, program, &guest)
                 .await
                 .map_err(|refusal| refusal.of("take the guest"))?;

@@ -124,7 +124,7 @@ impl ServerMount {
         let (found, needed) = (self.path.metadata().ok()?, if self.writable { 0o2 } else { 0o4 });
         (rustix::process::geteuid().is_root() && found.uid() != NOBODY && found.mode() & needed == 0).then(|| {
             let (verb, path) = (if self.writable { "write to" } else { "read" }, self.path.display());
-            format!("skillpen runs as root, so the server runs as `nobody`, who may not {verb} {path}. Run skillpen as an ordinary user, or give that user the path.")
+            format!("skillpen runs as root, so outside a container the server runs as `nobody`, who may not {verb} {path}. Run skillpen as an ordinary user, or give that user the path.")
         })
     }
 }

@@ -41,7 +41,7 @@ impl From<Error> for ToolResult {
                 "You cannot approve an install. Show the user this plan and command, and try again once they have run it."
             }
             ErrorKind::SandboxUnavailable => {
-                "No script can run here now. Tell the user. Skills can still be loaded and read; do not run their scripts some other way."
+                "There is no sandbox for this now. Tell the user. Skills can still be loaded and read; do not run their scripts some other way."
             }
             ErrorKind::SkillNotFound => "Call skill_search to find its name.",
             ErrorKind::AccessDenied | ErrorKind::SkillBlocked | ErrorKind::SkillArchived => {

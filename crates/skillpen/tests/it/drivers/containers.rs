@@ -23,12 +23,17 @@ fn a_missing_image_and_an_ignored_runtime_are_clear_errors() {
     world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "skillpen image build");
     let world = world_with(&docker("runsc").replace("runsc.socket", "runc.socket"), "echo ran");
     world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "without gVisor");
+    let world = world_with(&docker("runc").replace("'runc'", "'kata'"), "echo ran");
+    world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "not `kata`");
 }
 
 #[test]
 #[ignore = "interop/drivers.sh"]
 fn the_image_has_its_runtimes() {
-    let world = world_with(&docker("runc"), "python3 -c 'print(1)'; uv --version >&2");
+    let world = world_with(
+        &docker("runc"),
+        "python3 -c 'print(1)' >/var/tmp/a; cat /var/tmp/a; uv --version >&2",
+    );
     world.write("skill/go.js", "console.log(process.versions.node.split('.')[0])");
     assert_eq!(world.run(&["go.sh"]).says("uv ").ok(), "1");
     assert_eq!(world.run(&["go.js"]).ok(), "22");

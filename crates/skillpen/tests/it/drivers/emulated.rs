@@ -20,13 +20,15 @@ fn a_bash_script_runs_on_files_and_says_that_it_was_emulated() {
 }
 
 #[test]
-fn other_runtimes_and_a_network_are_refused() {
+fn other_runtimes_a_network_and_required_cgroups_are_refused() {
     let world = world_with(VIRTUAL, "true");
     world.write("skill/go.py", "print(1)").write("skill/go.js", "console.log(1)");
     for script in ["go.py", "go.js"] {
         world.run(&[script]).refuses("SANDBOX_UNAVAILABLE", "runs only bash");
     }
     world.run(&["go.sh", "--network", "public"]).refuses("SANDBOX_UNAVAILABLE", "no network");
+    world.write("data/config.toml", format!("{VIRTUAL}cgroups = 'required'"));
+    world.run(&["go.sh"]).refuses("SANDBOX_UNAVAILABLE", "no cgroups");
 }
 
 #[test]
