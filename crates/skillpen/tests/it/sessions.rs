@@ -181,7 +181,7 @@ fn a_background_process_outlives_its_run_and_a_timeout_ends_only_its_own() {
             &ann,
             "one",
             "s",
-            "sleep 601 & (while echo chatter; do echo >>/tmp/beats; sleep 0.01; done) >&2 & echo up"
+            "sleep 601 & (while echo chatter; do echo >>/tmp/beats; timeout 0.01 tail -f /dev/null; done) >&2 & echo up"
         ),
         "up"
     );
