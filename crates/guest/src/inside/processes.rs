@@ -172,11 +172,14 @@ impl Processes {
         let _ = leader.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL));
         for _ in 0..ROUNDS {
             self.reap(outbox);
-            if lineage::of(run)
-                .filter(|pid| rustix::process::kill_process(*pid, Signal::KILL).is_ok())
-                .count()
-                == 0
-            {
+            let marked = lineage::of(run)
+                .filter(|pid| rustix::process::kill_process(*pid, Signal::KILL).is_ok());
+            // gVisor shows no mark, so there the group is all that tells when they have gone.
+            let has_group = || {
+                leader
+                    .is_some_and(|leader| rustix::process::test_kill_process_group(leader).is_ok())
+            };
+            if marked.count() == 0 && !has_group() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));

@@ -37,7 +37,10 @@ pub async fn memory_cannot_hide_outside_a_process(subject: &Subject) {
 }
 
 pub async fn processes_are_limited(subject: &Subject) {
-    let sandbox = subject.start().await;
+    let mut spec = subject.spec();
+    // All of the forks may come between two looks of a watchdog, and must not pass this limit too.
+    spec.limits.memory_bytes = 1 << 30;
+    let sandbox = subject.start_with(&spec).await;
     let code = "
 count = 1
 while count < 100 and attempt(lambda: os.fork() or (os.close(1), os.close(2), time.sleep(120))) == 'ok': count += 1
