@@ -41,8 +41,9 @@ def data(value):
 
 
 def note(line):
-    with open(NOTES / "starts", "a") as file:
-        print(line, file=file)
+    if "NOTES" in os.environ:
+        with open(NOTES / "starts", "a") as file:
+            print(line, file=file)
 
 
 @server.tool(execution={"taskSupport": "forbidden"}, unheardOf=2**70 + 1)
