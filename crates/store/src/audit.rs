@@ -3,38 +3,16 @@
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use crate::database::time;
 use crate::journal::Batch;
+use crate::tallies::Tallies;
 use crate::{AuditEvent, Purpose, Result, Store};
 
 /// Records to a statement.
 const CHUNK: usize = 64;
-
-#[derive(Debug, Clone, Serialize)]
-pub struct AuditRecord {
-    pub sequence: i64,
-    #[serde(flatten)]
-    pub event: AuditEvent,
-    pub hash: String,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct AuditFilter {
-    pub actor: Option<String>,
-    /// `skill` stands for `skill.add` and the like too.
-    pub action: Option<String>,
-    pub target: Option<String>,
-    pub outcome: Option<String>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// Oldest first from this sequence number on. Without it, newest first.
-    pub after: Option<i64>,
-    pub before: Option<i64>,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -47,7 +25,7 @@ pub struct Verdict {
 }
 
 /// Sequence, id, time, actor, action, target, outcome, details and hash.
-type Row = (i64, String, i64, String, String, String, String, String, String);
+pub(crate) type Row = (i64, String, i64, String, String, String, String, String, String);
 
 impl Store {
     /// Moves the journal's events into the log.
@@ -65,39 +43,6 @@ impl Store {
             batch.finish()?;
         }
         Ok(())
-    }
-
-    pub async fn audit(&self, filter: &AuditFilter, most: usize) -> Result<Vec<AuditRecord>> {
-        let order = if filter.after.is_some() { "ASC" } else { "DESC" };
-        let text = |value: &Option<String>| value.clone().unwrap_or_default();
-        let rows: Vec<Row> = sqlx::query_as(AssertSqlSafe(format!(
-            "SELECT * FROM audit WHERE sequence > $1 AND sequence < $2 AND at >= $3 AND at < $4 \
-             AND $5 IN ('', actor) AND $6 IN ('', target) AND $7 IN ('', outcome) \
-             AND ($8 IN ('', action) OR SUBSTR(action, 1, LENGTH($8) + 1) = $8 || '.') \
-             ORDER BY sequence {order} LIMIT $9"
-        )))
-        .bind(filter.after.unwrap_or(0))
-        .bind(filter.before.unwrap_or(i64::MAX))
-        .bind(filter.since.map_or(0, Timestamp::as_millisecond))
-        .bind(filter.until.map_or(i64::MAX, Timestamp::as_millisecond))
-        .bind(text(&filter.actor))
-        .bind(text(&filter.target))
-        .bind(text(&filter.outcome))
-        .bind(text(&filter.action))
-        .bind(most as i64)
-        .fetch_all(&self.database.pool)
-        .await?;
-        let records = rows.into_iter().map(
-            |(sequence, id, at, actor, action, target, outcome, details, hash)| {
-                let details = serde_json::from_str(&details).unwrap_or(details.into());
-                AuditRecord {
-                    sequence,
-                    event: AuditEvent { id, at: time(at), actor, action, target, outcome, details },
-                    hash,
-                }
-            },
-        );
-        Ok(records.collect())
     }
 
     pub async fn verify_audit(&self) -> Result<Verdict> {
@@ -133,7 +78,7 @@ impl Store {
                 .await?;
             sequence = newest.map_or(i64::from(!is_signed), |newest| newest + 1);
         }
-        let (mut rows, mut is_first) = (Vec::new(), true);
+        let (mut rows, mut tallies, mut is_first) = (Vec::new(), Tallies::default(), true);
         for line in &mut batch.lines {
             let Some(event) = event_of(&line?) else { continue };
             if std::mem::take(&mut is_first) {
@@ -143,6 +88,7 @@ impl Store {
                 }
             }
             sequence += 1;
+            tallies.count(&event);
             let AuditEvent { id, at, actor, action, target, outcome, details } = event;
             let mut row = (
                 sequence,
@@ -165,6 +111,7 @@ impl Store {
         for row in rows {
             insert(connection, vec![row]).await?;
         }
+        tallies.save(connection).await?;
         sqlx::query("DELETE FROM audit_head").execute(&mut *connection).await?;
         let head =
             sqlx::query("INSERT INTO audit_head VALUES ($1, $2, $3)").bind(sequence).bind(&hash);

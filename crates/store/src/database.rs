@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/3-paused-sandboxes.sql"),
     include_str!("../migrations/4-servers.sql"),
     include_str!("../migrations/5-conversations.sql"),
+    include_str!("../migrations/6-console.sql"),
 ];
 
 /// With a write-ahead log, NORMAL loses no commit when a process dies.

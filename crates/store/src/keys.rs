@@ -16,6 +16,7 @@ const FILE: &str = "key";
 pub enum Purpose {
     Attestation,
     Audit,
+    Console,
     RequestState,
     Sandbox,
 }
@@ -78,6 +79,7 @@ impl Keys {
         let label: &[u8] = match purpose {
             Purpose::Attestation => b"attestation",
             Purpose::Audit => b"audit",
+            Purpose::Console => b"console",
             Purpose::RequestState => b"request state",
             Purpose::Sandbox => b"sandbox",
         };

@@ -1,6 +1,7 @@
 //! All SQL and blobs. Several processes may use one data folder at once.
 
 mod audit;
+mod audit_search;
 mod blobs;
 mod conversations;
 mod database;
@@ -14,7 +15,9 @@ mod probes;
 mod revisions;
 mod secrets;
 mod servers;
+mod sign_ins;
 mod skills;
+mod tallies;
 mod tokens;
 mod tree_edits;
 mod trees;
@@ -23,7 +26,8 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub use self::audit::{AuditFilter, AuditRecord, Verdict};
+pub use self::audit::Verdict;
+pub use self::audit_search::{AuditFilter, AuditRecord};
 pub use self::blobs::{BlobWriter, Blobs};
 pub use self::conversations::{Addition, StoredConversation};
 use self::database::Database;
@@ -35,7 +39,9 @@ pub use self::keys::{Keys, Purpose};
 pub use self::revisions::{Manifest, NewRevision, Revision, StoredFile, Summary};
 pub use self::secrets::{SecretInfo, SecretTerms};
 pub use self::servers::{ServerKey, ServerRecord};
+pub use self::sign_ins::{Identity, StoredSignIn};
 pub use self::skills::{Clock, Scope, StoredGrant, StoredSkill, Trust};
+pub use self::tallies::RunTally;
 pub use self::tokens::{Role, Token, TokenScope};
 pub use self::tree_edits::{Applied, Edit, Quota};
 pub use self::trees::{Entry, TreeInfo, TreeName};

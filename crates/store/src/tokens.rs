@@ -73,8 +73,12 @@ impl Store {
     }
 
     pub async fn token(&self, text: &str) -> Result<Option<Token>> {
-        let query = sqlx::query_as("SELECT record, revoked_at FROM tokens WHERE hash = $1")
-            .bind(hash(text));
+        self.token_by_hash(&hash(text)).await
+    }
+
+    pub(crate) async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
+        let query =
+            sqlx::query_as("SELECT record, revoked_at FROM tokens WHERE hash = $1").bind(hash);
         Ok(parse_all(query.fetch_all(&self.database.pool).await?)?.pop())
     }
 
@@ -92,7 +96,7 @@ impl Store {
     }
 }
 
-fn hash(text: &str) -> String {
+pub(crate) fn hash(text: &str) -> String {
     hex::encode(Sha256::digest(text))
 }
 

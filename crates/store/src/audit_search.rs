@@ -1,0 +1,106 @@
+//! Finds audit records. Each query is one walk along an index.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
+
+use crate::audit::Row;
+use crate::database::time;
+use crate::{AuditEvent, Result, Store};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct AuditRecord {
+    pub sequence: i64,
+    #[serde(flatten)]
+    pub event: AuditEvent,
+    pub hash: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct AuditFilter {
+    pub actor: Option<String>,
+    /// `skill` stands for `skill.add` and the like too.
+    pub action: Option<String>,
+    pub target: Option<String>,
+    pub outcome: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Oldest first from this sequence number on. Without it, newest first.
+    pub after: Option<i64>,
+    pub before: Option<i64>,
+}
+
+impl Store {
+    pub async fn audit(&self, filter: &AuditFilter, most: usize) -> Result<Vec<AuditRecord>> {
+        let mut rows = Vec::new();
+        let actions = match filter.action.as_deref().filter(|action| !action.is_empty()) {
+            Some(family) => self.actions_of(family).await?,
+            None => vec![String::new()],
+        };
+        for action in actions {
+            rows.extend(self.rows_of(filter, action, most).await?);
+            rows.sort_by_key(|row| if filter.after.is_some() { row.0 } else { -row.0 });
+            rows.truncate(most);
+        }
+        let records = rows.into_iter().map(
+            |(sequence, id, at, actor, action, target, outcome, details, hash)| {
+                let details = serde_json::from_str(&details).unwrap_or(details.into());
+                AuditRecord {
+                    sequence,
+                    event: AuditEvent { id, at: time(at), actor, action, target, outcome, details },
+                    hash,
+                }
+            },
+        );
+        Ok(records.collect())
+    }
+
+    /// Itself, and those in the log that continue it after a dot.
+    async fn actions_of(&self, family: &str) -> Result<Vec<String>> {
+        let (mut actions, start) = (vec![family.to_owned()], format!("{family}."));
+        let mut last = start.clone();
+        loop {
+            let next = sqlx::query_scalar::<_, String>(
+                "SELECT action FROM audit WHERE action > $1 ORDER BY action LIMIT 1",
+            );
+            match next.bind(&last).fetch_optional(&self.database.pool).await? {
+                Some(next) if next.starts_with(&start) => last = next,
+                _ => return Ok(actions),
+            }
+            actions.push(last.clone());
+        }
+    }
+
+    async fn rows_of(&self, filter: &AuditFilter, action: String, most: usize) -> Result<Vec<Row>> {
+        let order = if filter.after.is_some() { "ASC" } else { "DESC" };
+        let given = [
+            ("actor", &filter.actor),
+            ("target", &filter.target),
+            ("outcome", &filter.outcome),
+            ("action", &Some(action)),
+        ];
+        let wanted: Vec<_> = given
+            .into_iter()
+            .filter_map(|(column, value)| {
+                Some((column, value.as_deref().filter(|value| !value.is_empty())?))
+            })
+            .collect();
+        let conditions: String = wanted
+            .iter()
+            .zip(6..)
+            .map(|((column, _), place)| format!(" AND {column} = ${place}"))
+            .collect();
+        let query = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT * FROM audit WHERE sequence IN (SELECT sequence FROM audit \
+             WHERE sequence > $1 AND sequence < $2 AND at >= $3 AND at < $4{conditions} \
+             ORDER BY sequence {order} LIMIT $5)"
+        )))
+        .bind(filter.after.unwrap_or(0))
+        .bind(filter.before.unwrap_or(i64::MAX))
+        .bind(filter.since.map_or(0, Timestamp::as_millisecond))
+        .bind(filter.until.map_or(i64::MAX, Timestamp::as_millisecond))
+        .bind(most as i64);
+        let query = wanted.into_iter().fold(query, |query, (_, value)| query.bind(value));
+        Ok(query.fetch_all(&self.database.pool).await?)
+    }
+}
