@@ -11,10 +11,10 @@ use serde_json::json;
 use skillpen_service::{Ability, Error, ErrorKind, Principal, Token, Via};
 use tracing::Instrument;
 
-use crate::App;
 use crate::operations::RESOURCE_METADATA;
 use crate::origin::text;
 use crate::reply::Refusal;
+use crate::{App, console};
 
 const REQUEST_ID: &str = "x-request-id";
 const USER: &str = "skillpen-user";
@@ -30,6 +30,14 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
 
     let admitted = match app.names.check(&headers) {
         Ok(()) if method == Method::OPTIONS || route.starts_with(RESOURCE_METADATA) => Ok(()),
+        Ok(()) if console::is_open(&route) => Ok(()),
+        Ok(())
+            if via == Via::Rest
+                && !headers.contains_key(AUTHORIZATION)
+                && headers.contains_key(header::COOKIE) =>
+        {
+            Box::pin(admit_browser(&app, &method, &headers, &mut who)).await
+        }
         Ok(()) => admit(&app, &headers, &mut who).await,
         refused => refused,
     };
@@ -53,6 +61,19 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     app.operations.count(&method, &route, status, began.elapsed());
     tracing::info!(request_id = id, %method, path, status, principal = who.id, ms = began.elapsed().as_millis() as u64, "request");
     response
+}
+
+async fn admit_browser(
+    app: &App,
+    method: &Method,
+    headers: &HeaderMap,
+    who: &mut Principal,
+) -> Result<(), Error> {
+    let Some(sign_in) = console::session::admit(app, method, headers).await? else {
+        return admit(app, headers, who).await;
+    };
+    *who = Principal { request_id: who.request_id.take(), ..sign_in.who };
+    Ok(())
 }
 
 /// Leaves in `who` as much as is known, for the record of a refusal.
@@ -120,7 +141,7 @@ fn finish(app: &App, asked: &HeaderMap, id: &str, response: &mut Response) {
     let origin = text(asked, ORIGIN.as_str());
     if app.names.is_listed(origin) {
         set("access-control-allow-origin", origin);
-        set("access-control-allow-methods", "GET, POST, PUT, DELETE");
+        set("access-control-allow-methods", "GET, POST, PUT, PATCH, DELETE");
         set(
             "access-control-allow-headers",
             text(asked, header::ACCESS_CONTROL_REQUEST_HEADERS.as_str()),

@@ -1,14 +1,18 @@
-//! REST, the MCP endpoint and the E2B API. Each route reads a request, calls the service, and
-//! writes the answer.
+//! REST, the MCP endpoint, the E2B API, the console's routes and previews. Each route reads a
+//! request, calls the service, and writes the answer.
 
+mod console;
+mod cookies;
 mod e2b;
 mod extract;
+mod forward;
 mod guard;
 mod listen;
 mod mcp;
 mod oidc;
 mod operations;
 mod origin;
+mod preview;
 mod reply;
 mod rest;
 mod upkeep;
@@ -18,6 +22,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::{Router, middleware};
 use serde::Deserialize;
 use skillpen_mcp::HttpEndpoint;
 use skillpen_service::{Error, Service};
@@ -30,6 +35,7 @@ use self::oidc::Oidc;
 pub use self::oidc::OidcSettings;
 use self::operations::Operations;
 use self::origin::Names;
+use self::preview::Previews;
 
 /// Bodies above a megabyte that may be in memory at once.
 const LARGE_BODIES: usize = 4;
@@ -38,8 +44,10 @@ const LARGE_BODIES: usize = 4;
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub listen: String,
-    /// For the E2B API, if that is on. By default it is the port after `listen`.
+    /// For previews and the E2B API. By default it is the port after `listen`.
     pub sandbox_listen: Option<String>,
+    /// Whose subdomains lead to `sandbox_listen`. By default it is `localhost`.
+    pub preview_domain: Option<String>,
     /// Where clients reach this server, if that is through a proxy.
     pub public_url: Option<String>,
     /// Names in `Host`, besides addresses, `localhost` and that of `public_url`.
@@ -58,6 +66,7 @@ impl Default for Settings {
         Self {
             listen: "127.0.0.1:7575".into(),
             sandbox_listen: None,
+            preview_domain: None,
             public_url: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
@@ -71,7 +80,7 @@ impl Default for Settings {
 
 pub struct Server {
     listener: Listener,
-    sandbox_listener: Option<Listener>,
+    sandbox_listener: Listener,
     app: App,
     patience: Duration,
 }
@@ -83,6 +92,7 @@ struct Shared {
     names: Names,
     oidc: Option<Oidc>,
     operations: Operations,
+    previews: Previews,
     mcp: HttpEndpoint,
     large_bodies: Arc<Semaphore>,
     /// Ends the streams that would otherwise last for ever.
@@ -93,13 +103,13 @@ impl Server {
     pub async fn bind(service: Arc<Service>, settings: Settings) -> Result<Self, Error> {
         service.ping().await?;
         let listener = Listener::bind(&settings).await?;
-        let mut sandbox_listener = None;
+        let sandbox_listener = listener.second(&settings, service.serves_e2b()).await?;
         if service.serves_e2b() {
             service.recall_sandboxes().await?;
-            sandbox_listener = Some(listener.second(&settings).await?);
         }
         let app = Arc::new(Shared {
             names: Names::new(&settings, listener.scheme())?,
+            previews: Previews::new(&settings, &sandbox_listener)?,
             oidc: settings.oidc.map(Oidc::new).transpose()?,
             operations: Operations::new(&service),
             mcp: HttpEndpoint::default(),
@@ -125,8 +135,11 @@ impl Server {
 
     /// Of the E2B API, if that is on.
     pub fn sandbox_url(&self) -> Option<String> {
-        let listener = self.sandbox_listener.as_ref()?;
-        Some(format!("{}://{}", listener.scheme(), listener.address()))
+        let listener = &self.sandbox_listener;
+        self.app
+            .service
+            .serves_e2b()
+            .then(|| format!("{}://{}", listener.scheme(), listener.address()))
     }
 
     /// After `stop`, runs that are under way get time to end and to be answered.
@@ -138,13 +151,17 @@ impl Server {
             app.service.drain(patience).await;
             app.stopping.cancel();
         };
-        let sandboxes = async {
-            if let Some(listener) = sandbox_listener {
-                listener.serve(e2b::router(&app), app.stopping.cancelled()).await;
-            }
+        let besides_previews = if app.service.serves_e2b() {
+            e2b::router(&app)
+        } else {
+            Router::new().fallback(preview::nothing_else)
         };
+        let sandboxes =
+            besides_previews.layer(middleware::from_fn_with_state(app.clone(), preview::intercept));
+        let service = app.service.clone();
+        tokio::spawn(async move { service.warm_catalogue().await });
         tokio::join!(
-            sandboxes,
+            sandbox_listener.serve(sandboxes, app.stopping.cancelled()),
             listener.serve(rest::router(&app), drained),
             upkeep::keep_up(&app.service, &app.stopping)
         );

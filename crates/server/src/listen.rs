@@ -70,16 +70,23 @@ impl Listener {
     }
 
     /// The listener for sandboxes' bytes. A first port that the system chose has no next one.
-    pub async fn second(&self, settings: &Settings) -> Result<Self, Error> {
+    /// Previews are found through the console, so unless `is_dialled` any port will do.
+    pub async fn second(&self, settings: &Settings, is_dialled: bool) -> Result<Self, Error> {
         let is_chosen =
             settings.listen.rsplit(':').next().and_then(|port| port.parse().ok()) == Some(0);
         let port = if is_chosen { 0 } else { self.address.port().wrapping_add(1) };
-        let next = || SocketAddr::new(self.address.ip(), port).to_string();
-        let listen = settings.sandbox_listen.clone().unwrap_or_else(next);
-        let hint = "Choose another address with --sandbox-listen HOST:PORT.".to_owned();
-        Self::bind(&Settings { listen, ..settings.clone() })
-            .await
-            .map_err(|error| Error::invalid(error.message, hint))
+        let at = |port| SocketAddr::new(self.address.ip(), port).to_string();
+        let bind = async |listen| Self::bind(&Settings { listen, ..settings.clone() }).await;
+        let must_be_there =
+            is_dialled || settings.sandbox_listen.is_some() || settings.preview_domain.is_some();
+        match bind(settings.sandbox_listen.clone().unwrap_or_else(|| at(port))).await {
+            Err(error) if must_be_there => Err(Error::invalid(
+                error.message,
+                "Choose another address with --sandbox-listen HOST:PORT.",
+            )),
+            Err(_) => bind(at(0)).await,
+            bound => bound,
+        }
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::Value;
 use skillpen_service::{Error, ErrorKind, Principal, Role, Via};
@@ -32,15 +33,29 @@ pub struct OidcSettings {
     /// If there are any, only their members and the admins are let in.
     #[serde(default)]
     pub user_teams: Vec<String>,
+    /// Turns on the console's sign-in at the issuer.
+    pub client_id: Option<String>,
+    /// The variable that holds the client's secret, unless it is a public client.
+    pub client_secret_env: Option<String>,
+    #[serde(default = "usual_scopes")]
+    pub scopes: Vec<String>,
 }
 
 fn groups() -> String {
     "groups".into()
 }
 
+fn usual_scopes() -> Vec<String> {
+    ["openid", "profile", "email"].map(str::to_owned).into()
+}
+
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
 pub(crate) struct Oidc {
     pub settings: OidcSettings,
-    client: reqwest::Client,
+    pub client: reqwest::Client,
+    pub client_secret: Option<SecretString>,
+    metadata: tokio::sync::Mutex<Option<(Instant, Value)>>,
     keys: RwLock<Option<(Instant, Arc<Vec<Jwk>>)>>,
     last_attempt: tokio::sync::Mutex<Option<Instant>>,
 }
@@ -60,21 +75,33 @@ impl Oidc {
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(Error::internal)?;
-        Ok(Self { settings, client, keys: RwLock::default(), last_attempt: Default::default() })
+        let client_secret = settings.client_secret_env.as_ref().map(|name| {
+            let unset = |_| {
+                Error::invalid(
+                    format!("oidc.client_secret_env: {name} is not set"),
+                    "Set it to the client's secret.",
+                )
+            };
+            std::env::var(name).map(SecretString::from).map_err(unset)
+        });
+        Ok(Self {
+            client_secret: client_secret.transpose()?,
+            settings,
+            client,
+            metadata: Default::default(),
+            keys: RwLock::default(),
+            last_attempt: Default::default(),
+        })
     }
 
     pub async fn authenticate(&self, token: &str, via: Via) -> Result<Principal, Error> {
-        let settings = &self.settings;
-        let refused = |why: &dyn ToString| {
-            Error::new(
-                ErrorKind::Unauthenticated,
-                format!("the JWT was refused: {}", why.to_string()),
-                format!(
-                    "Get a new one from {}, for the audience {}.",
-                    settings.issuer, settings.audience
-                ),
-            )
-        };
+        self.principal(&self.verify(token, &self.settings.audience).await?, via)
+    }
+
+    /// Returns the claims.
+    pub async fn verify(&self, token: &str, audience: &str) -> Result<Value, Error> {
+        let (settings, refused) =
+            (&self.settings, |why: &dyn ToString| self.refusal(why, audience));
         let header = jsonwebtoken::decode_header(token).map_err(|error| refused(&error))?;
         // The issuer's keys are public, so whoever read one could sign with it as a shared secret.
         if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
@@ -86,16 +113,21 @@ impl Oidc {
             .ok_or_else(|| refused(&"the issuer has no such key, or cannot be reached"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&settings.issuer]);
-        validation.set_audience(&[&settings.audience]);
+        validation.set_audience(&[audience]);
         validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
         validation.validate_nbf = true;
-        let claims = jsonwebtoken::decode::<Value>(token, &key, &validation)
+        Ok(jsonwebtoken::decode::<Value>(token, &key, &validation)
             .map_err(|error| refused(&error))?
-            .claims;
+            .claims)
+    }
 
-        let teams = claims.get(&settings.teams_claim).or_else(|| {
-            settings.teams_claim.split('.').try_fold(&claims, |claim, key| claim.get(key))
-        });
+    pub fn teams_in<'a>(&self, claims: &'a Value) -> Option<&'a Value> {
+        let name = &self.settings.teams_claim;
+        claims.get(name).or_else(|| name.split('.').try_fold(claims, |claim, key| claim.get(key)))
+    }
+
+    pub fn principal(&self, claims: &Value, via: Via) -> Result<Principal, Error> {
+        let (settings, teams) = (&self.settings, self.teams_in(claims));
         let teams = teams.map_or(&[][..], |teams| {
             teams.as_array().map_or(std::slice::from_ref(teams), Vec::as_slice)
         });
@@ -115,8 +147,36 @@ impl Oidc {
         let subject = claims["sub"]
             .as_str()
             .filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))
-            .ok_or_else(|| refused(&"it has no usable subject"))?;
+            .ok_or_else(|| self.refusal(&"it has no usable subject", &settings.audience))?;
         Ok(Principal { teams, ..Principal::new(format!("oidc:{subject}"), role, via) })
+    }
+
+    pub async fn metadata(&self) -> Result<Value, Failure> {
+        let mut known = self.metadata.lock().await;
+        if let Some((_, metadata)) =
+            known.as_ref().filter(|(fetched, _)| fetched.elapsed() < FRESH_FOR)
+        {
+            return Ok(metadata.clone());
+        }
+        let url = format!(
+            "{}/.well-known/openid-configuration",
+            self.settings.issuer.trim_end_matches('/')
+        );
+        let metadata = json_of(self.client.get(url)).await?;
+        if metadata["issuer"] != self.settings.issuer {
+            return Err(format!("oidc.issuer must be exactly {}", metadata["issuer"]).into());
+        }
+        Ok(known.insert((Instant::now(), metadata)).1.clone())
+    }
+
+    fn refusal(&self, why: &dyn ToString, audience: &str) -> Error {
+        let hint =
+            format!("Get a new one from {}, for the audience {audience}.", self.settings.issuer);
+        Error::new(
+            ErrorKind::Unauthenticated,
+            format!("the JWT was refused: {}", why.to_string()),
+            hint,
+        )
     }
 
     async fn key(&self, id: Option<&str>) -> Option<DecodingKey> {
@@ -153,37 +213,27 @@ impl Oidc {
         DecodingKey::from_jwk(key).ok()
     }
 
-    async fn fetch_keys(&self) -> Result<Vec<Jwk>, Box<dyn std::error::Error + Send + Sync>> {
-        let get = async |url: &str| {
-            Ok::<Value, Box<dyn std::error::Error + Send + Sync>>(serde_json::from_slice(
-                &self.client.get(url).send().await?.error_for_status()?.bytes().await?,
-            )?)
-        };
+    async fn fetch_keys(&self) -> Result<Vec<Jwk>, Failure> {
         let url = match &self.settings.jwks_url {
             Some(url) => url.clone(),
-            None => {
-                let metadata = get(&format!(
-                    "{}/.well-known/openid-configuration",
-                    self.settings.issuer.trim_end_matches('/')
-                ))
-                .await?;
-                if metadata["issuer"] != self.settings.issuer {
-                    return Err(
-                        format!("oidc.issuer must be exactly {}", metadata["issuer"]).into()
-                    );
-                }
-                metadata["jwks_uri"]
-                    .as_str()
-                    .filter(|url| is_safe(url))
-                    .ok_or("the issuer's metadata has no https jwks_uri")?
-                    .to_owned()
-            }
+            None => endpoint_in(&self.metadata().await?, "jwks_uri")?.to_owned(),
         };
-        let set = get(&url).await?;
+        let set = json_of(self.client.get(url)).await?;
         let for_signing =
             set["keys"].as_array().into_iter().flatten().filter(|key| key["use"] != "enc");
         Ok(for_signing.filter_map(|key| serde_json::from_value(key.clone()).ok()).collect())
     }
+}
+
+pub(crate) fn endpoint_in<'a>(metadata: &'a Value, name: &str) -> Result<&'a str, String> {
+    metadata[name]
+        .as_str()
+        .filter(|url| is_safe(url))
+        .ok_or_else(|| format!("the issuer's metadata has no https {name}"))
+}
+
+pub(crate) async fn json_of(request: reqwest::RequestBuilder) -> Result<Value, Failure> {
+    Ok(serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?)
 }
 
 fn is_safe(url: &str) -> bool {

@@ -54,6 +54,7 @@ impl Service {
         store.forget_executions(self.config.limits.keep_results).await?;
         store.forget_trees(self.config.limits.keep_sessions).await?;
         store.forget_conversations(self.config.limits.keep_sessions).await?;
+        store.forget_tallies(crate::activity::KEPT_FOR).await?;
         Ok(store.collect_blobs().await?)
     }
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use skillpen_sandbox::{
     Command, Driver, Ending, Item, Level, LevelSource, Limits, Mount, Receipt, Resource, Sandbox,
     SandboxError, SandboxSpec, Streams, WORKSPACE, supervise,
 };
 
-use crate::{Error, Service};
+use crate::{Ability, Error, Principal, Service};
 
 const PROBE_LIMITS: Limits =
     Limits { memory_bytes: 64 << 20, processes: 16, cpus: 1.0, scratch_bytes: 4 << 20 };
@@ -69,7 +70,15 @@ pub struct DoctorReport {
     pub drivers: Vec<DriverReport>,
 }
 
-#[derive(Debug, Serialize)]
+/// Of the driver that runs get.
+#[derive(Debug, Clone, Serialize)]
+pub struct SelfTest {
+    #[serde(flatten)]
+    pub driver: DriverReport,
+    pub tested_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize)]
 pub struct DriverReport {
     pub name: &'static str,
     /// It started a sandbox, every check held, and it meets `min_level`.
@@ -80,7 +89,7 @@ pub struct DriverReport {
     pub hint: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Check {
     pub name: &'static str,
     pub held: bool,
@@ -106,7 +115,21 @@ impl Bait {
 }
 
 impl Service {
-    /// `planted` is the value of a variable that this process was started with.
+    /// The last one is kept, since each starts several sandboxes. Only an admin can ask `anew`.
+    pub async fn self_test(&self, who: &Principal, anew: bool) -> Result<SelfTest, Error> {
+        self.require(who, if anew { Ability::Administer } else { Ability::Run })?;
+        let mut last = self.self_test.lock().await;
+        if let Some(last) = last.as_ref().filter(|_| !anew) {
+            return Ok(last.clone());
+        }
+        let name = self.choose(None, None).await?.0.driver.name();
+        let driver = Box::pin(self.doctor(Some(name), "")).await?.drivers.pop();
+        let driver = driver.ok_or_else(|| Error::internal("the driver was not tested"))?;
+        Ok(last.insert(SelfTest { driver, tested_at: Timestamp::now() }).clone())
+    }
+
+    /// `planted` is the value of a variable that this process was started with. If it is empty,
+    /// variables are not looked for.
     pub async fn doctor(&self, driver: Option<&str>, planted: &str) -> Result<DoctorReport, Error> {
         let bait = Bait::plant(planted).map_err(SandboxError::from)?;
         let (mut drivers, chosen) = (Vec::new(), driver.or(self.config.driver.as_deref()));
@@ -177,6 +200,7 @@ impl Service {
         }
         let receipt = report.isolation.insert(sandbox.receipt());
         let mut attempts = ATTEMPTS.to_vec();
+        attempts.retain(|(_, attempt)| !bait.variable.is_empty() || !attempt.contains("$3"));
         if !ground.is_emulated() {
             attempts
                 .extend((receipt.level_source == LevelSource::Observed).then_some(LOOKING_AROUND));

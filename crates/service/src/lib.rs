@@ -1,6 +1,7 @@
 //! The use cases. Every front door calls the same method here, so each rule exists once.
 
 mod access;
+mod activity;
 mod audit;
 mod builtin;
 mod caller;
@@ -35,11 +36,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
-pub use access::{Ability, Access, Ceiling, Principal, TokenRequest, Via};
+pub use access::{Ability, Access, Ceiling, Principal, SIGN_IN_SPAN, SignIn, TokenRequest, Via};
+pub use activity::{Activity, Period};
 pub use audit::audit_csv;
 pub use caller::{Caller, Unattended};
 pub use check::{CheckReport, RefusedSkill, SkillReport};
-pub use doctor::{Check, DoctorReport, DriverReport};
+pub use doctor::{Check, DoctorReport, DriverReport, SelfTest};
 pub use error::{Error, ErrorKind};
 pub use executions::{Event, ExecutionRequest, Live, SentPackage, word};
 pub use files::{FileChange, FileReport, HostFiles};
@@ -50,11 +52,13 @@ pub use prepare::{PrepareReport, PrepareRequest, Prepared};
 pub use readiness::{Readiness, ScriptReport};
 pub use run::{Execution, RunRequest, Status};
 pub use secrets::SECRET_BYTES;
-pub use sessions::{DEFAULT_SESSION, KeptHome, SandboxInfo, SessionFile, SessionInfo};
+pub use sessions::{
+    DEFAULT_SESSION, KeptHome, Preview, SandboxInfo, SessionFile, SessionInfo, Visit,
+};
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
-pub use skillpen_sandbox::FileAttributes;
 use skillpen_sandbox::{Driver, Level};
+pub use skillpen_sandbox::{Duplex, FileAttributes};
 pub use skillpen_store::{
     AuditFilter, AuditRecord, Purpose, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
 };
@@ -62,7 +66,7 @@ use skillpen_store::{Journal, Keys, Store};
 pub use skills::{
     AddOptions, AddReport, AddedSkill, FileDifference, FileInfo, GitSource, GrantReport,
     RevisionInfo, ScanReport, SentFile, SentFiles, SkillDetails, SkillInfo, SkillPage, SkillQuery,
-    Upload,
+    SkillText, Upload,
 };
 use tokio::sync::{Mutex, Notify, OnceCell};
 
@@ -121,6 +125,7 @@ pub struct Service {
     fleet: e2b::Fleet,
     standbys: standby::Standbys,
     refilling: Mutex<()>,
+    self_test: Mutex<Option<doctor::SelfTest>>,
     own: Weak<Self>,
 }
 
@@ -134,6 +139,7 @@ impl Service {
             fleet: e2b::Fleet::new(config.limits.sandboxes),
             standbys: Default::default(),
             refilling: Mutex::default(),
+            self_test: Mutex::default(),
             environments: Environments::new(&config.home, config.environments.clone()).into(),
             grounds: Default::default(),
             store: OnceCell::new(),
@@ -186,4 +192,9 @@ impl Service {
             .filter_map(|path| path.canonicalize().ok())
             .collect()
     }
+}
+
+/// Clients drop these from a path, however they are encoded, so no route could name such a thing.
+fn fits_in_a_url(name: &str) -> bool {
+    !matches!(name, "" | "." | "..")
 }

@@ -14,6 +14,8 @@ pub struct ScriptReport {
     pub missing: Vec<String>,
     #[schema(value_type = Vec<Object>)]
     pub plan: Vec<Planned>,
+    /// Approves this plan and no other, when it is sent to `prepare`.
+    pub plan_id: Option<String>,
     /// What skillpen cannot install.
     #[schema(value_type = Vec<Object>)]
     pub unavailable: Vec<Lack>,
@@ -45,6 +47,7 @@ impl ScriptReport {
             runtime: needs.runtime.runtime.to_string(),
             readiness,
             missing: missing.cloned().collect(),
+            plan_id: (!found.plan.is_empty()).then(|| crate::plan_fingerprint(&found.plan)),
             plan: found.plan,
             unavailable: found.lacks,
             variables: needs.variables.clone(),

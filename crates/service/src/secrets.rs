@@ -39,10 +39,10 @@ impl Service {
         self.require(who, Ability::Upload)?;
         let is_plain =
             |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
-        if name.is_empty() || name.len() > 128 || !name.chars().all(is_plain) {
+        if !crate::fits_in_a_url(name) || name.len() > 128 || !name.chars().all(is_plain) {
             return Err(Error::invalid(
                 "a secret's name has up to 128 letters, digits, `-`, `.` and `_`",
-                "Give only the name. The value is read from stdin.",
+                "Choose a name such as weather-key. The value is given apart from it, on stdin for the command.",
             ));
         }
         // A server drops the spaces around a header, and what it repeated would escape the mask.

@@ -143,6 +143,20 @@ impl Policy {
         self
     }
 
+    /// The same hosts as sources of a content security policy. That cannot name an IPv6 address,
+    /// nor tell a public host from a private one, so "any host" is kept to HTTPS.
+    pub fn web_sources(&self) -> Vec<String> {
+        let sources = self.patterns().flat_map(|pattern| {
+            let schemes = match &pattern.hosts {
+                Hosts::Any | Hosts::AnyName => return vec!["https:".to_owned(), "wss:".to_owned()],
+                Hosts::One(Host::Address(IpAddr::V6(_))) => return Vec::new(),
+                _ => ["http", "https", "ws", "wss"],
+            };
+            schemes.map(|scheme| format!("{scheme}://{pattern}")).into()
+        });
+        sources.collect()
+    }
+
     pub(crate) fn listed<'a>(&'a self, target: &'a Target) -> Result<Listed<'a>, Denial> {
         self.rules_for(target).next().ok_or(Denial::NotListed)?;
         Ok(Listed { policy: self, target })

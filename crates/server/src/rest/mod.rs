@@ -3,6 +3,7 @@
 mod admin;
 mod conversations;
 mod executions;
+mod overview;
 mod revisions;
 mod servers;
 mod sessions;
@@ -21,7 +22,7 @@ use utoipa_axum::routes;
 
 use crate::operations::{self, RESOURCE_METADATA};
 use crate::reply::Refusal;
-use crate::{App, guard, mcp};
+use crate::{App, console, guard, mcp};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -47,6 +48,7 @@ fn guarded() -> OpenApiRouter<App> {
         .merge(servers::routes())
         .merge(conversations::routes())
         .merge(admin::routes())
+        .merge(overview::routes())
 }
 
 pub(crate) fn router(app: &App) -> Router {
@@ -61,6 +63,7 @@ pub(crate) fn router(app: &App) -> Router {
         .route("/mcp/", any(mcp::endpoint))
         .route("/mcp/{server}", any(mcp::server_endpoint))
         .route("/mcp/{server}/", any(mcp::server_endpoint))
+        .merge(console::routes())
         .fallback(async |request: Request| no_route(&request))
         .method_not_allowed_fallback(async |request: Request| {
             (StatusCode::METHOD_NOT_ALLOWED, no_route(&request))

@@ -4,8 +4,9 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use skillpen_service::Unattended;
-use skillpen_service::servers::{Choice, ServerDetails, ServerInfo, ServerSpec};
+use skillpen_mcp::{Call, Object, Raw};
+use skillpen_service::servers::{Choice, Gateway, ServerDetails, ServerInfo, ServerSpec};
+use skillpen_service::{Error, ErrorKind, Principal, Unattended};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -22,6 +23,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(update_server))
         .routes(routes!(restart_server))
         .routes(routes!(accept_changes))
+        .routes(routes!(list_tools, call_tool))
         .routes(routes!(begin_login, finish_login))
 }
 
@@ -35,6 +37,14 @@ struct ServerList {
 struct Acceptance {
     /// Of the held changes that were reviewed.
     digests: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ToolCall {
+    name: String,
+    #[schema(value_type = Option<Object>)]
+    arguments: Option<Raw>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -155,4 +165,42 @@ async fn finish_login(
     let LoginUrl { url } = small_json(&app, request).await?;
     app.service.finish_login(&who, &name, &url).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// A server's tools, as MCP lists them. It is started if they are not known yet
+#[utoipa::path(get, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), responses((status = 200, body = Object)))]
+async fn list_tools(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+) -> Reply<Json<Raw>> {
+    ask(&app, who, &name, Call::unattended("tools/list", Object::default())).await
+}
+
+/// Call one of them. The answer is its MCP result
+#[utoipa::path(post, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), request_body = ToolCall, responses((status = 200, body = Object)))]
+async fn call_tool(
+    State(app): State<App>,
+    Who(who): Who,
+    Path(name): Path<String>,
+    request: Request,
+) -> Reply<Json<Raw>> {
+    let (call, mut params): (ToolCall, _) = (small_json(&app, request).await?, Object::default());
+    params.set("name", &call.name);
+    params
+        .set("arguments", &call.arguments.unwrap_or_else(|| skillpen_mcp::raw(&Object::default())));
+    ask(&app, who, &name, Call::unattended("tools/call", params)).await
+}
+
+async fn ask(app: &App, who: Principal, name: &str, call: Call) -> Reply<Json<Raw>> {
+    let server = app.service.usable_server(&who, name).await?;
+    let answer = Gateway { service: app.service.clone(), who }.answer(&server, call).await?;
+    let refused = |message| {
+        Error::new(
+            ErrorKind::ServerUnavailable,
+            format!("`{name}` answered: {message}"),
+            "Check the arguments, and the server's log.",
+        )
+    };
+    Ok(Json(answer.map_err(|error| refused(error.message))?))
 }

@@ -40,12 +40,14 @@ struct Placement {
     publish: Option<bool>,
 }
 
-/// One of the two.
+/// Either `files` or `git`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct SkillSource {
     files: Option<SentFiles>,
     git: Option<GitSource>,
+    /// The `revision_id`s of a scan. If the source has another by now, nothing is stored.
+    scanned: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -61,6 +63,8 @@ struct Preparation {
     /// Approves the plan, guessed names included. Without it, the answer shows the plan.
     #[serde(default)]
     yes: bool,
+    /// In place of `yes`: approves the plan that a script was shown with, unless it has changed.
+    plan_id: Option<String>,
     /// All but tests by default.
     #[serde(default)]
     scripts: Vec<String>,
@@ -86,9 +90,12 @@ async fn add_skills(
     Query(placement): Query<Placement>,
     request: Request,
 ) -> Reply<Response> {
-    let (upload, _received) = upload(&app, &who, request).await?;
-    let options =
-        AddOptions { scope: placement.scope, unpublished: placement.publish == Some(false) };
+    let (upload, scanned, _received) = upload(&app, &who, request).await?;
+    let options = AddOptions {
+        scope: placement.scope,
+        unpublished: placement.publish == Some(false),
+        scanned,
+    };
     let report = app.service.add(&who, upload, options, &Unattended).await?;
     Ok(verdict(&report, report.skills.is_empty(), &report.refused))
 }
@@ -98,7 +105,7 @@ async fn add_skills(
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
     responses((status = 200, body = ScanReport)))]
 async fn scan_skills(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
-    let (upload, _received) = upload(&app, &who, request).await?;
+    let (upload, _, _received) = upload(&app, &who, request).await?;
     let report = app.service.scan(&who, upload).await?;
     Ok(verdict(&report, report.skills.is_empty(), &report.refused))
 }
@@ -180,8 +187,8 @@ async fn prepare_skill(
     Path(skill): Path<String>,
     request: Request,
 ) -> Reply<Response> {
-    let Preparation { yes, scripts } = small_json(&app, request).await?;
-    let consent = if yes { Consent::Given } else { Consent::Ask };
+    let Preparation { yes, plan_id, scripts } = small_json(&app, request).await?;
+    let consent = if yes { Consent::Given } else { plan_id.map_or(Consent::Ask, Consent::To) };
     let request = PrepareRequest {
         skill: skill.into(),
         scripts,
@@ -193,7 +200,11 @@ async fn prepare_skill(
     Ok(with_error(&report, report.scripts.iter().find_map(|script| script.error.clone())))
 }
 
-async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload, Received), Error> {
+async fn upload(
+    app: &App,
+    who: &Principal,
+    request: Request,
+) -> Result<(Upload, Option<Vec<String>>, Received), Error> {
     app.service.require(who, Ability::Upload)?;
     let media_type = text(request.headers(), "content-type")
         .split(';')
@@ -204,6 +215,7 @@ async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload,
     let received =
         receive(app, request, encoded(app.service.limits().package.total_bytes), "skill_size")
             .await?;
+    let mut scanned = None;
     let upload = match media_type.as_str() {
         "application/zip" | "application/x-zip-compressed" | "application/octet-stream" => {
             Upload::Zip(received.bytes.clone())
@@ -211,16 +223,20 @@ async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload,
         "text/markdown" | "text/x-markdown" | "text/plain" => {
             Upload::Markdown(received.bytes.clone())
         }
-        "application/json" => match received.json()? {
-            SkillSource { files: Some(files), git: None } => Upload::Files(files.into_list()),
-            SkillSource { files: None, git: Some(git) } => Upload::Git(git),
-            _ => {
-                return Err(Error::invalid(
-                    "the body must have `files` or `git`",
-                    "Send one of the two.",
-                ));
+        "application/json" => {
+            let source: SkillSource = received.json()?;
+            scanned = source.scanned;
+            match (source.files, source.git) {
+                (Some(files), None) => Upload::Files(files.into_list()),
+                (None, Some(git)) => Upload::Git(git),
+                _ => {
+                    return Err(Error::invalid(
+                        "the body must have `files` or `git`",
+                        "Send one of the two.",
+                    ));
+                }
             }
-        },
+        }
         _ => {
             return Err(Error::invalid(
                 format!("a skill cannot be sent as `{media_type}`"),
@@ -228,7 +244,7 @@ async fn upload(app: &App, who: &Principal, request: Request) -> Result<(Upload,
             ));
         }
     };
-    Ok((upload, received))
+    Ok((upload, scanned, received))
 }
 
 /// A source of which nothing could be taken is a refusal, with the report beside it.

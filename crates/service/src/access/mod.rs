@@ -1,11 +1,13 @@
 //! Who is calling, and what each role may do.
 
+mod sign_ins;
 mod tokens;
 
 use serde::{Deserialize, Deserializer};
 use skillpen_egress::Policy;
 use skillpen_store::{Role, Scope, TokenScope, Trust};
 
+pub use self::sign_ins::{SIGN_IN_SPAN, SignIn};
 pub use self::tokens::TokenRequest;
 use crate::{Error, ErrorKind, Service};
 
@@ -28,6 +30,7 @@ pub struct Principal {
 pub enum Via {
     Cli,
     Rest,
+    Console,
     Mcp,
     E2b,
     /// A model in a conversation, with the rights of the conversation's owner.

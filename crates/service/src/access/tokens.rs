@@ -130,13 +130,14 @@ impl TokenRequest {
         let Self { name, role, teams, scopes, delegate, expires_at } = self.clone();
         let is_name = |text: &String| {
             (1..=128).contains(&text.len())
+                && crate::fits_in_a_url(text)
                 && text
                     .chars()
                     .all(|character| character.is_alphanumeric() || "+-.@_".contains(character))
         };
         if !is_name(&name) || !teams.iter().all(is_name) {
             return Err(Error::invalid(
-                "a token's or team's name has up to 128 letters, digits and `+-.@_`",
+                "a token's or team's name has up to 128 letters, digits and `+-.@_`, and not only dots",
                 "Choose a name such as support-bot.",
             ));
         }

@@ -81,6 +81,8 @@ pub struct HistoryItem {
 pub struct Catalogue {
     pub agents: Vec<String>,
     pub models: Vec<String>,
+    /// Those that a conversation has enabled if it chooses nothing.
+    pub skills: Vec<String>,
     /// Each with `name` and `description`.
     #[schema(value_type = Vec<Object>)]
     pub subagents: Vec<Value>,
@@ -93,6 +95,7 @@ impl Service {
         Ok(Catalogue {
             agents: chat.agents.keys().cloned().collect(),
             models: chat.models.keys().cloned().collect(),
+            skills: self.agent(None)?.skills.unwrap_or_default(),
             subagents: subagents
                 .map(|one| json!({ "name": one.name, "description": one.description }))
                 .collect(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use skillpen_egress::{Egress, EgressError, Mask, Outside, Policy, Secret};
-use skillpen_sandbox::SandboxSpec;
+use skillpen_sandbox::{Gateway, SandboxSpec};
 
 use crate::loaded::{Loaded, quoted};
 use crate::{Error, Service};
@@ -74,6 +74,12 @@ impl From<EgressError> for Error {
 impl Network {
     pub fn mask(&self) -> Mask {
         self.0.as_ref().map(|egress| egress.mask().clone()).unwrap_or_default()
+    }
+
+    /// Whether this port of the sandbox's loopback is one that leads out.
+    pub fn leads_out(&self, port: u16) -> bool {
+        let doors = self.0.iter().flat_map(|egress| egress.doors());
+        doors.map(|door| door.address).any(|door| door.ip().is_loopback() && door.port() == port)
     }
 
     /// Connections that were allowed and failed, or were refused for a reason worth telling.

@@ -6,6 +6,7 @@ mod folders;
 mod homes;
 mod host_folder;
 mod mirror;
+mod previews;
 mod room;
 mod rooms;
 mod tree;
@@ -20,6 +21,7 @@ pub use self::files::SessionFile;
 pub(crate) use self::folders::KeptFolders;
 pub use self::homes::KeptHome;
 use self::host_folder::HostFolder;
+pub use self::previews::{Preview, Visit};
 pub(crate) use self::room::Room;
 pub(crate) use self::rooms::Rooms;
 pub(crate) use self::tree::Entries;
@@ -115,9 +117,10 @@ impl Service {
     /// Makes it on first use.
     pub(crate) async fn open_session(&self, who: &Principal, name: &str) -> Result<Session, Error> {
         self.require_own(who, Ability::Run)?;
-        if name.trim().is_empty() || name.len() > 128 || name.contains(char::is_control) {
+        if !crate::fits_in_a_url(name.trim()) || name.len() > 128 || name.contains(char::is_control)
+        {
             return Err(Error::invalid(
-                "a session's name is 1 to 128 bytes of text",
+                "a session's name is 1 to 128 bytes of text, and not only dots",
                 "Choose a name such as q3-report.",
             ));
         }

@@ -25,6 +25,8 @@ const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Room {
     pub serial: u64,
+    /// In the host name of its previews. No other sandbox ever has it, so none inherits an origin.
+    pub(super) web_id: String,
     pub venue: Arc<Venue>,
     pub(super) tenant: Tenant,
     furniture: Furniture,
@@ -88,6 +90,7 @@ impl Room {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             serial: SERIAL.fetch_add(1, Relaxed),
+            web_id: format!("web{}", uuid::Uuid::new_v4().simple()),
             venue: Arc::new(venue),
             tenant,
             furniture,
@@ -213,6 +216,28 @@ impl Room {
             State { is_frozen: true, .. } => "frozen",
             _ => "idle",
         })
+    }
+
+    /// For a preview's request. It counts as use, and the limits stay watched.
+    pub(super) async fn wake(&self) -> Result<(), SandboxError> {
+        if self.with_state(|state| {
+            state.used = Instant::now();
+            state.is_frozen
+        }) {
+            let _files = self.files.lock().await;
+            self.venue.sandbox().freeze(false).await?;
+            self.with_state(|state| (state.is_frozen, state.is_resting) = (false, false));
+        }
+        self.venue.sandbox().set_background(false);
+        Ok(())
+    }
+
+    pub(super) fn may_have_processes(&self) -> bool {
+        self.with_state(|state| state.is_inhabited || state.runs > 0)
+    }
+
+    pub(super) fn closing(&self) -> CancellationToken {
+        self.closed.token().clone()
     }
 
     /// For a standby to load in. The token says when the room has closed.

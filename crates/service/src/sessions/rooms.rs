@@ -43,6 +43,10 @@ impl Rooms {
             .collect()
     }
 
+    pub(super) fn by_web_id(&self, id: &str) -> Option<Arc<Room>> {
+        self.state().live.values().find(|room| room.web_id == id).cloned()
+    }
+
     /// Takes out those that are `unwanted`. One that a run holds stops when that ends.
     pub(super) fn take(&self, unwanted: impl Fn(&Key, &Room) -> bool) -> Vec<Arc<Room>> {
         self.state()

@@ -1,6 +1,6 @@
 //! Stores the skills of a source, and remembers where they came from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,6 +24,8 @@ pub struct AddOptions {
     /// `global`, `personal` or `team:NAME`.
     pub scope: Option<String>,
     pub unpublished: bool,
+    /// The revisions that a scan showed. A source that has another by now is refused whole.
+    pub scanned: Option<Vec<String>>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -74,6 +76,7 @@ pub(crate) struct Destination {
     pub publish: bool,
     /// Takes only the source's first skill, and stores it under this name.
     pub only_as: Option<String>,
+    pub scanned: Option<HashSet<String>>,
 }
 
 impl Service {
@@ -90,6 +93,7 @@ impl Service {
                 rolled_back: None,
                 scope: scope_for(who, options.scope.as_deref())?,
                 publish: !options.unpublished,
+                scanned: options.scanned.map(HashSet::from_iter),
                 only_as: None,
             };
             self.store_upload(who, upload, destination, caller).await
@@ -112,6 +116,7 @@ impl Service {
             let rolled_back =
                 (was_published && skill.current() != skill.latest).then(|| skill.latest.clone());
             let destination = Destination {
+                scanned: None,
                 scope: skill.scope,
                 publish,
                 only_as: Some(skill.name.clone()),
@@ -217,6 +222,13 @@ impl Service {
         let (mut reports, mut revisions, mut digests) = (Vec::new(), Vec::new(), HashMap::new());
         for (mut report, written) in skills {
             let (digest, manifest) = written?;
+            if destination.scanned.as_ref().is_some_and(|scanned| !scanned.contains(&digest)) {
+                return Err(Error::new(
+                    crate::ErrorKind::Conflict,
+                    format!("`{}` has changed since the scan, so nothing was stored", report.id),
+                    "Scan the source again.",
+                ));
+            }
             let mut name = destination.only_as.clone().unwrap_or_else(|| report.id.clone());
             if *digests.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
                 name = name_for_twin(&name, &report.path);

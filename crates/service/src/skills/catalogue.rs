@@ -24,6 +24,8 @@ const FOLDER_FRESH_FOR: Duration = Duration::from_secs(2);
 pub struct SkillQuery {
     /// Words to rank by. Without them, the list is in order of name.
     pub query: Option<String>,
+    /// Only those that a person can mention, with this in their name. Names that start with it come first.
+    pub named: Option<String>,
     /// 100 by default, and at most 1000.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
@@ -99,7 +101,11 @@ impl Service {
                     && (is_usable || query.all)
                     && (entry.rank(who).is_some() || query.all && who.is_admin())
             });
-        let shown: Vec<_> = shown.collect();
+        let mut shown: Vec<_> = shown.collect();
+        if let Some(part) = query.named.as_deref().map(str::to_lowercase) {
+            shown.retain(|entry| entry.summary.for_people && entry.name.contains(&part));
+            shown.sort_by_key(|entry| !entry.name.starts_with(&part));
+        }
         let page = shown.iter().skip(skip).take(query.limit.unwrap_or(100).clamp(1, 1000));
         let skills: Vec<_> = page.map(|entry| catalogue.info(who, entry)).collect();
         let end = skip.saturating_add(skills.len());
@@ -108,6 +114,12 @@ impl Service {
             total: shown.len(),
             next_cursor: (end < shown.len()).then(|| end.to_string()),
         })
+    }
+
+    /// Reads and indexes the stored skills, which the first list or search would otherwise wait for.
+    pub async fn warm_catalogue(&self) -> Result<(), Error> {
+        self.catalogue().await?.in_order(Some(""));
+        Ok(())
     }
 
     /// Differs whenever a list of skills may have changed.

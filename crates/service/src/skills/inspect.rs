@@ -21,6 +21,9 @@ use crate::loaded::Loaded;
 use crate::locate::listed;
 use crate::{Error, ErrorKind, FileChange, Principal, ScriptReport, Service};
 
+/// That is shown or compared, in bytes.
+const LONGEST_TEXT: usize = 1 << 20;
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct SkillDetails {
     #[serde(flatten)]
@@ -68,6 +71,15 @@ pub struct FileDifference {
     /// A unified diff, for text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+}
+
+/// A file as findings count its lines, whatever it was saved as.
+#[derive(Debug, Serialize)]
+pub struct SkillText {
+    /// `None` if it is not text, or is too long to show.
+    pub text: Option<String>,
+    /// The instructions without their header, if it is the SKILL.md.
+    pub body: Option<String>,
 }
 
 impl Service {
@@ -148,6 +160,22 @@ impl Service {
         Ok(file_in(self.open_to_review(who, reference, revision).await?.package(), path)?
             .content
             .clone())
+    }
+
+    pub async fn skill_text(
+        &self,
+        who: &Principal,
+        reference: &str,
+        revision: Option<&str>,
+        path: &str,
+    ) -> Result<SkillText, Error> {
+        let skill = self.open_to_review(who, reference, revision).await?;
+        let (package, file) = (skill.package(), file_in(skill.package(), path)?);
+        let text = (file.content.len() <= LONGEST_TEXT)
+            .then(|| file.text().into_owned())
+            .filter(|text| !text.contains('\0'));
+        let has_body = text.is_some() && std::ptr::eq(file, &package.files[&package.skill_file]);
+        Ok(SkillText { text, body: has_body.then(|| package.body()) })
     }
 
     /// Of a skill that is neither archived nor blocked, whoever asks.
@@ -289,7 +317,7 @@ fn files_of(package: &Package) -> Vec<FileInfo> {
 
 fn text_to_compare<'a>(package: &'a Package, path: &str) -> Option<&'a str> {
     let content = package.files.get(path).map_or(&[][..], |file| &file.content);
-    str::from_utf8(content).ok().filter(|text| text.len() <= 1 << 20 && !text.contains('\0'))
+    str::from_utf8(content).ok().filter(|text| text.len() <= LONGEST_TEXT && !text.contains('\0'))
 }
 
 pub(super) fn differences(old: &Manifest, new: &Manifest) -> Vec<FileDifference> {

@@ -29,7 +29,7 @@ pub(crate) use self::entry::is_for_models;
 use self::entry::{Entry, Place};
 pub use self::git::GitSource;
 pub use self::grants::GrantReport;
-pub use self::inspect::{FileDifference, FileInfo, RevisionInfo, SkillDetails};
+pub use self::inspect::{FileDifference, FileInfo, RevisionInfo, SkillDetails, SkillText};
 pub(crate) use self::inspect::{file_in, kind_of};
 pub(crate) use self::upload::Landed;
 pub use self::upload::{SentFile, SentFiles, Upload};

@@ -55,8 +55,13 @@ impl Tools {
             .filter(|(skill, _)| !skill.published.is_empty());
         let scope =
             shared.map_or_else(|| Scope::Personal(who.id.clone()), |(skill, _)| skill.scope);
-        let destination =
-            Destination { scope, publish: false, only_as: Some(package.id), rolled_back: None };
+        let destination = Destination {
+            scope,
+            publish: false,
+            only_as: Some(package.id),
+            rolled_back: None,
+            scanned: None,
+        };
         let added = service
             .store_upload(who, Upload::Files(files), destination, &Unattended)
             .await?

@@ -57,8 +57,11 @@ struct After {
 pub fn add(common: &Common, arguments: &Add, early: Early) -> Result<ExitCode, Error> {
     wiring::as_operator(common, early, async |service, who| {
         let upload = arguments.upload(service.limits().package.file_bytes)?;
-        let options =
-            AddOptions { scope: arguments.scope.clone(), unpublished: arguments.after.no_publish };
+        let options = AddOptions {
+            scope: arguments.scope.clone(),
+            unpublished: arguments.after.no_publish,
+            scanned: None,
+        };
         let report = service.add(who, upload, options, &Terminal::default()).await?;
         Ok(conclude(service, who, &report, &arguments.after, common.json).await)
     })

@@ -19,7 +19,7 @@ pub struct Serve {
     /// Where to listen [default: 127.0.0.1:7575]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Where to serve the E2B API, if access.e2b is set [default: the next port]
+    /// Where to serve previews and the E2B API [default: the next port]
     #[arg(long, value_name = "ADDR")]
     sandbox_listen: Option<String>,
     /// The model of conversations that name none, as for `chat`
@@ -87,7 +87,7 @@ fn announce(server: &Server, first_token: Option<&str>, as_json: bool) {
                 first_token.map(|token| format!("Admin token, shown only this once: {token}"));
             [
                 format!("skillpen is listening on {url}"),
-                format!("MCP is at {url}/mcp, and REST at {url}/api/v1"),
+                format!("The console is there, MCP at {url}/mcp, and REST at {url}/api/v1"),
             ]
             .into_iter()
             .chain(server.sandbox_url().map(|url| format!("The E2B API is at {url}")))

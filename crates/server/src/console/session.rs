@@ -1,0 +1,127 @@
+//! Signing in with a token, signing out, and the checks on a request that has only the cookie.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::header::SET_COOKIE;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skillpen_service::e2b::same_secret;
+use skillpen_service::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, SignIn, Via};
+
+use crate::App;
+use crate::cookies::Cookie;
+use crate::extract::{Who, small_json};
+use crate::origin::text;
+use crate::reply::Reply;
+
+const ABILITIES: [(&str, Ability); 7] = [
+    ("read", Ability::Read),
+    ("run", Ability::Run),
+    ("upload", Ability::Upload),
+    ("install", Ability::Install),
+    ("shell", Ability::Shell),
+    ("chat", Ability::Chat),
+    ("administer", Ability::Administer),
+];
+
+#[derive(Deserialize)]
+struct Credentials {
+    token: String,
+}
+
+pub(super) fn cookie(app: &App, asked: &HeaderMap) -> Cookie {
+    Cookie::of_console(app, asked, "console", "Strict")
+}
+
+/// Whose cookie it is, if a page of the console has sent the request.
+pub(crate) async fn admit(
+    app: &App,
+    method: &Method,
+    asked: &HeaderMap,
+) -> Result<Option<SignIn>, Error> {
+    // Another port of this host, or a preview under its domain, counts as the same site.
+    let is_own_page = matches!(text(asked, "sec-fetch-site"), "" | "none" | "same-origin");
+    let Some(secret) = cookie(app, asked).value(asked).filter(|_| is_own_page) else {
+        return Ok(None);
+    };
+    let Some(sign_in) = app.service.signed_in(secret).await? else { return Ok(None) };
+    if !method.is_safe()
+        && !same_secret(text(asked, "skillpen-csrf"), &app.service.csrf_token(&sign_in).await?)
+    {
+        return Err(Error::denied(
+            "the request does not come from a page of this sign-in",
+            "Reload the page.",
+        ));
+    }
+    Ok(Some(sign_in))
+}
+
+/// For a change that a token cannot make.
+pub(super) async fn required(app: &App, asked: &HeaderMap) -> Result<SignIn, Error> {
+    let missing = || {
+        Error::new(ErrorKind::Unauthenticated, "you are not signed in", "Sign in to the console.")
+    };
+    admit(app, &Method::POST, asked).await?.ok_or_else(missing)
+}
+
+pub(super) async fn show(
+    State(app): State<App>,
+    Who(stranger): Who,
+    asked: HeaderMap,
+) -> Reply<Json<Value>> {
+    let sign_in = admit(&app, &Method::GET, &asked).await?;
+    let who = sign_in.as_ref().map_or(&stranger, |sign_in| &sign_in.who);
+    let abilities = ABILITIES.iter().filter(|(_, ability)| app.service.may(who, *ability));
+    let mut document = json!({
+        "id": who.id,
+        "role": who.role,
+        "teams": who.teams,
+        "abilities": abilities.map(|(name, _)| name).collect::<Vec<_>>(),
+        "oidc": app.oidc.as_ref().is_some_and(|oidc| oidc.settings.client_id.is_some()),
+        "url": app.names.base_url(&asked),
+        "failure": super::oidc::failure(&app, &asked),
+    });
+    if let Some(sign_in) = &sign_in {
+        (document["label"], document["csrf"]) =
+            (json!(sign_in.label), json!(app.service.csrf_token(sign_in).await?));
+    }
+    Ok(Json(document))
+}
+
+pub(super) async fn begin(
+    State(app): State<App>,
+    Who(stranger): Who,
+    asked: HeaderMap,
+    request: Request,
+) -> Reply<Response> {
+    // The parser's own words could quote the token.
+    let unread =
+        |error: Error| Error::new(error.kind, "the body has no token", r#"Send {"token": "…"}."#);
+    let Credentials { token } = small_json(&app, request).await.map_err(unread)?;
+    let token = token.trim();
+    let who = Principal {
+        request_id: stranger.request_id,
+        ..app.service.authenticate(token, Via::Console).await?
+    };
+    app.service.require(&who, Ability::Read)?;
+    let secret =
+        app.service.sign_in(&who, who.id.trim_start_matches("token:"), Some(token)).await?;
+    Ok((
+        StatusCode::NO_CONTENT,
+        [(SET_COOKIE, cookie(&app, &asked).set(secret.expose_secret(), SIGN_IN_SPAN))],
+    )
+        .into_response())
+}
+
+pub(super) async fn end(State(app): State<App>, asked: HeaderMap) -> Reply<Response> {
+    if let Some(sign_in) = admit(&app, &Method::DELETE, &asked).await? {
+        app.service.sign_out(&sign_in).await?;
+    }
+    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &asked).set("", Duration::ZERO))])
+        .into_response())
+}
