@@ -4,6 +4,7 @@
 mod cases;
 mod chat;
 mod check;
+mod console;
 mod csv_report;
 mod drivers;
 mod e2b;

@@ -130,7 +130,10 @@ impl Client {
     }
 
     pub fn builder() -> reqwest::ClientBuilder {
-        reqwest::Client::builder().no_proxy().timeout(PATIENCE)
+        reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(PATIENCE)
     }
 
     /// A copy that also sends this header, in place of any of the same name.

@@ -131,3 +131,21 @@ fn a_user_cannot_have_the_server_fetch_from_its_own_machine() {
     update().refuses(403, "ACCESS_DENIED");
     assert_eq!(world.read("project/asked"), "");
 }
+
+#[test]
+fn a_branch_that_has_moved_since_its_scan_is_not_stored() {
+    let world = World::new();
+    let (forge, served) = (Forge::start(&world), Served::start(&world));
+    let git = json!({ "url": format!("http://{}/open", forge.host) });
+    let scan = || {
+        column(
+            &served.admin.post(&format!("{SKILLS}/scan"), json!({ "git": git })).ok()["skills"],
+            "revision_id",
+        )
+    };
+    let scanned = scan();
+    forge.commit("second");
+    served.admin.post(SKILLS, json!({ "git": git, "scanned": scanned })).refuses(409, "CONFLICT");
+    served.admin.get(&format!("{SKILLS}/two")).refuses(404, "SKILL_NOT_FOUND");
+    served.admin.post(SKILLS, json!({ "git": git, "scanned": scan() })).ok();
+}

@@ -60,6 +60,7 @@ const TABLE: &str = r#"
 401 403 200 200 200 200 POST /api/v1/conversations/{conversation}/messages {"text": "Hello"}
 401 200 200 200 200 200 GET /api/v1/sessions
 401 404 404 404 200 404 GET /api/v1/sessions/{session}
+401 403 404 404 200 404 GET /console/api/sessions/{session}/previews
 401 403 404 404 204 404 DELETE /api/v1/sessions/{session}
 401 403 404 404 204 404 POST /api/v1/sessions/{session}/stop
 401 404 404 404 200 404 GET /api/v1/sessions/{session}/files
@@ -83,11 +84,18 @@ const TABLE: &str = r#"
 401 403 403 200 200 200 PUT /api/v1/secrets/{name} {"value": "sesame"}
 401 403 403 403 403 200 GET /api/v1/audit
 401 403 403 403 403 200 GET /api/v1/audit/verify
+401 403 403 403 403 200 GET /api/v1/activity
+401 403 200 200 200 200 GET /api/v1/self-test
+401 403 403 403 403 200 POST /api/v1/self-test
+401 404 404 404 200 200 GET /console/api/skills/{skill}/text?path=go.sh
+401 200 200 200 200 200 POST /console/api/markdown ["a"]
 401 403 200 200 200 200 GET /api/v1/servers
 401 403 404 404 200 404 GET /api/v1/servers/{server}
 401 403 403 404 204 404 DELETE /api/v1/servers/{server}
 401 403 403 404 200 404 PUT /api/v1/servers/{server}/choice {"enabled": true}
 401 403 403 404 502 404 POST /api/v1/servers/{server}/update
+401 403 404 404 502 404 GET /api/v1/servers/{server}/tools
+401 403 404 404 502 404 POST /api/v1/servers/{server}/tools {"name": "any"}
 401 403 403 404 204 404 POST /api/v1/servers/{server}/restart
 401 403 403 404 200 404 POST /api/v1/servers/{server}/accept {"digests": []}
 401 403 403 404 502 404 POST /api/v1/servers/{server}/login {"redirect_uri": "http://localhost/"}

@@ -1,0 +1,25 @@
+//! The console's routes, as a browser would call them. `interop/console.sh` has a real one do so.
+
+mod overview;
+mod previews;
+mod signing_in;
+
+use serde_json::json;
+
+use crate::served::{Answer, Client, Served};
+
+const SIGN_IN: &str = "/console/sign-in";
+
+/// What a browser sends back of the cookie that an answer set.
+fn cookie_of(answer: &Answer) -> &str {
+    answer.header("set-cookie").split(';').next().unwrap()
+}
+
+/// A page of the console, after a sign-in with a new token.
+fn browser(served: &Served, name: &str, flags: &[&str]) -> Client {
+    let token = served.world.skillpen(&[&["token", "create", name], flags].concat());
+    let signed_in =
+        served.anonymous.post(SIGN_IN, json!({ "token": format!(" {}\r\n", token.ok()) }));
+    let client = served.anonymous.with("cookie", cookie_of(&signed_in));
+    client.with("skillpen-csrf", client.get(SIGN_IN).ok()["csrf"].as_str().unwrap())
+}

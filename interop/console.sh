@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Headless Chromium goes through the console. The OIDC issuer is the oidc-provider package, and the
+# model is a scripted stand-in. With SCREENSHOTS=FOLDER, each page is saved there as a picture.
+set -euo pipefail
+source interop/browser-tools.sh
+
+install_browser_tools
+if [[ -z ${SKILLPEN:-} ]]; then
+  cargo build --workspace
+  export SKILLPEN=$PWD/target/debug/skillpen
+fi
+rm -rf "$browser_tools/console"
+cp -R interop/console "$browser_tools/"
+cp crates/skillpen/tests/it/hosting/{fixture,wire}.py "$browser_tools/console/"
+node --test --test-concurrency 1 --test-reporter spec "$@" "$browser_tools"/console/*.test.mjs

@@ -1,0 +1,3 @@
+export function say(text) {
+  document.body.appendChild(document.createElement("p")).append(text);
+}

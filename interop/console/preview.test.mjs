@@ -1,0 +1,81 @@
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import test from "node:test";
+import { inspect, listen, press, Stage, see } from "./stage.mjs";
+
+test("a single-page app that forbids framing works in the console's frame, and reaches nothing else", async (context) => {
+  const reached = [];
+  const answer = (name) => (_, response) => reached.push(name) && response.end();
+  const [granted, other] = [await listen(context, answer("granted")), await listen(context, answer("other"))];
+  const stage = await Stage.start(context, () => `[skills.app]\nnetwork = ["${new URL(granted.url).host}"]\n`);
+  const files = ["server.py", "main.js", "say.js"].map((name) => [
+    name,
+    fs.readFileSync(new URL(`app/${name}`, import.meta.url), "utf8"),
+  ]);
+  await stage.add("app", Object.fromEntries(files));
+  const page = await stage.signIn("/console/skills/app/try?script=server.py", {
+    permissions: ["local-network-access"],
+  });
+  await press(page, "Run");
+  const app = page.frameLocator("iframe");
+  await see(app, "route /home");
+  await see(app, "cookies [visitor=ann]");
+  await see(app, "socket ECHO");
+  await press(app, "Onward");
+  await see(app, "route /second");
+  await inspect(page, "preview");
+
+  const frame = page.frames()[1];
+  assert.match(frame.url(), /^http:\/\/3000-web\w+\.localhost:\d+\/second$/);
+  assert.equal(await frame.evaluate(() => document.cookie), "visitor=ann");
+  const calls = (url) =>
+    frame.evaluate(
+      (url) =>
+        fetch(url, { mode: "no-cors", credentials: "include" }).then(
+          () => true,
+          () => false,
+        ),
+      url,
+    );
+  assert.deepEqual(
+    [await calls(granted.url), await calls(other.url), await calls(`${stage.url}/api/v1/me`)],
+    [true, false, false],
+  );
+  assert.deepEqual(reached, ["granted"]);
+  await assert.rejects(
+    frame.evaluate(() => parent.document.title),
+    /SecurityError/,
+  );
+  await assert.rejects(
+    frame.evaluate((url) => top.location.replace(url), other.url),
+    /SecurityError/,
+  );
+
+  const [tab] = await Promise.all([page.context().waitForEvent("page"), press(page, "Open in a tab")]);
+  await see(tab, "socket ECHO");
+  await assert.rejects(
+    tab.evaluate(() => navigator.serviceWorker.register("/say.js", { type: "module" })),
+    /bad HTTP response code/,
+  );
+  await see(await stage.open(frame.url()), "shown only to its owner");
+
+  // Even with a ticket of its own, another site cannot frame it.
+  const sandbox = /web\w+/.exec(frame.url())[0];
+  const { url } = await page.evaluate(async (sandbox) => {
+    const { csrf } = await (await fetch("/console/sign-in")).json();
+    return (
+      await fetch("/console/api/tickets", {
+        method: "POST",
+        headers: { "skillpen-csrf": csrf },
+        body: JSON.stringify({ sandbox, port: 3000 }),
+      })
+    ).json();
+  }, sandbox);
+  const site = await listen(context, (_, response) =>
+    response.setHeader("content-type", "text/html").end(`<iframe src="${url}"></iframe>`),
+  );
+  await Promise.all([
+    tab.waitForEvent("console", (message) => message.text().includes("frame-ancestors")),
+    tab.goto(site.url),
+  ]);
+});
