@@ -21,4 +21,11 @@ CREATE INDEX audit_by_actor ON audit (actor, sequence, at, action, target, outco
 CREATE INDEX audit_by_action ON audit (action, sequence, at, actor, target, outcome);
 CREATE INDEX audit_by_target ON audit (target, sequence, at, actor, action, outcome);
 CREATE INDEX audit_by_outcome ON audit (outcome, sequence, at, actor, action, target);
-CREATE INDEX audit_by_time ON audit (sequence, at);
+
+-- Where in the log each hour's records lie. Several processes write, so times are not quite in order.
+CREATE TABLE audit_hours (
+    hour BIGINT PRIMARY KEY,
+    first_record BIGINT NOT NULL,
+    last_record BIGINT NOT NULL
+);
+INSERT INTO audit_hours SELECT at / 3600000 * 3600000, MIN(sequence), MAX(sequence) FROM audit GROUP BY 1;

@@ -88,7 +88,7 @@ impl Store {
                 }
             }
             sequence += 1;
-            tallies.count(&event);
+            tallies.count(sequence, &event);
             let AuditEvent { id, at, actor, action, target, outcome, details } = event;
             let mut row = (
                 sequence,

@@ -6,6 +6,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::audit::Row;
 use crate::database::time;
+use crate::tallies::HOUR;
 use crate::{AuditEvent, Result, Store};
 
 #[derive(Debug, Clone, Serialize)]
@@ -32,13 +33,13 @@ pub struct AuditFilter {
 
 impl Store {
     pub async fn audit(&self, filter: &AuditFilter, most: usize) -> Result<Vec<AuditRecord>> {
-        let mut rows = Vec::new();
+        let (mut rows, between) = (Vec::new(), self.bounds_of(filter).await?);
         let actions = match filter.action.as_deref().filter(|action| !action.is_empty()) {
             Some(family) => self.actions_of(family).await?,
             None => vec![String::new()],
         };
         for action in actions {
-            rows.extend(self.rows_of(filter, action, most).await?);
+            rows.extend(self.rows_of(filter, between, action, most).await?);
             rows.sort_by_key(|row| if filter.after.is_some() { row.0 } else { -row.0 });
             rows.truncate(most);
         }
@@ -53,6 +54,19 @@ impl Store {
             },
         );
         Ok(records.collect())
+    }
+
+    /// The sequence numbers between which all that it matches lies.
+    async fn bounds_of(&self, filter: &AuditFilter) -> Result<(i64, i64)> {
+        let (after, before) = (filter.after.unwrap_or(0), filter.before.unwrap_or(i64::MAX));
+        if filter.since.is_none() && filter.until.is_none() {
+            return Ok((after, before));
+        }
+        let (first, last): (i64, i64) = sqlx::query_as("SELECT COALESCE(MIN(first_record), 0), COALESCE(MAX(last_record), 0) FROM audit_hours WHERE hour > $1 AND hour < $2")
+            .bind(filter.since.map_or(0, Timestamp::as_millisecond) - HOUR)
+            .bind(filter.until.map_or(i64::MAX, Timestamp::as_millisecond))
+            .fetch_one(&self.database.pool).await?;
+        Ok((after.max(first - 1), before.min(last + 1)))
     }
 
     /// Itself, and those in the log that continue it after a dot.
@@ -71,7 +85,13 @@ impl Store {
         }
     }
 
-    async fn rows_of(&self, filter: &AuditFilter, action: String, most: usize) -> Result<Vec<Row>> {
+    async fn rows_of(
+        &self,
+        filter: &AuditFilter,
+        (after, before): (i64, i64),
+        action: String,
+        most: usize,
+    ) -> Result<Vec<Row>> {
         let order = if filter.after.is_some() { "ASC" } else { "DESC" };
         let given = [
             ("actor", &filter.actor),
@@ -95,8 +115,8 @@ impl Store {
              WHERE sequence > $1 AND sequence < $2 AND at >= $3 AND at < $4{conditions} \
              ORDER BY sequence {order} LIMIT $5)"
         )))
-        .bind(filter.after.unwrap_or(0))
-        .bind(filter.before.unwrap_or(i64::MAX))
+        .bind(after)
+        .bind(before)
         .bind(filter.since.map_or(0, Timestamp::as_millisecond))
         .bind(filter.until.map_or(i64::MAX, Timestamp::as_millisecond))
         .bind(most as i64);

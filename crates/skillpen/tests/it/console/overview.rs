@@ -36,6 +36,13 @@ fn activity_counts_runs_by_period_with_their_latency() {
         json!([[3, 1, 0], 120, 12_000])
     );
     served.admin.get("/api/v1/activity?days=0").refuses(400, "INVALID_REQUEST");
+
+    let ago = |hours| Timestamp::now() - SignedDuration::from_hours(hours);
+    let ids = |span: String| {
+        column(&served.admin.get(&format!("/api/v1/audit?{span}")).ok()["records"], "id")
+    };
+    assert_eq!(ids(format!("since={}&until={}", ago(51), ago(49))), ["3", "2", "1", "0"]);
+    assert_eq!(ids(format!("until={}", ago(60))), ["4"]);
 }
 
 #[test]
