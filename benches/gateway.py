@@ -162,7 +162,7 @@ def start_relays(stack: ExitStack, binary: Path, peers: Path, node: str) -> list
     server, programs = [node, str(ECHO)], peers / "node_modules/.bin"
     streamable = ["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none"]
     commands: dict[str, list[str | Path]] = {
-        "skillpen": [binary, "serve", "--listen", "127.0.0.1:8000"],
+        "skillpen": [binary, "serve", "--listen", "127.0.0.1:8000", "--sandbox-listen", "127.0.0.1:0"],
         "supergateway": [programs / "supergateway", "--port", "8001", "--stdio", " ".join(server), *streamable],
         "mcp-proxy (JavaScript)": [programs / "mcp-proxy", "--host", "127.0.0.1", "--port", "8002", "--", *server],
         "mcp-proxy (Python)": [peers / "python/bin/mcp-proxy", "--port", "8003", "--log-level", "ERROR", *server],
