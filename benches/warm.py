@@ -77,7 +77,17 @@ def peers(folder: Path, srt: Path | None) -> dict[str, list[str]]:
         (folder / "root").mkdir()
         state = ["--root", f"{folder}/podman", "--runroot", f"{folder}/run", "--storage-driver", "vfs"]
         engine = ["podman", *state, "--cgroup-manager", "cgroupfs", "--events-backend", "none", "--runtime", "runc"]
-        options = ["--rm", "--network", "none", "--cgroups", "no-conmon", "--ulimit", "host"]
+        options = [
+            "--rm",
+            "--network",
+            "none",
+            "--cgroups",
+            "no-conmon",
+            "--ulimit",
+            "nofile=1024",
+            "--ulimit",
+            "nproc=1024",
+        ]
         found["Podman"] = [
             *engine,
             "run",

@@ -18,6 +18,7 @@ mod servers;
 mod sign_ins;
 mod skills;
 mod tallies;
+mod token_cache;
 mod tokens;
 mod tree_edits;
 mod trees;
@@ -54,6 +55,7 @@ pub struct Store {
     blobs: Blobs,
     journal: Journal,
     holds: PathBuf,
+    tokens: token_cache::TokenCache,
 }
 
 impl Store {
@@ -66,6 +68,7 @@ impl Store {
             blobs: Blobs::new(home),
             journal: Journal::new(home),
             holds: home.join("holds"),
+            tokens: token_cache::TokenCache::new(home),
         })
     }
 

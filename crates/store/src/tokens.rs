@@ -77,9 +77,14 @@ impl Store {
     }
 
     pub(crate) async fn token_by_hash(&self, hash: &str) -> Result<Option<Token>> {
+        let moment = self.tokens.now();
+        if let Some(token) = self.tokens.get(hash, moment) {
+            return Ok(Some(token));
+        }
         let query =
             sqlx::query_as("SELECT record, revoked_at FROM tokens WHERE hash = $1").bind(hash);
-        Ok(parse_all(query.fetch_all(&self.database.pool).await?)?.pop())
+        let token = parse_all(query.fetch_all(&self.database.pool).await?)?.pop();
+        Ok(token.inspect(|token| self.tokens.keep(hash, moment, token)))
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {
@@ -92,7 +97,9 @@ impl Store {
     pub async fn revoke_token(&self, name: &str) -> Result<bool> {
         let update =
             sqlx::query("UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at IS NULL");
-        Ok(update.bind(now()).bind(name).execute(&self.database.pool).await?.rows_affected() > 0)
+        let revoked = update.bind(now()).bind(name).execute(&self.database.pool).await?;
+        self.tokens.note_revocation()?;
+        Ok(revoked.rows_affected() > 0)
     }
 }
 

@@ -1,0 +1,64 @@
+//! Spares most requests the trip to the database's thread, which costs as much as relaying a call.
+
+use std::collections::HashMap;
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::Token;
+
+/// For a revocation whose process died before it could tell of it.
+const FRESH_FOR: Duration = Duration::from_secs(1);
+
+pub(crate) struct TokenCache {
+    /// Grows by a byte with each revocation, in whichever process.
+    revocations: PathBuf,
+    /// By hash.
+    known: Mutex<HashMap<String, (Moment, Token)>>,
+}
+
+/// Taken before the database is read, so that a revocation in between is not missed.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    at: Instant,
+    revocations: u64,
+}
+
+impl TokenCache {
+    pub fn new(home: &Path) -> Self {
+        Self { revocations: home.join("revocations"), known: Mutex::default() }
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment {
+            at: Instant::now(),
+            revocations: self.revocations.metadata().map_or(0, |file| file.len()),
+        }
+    }
+
+    pub fn get(&self, hash: &str, now: Moment) -> Option<Token> {
+        let is_fresh =
+            |then: &Moment| then.revocations == now.revocations && now.at - then.at < FRESH_FOR;
+        self.known().get(hash).filter(|(then, _)| is_fresh(then)).map(|(_, token)| token.clone())
+    }
+
+    pub fn keep(&self, hash: &str, then: Moment, token: &Token) {
+        self.known().insert(hash.to_owned(), (then, token.clone()));
+    }
+
+    pub fn note_revocation(&self) -> io::Result<()> {
+        OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&self.revocations)?
+            .write_all(b".")
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, (Moment, Token)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
