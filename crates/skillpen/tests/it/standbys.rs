@@ -124,20 +124,21 @@ fn a_standby_has_its_imports_loaded_and_serves_once_with_fresh_randomness() {
     served.admin.add("tricky", &[("go.py", script)]);
     let mut case = request("go", None);
     case["files"] = json!({ "in": "" });
-    // A standby that was ready only just in time shows nothing, since files' times are coarse.
     let outputs = [(); 2].map(|()| {
-        eventually("logging was loaded before the run's files came", || {
-            let execution = warm(&served.admin, &case);
-            let words: Vec<_> = execution["stdout"]
-                .as_str()
-                .unwrap()
-                .split_whitespace()
-                .map(str::to_owned)
-                .collect();
-            assert_eq!(words[0], "False", "the sandbox had served before");
-            (words[1] == "True").then_some(words)
-        })
+        warm(&served.admin, &case)["stdout"]
+            .as_str()
+            .unwrap()
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     });
+    for output in &outputs {
+        assert_eq!(
+            output[..2],
+            ["False", "True"],
+            "logging was loaded before the run's files came"
+        );
+    }
     assert!(outputs[0][2] != outputs[1][2] && outputs[0][3] != outputs[1][3]);
 }
 
@@ -257,7 +258,7 @@ fn an_import_that_depends_on_the_run_sees_the_run() {
         case["files"] = json!({ file: "own" });
         std::thread::sleep(std::time::Duration::from_millis(500));
         let execution = admin.post("/api/v1/executions", case).ok();
-        assert_eq!(execution["stdout"], own);
+        assert_eq!((&execution["stdout"], &execution["warm"]), (&json!(own), &json!(false)));
     }
 
     for session in [None, Some("s")] {
