@@ -23,8 +23,8 @@ def test_state_output_and_errors(sandbox):
 
 def test_a_cells_variables_last_for_that_cell(sandbox):
     for language, code in (("python", "import os; print(os.environ['WIDE'])"), ("bash", "echo $WIDE")):
-        assert sandbox.run_code(code, language=language, envs={"WIDE": "it's"}).logs.stdout == ["it's\n"]
-        assert sandbox.run_code(code, language=language).logs.stdout == ["sandbox\n"]
+        assert "".join(sandbox.run_code(code, language=language, envs={"WIDE": "it's"}).logs.stdout) == "it's\n"
+        assert "".join(sandbox.run_code(code, language=language).logs.stdout) == "sandbox\n"
 
 
 def test_images_frames_and_json(sandbox):
