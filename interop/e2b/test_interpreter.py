@@ -16,7 +16,7 @@ def sandbox():
 def test_state_output_and_errors(sandbox):
     lines = []
     sandbox.run_code("x = 20; print('set')", on_stdout=lambda message: lines.append(message.line))
-    assert (lines, sandbox.run_code("x + 22").text) == (["set\n"], "42")
+    assert ("".join(lines), sandbox.run_code("x + 22").text) == ("set\n", "42")
     error = sandbox.run_code("1 / 0").error
     assert (error.name, "division by zero" in error.traceback) == ("ZeroDivisionError", True)
 
