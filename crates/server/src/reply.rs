@@ -1,12 +1,16 @@
 //! Refusals and downloads as HTTP responses.
 
+use std::convert::Infallible;
+
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::{
     CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER,
 };
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use skillpen_service::tools::media_type;
@@ -52,6 +56,12 @@ pub(crate) fn status_of(kind: ErrorKind) -> StatusCode {
         Internal => StatusCode::INTERNAL_SERVER_ERROR,
         SandboxUnavailable => StatusCode::SERVICE_UNAVAILABLE,
     }
+}
+
+/// A proxy is told not to hold the events back.
+pub(crate) fn event_stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let events = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    ([("x-accel-buffering", "no")], events).into_response()
 }
 
 /// A stranger's bytes, which a browser must never run as a page of ours.

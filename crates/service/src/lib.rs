@@ -198,3 +198,13 @@ impl Service {
 fn fits_in_a_url(name: &str) -> bool {
     !matches!(name, "" | "." | "..")
 }
+
+/// How many items of a list come before the page that a cursor names.
+fn skipped_by<T: std::str::FromStr>(cursor: Option<&str>) -> Result<T, Error> {
+    cursor.unwrap_or("0").parse().map_err(|_| {
+        Error::invalid(
+            "the cursor is not one of ours",
+            "Send the cursor of the page before, unchanged.",
+        )
+    })
+}

@@ -1,12 +1,10 @@
 //! Conversations, their turns and their events.
 
-use std::convert::Infallible;
-
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::sse;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use percent_encoding::utf8_percent_encode;
@@ -23,7 +21,7 @@ use utoipa_axum::routes;
 use crate::App;
 use crate::extract::{Path, Query, Who, encoded, fixed_session, receive, small_json};
 use crate::origin::text;
-use crate::reply::{IN_SEGMENT, Reply};
+use crate::reply::{IN_SEGMENT, Reply, event_stream};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -169,7 +167,7 @@ async fn send_message(
     let begun = app.service.send(&who, &name, sending).await?;
     drop(received);
     if is_streamed {
-        return Ok(event_stream(begun.events().await?));
+        return Ok(streamed(begun.events().await?));
     }
     if is_detached {
         let events = format!("{}/events?after={}", url_of(&name), begun.turn.events_after);
@@ -198,7 +196,7 @@ async fn follow_conversation(
     };
     let events =
         app.service.follow_conversation(&who, &name, after, offset.follow == Some(true)).await?;
-    Ok(event_stream(events.take_until(app.stopping.clone().cancelled_owned())))
+    Ok(streamed(events.take_until(app.stopping.clone().cancelled_owned())))
 }
 
 /// End the turn that is running
@@ -244,10 +242,8 @@ fn url_of(name: &str) -> String {
     format!("/api/v1/conversations/{}", utf8_percent_encode(name, IN_SEGMENT))
 }
 
-fn event_stream(events: impl Stream<Item = ChatEvent> + Send + 'static) -> Response {
-    let events = events.map(|ChatEvent { id, kind, json }| {
-        Ok::<_, Infallible>(sse::Event::default().id(id.to_string()).event(kind).data(json))
-    });
-    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
-        .into_response()
+fn streamed(events: impl Stream<Item = ChatEvent> + Send + 'static) -> Response {
+    event_stream(events.map(|ChatEvent { id, kind, json }| {
+        sse::Event::default().id(id.to_string()).event(kind).data(json)
+    }))
 }

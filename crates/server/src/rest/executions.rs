@@ -1,12 +1,10 @@
 //! Runs scripts, and follows runs.
 
-use std::convert::Infallible;
-
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::sse;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use serde_json::json;
@@ -17,7 +15,7 @@ use utoipa_axum::routes;
 use crate::App;
 use crate::extract::{Path, Who, encoded, fixed_session, receive};
 use crate::origin::text;
-use crate::reply::{Reply, download_file};
+use crate::reply::{Reply, download_file, event_stream};
 
 const KEY: &str = "idempotency-key";
 
@@ -87,10 +85,9 @@ async fn follow_execution(
                 ("done", skillpen_mcp::raw(&execution).get().replace(['\n', '\r'], " "))
             }
         };
-        Ok::<_, Infallible>(sse::Event::default().id(number.to_string()).event(name).data(data))
+        sse::Event::default().id(number.to_string()).event(name).data(data)
     });
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()))
-        .into_response())
+    Ok(event_stream(events))
 }
 
 /// A file that a run wrote

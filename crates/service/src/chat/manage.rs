@@ -157,12 +157,7 @@ impl Service {
         limit: Option<u32>,
     ) -> Result<ConversationPage, Error> {
         self.require_own(who, Ability::Read)?;
-        let skip: u32 = cursor.map_or(Ok(0), str::parse).map_err(|_| {
-            Error::invalid(
-                "the cursor is not one of ours",
-                "Send the cursor of the page before, unchanged.",
-            )
-        })?;
+        let skip: u32 = crate::skipped_by(cursor)?;
         let (store, mut conversations) = (self.store().await?, Vec::new());
         for stored in
             store.conversations(&who.id, skip, limit.unwrap_or(100).clamp(1, 1000)).await?

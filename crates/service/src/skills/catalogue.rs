@@ -77,13 +77,7 @@ impl Service {
         query: &SkillQuery,
     ) -> Result<SkillPage, Error> {
         self.require(who, Ability::Read)?;
-        let skip = query.cursor.as_deref().map_or(Ok(0), str::parse::<usize>);
-        let skip = skip.map_err(|_| {
-            Error::invalid(
-                "the cursor is not one of ours",
-                "Send the cursor of the page before, unchanged.",
-            )
-        })?;
+        let skip: usize = crate::skipped_by(query.cursor.as_deref())?;
         let mut catalogue = self.catalogue().await?;
         let places =
             catalogue.in_order(query.query.as_deref().filter(|words| !words.trim().is_empty()));

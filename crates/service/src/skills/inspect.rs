@@ -144,10 +144,7 @@ impl Service {
     }
 
     pub async fn skill_info(&self, who: &Principal, reference: &str) -> Result<SkillInfo, Error> {
-        match self.find(who, reference).await? {
-            Found::Unstored(entry) => self.info(who, &entry).await,
-            Found::Stored(skill) => self.info(who, &Entry::stored(*skill)).await,
-        }
+        self.info_of(who, self.find(who, reference).await?).await
     }
 
     pub async fn skill_file(

@@ -77,7 +77,11 @@ impl Service {
         who: &Principal,
         reference: &str,
     ) -> Result<SkillInfo, Error> {
-        match self.find_pinned(who, reference, None).await?.0 {
+        self.info_of(who, self.find_pinned(who, reference, None).await?.0).await
+    }
+
+    async fn info_of(&self, who: &Principal, found: Found) -> Result<SkillInfo, Error> {
+        match found {
             Found::Unstored(entry) => self.info(who, &entry).await,
             Found::Stored(skill) => self.info(who, &Entry::stored(*skill)).await,
         }
