@@ -63,21 +63,18 @@ pub async fn processor_time_is_limited(subject: &Subject) {
             sandbox.as_ref(),
             &subject.command("while True: pass", &[]),
             b"",
-            Duration::from_secs(3),
+            Duration::from_secs(5),
         )
         .await;
-        // A slow machine only lowers the share.
+        // The kernel does not throttle its own work of starting and ending a process, which is
+        // long under emulation. With no limit the share is near 1.
         let share = ran
             .outcome
             .usage
             .cpu_time
             .expect("it is measured")
             .div_duration_f64(ran.outcome.duration);
-        assert!(
-            ran.outcome.ending == Ending::TimedOut && share < spec.limits.cpus * 2.5,
-            "{:?}",
-            ran.outcome
-        );
+        assert!(ran.outcome.ending == Ending::TimedOut && share < 0.25, "{:?}", ran.outcome);
     } else {
         let ran = run(
             sandbox.as_ref(),
