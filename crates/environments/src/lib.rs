@@ -3,6 +3,7 @@
 
 mod assess;
 mod browser;
+mod depot;
 mod error;
 mod host;
 mod install;
@@ -23,6 +24,7 @@ use skillpen_egress::Policy;
 use skillpen_skill::{Runtime, VersionRange};
 
 pub use self::assess::{Assessment, Request};
+pub use self::depot::{Depot, Packer, Parcel};
 pub use self::error::InstallError;
 pub use self::host::{HostPrograms, Inventory, Program};
 pub use self::install::{Installed, Workshop};
@@ -116,16 +118,18 @@ impl Environments {
         if provision.entries.is_empty() {
             Ok(())
         } else {
-            self.shelf.record_use(user, &provision.entries)
+            self.shelf.record_use(user, self.flavour(), &provision.entries)
         }
     }
 
     /// Has the next new user of these packages resolve them anew. Their present users keep them.
-    pub fn forget_locks(&self, provision: &Provision) -> io::Result<()> {
+    /// Returns the recipes' ids.
+    pub fn forget_locks(&self, provision: &Provision) -> io::Result<Vec<String>> {
         let recipes = provision.entries.iter().map(|entry| &entry.recipe);
         recipes
             .filter(|recipe| recipe.ecosystem != Ecosystem::Conda)
-            .try_for_each(|recipe| self.shelf.forget(recipe))
+            .map(|recipe| self.shelf.forget(recipe).map(|()| recipe.id()))
+            .collect()
     }
 
     /// Frees downloads, and each environment that is neither running nor was used within `recent`

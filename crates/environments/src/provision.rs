@@ -51,6 +51,11 @@ pub struct Provision {
 }
 
 impl Provision {
+    /// Whether anything in it was installed.
+    pub fn has_environments(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
     /// Furnishes a sandbox that has the skill at `skill`, and returns the variables to set.
     pub fn apply(&self, spec: &mut SandboxSpec, skill: &str) -> Vec<(String, String)> {
         spec.mounts.extend(self.host_paths.iter().cloned().map(Mount::in_place));

@@ -1,5 +1,6 @@
 //! Reads the parts of a request, and refuses in our own shape.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Request};
@@ -13,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::App;
+use crate::replicas::Hops;
 use crate::reply::{Refusal, Reply};
 
 pub(crate) const SMALL_BODY: u64 = 1 << 20;
@@ -23,10 +25,11 @@ pub(crate) struct Who(pub Principal);
 pub(crate) struct Path<T>(pub T);
 pub(crate) struct Query<T>(pub T);
 
+#[derive(Clone)]
 pub(crate) struct Received {
     pub bytes: Bytes,
     /// Its share of the memory for large bodies.
-    _place: Option<OwnedSemaphorePermit>,
+    _place: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 impl<S: Sync> FromRequestParts<S> for Who {
@@ -74,10 +77,14 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 /// `setting` is the limit that `most` comes from.
 pub(crate) async fn receive(
     app: &App,
-    request: Request,
+    mut request: Request,
     most: u64,
     setting: &str,
 ) -> Result<Received, Error> {
+    if let Some(peeked) = request.extensions_mut().remove() {
+        return peeked;
+    }
+    let room = &app.large_bodies[request.extensions().get().map_or(0, |Hops(hops)| *hops)];
     let too_large = || {
         Error::past_limit(format!("the request's body is past the limit of {most} bytes"), setting)
     };
@@ -101,13 +108,29 @@ pub(crate) async fn receive(
                 return Err(too_large());
             }
             if bytes.len() as u64 > SMALL_BODY && place.is_none() {
-                place = app.large_bodies.clone().acquire_owned().await.ok();
+                place = room.clone().acquire_owned().await.ok().map(Arc::new);
             }
         }
         Ok(())
     };
     timeout(BODY_TIMEOUT, receiving).await.map_err(|error| broken(&error))??;
     Ok(Received { bytes: bytes.into(), _place: place })
+}
+
+/// Leaves the body, or why it was refused, for [`receive`].
+pub(crate) async fn peek<T: DeserializeOwned>(
+    app: &App,
+    request: &mut Request,
+    most: u64,
+    setting: &str,
+) -> Option<T> {
+    let mut taken = Request::new(std::mem::take(request.body_mut()));
+    *taken.extensions_mut() = request.extensions().clone();
+    let outcome = receive(app, taken, most, setting).await;
+    request.extensions_mut().insert(outcome.clone());
+    let received = outcome.ok()?;
+    *request.body_mut() = received.bytes.clone().into();
+    received.json().ok()
 }
 
 pub(crate) async fn small_json<T: DeserializeOwned>(

@@ -7,6 +7,8 @@ use axum::extract::Request;
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::Response;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use skillpen_service::Duplex;
 use tokio_util::sync::CancellationToken;
@@ -32,24 +34,32 @@ pub(crate) async fn forward(
     end_hop(request.headers_mut());
     let mut response = sender.send_request(request).await?;
     end_hop(response.headers_mut());
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let inner = hyper::upgrade::on(&mut response);
+    if let Some(splicing) = splice(outer, &mut response) {
         tokio::spawn(open.run_until_cancelled_owned(async move {
-            if let Ok((outer, inner)) = tokio::try_join!(outer, inner) {
-                let _ = tokio::io::copy_bidirectional(
-                    &mut TokioIo::new(outer),
-                    &mut TokioIo::new(inner),
-                )
-                .await;
-            }
+            splicing.await;
             drop(in_use);
         }));
     }
     Ok(response.map(Body::new))
 }
 
+/// Joins the two connections, if the answer has switched protocols.
+pub(crate) fn splice(
+    outer: OnUpgrade,
+    response: &mut Response<Incoming>,
+) -> Option<impl Future<Output = ()> + use<>> {
+    let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    let inner = is_switching.then(|| hyper::upgrade::on(response))?;
+    Some(async move {
+        if let Ok((outer, inner)) = tokio::try_join!(outer, inner) {
+            let (mut outer, mut inner) = (TokioIo::new(outer), TokioIo::new(inner));
+            let _ = tokio::io::copy_bidirectional(&mut outer, &mut inner).await;
+        }
+    })
+}
+
 /// Drops the headers that speak of one connection, but for an upgrade.
-fn end_hop(headers: &mut HeaderMap) {
+pub(crate) fn end_hop(headers: &mut HeaderMap) {
     let named = text(headers, CONNECTION.as_str()).to_ascii_lowercase();
     let always = ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "te"];
     for name in named.split(',').map(str::trim).chain(always).filter(|name| *name != UPGRADE) {

@@ -13,10 +13,11 @@ use tracing::Instrument;
 
 use crate::operations::RESOURCE_METADATA;
 use crate::origin::text;
+use crate::replicas::Hops;
 use crate::reply::Refusal;
 use crate::{App, console};
 
-const REQUEST_ID: &str = "x-request-id";
+pub(crate) const REQUEST_ID: &str = "x-request-id";
 const USER: &str = "skillpen-user";
 
 pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
@@ -28,7 +29,9 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     let via = if route.starts_with("/mcp") { Via::Mcp } else { Via::Rest };
     let mut who = Principal { request_id: Some(id.clone()), ..Principal::anonymous(via) };
 
-    let admitted = match app.names.check(&headers) {
+    // The replica that took it first has checked them, and may answer to other names.
+    let is_passed_on = request.extensions().get::<Hops>().is_some();
+    let admitted = match if is_passed_on { Ok(()) } else { app.names.check(&headers) } {
         Ok(()) if method == Method::OPTIONS || route.starts_with(RESOURCE_METADATA) => Ok(()),
         Ok(()) if console::is_open(&route) => Ok(()),
         Ok(())

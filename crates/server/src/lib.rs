@@ -13,19 +13,22 @@ mod oidc;
 mod operations;
 mod origin;
 mod preview;
+mod replicas;
 mod reply;
 mod rest;
 mod upkeep;
 
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::{Router, middleware};
+use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use skillpen_mcp::HttpEndpoint;
-use skillpen_service::{Error, Service};
+use skillpen_service::{Error, ErrorKind, Service, USUAL_LEASE};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +39,7 @@ pub use self::oidc::OidcSettings;
 use self::operations::Operations;
 use self::origin::Names;
 use self::preview::Previews;
+use self::replicas::{MOST_HOPS, Replicas};
 
 /// Bodies above a megabyte that may be in memory at once.
 const LARGE_BODIES: usize = 4;
@@ -57,6 +61,12 @@ pub struct Settings {
     pub tls_certificate: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub drain_seconds: u32,
+    /// For other replicas. By default it is two ports after `listen`.
+    pub replica_listen: Option<String>,
+    /// The host by which they reach it.
+    pub advertise: Option<String>,
+    /// How long a silent replica keeps what it has.
+    pub lease_seconds: NonZeroU16,
     #[serde(skip)]
     pub oidc: Option<OidcSettings>,
 }
@@ -73,6 +83,9 @@ impl Default for Settings {
             tls_certificate: None,
             tls_key: None,
             drain_seconds: 30,
+            replica_listen: None,
+            advertise: None,
+            lease_seconds: const { NonZeroU16::new(USUAL_LEASE.as_secs() as u16).unwrap() },
             oidc: None,
         }
     }
@@ -81,6 +94,7 @@ impl Default for Settings {
 pub struct Server {
     listener: Listener,
     sandbox_listener: Listener,
+    replica_listener: Option<Listener>,
     app: App,
     patience: Duration,
 }
@@ -94,7 +108,9 @@ struct Shared {
     operations: Operations,
     previews: Previews,
     mcp: HttpEndpoint,
-    large_bodies: Arc<Semaphore>,
+    replicas: Option<Replicas>,
+    /// By a request's hops, or two replicas could each wait for room at the other.
+    large_bodies: [Arc<Semaphore>; MOST_HOPS + 1],
     /// Ends the streams that would otherwise last for ever.
     stopping: CancellationToken,
 }
@@ -104,22 +120,31 @@ impl Server {
         service.ping().await?;
         let listener = Listener::bind(&settings).await?;
         let sandbox_listener = listener.second(&settings, service.serves_e2b()).await?;
+        let names = Names::new(&settings, listener.scheme())?;
+        let previews = Previews::new(&settings, &sandbox_listener)?;
+        let oidc = settings.oidc.clone().map(Oidc::new).transpose()?;
+        let (replicas, replica_listener) = match service.is_shared() {
+            true => Some(Replicas::join(&service, &settings, &listener).await?).unzip(),
+            false => (None, None),
+        };
         if service.serves_e2b() {
             service.recall_sandboxes().await?;
         }
         let app = Arc::new(Shared {
-            names: Names::new(&settings, listener.scheme())?,
-            previews: Previews::new(&settings, &sandbox_listener)?,
-            oidc: settings.oidc.map(Oidc::new).transpose()?,
+            names,
+            previews,
+            oidc,
+            replicas,
             operations: Operations::new(&service),
             mcp: HttpEndpoint::default(),
-            large_bodies: Arc::new(Semaphore::new(LARGE_BODIES)),
+            large_bodies: std::array::from_fn(|_| Semaphore::new(LARGE_BODIES).into()),
             stopping: CancellationToken::new(),
             service,
         });
         Ok(Self {
             listener,
             sandbox_listener,
+            replica_listener,
             app,
             patience: Duration::from_secs(settings.drain_seconds.into()),
         })
@@ -143,28 +168,55 @@ impl Server {
     }
 
     /// After `stop`, runs that are under way get time to end and to be answered.
-    pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let Self { listener, sandbox_listener, app, patience } = self;
+    /// A replica that the others took for dead stops too, with an error.
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { listener, sandbox_listener, replica_listener, app, patience } = self;
+        let expelled = app.replicas.as_ref().map(|it| it.own.expelled.clone()).unwrap_or_default();
+        let mut was_expelled = false;
         let drained = async {
-            stop.await;
+            was_expelled = expelled.run_until_cancelled(stop).await.is_none();
             tracing::info!("draining");
-            app.service.drain(patience).await;
+            app.service.drain(if was_expelled { Duration::ZERO } else { patience }).await;
             app.stopping.cancel();
         };
-        let besides_previews = if app.service.serves_e2b() {
-            e2b::router(&app)
-        } else {
-            Router::new().fallback(preview::nothing_else)
-        };
-        let sandboxes =
-            besides_previews.layer(middleware::from_fn_with_state(app.clone(), preview::intercept));
+        let (main, sandboxes) = (rest::router(&app), sandboxes_router(&app));
+        let for_replicas = replica_listener.map(|listener| {
+            let router = replicas::router(&app, main.clone(), sandboxes.clone());
+            listener.serve(router, app.stopping.cancelled())
+        });
         let service = app.service.clone();
         tokio::spawn(async move { service.warm_catalogue().await });
         tokio::join!(
             sandbox_listener.serve(sandboxes, app.stopping.cancelled()),
-            listener.serve(rest::router(&app), drained),
-            upkeep::keep_up(&app.service, &app.stopping)
+            listener.serve(main, drained),
+            OptionFuture::from(for_replicas),
+            upkeep::keep_up(&app.service, &app.stopping),
+            upkeep::tend_replicas(&app)
         );
         upkeep::chain_audit(&app.service).await;
+        match was_expelled {
+            false => Ok(()),
+            true => Err(Error::new(
+                ErrorKind::Internal,
+                "this replica was silent for too long, and the others have taken over its work",
+                "Start it again. If this is frequent, raise server.lease_seconds.",
+            )),
+        }
+    }
+}
+
+fn sandboxes_router(app: &App) -> Router {
+    let besides_previews = if app.service.serves_e2b() {
+        e2b::router(app)
+    } else {
+        Router::new().fallback(preview::nothing_else)
+    };
+    let routes =
+        besides_previews.layer(middleware::from_fn_with_state(app.clone(), preview::intercept));
+    match app.replicas {
+        Some(_) => routes
+            .layer(middleware::from_fn_with_state(app.clone(), replicas::route_sandboxes))
+            .layer(middleware::from_fn_with_state(app.clone(), replicas::commit_audit)),
+        None => routes,
     }
 }

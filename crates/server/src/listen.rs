@@ -69,22 +69,41 @@ impl Listener {
         Ok(Self { address: socket.local_addr().map_err(unusable)?, socket, tls })
     }
 
-    /// The listener for sandboxes' bytes. A first port that the system chose has no next one.
-    /// Previews are found through the console, so unless `is_dialled` any port will do.
+    /// The listener for sandboxes' bytes. Previews are found through the console, so unless
+    /// `is_dialled` any port will do.
     pub async fn second(&self, settings: &Settings, is_dialled: bool) -> Result<Self, Error> {
+        let must_be_there = is_dialled || settings.preview_domain.is_some();
+        let listener = self.beside(settings, &settings.sandbox_listen, 1, must_be_there).await;
+        listener.map_err(|error| {
+            Error::invalid(error.message, "Choose another address with --sandbox-listen HOST:PORT.")
+        })
+    }
+
+    /// The listener for other replicas, who find its port in the database.
+    pub async fn third(&self, settings: &Settings) -> Result<Self, Error> {
+        let listener = self.beside(settings, &settings.replica_listen, 2, false).await;
+        listener.map_err(|error| Error::invalid(error.message, "Change server.replica_listen."))
+    }
+
+    pub fn with_tls(self, tls: TlsAcceptor) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// A first port that the system chose has no next ones.
+    async fn beside(
+        &self,
+        settings: &Settings,
+        given: &Option<String>,
+        further: u16,
+        must_be_there: bool,
+    ) -> Result<Self, Error> {
         let is_chosen =
             settings.listen.rsplit(':').next().and_then(|port| port.parse().ok()) == Some(0);
-        let port = if is_chosen { 0 } else { self.address.port().wrapping_add(1) };
+        let port = if is_chosen { 0 } else { self.address.port().wrapping_add(further) };
         let at = |port| SocketAddr::new(self.address.ip(), port).to_string();
         let bind = async |listen| Self::bind(&Settings { listen, ..settings.clone() }).await;
-        let must_be_there =
-            is_dialled || settings.sandbox_listen.is_some() || settings.preview_domain.is_some();
-        match bind(settings.sandbox_listen.clone().unwrap_or_else(|| at(port))).await {
-            Err(error) if must_be_there => Err(Error::invalid(
-                error.message,
-                "Choose another address with --sandbox-listen HOST:PORT.",
-            )),
-            Err(_) => bind(at(0)).await,
+        match bind(given.clone().unwrap_or_else(|| at(port))).await {
+            Err(_) if given.is_none() && !must_be_there => bind(at(0)).await,
             bound => bound,
         }
     }

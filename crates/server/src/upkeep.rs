@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use skillpen_service::Service;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+use crate::App;
 
 const CHAIN_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_millis(500);
+const FIRST_COLLECTION: Duration = Duration::from_secs(60);
 const COLLECT_EVERY: Duration = Duration::from_hours(1);
 
 pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
@@ -15,7 +18,8 @@ pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
     tokio::join!(
         keep_records(service, stopping),
         tend_sandboxes(service, stopping),
-        tend_hosted(service, stopping)
+        tend_hosted(service, stopping),
+        collect(service, stopping)
     );
 }
 
@@ -36,15 +40,30 @@ async fn tend_hosted(service: &Service, stopping: &CancellationToken) {
 }
 
 async fn keep_records(service: &Service, stopping: &CancellationToken) {
-    let mut collection = Instant::now() + Duration::from_secs(60);
+    let _ = service.notice_restore().await;
     while stopping.run_until_cancelled(sleep(CHAIN_EVERY)).await.is_some() {
         chain_audit(service).await;
-        if collection <= Instant::now() {
-            collection += COLLECT_EVERY;
-            if let Err(error) = service.collect_expired().await {
-                tracing::error!(%error, "expired data could not be removed");
-            }
+        if let Err(error) = service.notice_restore().await {
+            tracing::error!(%error, "the store could not be checked");
         }
+    }
+}
+
+async fn collect(service: &Service, stopping: &CancellationToken) {
+    let mut wait = FIRST_COLLECTION;
+    while stopping.run_until_cancelled(sleep(wait)).await.is_some() {
+        wait = COLLECT_EVERY;
+        if let Some(Err(error)) = stopping.run_until_cancelled(service.collect_in_turn()).await {
+            tracing::error!(%error, "expired data could not be removed");
+        }
+    }
+}
+
+pub(crate) async fn tend_replicas(app: &App) {
+    while let Some(replicas) = &app.replicas
+        && app.stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some()
+    {
+        app.stopping.run_until_cancelled(replicas.tend(&app.service)).await;
     }
 }
 

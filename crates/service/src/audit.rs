@@ -1,6 +1,8 @@
 //! Records who did what, and reads the log back.
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -12,6 +14,14 @@ use crate::{Ability, Error, Principal, Service};
 const LONGEST: usize = 500;
 /// Anyone who can reach the port can be refused, and must not fill the disk that way.
 const STRANGERS_A_SECOND: u32 = 50;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Counts this process's records, so that all who wait for theirs share one commit.
+#[derive(Default)]
+pub(crate) struct Commits {
+    written: AtomicU64,
+    chained: tokio::sync::Mutex<u64>,
+}
 
 /// Refusals of callers without a token.
 #[derive(Default)]
@@ -49,6 +59,7 @@ impl Service {
             details,
         };
         let written = self.journal.append(&event);
+        self.commits.written.fetch_add(1, SeqCst);
         written.inspect_err(|error| tracing::error!(%error, action, actor = who.id, "an audit record could not be written")).is_ok()
     }
 
@@ -88,6 +99,29 @@ impl Service {
             }
             Err(error) => Err(self.refused(who, action, target, details, error)),
         }
+    }
+
+    pub fn audit_mark(&self) -> u64 {
+        self.commits.written.load(SeqCst)
+    }
+
+    /// Waits until what has been recorded since `mark` would outlast this machine. Returns the next mark.
+    pub async fn commit_audit(&self, mark: u64) -> Result<u64, Error> {
+        let wanted = self.audit_mark();
+        let committing = async {
+            let mut chained = self.commits.chained.lock().await;
+            if *chained < wanted {
+                let written = self.audit_mark();
+                self.store().await?.chain_audit().await?;
+                *chained = written;
+            }
+            Ok(wanted)
+        };
+        if wanted == mark {
+            return Ok(mark);
+        }
+        let outcome = tokio::time::timeout(COMMIT_TIMEOUT, committing).await;
+        outcome.unwrap_or_else(|_| Err(Error::internal("the database does not answer")))
     }
 
     /// Brings the log up to date with all that has been recorded.

@@ -5,16 +5,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use skillpen_environments::Collected;
-use skillpen_store::Store;
 
-use crate::{Error, ErrorKind, Service};
+use crate::{Error, ErrorKind, Service, Whereabouts};
 
 impl Service {
     /// Keeps the environments that are running, or that a skill which still exists has used within
     /// `recent`.
     pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
         let (mut stored, mut expired_bytes) = (HashSet::new(), 0);
-        if Store::exists_in(&self.config.home) {
+        if self.has_store() {
             stored.extend(
                 self.store()
                     .await?
@@ -24,6 +23,7 @@ impl Service {
                     .map(|skill| skill.id),
             );
             self.keep_server_environments().await?;
+            self.store().await?.blobs().trim_cache().await?;
             expired_bytes = self.collect_expired().await?;
         }
         let exists = |owner: &str| match owner.split_once(':') {
@@ -48,8 +48,22 @@ impl Service {
         Ok(Collected { freed_bytes: collected.freed_bytes + expired_bytes, ..collected })
     }
 
+    /// For a server, now and then. Of several replicas, the first does what concerns all.
+    pub async fn collect_in_turn(&self) -> Result<(), Error> {
+        let store = self.store().await?;
+        store.blobs().trim_cache().await?;
+        if self.is_replica() {
+            if let Whereabouts::At(_) = self.at(store.serving_replicas().await?.into_iter().next())
+            {
+                return Ok(());
+            }
+            self.recall_sandboxes().await?;
+        }
+        self.collect_expired().await.map(drop)
+    }
+
     /// Old results, sessions and conversations, and the files that nothing refers to any more. Returns their size.
-    pub async fn collect_expired(&self) -> Result<u64, Error> {
+    async fn collect_expired(&self) -> Result<u64, Error> {
         let store = self.store().await?;
         store.forget_executions(self.config.limits.keep_results).await?;
         store.forget_trees(self.config.limits.keep_sessions).await?;

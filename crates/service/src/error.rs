@@ -122,11 +122,24 @@ impl From<StoreError> for Error {
                 "Use the newer skillpen that wrote it, or another SKILLPEN_HOME."
             }
             StoreError::Key(_) => {
-                "Put it back from a backup. Secrets and the audit log cannot be read without it."
+                "Put it back from a backup or another replica, or set SKILLPEN_KEY to what it held. Secrets and the audit log cannot be read without it."
+            }
+            StoreError::WrongKey => {
+                "Set SKILLPEN_KEY to what the first replica's file `key` holds."
+            }
+            StoreError::Setting { fix, .. } => return Self::invalid(error.to_string(), fix),
+            StoreError::Nul => return Self::invalid(error.to_string(), "Leave it out."),
+            StoreError::Expelled => "Try again. If this is frequent, raise server.lease_seconds.",
+            StoreError::Unreachable(_) => {
+                "Try again, with the same Idempotency-Key if it was a run."
+            }
+            StoreError::Bucket(_) => {
+                "Check blob_url, the AWS_ variables, and that the bucket exists."
             }
             StoreError::Damaged(_) => "Store it again, or put the data folder back from a backup.",
-            StoreError::Disk(_) | StoreError::Database(_) => {
-                "Check the permissions and the free space of SKILLPEN_HOME."
+            StoreError::Disk(_) => "Check the permissions and the free space of SKILLPEN_HOME.",
+            StoreError::Database(_) => {
+                "Check the permissions and the free space of SKILLPEN_HOME, or of the database at database_url."
             }
         };
         Self::new(ErrorKind::Internal, error.to_string(), hint)

@@ -119,9 +119,18 @@ impl Service {
                 "Use a driver that runs processes.",
             ));
         }
-        let (needs, mut found) = self.assess(Some(&ground), skill, script)?;
-        let (mut plan, mut held) = (Vec::new(), None);
-        if self.is_approved(order, &found).await? {
+        let (needs, mut found) = self.assess_with_depot(&ground, skill, script).await?;
+        let (mut plan, mut held, mut turn) = (Vec::new(), None, None);
+        let mut is_approved = self.is_approved(order, &found).await?;
+        if is_approved {
+            turn = self.turn_to_install(skill).await?;
+        }
+        if turn.is_some() {
+            // Whoever had the turn before may have done it.
+            found = self.assess_with_depot(&ground, skill, script).await?.1;
+            is_approved = !found.plan.is_empty();
+        }
+        if is_approved {
             let bench = Bench { service: self, ground: &ground, order };
             let installed = ground.environments.install(&found, &bench).boxed();
             let details = serde_json::json!({ "skill_id": skill.id(), "script_path": script.path, "plan": found.plan.iter().map(ToString::to_string).collect::<Vec<_>>() });
@@ -139,6 +148,8 @@ impl Service {
             User { owner: &skill.owner(), script: script.path.as_str() },
             &found.provision,
         );
+        let unshared =
+            self.share_environments(&ground, (skill, script), &found.provision, is_approved).await;
         let lacks = found.lacks.iter().map(|lack| {
             format!(
                 "{} is not on this machine, and skillpen cannot install it ({})",
@@ -146,8 +157,13 @@ impl Service {
                 describe(&lack.evidence)
             )
         });
-        let notices =
-            held.into_iter().flat_map(|held| held.notices).chain(lacks).chain(choice).collect();
+        let notices = held
+            .into_iter()
+            .flat_map(|held| held.notices)
+            .chain(lacks)
+            .chain(choice)
+            .chain(unshared)
+            .collect();
         plan.retain(|planned| !found.plan.contains(planned));
         Ok(Provided { ground, provision: found.provision, needs, installed: plan, notices })
     }
@@ -155,7 +171,7 @@ impl Service {
     /// The refusal that [`Self::provide`] would give a caller who cannot be asked.
     pub(crate) async fn check_ready(&self, order: Order<'_>) -> Result<(), Error> {
         let ground = self.ground_for(order.skill, order.driver).await?.0;
-        let (_, found) = self.assess(Some(&ground), order.skill, order.script)?;
+        let (_, found) = self.assess_with_depot(&ground, order.skill, order.script).await?;
         if found.is_ready() || self.settings_approve(&found.plan) {
             Ok(())
         } else {

@@ -3,11 +3,14 @@
 mod access;
 mod activity;
 mod audit;
+mod backup;
 mod builtin;
 mod caller;
 pub mod chat;
 mod check;
+mod cluster;
 mod collect;
+mod depot;
 mod doctor;
 pub mod e2b;
 mod error;
@@ -34,6 +37,7 @@ mod workspace;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock, Weak};
 
 pub use access::{Ability, Access, Ceiling, Principal, SIGN_IN_SPAN, SignIn, TokenRequest, Via};
@@ -41,6 +45,7 @@ pub use activity::{Activity, Period};
 pub use audit::audit_csv;
 pub use caller::{Caller, Unattended};
 pub use check::{CheckReport, RefusedSkill, SkillReport};
+pub use cluster::{Holdings, Subject, Whereabouts};
 pub use doctor::{Check, DoctorReport, DriverReport, SelfTest};
 pub use error::{Error, ErrorKind};
 pub use executions::{Event, ExecutionRequest, Live, SentPackage, word};
@@ -60,9 +65,10 @@ use skillpen_environments::Environments;
 use skillpen_sandbox::{Driver, Level};
 pub use skillpen_sandbox::{Duplex, FileAttributes};
 pub use skillpen_store::{
-    AuditFilter, AuditRecord, Purpose, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
+    AuditFilter, AuditRecord, Contents as BackupContents, Keys, Lease, Peer, Purpose, Replica,
+    Role, SecretInfo, SecretTerms, Storage, Token, TokenScope, USUAL_LEASE, Verdict,
 };
-use skillpen_store::{Journal, Keys, Store};
+use skillpen_store::{Journal, Store};
 pub use skills::{
     AddOptions, AddReport, AddedSkill, FileDifference, FileInfo, GitSource, GrantReport,
     RevisionInfo, ScanReport, SentFile, SentFiles, SkillDetails, SkillInfo, SkillPage, SkillQuery,
@@ -73,6 +79,7 @@ use tokio::sync::{Mutex, Notify, OnceCell};
 pub struct Config {
     /// skillpen's data folder.
     pub home: PathBuf,
+    pub storage: Storage,
     /// The settings file, which sandboxes must not see either.
     pub settings_file: PathBuf,
     /// In order of preference.
@@ -110,7 +117,12 @@ pub struct Service {
     store: OnceCell<Arc<Store>>,
     outside: OnceLock<Arc<Outside>>,
     journal: Journal,
+    commits: audit::Commits,
     strangers: audit::Strangers,
+    cluster: cluster::Cluster,
+    agreed: depot::Agreed,
+    /// The store's count when it was last looked at, or -1.
+    restores: AtomicI64,
     catalogue: Mutex<skills::Catalogue>,
     cache: skills::Cache,
     chats: chat::Chats,
@@ -145,7 +157,11 @@ impl Service {
             store: OnceCell::new(),
             outside: OnceLock::new(),
             journal: Journal::new(&config.home),
+            commits: Default::default(),
             strangers: Default::default(),
+            cluster: Default::default(),
+            agreed: Default::default(),
+            restores: AtomicI64::new(-1),
             catalogue: Mutex::default(),
             cache: Default::default(),
             chats: Default::default(),
@@ -173,6 +189,10 @@ impl Service {
         Ok(self.store().await?.clock().await.map(drop)?)
     }
 
+    fn has_store(&self) -> bool {
+        self.config.storage.exists_in(&self.config.home)
+    }
+
     /// Opened on first use, since running a folder needs no database.
     async fn store(&self) -> Result<&Store, Error> {
         Ok(self.shared_store().await?)
@@ -181,7 +201,9 @@ impl Service {
     async fn shared_store(&self) -> Result<&Arc<Store>, Error> {
         Ok(self
             .store
-            .get_or_try_init(async || Store::open(&self.config.home).await.map(Arc::new))
+            .get_or_try_init(async || {
+                Store::open(&self.config.home, &self.config.storage).await.map(Arc::new)
+            })
             .await?)
     }
 

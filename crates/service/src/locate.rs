@@ -34,7 +34,7 @@ impl Service {
         if source.exists() {
             return self.locate_on_host(source, script);
         }
-        if skillpen_store::Store::exists_in(&self.config.home) {
+        if self.has_store() {
             match self.open_skill(who, &name, None).await {
                 Err(error) if error.kind == ErrorKind::SkillNotFound => {}
                 found => return Ok((found?, script.to_owned())),

@@ -9,7 +9,9 @@ use clap::{Args, Parser, Subcommand};
 use skillpen_egress::Policy;
 use skillpen_service::{Consent, Error, Grant, Variable};
 
-use crate::commands::{add, audit, chat, grant, mcp, revisions, serve, session, skills, token};
+use crate::commands::{
+    add, audit, backup, chat, grant, mcp, revisions, serve, session, skills, token,
+};
 use crate::{output, units};
 
 /// Runs Agent Skills that nobody has vetted, in a sandbox that fails closed.
@@ -86,6 +88,10 @@ pub enum Command {
     Token(token::Token),
     /// Read, export or verify the audit log
     Audit(audit::Audit),
+    /// Write all stored data to one file, also while servers run
+    Backup(backup::Backup),
+    /// Put a backup's data into this installation, be it on SQLite or PostgreSQL
+    Restore(backup::Restore),
     /// Store values that scripts may use without seeing them
     #[command(subcommand)]
     Secret(Secret),

@@ -45,6 +45,8 @@ fn main() -> ExitCode {
         Command::Conversation(arguments) => commands::chat::stored(common, arguments, early),
         Command::Token(arguments) => commands::token::token(common, arguments, early),
         Command::Audit(arguments) => commands::audit::audit(common, arguments, early),
+        Command::Backup(arguments) => commands::backup::back_up(common, arguments, early),
+        Command::Restore(arguments) => commands::backup::restore(common, arguments, early),
         Command::Secret(arguments) => commands::secret::secret(common, arguments, early),
         Command::Image(arguments) => commands::image::image(common, arguments),
         Command::Gc(arguments) => commands::gc::gc(common, arguments, early),

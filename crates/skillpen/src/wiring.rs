@@ -115,8 +115,16 @@ pub fn as_operator<T>(
         let outcome = command(&service, &operator()).await;
         // The records are safe in the journal if this fails.
         let _ = service.chain_audit().await;
+        service.leave().await;
         outcome
     })
+}
+
+/// Gives up at once whatever `work` held in a shared store.
+pub async fn then_leave<T>(service: &Service, work: impl Future<Output = T>) -> T {
+    let outcome = work.await;
+    service.leave().await;
+    outcome
 }
 
 /// For a server. Starting a sandbox holds a thread for a moment, so there are more than cores.

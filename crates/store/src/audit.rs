@@ -7,12 +7,14 @@ use serde::Serialize;
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use crate::database::{placeholders, through_outage};
 use crate::journal::Batch;
 use crate::tallies::Tallies;
-use crate::{AuditEvent, Purpose, Result, Store};
+use crate::{AuditEvent, Keys, Purpose, Result, Store};
 
 /// Records to a statement.
 const CHUNK: usize = 64;
+pub(crate) const SUBJECT: &str = "audit";
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -30,6 +32,10 @@ pub(crate) type Row = (i64, String, i64, String, String, String, String, String,
 impl Store {
     /// Moves the journal's events into the log.
     pub async fn chain_audit(&self) -> Result<()> {
+        through_outage(|| self.chain_journal()).await
+    }
+
+    async fn chain_journal(&self) -> Result<()> {
         // The second round is for what came after a batch that a crash left behind.
         for _ in 0..2 {
             if self.journal.is_empty() {
@@ -37,7 +43,8 @@ impl Store {
             }
             let journal = self.journal.clone();
             let Some(mut batch) = crate::blocking(move || journal.take()).await? else { break };
-            let mut transaction = self.database.write().await?;
+            // Not fenced, since what an expelled replica did belongs in the log too.
+            let mut transaction = self.database.write(SUBJECT).await?;
             self.chain(&mut transaction, &mut batch).await?;
             transaction.commit().await?;
             batch.finish()?;
@@ -46,8 +53,7 @@ impl Store {
     }
 
     pub async fn verify_audit(&self) -> Result<Verdict> {
-        // One transaction, so that the head and the records are of one moment.
-        let mut transaction = self.database.pool.begin().await?;
+        let mut transaction = self.database.snapshot().await?;
         let (last, last_hash, is_signed) = self.head(&mut transaction).await?;
         let mut rows = sqlx::query_as::<_, Row>("SELECT * FROM audit ORDER BY sequence")
             .fetch(&mut *transaction);
@@ -55,7 +61,7 @@ impl Store {
         while let Some(row) = rows.try_next().await? {
             if row.0 != records + 1 {
                 problem = Some(format!("record {} is missing", records + 1));
-            } else if self.link(&head, &row) != row.8 {
+            } else if link(&self.keys, &head, &row) != row.8 {
                 problem = Some(format!("record {} was altered", row.0));
             }
             if problem.is_some() {
@@ -101,21 +107,22 @@ impl Store {
                 details.to_string(),
                 String::new(),
             );
-            hash = self.link(&hash, &row);
+            hash = link(&self.keys, &hash, &row);
             row.8.clone_from(&hash);
             rows.push(row);
             if rows.len() == CHUNK {
                 insert(connection, std::mem::take(&mut rows)).await?;
             }
         }
-        for row in rows {
-            insert(connection, vec![row]).await?;
+        // In powers of two, which takes few round trips and few prepared statements.
+        while let Some(power) = rows.len().checked_ilog2() {
+            insert(connection, rows.split_off(rows.len() - (1 << power))).await?;
         }
         tallies.save(connection).await?;
         sqlx::query("DELETE FROM audit_head").execute(&mut *connection).await?;
         let head =
             sqlx::query("INSERT INTO audit_head VALUES ($1, $2, $3)").bind(sequence).bind(&hash);
-        head.bind(self.seal_of(sequence, &hash)).execute(connection).await?;
+        head.bind(seal_of(&self.keys, sequence, &hash)).execute(connection).await?;
         Ok(())
     }
 
@@ -124,19 +131,19 @@ impl Store {
         let head: Option<(i64, String, String)> =
             sqlx::query_as("SELECT * FROM audit_head").fetch_optional(connection).await?;
         Ok(head.map_or((0, String::new(), true), |(sequence, hash, signature)| {
-            let is_signed = self.seal_of(sequence, &hash) == signature;
+            let is_signed = seal_of(&self.keys, sequence, &hash) == signature;
             (sequence, hash, is_signed)
         }))
     }
+}
 
-    fn link(&self, previous: &str, row: &Row) -> String {
-        let covered = json!([previous, row.0, row.1, row.2, row.3, row.4, row.5, row.6, row.7]);
-        self.keys.sign(Purpose::Audit, covered.to_string().as_bytes())
-    }
+pub(crate) fn link(keys: &Keys, previous: &str, row: &Row) -> String {
+    let covered = json!([previous, row.0, row.1, row.2, row.3, row.4, row.5, row.6, row.7]);
+    keys.sign(Purpose::Audit, covered.to_string().as_bytes())
+}
 
-    fn seal_of(&self, sequence: i64, hash: &str) -> String {
-        self.keys.sign(Purpose::Audit, format!("head {sequence} {hash}").as_bytes())
-    }
+pub(crate) fn seal_of(keys: &Keys, sequence: i64, hash: &str) -> String {
+    keys.sign(Purpose::Audit, format!("head {sequence} {hash}").as_bytes())
 }
 
 /// A line that was cut short still leaves a record.
@@ -154,13 +161,9 @@ fn event_of(line: &[u8]) -> Option<AuditEvent> {
 }
 
 async fn insert(connection: &mut AnyConnection, rows: Vec<Row>) -> Result<()> {
-    let places = |row: usize| {
-        (1..=9).map(|column| format!("${}", row * 9 + column)).collect::<Vec<_>>().join(",")
-    };
-    let values: Vec<_> = (0..rows.len()).map(|row| format!("({})", places(row))).collect();
+    let values = placeholders(rows.len(), 9);
     let mut query = sqlx::query(AssertSqlSafe(format!(
-        "INSERT INTO audit VALUES {} ON CONFLICT DO NOTHING",
-        values.join(",")
+        "INSERT INTO audit VALUES {values} ON CONFLICT DO NOTHING"
     )));
     for row in rows {
         query = query

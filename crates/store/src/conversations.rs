@@ -102,7 +102,7 @@ impl Store {
 
     pub async fn add_to_conversation(&self, id: &str, addition: &Addition) -> Result<()> {
         let Addition { record, task, messages, replaces_history, events } = addition;
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write(id).await?;
         if *replaces_history {
             let deletion = sqlx::query(
                 "DELETE FROM conversation_messages WHERE conversation = $1 AND task = $2",
@@ -137,13 +137,13 @@ impl Store {
     }
 
     pub async fn delete_conversation(&self, id: &str) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write(id).await?;
         delete(&mut transaction, id).await?;
         Ok(transaction.commit().await?)
     }
 
     pub async fn forget_conversations(&self, unused_for: Duration) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write("conversations").await?;
         let unused =
             sqlx::query_scalar::<_, String>("SELECT id FROM conversations WHERE used_at < $1");
         let oldest = now().saturating_sub(unused_for.as_millis() as i64);

@@ -1,41 +1,39 @@
-//! The connection pool and the migrations. Queries keep to what SQLite and PostgreSQL share:
-//! `$n` parameters, and columns of BIGINT and TEXT.
+//! The connection pool, on SQLite or PostgreSQL. Queries keep to what the two share: `$n`
+//! parameters, and columns of BIGINT and TEXT.
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::any::AnyPoolOptions;
-use sqlx::{Any, AnyPool, Transaction};
+use sha2::{Digest, Sha256};
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, Transaction};
 
 use crate::{Result, StoreError};
 
 pub(crate) const FILE: &str = "skillpen.db";
 
-/// A folder's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[
-    include_str!("../migrations/1-first.sql"),
-    include_str!("../migrations/2-sessions.sql"),
-    include_str!("../migrations/3-paused-sandboxes.sql"),
-    include_str!("../migrations/4-servers.sql"),
-    include_str!("../migrations/5-conversations.sql"),
-    include_str!("../migrations/6-console.sql"),
-];
-
 /// With a write-ahead log, NORMAL loses no commit when a process dies.
-const PRAGMAS: &str =
+const FOR_SQLITE: &str =
     "PRAGMA busy_timeout = 30000; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024";
+/// A replica that freezes in a transaction must not hold the others up for long.
+const FOR_POSTGRES: &str =
+    "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '15s'";
+const POSTGRES_CONNECTIONS: u32 = 10;
+/// How long a request waits for a PostgreSQL that is restarting.
+const OUTAGE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) struct Database {
     pub pool: AnyPool,
+    pub is_postgres: bool,
 }
 
 impl Database {
-    pub async fn open(home: &Path) -> Result<Self> {
+    pub async fn sqlite(home: &Path) -> Result<Self> {
         let path = home.join(FILE);
         // SQLite gives its logs the mode of this file. An open one must not be opened again here,
         // since closing any descriptor of a file drops the process's locks on it.
@@ -45,57 +43,111 @@ impl Database {
         }
         sqlx::any::install_default_drivers();
         let location = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-        let pool = AnyPoolOptions::new()
+        let pool = pool_options(FOR_SQLITE)
             .max_connections(4)
-            .test_before_acquire(false)
             .acquire_timeout(Duration::from_secs(60))
-            .after_connect(|connection, _| {
-                Box::pin(
-                    async move { sqlx::Executor::execute(connection, PRAGMAS).await.map(drop) },
-                )
-            })
             .connect(&format!("sqlite://{location}"))
             .await?;
-        let database = Self { pool };
-        if database.format().await.ok() != Some(MIGRATIONS.len() as i64) {
+        let database = Self { pool, is_postgres: false };
+        if !database.is_current().await {
             // Changing the journal mode does not wait its turn as other statements do.
             let turn = File::open(home)?;
             let _turn = crate::blocking(move || Ok(turn.lock().map(|()| turn)?)).await?;
+            database.pool.execute("PRAGMA journal_mode = WAL").await?;
             database.migrate().await?;
         }
         Ok(database)
     }
 
-    /// Takes the write lock at once, so that what the transaction reads stays true.
-    pub async fn write(&self) -> Result<Transaction<'static, Any>> {
-        Ok(self.pool.begin_with("BEGIN IMMEDIATE").await?)
+    pub async fn postgres(url: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let is_postgres = ["postgres://", "postgresql://"].iter().any(|it| url.starts_with(it));
+        let options = url.parse::<AnyConnectOptions>().ok().filter(|_| is_postgres);
+        let options = options.ok_or(StoreError::Setting {
+            problem: "database_url is not a PostgreSQL URL".into(),
+            fix: "Write postgres://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded.",
+        })?;
+        // A pool would try again and again, and then not say why it failed.
+        let unusable = |cause: &dyn std::fmt::Display| StoreError::Setting {
+            problem: format!("PostgreSQL cannot be used: {cause}"),
+            fix: "Check database_url, and that the server is up and has that user and database.",
+        };
+        let first = tokio::time::timeout(OUTAGE, options.connect()).await;
+        let first = first.map_err(|_| unusable(&"it does not answer"))?;
+        first.map_err(|error| unusable(&error))?.close().await?;
+        let database =
+            Self { pool: postgres_pool(options, POSTGRES_CONNECTIONS), is_postgres: true };
+        if !database.is_current().await {
+            database.migrate().await?;
+        }
+        Ok(database)
     }
 
-    async fn format(&self) -> Result<i64> {
-        let newest = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
-        Ok(newest.fetch_one(&self.pool).await?)
+    /// With one connection of its own, which no load keeps waiting.
+    pub fn apart(&self) -> Self {
+        Self { pool: postgres_pool((*self.pool.connect_options()).clone(), 1), ..*self }
     }
 
-    async fn migrate(&self) -> Result<()> {
-        let first = "PRAGMA journal_mode = WAL; \
-            CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)";
-        sqlx::Executor::execute(&self.pool, first).await?;
-        let (found, known) = (self.format().await?, MIGRATIONS.len() as i64);
-        if found > known {
-            return Err(StoreError::Newer { found, known });
-        }
-        for (version, migration) in (1_i64..).zip(MIGRATIONS).skip(found as usize) {
-            let mut transaction = self.write().await?;
-            sqlx::Executor::execute(&mut *transaction, *migration).await?;
-            sqlx::query("INSERT INTO migrations VALUES ($1, $2)")
-                .bind(version)
-                .bind(now())
-                .execute(&mut *transaction)
-                .await?;
-            transaction.commit().await?;
-        }
-        Ok(())
+    /// Locks `subject` at once, so that what the transaction reads of it stays true.
+    pub async fn write(&self, subject: &str) -> Result<Transaction<'static, Any>> {
+        let begin = match self.is_postgres {
+            true => format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", locking(subject)),
+            false => "BEGIN IMMEDIATE".to_owned(),
+        };
+        Ok(self.pool.begin_with(AssertSqlSafe(begin)).await?)
     }
+
+    /// All that it reads is of one moment, however long it takes.
+    pub async fn snapshot(&self) -> Result<Transaction<'static, Any>> {
+        let begin = match self.is_postgres {
+            true => {
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
+                 SET LOCAL idle_in_transaction_session_timeout = 0"
+            }
+            false => "BEGIN",
+        };
+        Ok(self.pool.begin_with(begin).await?)
+    }
+}
+
+/// PostgreSQL's statement that locks a subject until the transaction ends.
+pub(crate) fn locking(subject: &str) -> String {
+    let [a, b, c, d, e, f, g, ..] = <[u8; 32]>::from(Sha256::digest(subject));
+    format!("SELECT pg_advisory_xact_lock({})", u64::from_be_bytes([0, a, b, c, d, e, f, g]))
+}
+
+/// Tries again through a restart of the database. Doing it twice must be the same as doing it once.
+pub(crate) async fn through_outage<T, F: Future<Output = Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(StoreError::Unreachable(_)) if began.elapsed() < OUTAGE => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn pool_options(greeting: &'static str) -> AnyPoolOptions {
+    AnyPoolOptions::new().test_before_acquire(false).after_connect(move |connection, _| {
+        Box::pin(async move { connection.execute(greeting).await.map(drop) })
+    })
+}
+
+fn postgres_pool(options: AnyConnectOptions, most: u32) -> AnyPool {
+    pool_options(FOR_POSTGRES)
+        .max_connections(most)
+        .acquire_timeout(OUTAGE)
+        .before_acquire(|connection, it| {
+            // The server may have restarted meanwhile. One in steady use is spared the round trip.
+            Box::pin(async move {
+                Ok(it.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok())
+            })
+        })
+        .connect_lazy_with(options)
 }
 
 /// Times are stored as milliseconds since 1970.
@@ -105,4 +157,13 @@ pub(crate) fn now() -> i64 {
 
 pub(crate) fn time(milliseconds: i64) -> Timestamp {
     Timestamp::from_millisecond(milliseconds).unwrap_or_default()
+}
+
+/// `($1, $2), ($3, $4)` and so on.
+pub(crate) fn placeholders(rows: usize, columns: usize) -> String {
+    let row = |row: usize| {
+        let places: Vec<_> = (1..=columns).map(|at| format!("${}", row * columns + at)).collect();
+        format!("({})", places.join(","))
+    };
+    (0..rows).map(row).collect::<Vec<_>>().join(",")
 }

@@ -3,19 +3,43 @@
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Result, Store};
+use crate::{Holder, Lease, Result, Store};
+
+pub(crate) const COLLECTION: &str = "collection";
 
 pub struct Hold {
     path: PathBuf,
     file: File,
+    /// For the processes of other machines.
+    lease: Option<Arc<Lease>>,
 }
 
 impl Store {
-    /// `None` if another has it. `id` is one that the store made.
-    pub fn hold(&self, id: &str) -> Result<Option<Hold>> {
-        fs::create_dir_all(&self.holds)?;
-        let path = self.holds.join(id);
+    /// `None` if another has it. `id` is also a file's name.
+    pub async fn hold(&self, id: &str) -> Result<Option<Hold>> {
+        let mut hold = self.hold_here(id)?;
+        if let Some(hold) = hold.as_mut().filter(|_| self.is_shared()) {
+            let Holder::Us(lease) = self.lease(id).await? else { return Ok(None) };
+            hold.lease = Some(lease);
+        }
+        Ok(hold)
+    }
+
+    pub async fn wait_for_hold(&self, id: &str) -> Result<Hold> {
+        loop {
+            if let Some(hold) = self.hold(id).await? {
+                return Ok(hold);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn hold_here(&self, id: &str) -> Result<Option<Hold>> {
+        fs::create_dir_all(self.home.join("holds"))?;
+        let path = self.home.join("holds").join(id);
         loop {
             let file = File::create(&path)?;
             match file.try_lock() {
@@ -25,7 +49,7 @@ impl Store {
             }
             // The holder before may have removed the file that was opened here.
             if path.metadata().ok().map(|now| now.ino()) == Some(file.metadata()?.ino()) {
-                return Ok(Some(Hold { path, file }));
+                return Ok(Some(Hold { path, file, lease: None }));
             }
         }
     }

@@ -1,9 +1,9 @@
 //! Where audit events land first. One append costs microseconds and needs no database, and the
 //! events are chained into the log soon after.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -50,7 +50,7 @@ impl Journal {
             let mut file =
                 match OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound && !self.0.exists() => {
-                        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+                        crate::installation::make_home(&self.0)?;
                         continue;
                     }
                     other => other?,

@@ -1,4 +1,4 @@
-//! The data folder's one key, and what is derived from it for each purpose.
+//! An installation's one key, and what is derived from it for each purpose.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use aws_lc_rs::{hkdf, hmac};
 
 use crate::{Result, StoreError};
 
-const FILE: &str = "key";
+pub(crate) const FILE: &str = "key";
 
 /// A signature made for one purpose is worthless for another.
 #[derive(Debug, Clone, Copy)]
@@ -17,19 +17,20 @@ pub enum Purpose {
     Attestation,
     Audit,
     Console,
+    Replicas,
     RequestState,
     Sandbox,
 }
 
-pub struct Keys(hkdf::Prk);
+pub struct Keys(hkdf::Prk, [u8; 32]);
 
 impl Keys {
     /// Where there is data already, a new key would hide that the old one is lost.
-    pub(crate) fn open(home: &Path, must_exist: bool) -> Result<Self> {
+    pub(crate) fn open(home: &Path, must_exist: bool, offered: Option<&Self>) -> Result<Self> {
         let path = home.join(FILE);
         if !must_exist && !path.exists() {
             let mut draft = tempfile::NamedTempFile::new_in(home)?;
-            writeln!(draft, "{}", hex::encode(random::<32>()))?;
+            writeln!(draft, "{}", hex::encode(offered.map_or_else(random, |keys| keys.1)))?;
             draft.as_file().sync_all()?;
             match draft.persist_noclobber(&path) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error)?,
@@ -40,9 +41,23 @@ impl Keys {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             other => other?,
         };
-        let key = hex::decode(text.trim_ascii()).ok().filter(|key| key.len() == 32);
-        let key = key.ok_or(StoreError::Key(path))?;
-        Ok(Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"skillpen").extract(&key)))
+        Self::parse(&text).ok_or(StoreError::Key(path))
+    }
+
+    pub(crate) fn given(text: &str) -> Result<Self> {
+        Self::parse(text.as_bytes()).ok_or(StoreError::Setting {
+            problem: "SKILLPEN_KEY is not 64 hexadecimal digits".into(),
+            fix: "Use what the file `key` holds, or for a new installation: openssl rand -hex 32",
+        })
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.1 == other.1
+    }
+
+    fn parse(text: &[u8]) -> Option<Self> {
+        let key: [u8; 32] = hex::decode(text.trim_ascii()).ok()?.try_into().ok()?;
+        Some(Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"skillpen").extract(&key), key))
     }
 
     pub fn sign(&self, purpose: Purpose, message: &[u8]) -> String {
@@ -80,6 +95,7 @@ impl Keys {
             Purpose::Attestation => b"attestation",
             Purpose::Audit => b"audit",
             Purpose::Console => b"console",
+            Purpose::Replicas => b"replicas",
             Purpose::RequestState => b"request state",
             Purpose::Sandbox => b"sandbox",
         };

@@ -1,17 +1,25 @@
-//! All SQL and blobs. Several processes may use one data folder at once.
+//! All SQL and blobs. Several processes may use one data folder at once, and several machines one
+//! PostgreSQL database and one bucket.
 
 mod audit;
 mod audit_search;
+mod backup;
 mod blobs;
+mod bucket;
 mod conversations;
 mod database;
+mod environments;
 mod error;
 mod executions;
 mod holds;
+mod installation;
 mod journal;
 mod keys;
+mod leases;
+mod migrations;
 mod paused;
 mod probes;
+mod replicas;
 mod revisions;
 mod secrets;
 mod servers;
@@ -23,20 +31,24 @@ mod tokens;
 mod tree_edits;
 mod trees;
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 
 pub use self::audit::Verdict;
 pub use self::audit_search::{AuditFilter, AuditRecord};
+pub use self::backup::{Backup, Contents};
 pub use self::blobs::{BlobWriter, Blobs};
 pub use self::conversations::{Addition, StoredConversation};
 use self::database::Database;
+pub use self::environments::StoredEnvironment;
 pub use self::error::StoreError;
 pub use self::executions::StoredExecution;
 pub use self::holds::Hold;
+pub use self::installation::Storage;
 pub use self::journal::{AuditEvent, Journal};
 pub use self::keys::{Keys, Purpose};
+pub use self::leases::{Holder, Lease};
+pub use self::replicas::{Peer, Replica, USUAL_LEASE};
 pub use self::revisions::{Manifest, NewRevision, Revision, StoredFile, Summary};
 pub use self::secrets::{SecretInfo, SecretTerms};
 pub use self::servers::{ServerKey, ServerRecord};
@@ -54,28 +66,12 @@ pub struct Store {
     keys: Keys,
     blobs: Blobs,
     journal: Journal,
-    holds: PathBuf,
+    home: PathBuf,
+    membership: replicas::Membership,
     tokens: token_cache::TokenCache,
 }
 
 impl Store {
-    pub async fn open(home: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-        let keys = Keys::open(home, Self::exists_in(home))?;
-        Ok(Self {
-            database: Database::open(home).await?,
-            keys,
-            blobs: Blobs::new(home),
-            journal: Journal::new(home),
-            holds: home.join("holds"),
-            tokens: token_cache::TokenCache::new(home),
-        })
-    }
-
-    pub fn exists_in(home: &Path) -> bool {
-        home.join(database::FILE).exists()
-    }
-
     pub fn blobs(&self) -> &Blobs {
         &self.blobs
     }
@@ -94,13 +90,19 @@ impl Store {
         })
     }
 
-    /// Deletes the blobs that nothing refers to, and returns their size.
+    /// Deletes the blobs that nothing refers to, and returns their size. A backup that is being
+    /// made may still need them.
     pub async fn collect_blobs(&self) -> Result<u64> {
+        let Some(_hold) = self.hold(holds::COLLECTION).await? else { return Ok(0) };
+        self.blobs.keep_only(self.blobs_in_use().await?).await
+    }
+
+    async fn blobs_in_use(&self) -> Result<HashSet<String>> {
         let mut used = self.blobs_of_revisions().await?;
         used.extend(self.blobs_of_executions().await?);
         used.extend(self.blobs_of_trees().await?);
-        let blobs = self.blobs.clone();
-        blocking(move || blobs.keep_only(&used)).await
+        used.extend(self.blobs_of_environments().await?);
+        Ok(used)
     }
 
     pub fn keys(&self) -> &Keys {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use skillpen_skill::{File, Package, PackagePath};
 
 use crate::database::{now, time};
-use crate::skills::{find, save};
+use crate::skills::{SUBJECT, find, save};
 use crate::{Blobs, Result, Scope, Store, StoreError, StoredSkill, Trust};
 
 /// What a catalogue shows without opening the package.
@@ -75,6 +75,10 @@ impl Manifest {
         Ok(Self { summary, folder: package.folder.clone(), files: files.collect::<Result<_>>()? })
     }
 
+    fn blobs(&self) -> Vec<String> {
+        self.files.values().map(|file| file.sha256.clone()).collect()
+    }
+
     fn read(self, blobs: &Blobs) -> Result<Package> {
         let files = self.files.iter().map(|(path, file)| {
             let path = PackagePath::parse(path)
@@ -96,7 +100,8 @@ impl Store {
         &self,
         revisions: Vec<NewRevision>,
     ) -> Result<Vec<(StoredSkill, Option<String>)>> {
-        let (mut transaction, mut added) = (self.database.write().await?, Vec::new());
+        self.blobs.publish(revisions.iter().flat_map(|new| new.manifest.blobs()).collect()).await?;
+        let (mut transaction, mut added) = (self.write(SUBJECT).await?, Vec::new());
         for new in revisions {
             let found = find(&mut transaction, &new.scope, &new.name).await?;
             let before = found.as_ref().map(|skill| skill.current().to_owned());
@@ -161,6 +166,7 @@ impl Store {
     pub async fn package(&self, skill_id: &str, digest: &str) -> Result<Package> {
         let (manifest, blobs, digest) =
             (self.manifest(skill_id, digest).await?, self.blobs.clone(), digest.to_owned());
+        blobs.fetch_all(manifest.blobs().into_iter().collect()).await?;
         crate::blocking(move || match manifest.read(&blobs)? {
             package if package.digest() == digest => Ok(package),
             _ => Err(StoreError::Damaged(format!("the revision {digest} was altered"))),
@@ -178,7 +184,7 @@ impl Store {
             .bind(reason),
             None => sqlx::query("DELETE FROM blocks WHERE digest = $1").bind(digest),
         };
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write(SUBJECT).await?;
         statement.execute(&mut *transaction).await?;
         sqlx::query("UPDATE clock SET generation = generation + 1")
             .execute(&mut *transaction)
@@ -203,12 +209,7 @@ impl Store {
             .fetch(&self.database.pool);
         let mut used = HashSet::new();
         while let Some(manifest) = manifests.try_next().await? {
-            used.extend(
-                serde_json::from_str::<Manifest>(&manifest)?
-                    .files
-                    .into_values()
-                    .map(|file| file.sha256),
-            );
+            used.extend(serde_json::from_str::<Manifest>(&manifest)?.blobs());
         }
         Ok(used)
     }

@@ -97,6 +97,6 @@ impl Store {
     }
 }
 
-fn context(owner: &str, name: &str, terms: &str) -> Vec<u8> {
+pub(crate) fn context(owner: &str, name: &str, terms: &str) -> Vec<u8> {
     serde_json::json!([owner, name, terms]).to_string().into_bytes()
 }

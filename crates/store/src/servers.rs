@@ -58,7 +58,7 @@ impl Store {
         key: &ServerKey,
         revise: impl FnOnce(Option<T>) -> Option<T>,
     ) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write("servers").await?;
         let found = sqlx::query_scalar(
             "SELECT record FROM server_records WHERE server = $1 AND kind = $2 AND owner = $3",
         );
@@ -86,7 +86,7 @@ impl Store {
 
     /// Of every kind and owner.
     pub async fn remove_server_records(&self, server: &str) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write("servers").await?;
         sqlx::query(
             "UPDATE server_records SET record = '', \
              generation = (SELECT MAX(generation) + 1 FROM server_records) WHERE server = $1",

@@ -37,7 +37,8 @@ impl Store {
         token: Option<&str>,
         span: Duration,
     ) -> Result<SecretString> {
-        let (secret, mut transaction) = (hex::encode(random::<32>()), self.database.write().await?);
+        let (secret, mut transaction) =
+            (hex::encode(random::<32>()), self.write("sign-ins").await?);
         let clearing = sqlx::query(
             "DELETE FROM sign_ins WHERE expires_at < $1 OR principal = $2 AND hash NOT IN \
              (SELECT hash FROM sign_ins WHERE principal = $2 ORDER BY expires_at DESC LIMIT $3)",

@@ -7,6 +7,10 @@ use sqlx::AnyConnection;
 
 use crate::{Result, Store, StoreError, Summary};
 
+pub(crate) const SUBJECT: &str = "skills";
+/// Of a declared name that can be looked up. PostgreSQL indexes no long text.
+const LONGEST_NAME: usize = 2000;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
@@ -51,6 +55,7 @@ pub struct StoredSkill {
 pub struct Clock {
     pub generation: i64,
     pub deletions: i64,
+    pub restores: i64,
 }
 
 impl Scope {
@@ -89,9 +94,9 @@ impl Store {
     }
 
     pub async fn clock(&self) -> Result<Clock> {
-        let query = sqlx::query_as("SELECT generation, deletions FROM clock");
-        let (generation, deletions) = query.fetch_one(&self.database.pool).await?;
-        Ok(Clock { generation, deletions })
+        let query = sqlx::query_as("SELECT generation, deletions, restores FROM clock");
+        let (generation, deletions, restores) = query.fetch_one(&self.database.pool).await?;
+        Ok(Clock { generation, deletions, restores })
     }
 
     pub async fn skills_changed_since(&self, generation: i64) -> Result<Vec<StoredSkill>> {
@@ -107,7 +112,7 @@ impl Store {
         vouch: Trust,
         change: impl FnOnce(&mut StoredSkill) -> std::result::Result<(), E>,
     ) -> std::result::Result<Option<StoredSkill>, E> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write(SUBJECT).await?;
         let query = sqlx::query_scalar("SELECT record FROM skills WHERE id = $1").bind(id);
         let found = query.fetch_all(&mut *transaction).await.map_err(StoreError::from)?;
         let Some(mut skill) = parse_all(found)?.pop() else { return Ok(None) };
@@ -118,10 +123,12 @@ impl Store {
     }
 
     pub async fn delete_skill(&self, id: &str) -> Result<()> {
-        let mut transaction = self.database.write().await?;
-        for statement in
-            ["DELETE FROM skills WHERE id = $1", "DELETE FROM revisions WHERE skill_id = $1"]
-        {
+        let mut transaction = self.write(SUBJECT).await?;
+        for statement in [
+            "DELETE FROM skills WHERE id = $1",
+            "DELETE FROM revisions WHERE skill_id = $1",
+            "DELETE FROM environments WHERE owner = 'skill:' || $1",
+        ] {
             sqlx::query(statement).bind(id).execute(&mut *transaction).await?;
         }
         sqlx::query("UPDATE clock SET deletions = deletions + 1")
@@ -159,6 +166,7 @@ pub(crate) async fn save(
     let tick =
         sqlx::query_scalar("UPDATE clock SET generation = generation + 1 RETURNING generation");
     let generation: i64 = tick.fetch_one(&mut *connection).await?;
+    let declared = &skill.summary.declared_name;
     sqlx::query(
         "INSERT INTO skills VALUES ($1, $2, $3, $4, $5, $6) \
          ON CONFLICT (id) DO UPDATE SET declared_name = $4, generation = $5, record = $6",
@@ -166,7 +174,7 @@ pub(crate) async fn save(
     .bind(&skill.id)
     .bind(skill.scope.key())
     .bind(&skill.name)
-    .bind(skill.summary.declared_name.replace('\0', ""))
+    .bind(declared[..declared.floor_char_boundary(LONGEST_NAME)].replace('\0', ""))
     .bind(generation)
     .bind(serde_json::to_string(skill)?)
     .execute(connection)

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use crate::Token;
 
-/// For a revocation whose process died before it could tell of it.
-const FRESH_FOR: Duration = Duration::from_secs(1);
+/// For a revocation on another machine, or one whose process died before it could tell of it.
+pub(crate) const FRESH_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) struct TokenCache {
     /// Grows by a byte with each revocation, in whichever process.

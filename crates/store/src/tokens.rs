@@ -54,7 +54,7 @@ impl Store {
         token: &Token,
         conflicts: impl Fn(&Token) -> bool,
     ) -> Result<Option<SecretString>> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write("tokens").await?;
         let rows = sqlx::query_as("SELECT record, revoked_at FROM tokens")
             .fetch_all(&mut *transaction)
             .await?;
@@ -88,8 +88,9 @@ impl Store {
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {
-        let query =
-            sqlx::query_as("SELECT record, revoked_at FROM tokens ORDER BY name, revoked_at");
+        let query = sqlx::query_as(
+            "SELECT record, revoked_at FROM tokens ORDER BY name, revoked_at NULLS FIRST",
+        );
         parse_all(query.fetch_all(&self.database.pool).await?)
     }
 
@@ -99,6 +100,10 @@ impl Store {
             sqlx::query("UPDATE tokens SET revoked_at = $1 WHERE name = $2 AND revoked_at IS NULL");
         let revoked = update.bind(now()).bind(name).execute(&self.database.pool).await?;
         self.tokens.note_revocation()?;
+        if self.is_shared() && revoked.rows_affected() > 0 {
+            // By the time of the answer, no other replica takes it either.
+            tokio::time::sleep(crate::token_cache::FRESH_FOR).await;
+        }
         Ok(revoked.rows_affected() > 0)
     }
 }

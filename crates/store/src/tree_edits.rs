@@ -5,8 +5,11 @@ use std::collections::HashSet;
 
 use sqlx::AnyConnection;
 
-use crate::database::now;
+use crate::database::{now, through_outage};
 use crate::{Entry, Result, Store, StoreError};
+
+/// PostgreSQL indexes no much longer text.
+const LONGEST_PATH: usize = 2500;
 
 #[derive(Debug, Clone)]
 pub struct Edit {
@@ -49,9 +52,23 @@ impl Store {
         &self,
         tree: &str,
         edits: &[Edit],
+        quota: Quota,
+    ) -> Result<Vec<Applied>> {
+        let blobs = edits.iter().filter_map(|edit| match &edit.after {
+            Some(Entry::File { blob, .. }) => Some(blob.clone()),
+            _ => None,
+        });
+        self.blobs.publish(blobs.collect()).await?;
+        through_outage(|| self.try_edits(tree, edits, quota)).await
+    }
+
+    async fn try_edits(
+        &self,
+        tree: &str,
+        edits: &[Edit],
         mut quota: Quota,
     ) -> Result<Vec<Applied>> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write(tree).await?;
         let state = sqlx::query_as(
             "SELECT version + 1, entries, bytes, \
              (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM trees AS other WHERE other.owner = trees.owner AND other.id <> $1) FROM trees WHERE id = $1",
@@ -102,6 +119,9 @@ impl Editor<'_> {
         };
         if is(after) {
             return Ok(Applied::Done);
+        }
+        if path.len() > LONGEST_PATH && after.is_some() {
+            return Ok(Applied::Refused(format!("its path is over {LONGEST_PATH} bytes")));
         }
         // What was written counts for more than another's deletion.
         if !is(before) && current.is_some()

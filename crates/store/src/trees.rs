@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sqlx::{AssertSqlSafe, Executor};
 
-use crate::database::{now, time};
+use crate::database::{locking, now, time};
 use crate::{Result, Store};
 
 /// A use is written down only if the last one is older, since expiry counts in days.
@@ -142,8 +143,12 @@ impl Store {
     }
 
     pub async fn delete_trees(&self, ids: &[String]) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.write("trees").await?;
         for id in ids {
+            // Waits for an edit that is under way, whose entries would otherwise be left behind.
+            if self.is_shared() {
+                transaction.execute(AssertSqlSafe(locking(id))).await?;
+            }
             for statement in
                 ["DELETE FROM trees WHERE id = $1", "DELETE FROM tree_entries WHERE tree = $1"]
             {
@@ -157,13 +162,13 @@ impl Store {
     /// so that the choice to keep it stands.
     pub async fn forget_trees(&self, unused_for: Duration) -> Result<()> {
         let (mut transaction, oldest) =
-            (self.database.write().await?, now().saturating_sub(unused_for.as_millis() as i64));
+            (self.write("trees").await?, now().saturating_sub(unused_for.as_millis() as i64));
         for statement in [
-            "DELETE FROM trees WHERE session <> '' AND session NOT IN (SELECT session FROM paused_sandboxes) \
+            "DELETE FROM trees WHERE session <> '' AND NOT EXISTS (SELECT 1 FROM paused_sandboxes AS paused WHERE paused.session = trees.session) \
              AND NOT EXISTS (SELECT 1 FROM trees AS workspace WHERE \
              workspace.owner = trees.owner AND workspace.session = trees.session AND workspace.skill = '' AND workspace.used_at >= $1)",
             "UPDATE trees SET entries = 0, bytes = 0 WHERE used_at < $1 AND session = ''",
-            "DELETE FROM tree_entries WHERE tree NOT IN (SELECT id FROM trees WHERE used_at >= $1 OR session <> '')",
+            "DELETE FROM tree_entries WHERE NOT EXISTS (SELECT 1 FROM trees WHERE id = tree AND (used_at >= $1 OR session <> ''))",
         ] {
             sqlx::query(statement).bind(oldest).execute(&mut *transaction).await?;
         }

@@ -28,6 +28,7 @@ use crate::recipe::Recipe;
 const FORMAT: &str = "v1";
 const ABOUT: &str = "about.json";
 
+#[derive(Clone)]
 pub(crate) struct Shelf {
     top: PathBuf,
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use super::{Shelf, children};
+use super::{ABOUT, About, Shelf, children};
 
 /// The installers' own files. It is in the root so that they can link from their caches.
 const WORK: &str = ".work";
@@ -53,12 +53,18 @@ impl Shelf {
 }
 
 impl Staging {
-    pub(super) fn draft(&self) -> PathBuf {
+    pub fn draft(&self) -> PathBuf {
         self.folder.join("draft")
     }
 
     pub fn root(&self) -> PathBuf {
         self.draft().join("root")
+    }
+
+    /// The lock and the description of a draft that was unpacked whole.
+    pub fn papers(&self) -> io::Result<(String, About)> {
+        let about = serde_json::from_str(&Self::read(&self.draft().join(ABOUT))?)?;
+        Ok((Self::read(&self.draft().join("lock"))?, about))
     }
 
     pub fn work(&self) -> PathBuf {

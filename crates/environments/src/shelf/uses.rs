@@ -12,8 +12,12 @@ use crate::User;
 use crate::recipe::{Recipe, digest};
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(super) struct Use {
+pub(crate) struct Use {
     pub owner: String,
+    #[serde(default)]
+    pub script: String,
+    #[serde(default)]
+    pub flavour: String,
     pub entries: Vec<Entry>,
 }
 
@@ -22,14 +26,25 @@ fn folder_of(user: User<'_>) -> String {
 }
 
 impl Shelf {
-    pub fn record_use(&self, user: User<'_>, entries: &[Entry]) -> io::Result<()> {
+    pub fn record_use(&self, user: User<'_>, flavour: String, entries: &[Entry]) -> io::Result<()> {
         let (folder, name) = (folder_of(user), digest([user.script]));
         let path = self.top.join(&folder).join(&name);
-        let now = Use { owner: user.owner.into(), entries: entries.to_vec() };
+        let now = Use {
+            owner: user.owner.into(),
+            script: user.script.into(),
+            flavour,
+            entries: entries.to_vec(),
+        };
         if read_json(&path).as_ref() == Some(&now) {
             return File::open(path)?.set_modified(SystemTime::now());
         }
         write_json(&self.folder(&folder)?, &name, &now)
+    }
+
+    pub fn uses(&self) -> impl Iterator<Item = Use> + use<> {
+        children(&self.top.join("uses"))
+            .flat_map(|folder| children(&folder))
+            .filter_map(|path| read_json(&path))
     }
 
     /// The environments that have all that is `essential`: the recipe's own, then larger ones that

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use skillpen_service::e2b::{NetworkRules, NewSandbox, Record, unsupported};
-use skillpen_service::{Ability, Error, ErrorKind, Principal, Service, Via};
+use skillpen_service::{Ability, Error, ErrorKind, Principal, Via};
 
 use super::describe;
 use super::fault::{Answer, Fault};
@@ -36,7 +36,7 @@ pub(super) async fn serve(app: &App, request: Request) -> Answer {
             let body = axum::body::to_bytes(body, MOST_BYTES).await.map_err(|error| {
                 Error::invalid(format!("the body cannot be read: {error}"), "Send at most 256 KiB.")
             })?;
-            dispatch(&app.service, &who, &parts, Fields::parse(&body)?).await
+            dispatch(&app, &who, &parts, Fields::parse(&body)?).await
         };
         let (answer, target) = (answer.await, format!("{} {}", parts.method, parts.uri.path()));
         answer.map_err(|error| app.service.refused(&who, "request", &target, json!({}), error))
@@ -44,7 +44,11 @@ pub(super) async fn serve(app: &App, request: Request) -> Answer {
     serving.await.map_err(Error::internal)?.map_err(Fault::from)
 }
 
-async fn admit(app: &App, headers: &HeaderMap, who: &mut Principal) -> Result<(), Error> {
+pub(super) async fn admit(
+    app: &App,
+    headers: &HeaderMap,
+    who: &mut Principal,
+) -> Result<(), Error> {
     let mut headers = headers.clone();
     if let Ok(bearer) = format!("Bearer {}", text(&headers, "x-api-key")).parse()
         && headers.contains_key("x-api-key")
@@ -62,12 +66,12 @@ async fn admit(app: &App, headers: &HeaderMap, who: &mut Principal) -> Result<()
 }
 
 async fn dispatch(
-    service: &Service,
+    app: &App,
     who: &Principal,
     parts: &Parts,
     mut body: Fields,
 ) -> Result<Response, Error> {
-    let path = parts.uri.path();
+    let (service, path) = (&app.service, parts.uri.path());
     let (is_second, route) = path.strip_prefix("/v2").map_or((false, path), |route| (true, route));
     let segments: Vec<_> = route.split('/').skip(1).collect();
     match (parts.method.as_str(), &segments[..]) {
@@ -75,7 +79,7 @@ async fn dispatch(
             let created = service.create_sandbox(who, new_sandbox(body, &parts.headers)?).await?;
             return Ok((StatusCode::CREATED, Json(describe::handle(&created))).into_response());
         }
-        ("GET", ["sandboxes"]) => return list(service, who, parts, is_second),
+        ("GET", ["sandboxes"]) => return list(app, who, parts, is_second).await,
         ("GET", ["sandboxes", id]) if *id != "metrics" => {
             return Ok(Json(describe::detail(service, &*service.sandbox(who, id)?)).into_response());
         }
@@ -174,8 +178,8 @@ enum Order {
 }
 
 /// The first generation gives all that are running, in one page.
-fn list(
-    service: &Service,
+async fn list(
+    app: &App,
     who: &Principal,
     parts: &Parts,
     is_paged: bool,
@@ -192,7 +196,8 @@ fn list(
     let place = |record: &Record| format!("{:020}{}", record.started_at.as_nanosecond(), record.id);
     let is_ascending = filter.order == Some(Order::Asc);
 
-    let mut records = service.sandboxes(who)?;
+    let (service, elsewhere) = (&app.service, crate::replicas::holdings_elsewhere(app, who).await?);
+    let mut records = service.sandboxes(who, elsewhere).await?;
     records.retain(|record| {
         states.split(',').any(|state| state == describe::state(record))
             && metadata.iter().all(|(key, value)| record.metadata.get(key) == Some(value))

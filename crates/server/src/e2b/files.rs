@@ -8,7 +8,7 @@ use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Query, Request};
 use axum::http::header::CONTENT_LENGTH;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
@@ -19,7 +19,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use skillpen_service::e2b::{Hosted, Labels, Machine, same_secret, unsupported};
+use skillpen_service::e2b::{Labels, Machine, same_secret, unsupported};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
@@ -43,13 +43,13 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub fn of(request: &Request) -> Result<Self, Fault> {
-        let Query::<Self>(wanted) = Query::try_from_uri(request.uri()).map_err(Fault::invalid)?;
+    pub fn of(method: &Method, uri: &Uri) -> Result<Self, Fault> {
+        let Query::<Self>(wanted) = Query::try_from_uri(uri).map_err(Fault::invalid)?;
         if wanted.signature_expiration.is_some_and(|last| last < jiff::Timestamp::now().as_second())
         {
             return Err(Fault::new(StatusCode::UNAUTHORIZED, "signature is already expired"));
         }
-        let operation = match *request.method() {
+        let operation = match *method {
             Method::GET => "read",
             Method::POST => "write",
             ref other => return Err(unsupported(&format!("{other} /files")).into()),
@@ -57,13 +57,12 @@ impl Wanted {
         Ok(Self { operation, ..wanted })
     }
 
-    pub fn is_signed_for(&self, hosted: &Hosted) -> bool {
+    pub fn is_signed_for(&self, access_token: &str) -> bool {
         let Self { path, username, signature: Some(signature), operation, .. } = self else {
             return false;
         };
         let last = self.signature_expiration.map(|last| format!(":{last}")).unwrap_or_default();
-        let digest =
-            Sha256::digest(format!("{path}:{operation}:{username}:{}{last}", hosted.access_token));
+        let digest = Sha256::digest(format!("{path}:{operation}:{username}:{access_token}{last}"));
         // A `+` that was not escaped has been read as a space.
         same_secret(
             &signature.replace(' ', "+"),

@@ -16,13 +16,14 @@ use std::time::Instant;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::HOST;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use skillpen_service::e2b::{
     HOME, Hosted, INTERPRETER_PORT, Machine, not_found, same_secret, unsupported,
 };
-use skillpen_service::{Error, ErrorKind, Principal, Via};
+use skillpen_service::{Error, ErrorKind, Principal, Subject, Via};
 
 use self::fault::{Answer, Fault};
 use crate::App;
@@ -70,6 +71,37 @@ async fn route(State(app): State<App>, mut request: Request) -> Response {
     response
 }
 
+/// For finding its replica. Only a request that would take a lease is authenticated here.
+pub(crate) async fn subject_of(
+    app: &App,
+    parts: &Parts,
+    who: &mut Principal,
+) -> Result<Option<Subject>, Error> {
+    if let Some((id, _)) = address(&parts.headers) {
+        return Ok(Some(Subject::Sandbox(id)));
+    }
+    let (key, path) = (text(&parts.headers, "idempotency-key"), parts.uri.path());
+    let segments: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | "v2")).collect();
+    Ok(match segments[..] {
+        ["sandboxes", id, ..] => Some(Subject::Sandbox(id.to_owned())),
+        ["sandboxes"] if parts.method == Method::POST && !key.is_empty() => {
+            let is_admitted = control::admit(app, &parts.headers, who).await.is_ok();
+            is_admitted.then(|| Subject::Creation(key.to_owned()))
+        }
+        ["files"] => {
+            let Ok(wanted) = files::Wanted::of(&parts.method, &parts.uri) else { return Ok(None) };
+            let token = text(&parts.headers, ACCESS_TOKEN);
+            let is_its = |own: &str| same_secret(token, own) || wanted.is_signed_for(own);
+            app.service.sandbox_by_token(is_its).await?.map(Subject::Sandbox)
+        }
+        _ => None,
+    })
+}
+
+pub(crate) fn refusal(error: Error) -> Response {
+    Fault::from(error).reply(false)
+}
+
 /// The sandbox and the port, from the SDKs' headers or else from `<port>-<id>.<domain>`.
 fn address(headers: &HeaderMap) -> Option<(String, u16)> {
     if headers.contains_key(SANDBOX_ID) {
@@ -84,10 +116,12 @@ fn address(headers: &HeaderMap) -> Option<(String, u16)> {
 async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
     let path = request.uri().path().to_owned();
     let token = text(request.headers(), ACCESS_TOKEN).to_owned();
-    let wanted = (path == "/files").then(|| files::Wanted::of(&request)).transpose()?;
+    let wanted = (path == "/files")
+        .then(|| files::Wanted::of(request.method(), request.uri()))
+        .transpose()?;
     let admits = |hosted: &Hosted| {
         same_secret(&token, &hosted.access_token)
-            || wanted.as_ref().is_some_and(|it| it.is_signed_for(hosted))
+            || wanted.as_ref().is_some_and(|it| it.is_signed_for(&hosted.access_token))
     };
     let machine = enter(app, id, admits).await?;
     let serving = async {

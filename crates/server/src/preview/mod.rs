@@ -52,6 +52,10 @@ pub(crate) async fn intercept(State(app): State<App>, request: Request, next: Ne
     response
 }
 
+pub(crate) fn sandbox_of(headers: &HeaderMap) -> Option<String> {
+    Address::of(headers).map(|address| address.sandbox)
+}
+
 pub(crate) async fn nothing_else() -> impl IntoResponse {
     (
         StatusCode::NOT_FOUND,

@@ -22,7 +22,7 @@ use utoipa_axum::routes;
 
 use crate::operations::{self, RESOURCE_METADATA};
 use crate::reply::Refusal;
-use crate::{App, console, guard, mcp};
+use crate::{App, console, guard, mcp, replicas};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -52,7 +52,7 @@ fn guarded() -> OpenApiRouter<App> {
 }
 
 pub(crate) fn router(app: &App) -> Router {
-    Router::from(guarded())
+    let routes = Router::from(guarded())
         .route(
             "/api/v1/openapi.json",
             get(async || ([(CONTENT_TYPE, "application/json")], document())),
@@ -67,10 +67,16 @@ pub(crate) fn router(app: &App) -> Router {
         .fallback(async |request: Request| no_route(&request))
         .method_not_allowed_fallback(async |request: Request| {
             (StatusCode::METHOD_NOT_ALLOWED, no_route(&request))
-        })
-        .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
-        .merge(open())
-        .with_state(app.clone())
+        });
+    let guard = middleware::from_fn_with_state(app.clone(), guard::guard);
+    let guarded = match app.replicas {
+        Some(_) => routes
+            .layer(middleware::from_fn_with_state(app.clone(), replicas::route_main))
+            .layer(guard)
+            .layer(middleware::from_fn_with_state(app.clone(), replicas::commit_audit)),
+        None => routes.layer(guard),
+    };
+    guarded.merge(open()).with_state(app.clone())
 }
 
 fn no_route(request: &Request) -> Refusal {

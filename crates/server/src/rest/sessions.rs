@@ -61,7 +61,8 @@ struct Mode {
 /// Your sessions
 #[utoipa::path(get, path = "/api/v1/sessions", responses((status = 200, body = Sessions)))]
 async fn list_sessions(State(app): State<App>, Who(who): Who) -> Reply<Json<Sessions>> {
-    Ok(Json(Sessions { sessions: app.service.sessions(&who).await? }))
+    let elsewhere = crate::replicas::holdings_elsewhere(&app, &who).await?;
+    Ok(Json(Sessions { sessions: app.service.sessions(&who, elsewhere).await? }))
 }
 
 /// One session, with its live sandboxes

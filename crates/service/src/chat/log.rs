@@ -60,7 +60,7 @@ impl Service {
         stored: &StoredConversation,
     ) -> Result<Option<Log>, Error> {
         let store = self.shared_store().await?.clone();
-        let Some(hold) = store.hold(&stored.id)? else { return Ok(None) };
+        let Some(hold) = store.hold(&stored.id).await? else { return Ok(None) };
         // The holder before may have changed it since it was read.
         let current = store
             .conversation(&who.id, &stored.name)

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use skillpen_agent::{Message, Part, ToolCall, Usage};
-use skillpen_store::StoredConversation;
+use skillpen_store::{Peer, StoredConversation};
 use utoipa::ToSchema;
 
 use super::log::read_history;
@@ -261,6 +261,24 @@ impl Service {
             .iter()
             .filter(|other| other.id != own.id)
             .all(|other| Record::of(other).is_ok_and(|record| record.session != session)))
+    }
+
+    /// The replica that runs its turn, if one does, and its session.
+    pub(crate) async fn seat_of_conversation(
+        &self,
+        who: &Principal,
+        name: &str,
+    ) -> Result<(Option<Peer>, String), Error> {
+        let stored = match self.find_conversation(who, name).await {
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                return Ok((None, own_session(name)));
+            }
+            found => found?,
+        };
+        let record = Record::of(&stored)?;
+        let holder =
+            if record.is_open { self.store().await?.holder(&stored.id).await? } else { None };
+        Ok((holder, record.session))
     }
 
     /// Undoes the making of one whose first message was refused.

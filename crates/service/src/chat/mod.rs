@@ -69,12 +69,16 @@ impl Chats {
 }
 
 impl Service {
+    pub(crate) fn cancel_turns(&self) {
+        lock(&self.chats.live).values().for_each(|log| log.cancel.cancel());
+    }
+
     /// Cancels the turns that have not ended within `patience`. Returns how long it took.
     pub(crate) async fn end_turns(&self, patience: Duration) -> Duration {
         let (began, chats) = (Instant::now(), &self.chats);
         chats.turns.close();
         let _ = tokio::time::timeout(patience, chats.turns.wait()).await;
-        lock(&chats.live).values().for_each(|log| log.cancel.cancel());
+        self.cancel_turns();
         chats.turns.wait().await;
         began.elapsed()
     }

@@ -14,16 +14,6 @@ use super::{Hosted, Keeping, Record, locked, not_found};
 use crate::{Error, Principal, Service, Via};
 
 impl Service {
-    /// Takes up the sandboxes that were paused before this process began.
-    pub async fn recall_sandboxes(&self) -> Result<(), Error> {
-        for text in self.store().await?.paused_sandboxes().await? {
-            let record: Record = serde_json::from_str(&text).map_err(Error::internal)?;
-            let (id, hosted) = (record.id.clone(), self.host(record, None).await?);
-            locked(&self.fleet.sandboxes).insert(id, hosted);
-        }
-        Ok(())
-    }
-
     /// Ends those whose time is up, and those whose owner's token no longer stands.
     pub async fn tend_hosted(&self) -> Result<(), Error> {
         let all = self.fleet.all();
@@ -60,6 +50,16 @@ impl Service {
                 shut_down(&hosted, &mut keeping).await;
             })
             .await;
+    }
+
+    /// Ends them all, and changes nothing that is stored.
+    pub(crate) async fn forget_hosted(&self) {
+        let all = std::mem::take(&mut *locked(&self.fleet.sandboxes));
+        for hosted in all.into_values() {
+            let mut keeping = hosted.turn.lock().await;
+            keeping.is_gone = true;
+            shut_down(&hosted, &mut keeping).await;
+        }
     }
 
     /// Resumes one that has been sent a request. It is finished even if that caller leaves.

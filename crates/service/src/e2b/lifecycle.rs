@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::json;
-use skillpen_store::Purpose;
 
 use super::terms::{USUAL_TIMEOUT_SECONDS, deadline};
 use super::{Hosted, Keeping, Machine, NetworkRules, NewSandbox, Record, State, locked, not_found};
@@ -152,18 +151,16 @@ impl Service {
         .await
     }
 
-    /// Its tokens come from the data folder's key, so they outlast a restart and are stored nowhere.
     pub(super) async fn host(
         &self,
         record: Record,
         machine: Option<Arc<Machine>>,
     ) -> Result<Arc<Hosted>, Error> {
         let keys = self.keys().await?;
-        let token =
-            |usage: &str| keys.sign(Purpose::Sandbox, format!("{usage} {}", record.id).as_bytes());
         Ok(Arc::new(Hosted {
-            access_token: token("access"),
-            traffic_token: token("traffic"),
+            access_token: super::token(keys, "access", &record.id),
+            traffic_token: super::token(keys, "traffic", &record.id),
+            _lease: self.lease_of_sandbox(&record.id).await?,
             turn: Keeping { is_stored: machine.is_none(), ..Keeping::default() }.into(),
             state: State { record, machine }.into(),
         }))

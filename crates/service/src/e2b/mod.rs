@@ -1,6 +1,7 @@
 //! Sandboxes that a caller creates and drives itself, as E2B's clients do.
 
 mod clock;
+mod elsewhere;
 mod interpreter;
 mod layer;
 mod lifecycle;
@@ -19,6 +20,7 @@ use sha2::{Digest, Sha256};
 pub use skillpen_sandbox::{
     Duplex, Exit, FileEvent, FileStatus, HOME, Happening, Interactive, Labels, Signal, Window,
 };
+use skillpen_store::{Keys, Lease, Purpose};
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use self::interpreter::INTERPRETER_PORT;
@@ -64,6 +66,7 @@ pub struct Hosted {
     state: Mutex<State>,
     /// Held through each change of state.
     turn: tokio::sync::Mutex<Keeping>,
+    _lease: Option<Arc<Lease>>,
 }
 
 struct State {
@@ -83,12 +86,18 @@ pub(crate) struct Fleet {
     sandboxes: Mutex<HashMap<String, Arc<Hosted>>>,
     templates: Mutex<HashMap<String, Arc<OnceCell<Arc<templates::Built>>>>>,
     room: Arc<Semaphore>,
+    adopting: tokio::sync::Mutex<()>,
 }
 
 impl Fleet {
     pub fn new(most_live: usize) -> Self {
         let room = Arc::new(Semaphore::new(most_live.min(Semaphore::MAX_PERMITS)));
-        Self { sandboxes: Mutex::default(), templates: Mutex::default(), room }
+        Self {
+            sandboxes: Mutex::default(),
+            templates: Mutex::default(),
+            room,
+            adopting: Default::default(),
+        }
     }
 
     fn all(&self) -> Vec<Arc<Hosted>> {
@@ -101,10 +110,19 @@ impl Record {
         self.expires_at.is_some()
     }
 
-    /// No caller can give a session this name.
     fn session(&self) -> String {
-        format!("\u{2}{}", self.id)
+        session_of(&self.id)
     }
+}
+
+/// No caller can give a session this name.
+fn session_of(id: &str) -> String {
+    format!("\u{2}{id}")
+}
+
+/// It comes from the key, so it outlasts a restart and is stored nowhere.
+fn token(keys: &Keys, usage: &str, id: &str) -> String {
+    keys.sign(Purpose::Sandbox, format!("{usage} {id}").as_bytes())
 }
 
 impl Hosted {
@@ -124,16 +142,6 @@ impl Hosted {
 impl Service {
     pub fn serves_e2b(&self) -> bool {
         self.config.access.e2b.is_some()
-    }
-
-    /// Oldest first.
-    pub fn sandboxes(&self, who: &Principal) -> Result<Vec<Record>, Error> {
-        self.require(who, Ability::E2b)?;
-        let own =
-            self.fleet.all().into_iter().filter(|hosted| hosted.look(|it| it.owner == who.id));
-        let mut records: Vec<_> = own.map(|hosted| hosted.record()).collect();
-        records.sort_by(|one, other| (one.started_at, &one.id).cmp(&(other.started_at, &other.id)));
-        Ok(records)
     }
 
     /// Another's sandbox is not found, as if there were none.

@@ -20,7 +20,10 @@ pub(crate) use self::queue::Queue;
 pub use self::request::word;
 pub use self::request::{ExecutionRequest, SentPackage};
 pub(crate) use self::sent::work_path;
+use crate::cluster::name_for;
 use crate::{Ability, Error, ErrorKind, Execution, Principal, Service};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(crate) struct Executions {
@@ -44,7 +47,38 @@ impl Service {
         if let Some(live) = self.executions.live().get(id).filter(|live| live.owner == who.id) {
             return Ok(live.clone());
         }
-        let record = self.store().await?.execution(&who.id, id).await?;
+        let execution = self.stored_execution(&who.id, id).await?;
+        Ok(match self.own.upgrade().filter(|_| !execution.status.is_final()) {
+            Some(service) => service.follow_elsewhere(&who.id, execution),
+            None => Live::replay(&who.id, execution),
+        })
+    }
+
+    /// For a repeated request that came to another replica than the first.
+    fn follow_elsewhere(self: Arc<Self>, owner: &str, execution: Execution) -> Arc<Live> {
+        let id = execution.execution_id.clone();
+        let live = Live::new(owner, execution, CancellationToken::new());
+        let followed = Arc::downgrade(&live);
+        tokio::spawn(async move {
+            tokio::time::sleep(FOLLOW_EVERY).await;
+            while let Some(live) = followed.upgrade() {
+                match self.stored_execution(&live.owner, &id).await {
+                    Ok(now) if now.status.is_final() => return live.finish(now, None),
+                    Err(error) if error.kind == ErrorKind::NotFound => {
+                        return live.finish(live.now().refused(&error), Some(error));
+                    }
+                    _ => tokio::time::sleep(FOLLOW_EVERY).await,
+                }
+            }
+        });
+        live
+    }
+
+    /// It is final, unless another replica is at work on it.
+    async fn stored_execution(&self, owner: &str, id: &str) -> Result<Execution, Error> {
+        // Asked first, since the lease is given up only once the result is stored.
+        let is_under_way = self.is_leased(&name_for("run", &[id])).await?;
+        let record = self.store().await?.execution(owner, id).await?;
         let record = record.ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,
@@ -53,7 +87,7 @@ impl Service {
             )
         })?;
         let mut execution: Execution = serde_json::from_str(&record).map_err(StoreError::from)?;
-        if !execution.status.is_final() {
+        if !execution.status.is_final() && !is_under_way {
             let lost = Error::new(
                 ErrorKind::Internal,
                 "The server stopped before this run had ended",
@@ -61,7 +95,7 @@ impl Service {
             );
             execution = Execution { finished_at: None, ..execution.refused(&lost) };
         }
-        Ok(Live::replay(&who.id, execution))
+        Ok(execution)
     }
 
     pub async fn cancel(&self, who: &Principal, id: &str) -> Result<Execution, Error> {
@@ -94,7 +128,9 @@ impl Service {
                 "Its result lists them under `files`.",
             )
         })?;
-        Ok((self.store().await?.blobs().open(hash)?, size))
+        let blobs = self.store().await?.blobs();
+        blobs.fetch(hash).await?;
+        Ok((blobs.open(hash)?, size))
     }
 
     /// Takes no more runs, gives those under way `patience` to end, and cancels the rest.
@@ -113,7 +149,7 @@ impl Service {
         // A sandbox that a watcher still holds goes once that has been aborted.
         tokio::task::yield_now().await;
         self.executions.tasks.wait().await;
-        self.close_drivers().await;
+        tokio::join!(self.leave(), self.close_drivers());
     }
 
     pub fn is_draining(&self) -> bool {

@@ -97,6 +97,10 @@ impl Service {
         // From here on the work is a task's, so that a caller who leaves cannot leave it half done.
         let (service, shared) = (self.clone(), live.clone());
         let is_on_record = key.is_some() || is_detached;
+        let lease = match is_on_record {
+            true => self.lease(&crate::cluster::name_for("run", &[&row.id])).await?,
+            false => None,
+        };
         let (begun, beginning) = tokio::sync::oneshot::channel();
         self.executions.live().insert(row.id.clone(), live.clone());
         let request_hash = row.request_hash.clone();
@@ -115,6 +119,7 @@ impl Service {
                 service.see_through(accepted, turn, &shared, row).await;
             }
             service.executions.live().remove(&id);
+            drop(lease);
         });
         if is_on_record && let Some(earlier) = beginning.await.map_err(Error::internal)?? {
             return self.repeat(who, earlier, &request_hash).await;

@@ -46,8 +46,6 @@ pub(crate) struct Servers {
     book: Mutex<records::Book>,
     pool: pool::Pool,
     watchers: std::sync::Arc<news::Watchers>,
-    /// Held while a token is renewed, since a refresh token may be good for one use.
-    renewing: tokio::sync::Mutex<()>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -105,6 +105,10 @@ impl Service {
         lock(&self.servers.book)
     }
 
+    pub(crate) fn forget_server_records(&self) {
+        *self.book() = Book::default();
+    }
+
     /// For the path of every call.
     pub(super) async fn catch_up_if_due(&self) -> Result<(), Error> {
         let is_due = self.book().checked.is_none_or(|checked| checked.elapsed() > FRESH_FOR);

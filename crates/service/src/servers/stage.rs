@@ -179,11 +179,9 @@ impl Service {
         let packages = (!skill.grant.packages.is_empty())
             .then(|| digest(&(&skill.grant.packages, &launch.python)));
         let is_locked = packages.is_some() && packages == server.edition.installed;
-        let found = self.assess(Some(&ground), &skill, &script)?.1;
+        let found = self.assess_with_depot(&ground, &skill, &script).await?.1;
         match locked {
-            Locked::Replace => {
-                self.environments.forget_locks(&found.provision).map_err(Error::internal)?
-            }
+            Locked::Replace => self.forget_locks(&found.provision).await?,
             Locked::Insist if is_locked && !found.is_ready() => {
                 return Err(Error::new(
                     ErrorKind::EnvironmentNotReady,

@@ -102,7 +102,7 @@ impl Session {
     pub async fn file(&self, path: &WorkPath) -> Result<(Box<dyn Read + Send>, Entry), Error> {
         let entry = self.workspace.entry(path).await?.ok_or_else(|| no_file(path))?;
         match &entry {
-            Entry::File { blob, .. } => Ok((self.workspace.open(path, blob)?, entry)),
+            Entry::File { blob, .. } => Ok((self.workspace.open(path, blob).await?, entry)),
             Entry::Folder => Err(Error::invalid(
                 format!("`{path}` is a folder"),
                 "List it, and name a file in it.",

@@ -116,7 +116,7 @@ impl Mirror {
             Entry::Folder => sandbox.make_folder(&inside).await.map(|()| None)?,
             Entry::Link { target } => sandbox.make_link(&inside, target).await.map(|()| None)?,
             Entry::File { blob, executable, modified, .. } => {
-                let content = match self.tree.open(&path, blob) {
+                let content = match self.tree.open(&path, blob).await {
                     Ok(content) => content,
                     // The user may have just deleted it, or keep it from skillpen.
                     Err(error) if error.kind == crate::ErrorKind::InvalidRequest => {

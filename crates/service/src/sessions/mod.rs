@@ -12,7 +12,7 @@ mod rooms;
 mod tree;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use skillpen_store::{Quota, Role, TreeInfo, TreeName};
 use utoipa::ToSchema;
@@ -26,7 +26,8 @@ pub(crate) use self::room::Room;
 pub(crate) use self::rooms::Rooms;
 pub(crate) use self::tree::Entries;
 use self::tree::{Keeping, Tree};
-use crate::{Ability, Error, ErrorKind, Principal, Service};
+use crate::cluster::name_for;
+use crate::{Ability, Error, ErrorKind, Holdings, Principal, Service};
 
 /// That of an MCP client which names none.
 pub const DEFAULT_SESSION: &str = "default";
@@ -48,30 +49,33 @@ pub struct SessionInfo {
     pub created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
     pub used_at: Timestamp,
-    /// Those that this process has live.
+    /// Those that are live.
     pub sandboxes: Vec<SandboxInfo>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct SandboxInfo {
     pub skill: String,
     /// `running`, `idle` or `frozen`.
-    pub state: &'static str,
+    pub state: String,
 }
 
 impl Service {
-    pub async fn sessions(&self, who: &Principal) -> Result<Vec<SessionInfo>, Error> {
+    pub async fn sessions(
+        &self,
+        who: &Principal,
+        elsewhere: Vec<Holdings>,
+    ) -> Result<Vec<SessionInfo>, Error> {
         self.require_own(who, Ability::Read)?;
         let trees = self.store().await?.trees(&who.id).await?;
+        let mut rooms = self.rooms.described_for(&who.id);
+        rooms.extend(elsewhere.into_iter().flat_map(|holdings| holdings.rooms));
         let sessions = trees
             .chunk_by(|one, other| one.session == other.session)
             .filter(|trees| trees[0].skill.is_empty());
         let described = sessions.map(|trees| {
             let TreeInfo { id, session, entries, created_at, used_at, .. } = trees[0].clone();
-            let sandboxes = self.rooms.of(&id).into_iter().map(|room| SandboxInfo {
-                skill: room.tenant.skill.package().id.clone(),
-                state: room.condition(),
-            });
+            let sandboxes = rooms.iter().filter(|room| room.0 == id).map(|room| room.1.clone());
             SessionInfo {
                 name: session,
                 entries,
@@ -85,7 +89,7 @@ impl Service {
     }
 
     pub async fn session_info(&self, who: &Principal, name: &str) -> Result<SessionInfo, Error> {
-        self.sessions(who)
+        self.sessions(who, Vec::new())
             .await?
             .into_iter()
             .find(|session| session.name == name)
@@ -187,7 +191,11 @@ impl Service {
         let keeping = folder.map_or(Keeping::Plain, |root| {
             Keeping::OnHost(HostFolder { root, private: self.own_paths() })
         });
-        Ok(Session { name: tree.session.clone(), workspace: self.tree(tree, keeping).await? })
+        let _lease = self.lease(&name_for("session", &[&who.id, &tree.session])).await?;
+        Ok(Session {
+            name: tree.session.clone(),
+            workspace: Tree { _lease, ..self.tree(tree, keeping).await? },
+        })
     }
 
     async fn tree(&self, info: TreeInfo, keeping: Keeping) -> Result<Tree, Error> {
@@ -197,7 +205,13 @@ impl Service {
             tree_bytes: limits.sandbox.scratch_bytes,
             owner_bytes: limits.session_bytes,
         };
-        Ok(Tree { store: self.shared_store().await?.clone(), id: info.id, quota, keeping })
+        Ok(Tree {
+            store: self.shared_store().await?.clone(),
+            id: info.id,
+            quota,
+            keeping,
+            _lease: None,
+        })
     }
 }
 

@@ -52,6 +52,11 @@ impl Service {
             self.rooms.of(&session.workspace.id).iter().filter(|room| room.may_have_processes())
         {
             let ports = timeout(PATIENCE, listening_ports(room)).await.unwrap_or_default();
+            if let Some(lease) =
+                self.lease(&crate::cluster::name_for("preview", &[&room.web_id])).await?
+            {
+                room.web_lease.get_or_init(|| lease);
+            }
             previews.extend(ports.into_iter().take(MOST_PORTS).map(|port| Preview {
                 skill: room.tenant.skill.package().id.clone(),
                 sandbox: room.web_id.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -19,7 +19,7 @@ use crate::files::PATIENCE;
 use crate::loaded::Loaded;
 use crate::run::{Fingerprint, Scene, Venue};
 use crate::workspace::{Returned, Workspace};
-use crate::{Error, FileReport, Principal};
+use crate::{Error, FileReport, Lease, Principal};
 
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,6 +27,8 @@ pub(crate) struct Room {
     pub serial: u64,
     /// In the host name of its previews. No other sandbox ever has it, so none inherits an origin.
     pub(super) web_id: String,
+    /// Taken once a preview is offered, so that other replicas find it by `web_id`.
+    pub(super) web_lease: OnceLock<Arc<Lease>>,
     pub venue: Arc<Venue>,
     pub(super) tenant: Tenant,
     furniture: Furniture,
@@ -91,6 +93,7 @@ impl Room {
         Arc::new(Self {
             serial: SERIAL.fetch_add(1, Relaxed),
             web_id: format!("web{}", uuid::Uuid::new_v4().simple()),
+            web_lease: OnceLock::new(),
             venue: Arc::new(venue),
             tenant,
             furniture,

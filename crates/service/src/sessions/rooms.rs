@@ -8,9 +8,9 @@ use skillpen_environments::Provision;
 use skillpen_sandbox::{SandboxError, SandboxSpec};
 use skillpen_store::Clock;
 
-use super::Session;
 use super::room::{Furniture, Room, Stay, Tenant};
 use super::tree::Tree;
+use super::{SandboxInfo, Session};
 use crate::loaded::Origin;
 use crate::run::{Fingerprint, Scene, stage};
 use crate::{Error, ErrorKind, Grant, Principal, Service};
@@ -41,6 +41,17 @@ impl Rooms {
             .filter(|((id, _), _)| id == workspace)
             .map(|(_, room)| room.clone())
             .collect()
+    }
+
+    /// With their workspaces' ids.
+    pub fn described_for(&self, owner: &str) -> Vec<(String, SandboxInfo)> {
+        let state = self.state();
+        let own = state.live.iter().filter(|(_, room)| room.tenant.who.id == owner);
+        let described = own.map(|((workspace, _), room)| {
+            let skill = room.tenant.skill.package().id.clone();
+            (workspace.clone(), SandboxInfo { skill, state: room.condition().to_owned() })
+        });
+        described.collect()
     }
 
     pub(super) fn by_web_id(&self, id: &str) -> Option<Arc<Room>> {
@@ -153,6 +164,13 @@ impl Service {
         self.metrics.sandboxes.set(self.rooms.count() as i64);
         self.metrics.standbys.set(self.standbys.count() as i64);
         Ok(())
+    }
+
+    /// Nothing more of them is saved.
+    pub(crate) async fn evict_rooms(&self) {
+        for room in self.rooms.take(|_, _| true) {
+            room.evict().await;
+        }
     }
 
     pub(crate) async fn close_rooms(&self) {

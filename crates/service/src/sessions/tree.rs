@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use skillpen_sandbox::{FileAttributes, Sandbox, SandboxError, WorkPath};
 use skillpen_skill::format_size;
-use skillpen_store::{Applied, Edit, Entry, Quota, Store, StoreError};
+use skillpen_store::{Applied, Edit, Entry, Lease, Quota, Store, StoreError};
 
 use super::host_folder::HostFolder;
 use crate::{Error, ErrorKind};
@@ -20,6 +20,8 @@ pub(crate) struct Tree {
     pub id: String,
     pub(super) quota: Quota,
     pub(super) keeping: Keeping,
+    /// Has other replicas send the session's requests here.
+    pub(super) _lease: Option<Arc<Lease>>,
 }
 
 #[derive(Clone)]
@@ -85,7 +87,10 @@ impl Tree {
             .collect())
     }
 
-    pub fn open(&self, path: &WorkPath, blob: &str) -> Result<Box<dyn Read + Send>, Error> {
+    pub async fn open(&self, path: &WorkPath, blob: &str) -> Result<Box<dyn Read + Send>, Error> {
+        if !matches!(self.keeping, Keeping::OnHost(_)) {
+            self.store.blobs().fetch(blob).await?;
+        }
         Ok(match &self.keeping {
             Keeping::Plain => Box::new(self.store.blobs().open(blob)?),
             Keeping::Sealed => Box::new(Cursor::new(self.store.read_sealed(blob, &self.id)?)),

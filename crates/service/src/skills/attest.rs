@@ -147,8 +147,8 @@ mod tests {
     async fn a_ticket_holds_only_here_in_time_and_for_this_scanner() {
         let homes = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let (ours, theirs) = (
-            Store::open(homes[0].path()).await.unwrap(),
-            Store::open(homes[1].path()).await.unwrap(),
+            Store::open(homes[0].path(), &Default::default()).await.unwrap(),
+            Store::open(homes[1].path(), &Default::default()).await.unwrap(),
         );
         let (later, earlier) =
             (Timestamp::now() + GOOD_FOR, Timestamp::now() - SignedDuration::from_secs(1));

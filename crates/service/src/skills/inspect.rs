@@ -119,6 +119,11 @@ impl Service {
             }
         };
         let (package, ground) = (loaded.package(), self.likely_ground(Some(&loaded)).await);
+        if let Some(ground) = ground.as_ref().filter(|_| self.is_shared()) {
+            for script in package.scripts() {
+                self.assess_with_depot(ground, &loaded, &script).await?;
+            }
+        }
         Ok(SkillDetails {
             info: self.info(who, &entry).await?,
             frontmatter: package.header.fields.clone(),

@@ -10,6 +10,7 @@ use skillpen_skill::format_size;
 
 use super::content::{as_text, image_block};
 use super::{Tool, ToolResult, ToolSet, Tools, text_field};
+use crate::cluster::{CALLER_STAYS, name_for};
 use crate::executions::word;
 use crate::loaded::Loaded;
 use crate::skills::{file_in, is_for_models, kind_of};
@@ -159,6 +160,10 @@ impl Tools {
             invoked.truncate(REMEMBERED);
             invoked.push_front((self.who.id.clone(), skill.id().to_owned()));
         }
+        if !is_for_models(skill.package()) && self.service.is_replica() {
+            // The model's calls may come to another replica.
+            self.service.claim(self.invocation(&skill), CALLER_STAYS).await?;
+        }
         Ok((
             skill.package().header.description.clone(),
             self.instructions(name, &skill, args).await?,
@@ -191,10 +196,14 @@ impl Tools {
     ) -> Result<Loaded, Error> {
         let is_invoked = self.require_enabled(name).await?;
         let skill = self.service.open_skill(&self.who, name, revision).await?;
-        let invoked = self.service.invoked.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let was_invoked_here = || {
+            let invoked = self.service.invoked.0.lock().unwrap_or_else(PoisonError::into_inner);
+            invoked.iter().any(|(who, id)| *who == self.who.id && id == skill.id())
+        };
         if is_for_models(skill.package())
             || is_invoked
-            || invoked.iter().any(|(who, id)| *who == self.who.id && id == skill.id())
+            || was_invoked_here()
+            || self.service.is_leased(&self.invocation(&skill)).await?
         {
             return Ok(skill);
         }
@@ -202,6 +211,10 @@ impl Tools {
             format!("only a person may invoke `{name}`"),
             "The user can choose it among this server's prompts.",
         ))
+    }
+
+    fn invocation(&self, skill: &Loaded) -> String {
+        name_for("invocation", &[&self.who.id, skill.id()])
     }
 
     async fn instructions(&self, name: &str, skill: &Loaded, args: &str) -> Result<String, Error> {

@@ -115,9 +115,8 @@ impl Tools {
             );
             for (path, entry) in files {
                 let Entry::File { blob, .. } = entry else { continue };
-                let Some(lines) = session
-                    .workspace
-                    .open(&path, &blob)
+                let Some(lines) = tokio::runtime::Handle::current()
+                    .block_on(session.workspace.open(&path, &blob))
                     .ok()
                     .and_then(|content| text_lines(BufReader::new(content)).ok()?)
                 else {

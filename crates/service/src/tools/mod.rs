@@ -166,6 +166,13 @@ impl Tools {
         Ok(result)
     }
 
+    /// Whether the tool works on a session's files or sandboxes.
+    pub fn uses_session(name: &str) -> bool {
+        ["skill_run_script", "read", "write", "edit", "glob", "grep", "bash", "execute_cloud_skill"]
+            .contains(&name)
+            || name.starts_with(declared::PREFIX)
+    }
+
     pub fn has(&self, set: ToolSet) -> bool {
         self.sets.contains(&set)
     }

@@ -11,7 +11,8 @@ use crate::wiring::{self, Early};
 pub fn gc(common: &Common, arguments: &Gc, early: Early) -> Result<ExitCode, Error> {
     let service = wiring::service(common, early)?;
     let days = if arguments.all { 0 } else { arguments.unused_for };
-    let collected = wiring::block_on(service.collect(Duration::from_hours(24 * u64::from(days))))?;
+    let collecting = service.collect(Duration::from_hours(24 * u64::from(days)));
+    let collected = wiring::block_on(wiring::then_leave(&service, collecting))?;
     Ok(output::show(common.json, &collected, || {
         let removed = collected
             .removed

@@ -2,6 +2,7 @@
 
 pub mod add;
 pub mod audit;
+pub mod backup;
 pub mod chat;
 pub mod check;
 pub mod doctor;

@@ -16,7 +16,7 @@ pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<Exi
         consent: arguments.approval.consent(),
         driver: arguments.driver.clone(),
     };
-    wiring::block_on(carry_out(&service, request, common))
+    wiring::block_on(wiring::then_leave(&service, carry_out(&service, request, common)))
 }
 
 async fn carry_out(

@@ -53,7 +53,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
             service.first_token().await?.as_ref().map(ExposeSecret::expose_secret),
             common.json,
         );
-        server.serve(stop).await;
+        server.serve(stop).await?;
         Ok(ExitCode::SUCCESS)
     })
 }

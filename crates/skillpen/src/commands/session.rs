@@ -101,7 +101,8 @@ pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitC
 }
 
 async fn list(service: &Service, who: &Principal, as_json: bool) -> Result<ExitCode, Error> {
-    let (sessions, homes) = (service.sessions(who).await?, service.kept_homes(who).await?);
+    let (sessions, homes) =
+        (service.sessions(who, Vec::new()).await?, service.kept_homes(who).await?);
     let rows = sessions.iter().map(|session| {
         [
             session.name.clone(),

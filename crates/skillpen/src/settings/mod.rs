@@ -14,7 +14,7 @@ use skillpen_drivers::e2b::E2bSettings;
 use skillpen_sandbox::Level;
 use skillpen_server::OidcSettings;
 use skillpen_service::chat::{self, ModelSpec, Setup};
-use skillpen_service::{Access, Config, Error, Limits};
+use skillpen_service::{Access, Config, Error, Limits, Storage};
 
 use self::limits::set_limit;
 use self::tables::{CeilingTable, EnvironmentsTable, GrantTable, SandboxTable};
@@ -33,6 +33,8 @@ pub struct Settings {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Written {
+    database_url: Option<String>,
+    blob_url: Option<String>,
     sandbox: SandboxTable,
     limits: toml::Table,
     environments: EnvironmentsTable,
@@ -107,6 +109,13 @@ impl Settings {
         let SandboxTable { driver, min_level, cgroups, docker, e2b } = written.sandbox;
         let service = Config {
             home,
+            storage: Storage {
+                database_url: variable("SKILLPEN_DATABASE_URL")
+                    .or(written.database_url)
+                    .map(Into::into),
+                blob_url: variable("SKILLPEN_BLOB_URL").or(written.blob_url).map(Into::into),
+                key: variable("SKILLPEN_KEY").map(Into::into),
+            },
             settings_file: file.clone(),
             drivers: Vec::new(),
             driver,
@@ -129,6 +138,7 @@ impl Settings {
         let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);
         let server = skillpen_server::Settings {
             oidc: written.oidc,
+            advertise: variable("SKILLPEN_ADVERTISE").or(written.server.advertise),
             tls_certificate: written.server.tls_certificate.map(beside),
             tls_key: written.server.tls_key.map(beside),
             ..written.server
@@ -136,6 +146,11 @@ impl Settings {
         let e2b = e2b.map(|e2b| E2bSettings { guest: e2b.guest.map(beside), ..e2b });
         Ok(Self { service, server, cgroups, docker, e2b })
     }
+}
+
+/// A secret that was made from a file often ends in a line break.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 fn parse(text: &str) -> Result<Written, String> {

@@ -43,7 +43,7 @@ pub(crate) struct NpmOrder {
 }
 
 impl NpmOrder {
-    fn recipe(&self) -> Recipe {
+    pub fn recipe(&self) -> Recipe {
         // Compiled addons work with one major version of Node.
         let node = self.node.version().map_or(0, |version| version.0);
         let setting = format!("node {node} {}{}", digest(self.lock.as_deref()), self.flavour);

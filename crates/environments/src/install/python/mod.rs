@@ -28,7 +28,7 @@ pub(crate) struct PythonOrder {
 }
 
 impl PythonOrder {
-    fn recipe(&self) -> Recipe {
+    pub fn recipe(&self) -> Recipe {
         let specs = self.requirements.iter().map(|requirement| requirement.spec.clone()).collect();
         Recipe { ecosystem: Ecosystem::Python, setting: self.base.identity(), specs }
     }

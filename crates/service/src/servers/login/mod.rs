@@ -172,7 +172,9 @@ impl Service {
             Some(login) if !is_good(&login) => {}
             login => return Ok(login.map(|login| login.access_token)),
         }
-        let _turn = self.servers.renewing.lock().await;
+        // A refresh token may be good for one use.
+        let renewal = crate::cluster::name_for("renewal", &[&server.id, account]);
+        let _turn = self.store().await?.wait_for_hold(&renewal).await?;
         let Some(old) = stored().await? else { return Ok(None) };
         let Some(refresh_token) = old.refresh_token.as_ref().filter(|_| !is_good(&old)) else {
             return Ok(Some(old.access_token));

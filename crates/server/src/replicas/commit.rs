@@ -1,0 +1,45 @@
+//! A replica's disk may go with it, so no answer leaves before its audit records are in the database.
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use skillpen_service::{Error, ErrorKind};
+
+use super::Relayed;
+use crate::App;
+use crate::origin::text;
+use crate::reply::Refusal;
+
+pub(crate) async fn commit_audit(State(app): State<App>, request: Request, next: Next) -> Response {
+    let mark = app.service.audit_mark();
+    let response = next.run(request).await;
+    if response.extensions().get::<Relayed>().is_some() || response.status().is_server_error() {
+        return response;
+    }
+    let mark = match app.service.commit_audit(mark).await {
+        Ok(mark) => mark,
+        Err(error) => {
+            let message =
+                format!("the request was handled, and is not in the audit log yet: {error}");
+            return Refusal::from(Error::new(ErrorKind::Internal, message, error.hint))
+                .into_response();
+        }
+    };
+    if !text(response.headers(), CONTENT_TYPE.as_str()).starts_with("text/event-stream") {
+        return response;
+    }
+    response.map(|body| {
+        let runs = body.into_data_stream().ready_chunks(256);
+        let committed = stream::unfold((app, runs, mark), async |(app, mut runs, mark)| {
+            let run = runs.next().await?;
+            Some(match app.service.commit_audit(mark).await {
+                Ok(mark) => (stream::iter(run), (app, runs, mark)),
+                Err(error) => (stream::iter(vec![Err(axum::Error::new(error))]), (app, runs, mark)),
+            })
+        });
+        Body::from_stream(committed.flatten())
+    })
+}

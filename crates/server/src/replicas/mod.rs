@@ -1,0 +1,223 @@
+//! Several servers on one database. Any of them takes any request, and passes it to the replica
+//! that has what it is about, over a listener that admits only holders of the installation's key.
+
+mod commit;
+mod lines;
+mod route;
+mod tls;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::HeaderValue;
+use axum::response::Response;
+use axum::routing::post;
+use axum::{Json, Router};
+use futures_util::future::try_join_all;
+use skillpen_service::{
+    Error, ErrorKind, Holdings, Lease, Peer, Principal, Replica, Service, Subject, Whereabouts,
+};
+use tower_service::Service as _;
+
+pub(crate) use self::commit::commit_audit;
+use self::lines::{Lines, Undelivered};
+pub(crate) use self::route::{route_main, route_sandboxes};
+use crate::listen::Listener;
+use crate::origin::text;
+use crate::{App, Settings};
+
+/// A request may follow a lease that has just moved, but not go round for ever.
+pub(crate) const MOST_HOPS: usize = 3;
+const HOPS: &str = "skillpen-hops";
+const FOR_SANDBOXES: &str = "skillpen-for-sandboxes";
+const HOLDINGS: &str = "/holdings";
+const TRY_EVERY: Duration = Duration::from_millis(200);
+
+pub(crate) struct Replicas {
+    pub own: Arc<Replica>,
+    lines: Lines,
+    /// Long enough for a dead replica's leases to lapse.
+    patience: Duration,
+}
+
+/// How many replicas a request has come through. Only the replicas' listener sets it.
+#[derive(Clone, Copy)]
+pub(crate) struct Hops(pub usize);
+
+/// Marks another replica's answer.
+#[derive(Clone, Copy)]
+struct Relayed;
+
+/// The listener that a request came to.
+#[derive(Clone, Copy, PartialEq)]
+enum Door {
+    Main,
+    Sandboxes,
+}
+
+enum Delivery {
+    Here(Request, Option<Arc<Lease>>),
+    Answered(Response),
+}
+
+impl Replicas {
+    pub async fn join(
+        service: &Service,
+        settings: &Settings,
+        main: &Listener,
+    ) -> Result<(Self, Listener), Error> {
+        let listener = main.third(settings).await?;
+        let host = match (&settings.advertise, listener.address().ip()) {
+            (Some(host), _) => host.trim_matches(['[', ']']).to_owned(),
+            (None, any) if any.is_unspecified() => {
+                service.own_address().await?.unwrap_or_else(|| "localhost".into())
+            }
+            (None, ip) => ip.to_string(),
+        };
+        let address = match host.parse::<IpAddr>() {
+            Ok(ip) => SocketAddr::new(ip, listener.address().port()).to_string(),
+            Err(_) if url::Host::parse(&host).is_ok() => {
+                format!("{host}:{}", listener.address().port())
+            }
+            Err(_) => {
+                return Err(Error::invalid(
+                    format!("server.advertise: `{host}` is not a host's name or address"),
+                    "Give it without a scheme and without a port.",
+                ));
+            }
+        };
+        let span = Duration::from_secs(settings.lease_seconds.get().into());
+        let own = service.join(&address, span).await?;
+        let (acceptor, connector) = tls::both_ends(service.keys().await?, &own.id)
+            .map_err(|error| Error::internal(format!("the replicas' TLS failed: {error}")))?;
+        tracing::info!(replica = own.id, address, "this server is a replica");
+        let replicas = Self { own, lines: Lines::new(connector), patience: span * 5 / 2 };
+        Ok((replicas, listener.with_tls(acceptor)))
+    }
+
+    /// Ends the connections to replicas that have been expelled, whose machines may never close them.
+    pub async fn tend(&self, service: &Service) {
+        service.tend_leases();
+        if !self.lines.is_empty()
+            && let Ok(present) = service.replicas().await
+        {
+            self.lines.keep_only(&present);
+        }
+    }
+
+    /// It is sent again only if it never left, so nothing is done twice.
+    async fn deliver(
+        &self,
+        service: &Service,
+        (who, subject): (&Principal, &Subject),
+        door: Door,
+        mut request: Request,
+    ) -> Result<Delivery, Error> {
+        let (began, hops) = (Instant::now(), request.extensions().get().map_or(0, |Hops(n)| *n));
+        loop {
+            let peer = match service.whereabouts(who, subject).await? {
+                Whereabouts::Here(lease) => return Ok(Delivery::Here(request, lease)),
+                Whereabouts::At(peer) if hops < MOST_HOPS => peer,
+                Whereabouts::At(_) => {
+                    return Err(Error::new(ErrorKind::Busy, "its owner is changing", "Try again."));
+                }
+            };
+            let headers = request.headers_mut();
+            headers.insert(HOPS, (hops + 1).into());
+            match door {
+                Door::Main => headers.remove(FOR_SANDBOXES),
+                Door::Sandboxes => headers.insert(FOR_SANDBOXES, HeaderValue::from_static("1")),
+            };
+            match self.lines.send(&peer, request).await {
+                Ok(mut response) => {
+                    response.extensions_mut().insert(Relayed);
+                    return Ok(Delivery::Answered(response));
+                }
+                Err(Undelivered { request: Some(unsent), cause }) => {
+                    request = *unsent;
+                    strip(&mut request);
+                    self.wait_for(&peer, &cause, began).await?;
+                }
+                Err(Undelivered { cause, .. }) => {
+                    return Err(Error::new(
+                        ErrorKind::ServerUnavailable,
+                        format!("the replica that had this request did not answer: {cause}"),
+                        "It may have been carried out. For a run, send the same Idempotency-Key again.",
+                    ));
+                }
+            }
+        }
+    }
+
+    /// `None` if it has gone.
+    async fn holdings_at(
+        &self,
+        service: &Service,
+        peer: &Peer,
+        owner: &str,
+    ) -> Result<Option<Holdings>, Error> {
+        let began = Instant::now();
+        loop {
+            let request = Request::post(HOLDINGS).body(Body::from(owner.to_owned()));
+            match self.lines.send(peer, request.map_err(Error::internal)?).await {
+                Ok(response) => {
+                    let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;
+                    let body = body.map_err(Error::internal)?;
+                    return serde_json::from_slice(&body).map_err(Error::internal);
+                }
+                Err(Undelivered { cause, .. }) => self.wait_for(peer, &cause, began).await?,
+            }
+            if !service.replicas().await?.contains(peer) {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn wait_for(&self, peer: &Peer, cause: &str, began: Instant) -> Result<(), Error> {
+        if began.elapsed() > self.patience {
+            return Err(Error::new(
+                ErrorKind::ServerUnavailable,
+                format!("the replica at {} is alive, and cannot be reached: {cause}", peer.address),
+                "Nothing was done. The operator can check its server.advertise, and the firewall.",
+            ));
+        }
+        tokio::time::sleep(TRY_EVERY).await;
+        Ok(())
+    }
+}
+
+/// What the other replicas have live for the caller.
+pub(crate) async fn holdings_elsewhere(app: &App, who: &Principal) -> Result<Vec<Holdings>, Error> {
+    let Some(replicas) = &app.replicas else { return Ok(Vec::new()) };
+    let peers = app.service.replicas().await?;
+    let others = peers.iter().filter(|peer| peer.id != replicas.own.id);
+    let asked = others.map(|peer| replicas.holdings_at(&app.service, peer, &who.id));
+    Ok(try_join_all(asked).await?.into_iter().flatten().collect())
+}
+
+/// Serves other replicas. What they pass on is authenticated here as any request is.
+pub(crate) fn router(app: &App, main: Router, sandboxes: Router) -> Router {
+    let holdings = async |State(app): State<App>, owner: String| Json(app.service.holdings(&owner));
+    let own = Router::new().route(HOLDINGS, post(holdings)).with_state(app.clone());
+    Router::new().fallback(async move |mut request: Request| {
+        let hops = text(request.headers(), HOPS).parse::<usize>().ok();
+        let mut router = match hops {
+            None => own,
+            Some(_) if request.headers().contains_key(FOR_SANDBOXES) => sandboxes,
+            Some(_) => main,
+        };
+        request.extensions_mut().insert(Hops(hops.unwrap_or(0).min(MOST_HOPS)));
+        strip(&mut request);
+        let Ok(response) = router.call(request).await;
+        response
+    })
+}
+
+fn strip(request: &mut Request) {
+    for name in [HOPS, FOR_SANDBOXES] {
+        request.headers_mut().remove(name);
+    }
+}

@@ -1,0 +1,179 @@
+//! Reads what a request is about, and has it answered where that is.
+
+use axum::RequestExt;
+use axum::extract::{MatchedPath, RawPathParams, Request, State};
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::Response;
+use serde::Deserialize;
+use skillpen_service::tools::Tools;
+use skillpen_service::{Ability, DEFAULT_SESSION, Error, Principal, Role, Subject, Via};
+
+use super::{Delivery, Door};
+use crate::extract::{Received, SMALL_BODY, encoded, fixed_session, peek};
+use crate::reply::{Refusal, Reply};
+use crate::{App, e2b, preview};
+
+const MCP_SESSION: &str = "mcp-session-id";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    session: Option<String>,
+    sandbox: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rpc {
+    method: String,
+    params: Params,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Params {
+    name: String,
+    arguments: Option<Named>,
+}
+
+/// It comes after the guard.
+pub(crate) async fn route_main(
+    State(app): State<App>,
+    mut request: Request,
+    next: Next,
+) -> Reply<Response> {
+    let route =
+        request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str).to_owned();
+    let Some(who) = request.extensions().get::<Principal>().cloned() else {
+        return Ok(next.run(request).await);
+    };
+    if let Some(Ok(id)) = who.request_id.as_deref().map(str::parse) {
+        request.headers_mut().insert(crate::guard::REQUEST_ID, id);
+    }
+    if route.starts_with("/mcp") {
+        return route_mcp(&app, &who, route.contains('{'), request, next)
+            .await
+            .map_err(Refusal::from);
+    }
+    let subject = subject_of(&app, &who, &route, &mut request).await;
+    let delivery = deliver(&app, &who, subject, Door::Main, request).await?;
+    Ok(answer(delivery, next).await)
+}
+
+pub(crate) async fn route_sandboxes(
+    State(app): State<App>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (parts, body) = request.into_parts();
+    let delivery = async {
+        let mut who = Principal::anonymous(Via::E2b);
+        let subject = match preview::sandbox_of(&parts.headers) {
+            Some(id) => Some(Subject::Preview(id)),
+            None if app.service.serves_e2b() => e2b::subject_of(&app, &parts, &mut who).await?,
+            None => None,
+        };
+        deliver(&app, &who, subject, Door::Sandboxes, Request::from_parts(parts, body)).await
+    };
+    match delivery.await {
+        Ok(delivery) => answer(delivery, next).await,
+        Err(error) => e2b::refusal(error),
+    }
+}
+
+async fn subject_of(
+    app: &App,
+    who: &Principal,
+    route: &str,
+    request: &mut Request,
+) -> Option<Subject> {
+    if who.role == Role::Anonymous && !route.starts_with("/api/v1/executions/") {
+        return None;
+    }
+    let (fixed, parameters) =
+        (fixed_session(request.headers()), request.extract_parts::<RawPathParams>().await);
+    let first =
+        parameters.ok()?.iter().next().map(|(key, value)| (key.to_owned(), value.to_owned()));
+    match (route, first) {
+        ("/api/v1/executions", _) if fixed.is_some() => fixed.map(Subject::Session),
+        ("/api/v1/executions", _) if app.service.may(who, Ability::Run) => {
+            let most = encoded(app.service.limits().input_bytes);
+            peek::<Named>(app, request, most, "input_size").await?.session.map(Subject::Session)
+        }
+        ("/console/api/tickets", _) => {
+            peek::<Named>(app, request, SMALL_BODY, "").await?.sandbox.map(Subject::Preview)
+        }
+        _ if route.starts_with("/api/v1/servers") => Some(Subject::Caller),
+        (_, Some((key, name))) => match key.as_str() {
+            "session" => Some(Subject::Session(name)),
+            "conversation" => Some(Subject::Conversation(name, fixed)),
+            "id" if route.starts_with("/api/v1/executions/") => Some(Subject::Run(name)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// A call on a session goes to that session, and all else to where the caller's MCP sessions and
+/// servers are.
+async fn route_mcp(
+    app: &App,
+    who: &Principal,
+    is_for_one_server: bool,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Error> {
+    let most = app.service.limits().mcp_message_bytes as u64;
+    let rpc = match *request.method() {
+        Method::POST => peek(app, &mut request, most, "mcp_message").await,
+        _ => None,
+    };
+    let Rpc { method, params } = rpc.unwrap_or_default();
+    let is_known = who.role != Role::Anonymous;
+    let is_on_session =
+        !is_for_one_server && method == "tools/call" && Tools::uses_session(&params.name);
+    let session = (is_on_session && is_known).then(|| {
+        let asked = params.arguments.and_then(|it| it.session).filter(|name| !name.is_empty());
+        Subject::Session(
+            fixed_session(request.headers()).or(asked).unwrap_or(DEFAULT_SESSION.into()),
+        )
+    });
+    let is_linked = request.headers().contains_key(MCP_SESSION) || method == "initialize";
+    let caller = (is_linked || session.is_none() && is_known).then_some(Subject::Caller);
+    let mut request = match deliver(app, who, caller, Door::Main, request).await? {
+        Delivery::Here(request, _) => request,
+        Delivery::Answered(response) => return Ok(response),
+    };
+    // Only this replica knows the MCP session, so any other takes the call as one that has none.
+    let link = request.headers_mut().remove(MCP_SESSION);
+    let mut delivery = deliver(app, who, session, Door::Main, request).await?;
+    if let (Delivery::Here(request, _), Some(link)) = (&mut delivery, link) {
+        request.headers_mut().insert(MCP_SESSION, link);
+    }
+    Ok(answer(delivery, next).await)
+}
+
+async fn deliver(
+    app: &App,
+    who: &Principal,
+    subject: Option<Subject>,
+    door: Door,
+    request: Request,
+) -> Result<Delivery, Error> {
+    // A body that was refused is gone, and its refusal is this replica's to give.
+    let is_refused = matches!(request.extensions().get(), Some(Err::<Received, Error>(_)));
+    match app.replicas.as_ref().zip(subject).filter(|_| !is_refused) {
+        Some((replicas, subject)) => {
+            replicas.deliver(&app.service, (who, &subject), door, request).await
+        }
+        None => Ok(Delivery::Here(request, None)),
+    }
+}
+
+async fn answer(delivery: Delivery, next: Next) -> Response {
+    match delivery {
+        Delivery::Here(request, _lease) => next.run(request).await,
+        Delivery::Answered(response) => response,
+    }
+}

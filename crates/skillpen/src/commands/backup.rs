@@ -1,0 +1,91 @@
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Args;
+use skillpen_service::{BackupContents, Error};
+
+use crate::cli::Common;
+use crate::output;
+use crate::wiring::{self, Early};
+
+#[derive(Args)]
+#[command(after_help = "A backup holds the key, and so every secret. Keep it as safe as those.")]
+pub struct Backup {
+    /// The .tar.gz to write, or - for stdout
+    file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// What `backup` wrote, or - for stdin
+    file: PathBuf,
+    /// Discard the data that this installation has
+    #[arg(long)]
+    replace: bool,
+}
+
+pub fn back_up(common: &Common, Backup { file }: &Backup, early: Early) -> Result<ExitCode, Error> {
+    let (service, who) = (wiring::service(common, early)?, wiring::operator());
+    let write = |output: Box<dyn io::Write + '_>| {
+        let making = service.back_up(&who, BufWriter::new(output));
+        wiring::serve_on_threads(wiring::then_leave(&service, making))
+    };
+    if file == Path::new("-") {
+        if common.json || io::stdout().is_terminal() {
+            return Err(Error::invalid(
+                "stdout cannot take a backup",
+                "Give a file, or redirect it without --json.",
+            ));
+        }
+        output::say(&format!("Backed up {}.", in_words(&write(Box::new(io::stdout()))?)));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let unwritable = |error: io::Error| {
+        Error::invalid(
+            format!("{} cannot be written: {error}", file.display()),
+            "Give a file in a folder that exists.",
+        )
+    };
+    if file.exists() && !file.is_file() {
+        return Err(unwritable(io::Error::other("it is not a regular file")));
+    }
+    // An earlier backup of that name stays until this one is whole.
+    let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+    let contents = write(Box::new(draft.as_file()))?;
+    draft.as_file().sync_all().map_err(unwritable)?;
+    draft.persist(file).map_err(|failure| unwritable(failure.error))?;
+    Ok(output::show(common.json, &contents, || {
+        [format!("Backed up {} to {}.", in_words(&contents), file.display())]
+    }))
+}
+
+pub fn restore(
+    common: &Common,
+    Restore { file, replace }: &Restore,
+    early: Early,
+) -> Result<ExitCode, Error> {
+    let (service, who) = (wiring::service(common, early)?, wiring::operator());
+    let input: Box<dyn Read> = match file == Path::new("-") {
+        true => Box::new(io::stdin()),
+        false => Box::new(File::open(file).map_err(|error| {
+            Error::invalid(
+                format!("{} cannot be read: {error}", file.display()),
+                "Give a file that `skillpen backup` wrote.",
+            )
+        })?),
+    };
+    let restoring = wiring::then_leave(&service, service.restore(&who, input, *replace));
+    let contents = wiring::serve_on_threads(restoring)?;
+    Ok(output::show(common.json, &contents, || [format!("Restored {}.", in_words(&contents))]))
+}
+
+fn in_words(
+    BackupContents { skills, sessions, conversations, audit_records, files }: &BackupContents,
+) -> String {
+    format!(
+        "{skills} skill(s), {sessions} session(s), {conversations} conversation(s), {audit_records} audit record(s) and {files} file(s)"
+    )
+}

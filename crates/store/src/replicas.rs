@@ -1,0 +1,163 @@
+//! The processes that share a PostgreSQL database. Each renews a row of its own. One that fails to
+//! is expelled by the others, which ends its leases, and from then on it can change nothing.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use sqlx::{Any, AssertSqlSafe, Transaction};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::database::Database;
+use crate::leases::Held;
+use crate::{Result, Store, StoreError};
+
+pub const USUAL_LEASE: Duration = Duration::from_secs(10);
+/// Only the database's clock counts, so the replicas' own need not agree.
+const NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Peer {
+    pub id: String,
+    /// Empty if it takes no requests.
+    pub address: String,
+}
+
+/// A server keeps this while it runs. Any other process is a replica only while it has a lease.
+pub struct Replica {
+    pub id: String,
+    pub expelled: CancellationToken,
+    pub(crate) database: Database,
+    pub(crate) held: Held,
+    pub(crate) farewells: TaskTracker,
+    _renewing: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Membership {
+    current: Mutex<Weak<Replica>>,
+    joining: tokio::sync::Mutex<()>,
+    farewells: TaskTracker,
+}
+
+impl Store {
+    /// If this process is a replica already, it stays the one that it is.
+    pub async fn join(&self, address: &str, span: Duration) -> Result<Arc<Replica>> {
+        let _turn = self.membership.joining.lock().await;
+        if let Some(replica) = self.replica() {
+            return Ok(replica);
+        }
+        let (id, database) = (uuid::Uuid::new_v4().simple().to_string(), self.database.apart());
+        expel_silent(&database, span).await?;
+        sqlx::query(AssertSqlSafe(format!("INSERT INTO replicas VALUES ($1, $2, {NOW} + $3)")))
+            .bind(&id)
+            .bind(address)
+            .bind(span.as_millis() as i64)
+            .execute(&database.pool)
+            .await?;
+        let expelled = CancellationToken::new();
+        let renewing = tokio::spawn(keep_renewing(database, id.clone(), span, expelled.clone()));
+        let replica = Arc::new(Replica {
+            id,
+            expelled,
+            database: self.database.clone(),
+            held: Held::default(),
+            farewells: self.membership.farewells.clone(),
+            _renewing: AbortOnDropHandle::new(renewing),
+        });
+        *lock(&self.membership.current) = Arc::downgrade(&replica);
+        Ok(replica)
+    }
+
+    /// For a process that is about to end, so that the others need not wait for its leases to lapse.
+    pub async fn leave(&self) {
+        let farewells = &self.membership.farewells;
+        if let Some(replica) = self.replica() {
+            replica.resign();
+        }
+        farewells.close();
+        let _ = tokio::time::timeout(Duration::from_secs(5), farewells.wait()).await;
+    }
+
+    /// Those that take requests, in a fixed order.
+    pub async fn serving_replicas(&self) -> Result<Vec<Peer>> {
+        let query =
+            sqlx::query_as("SELECT id, address FROM replicas WHERE address <> '' ORDER BY id");
+        let rows = query.fetch_all(&self.database.pool).await?;
+        Ok(rows.into_iter().map(|(id, address)| Peer { id, address }).collect())
+    }
+
+    /// As the database sees it. `None` over a Unix socket.
+    pub async fn own_address(&self) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("SELECT host(inet_client_addr())");
+        Ok(query.fetch_one(&self.database.pool).await?)
+    }
+
+    /// The fence. The lock on the replica's row keeps it from being expelled before the commit.
+    pub(crate) async fn write(&self, subject: &str) -> Result<Transaction<'static, Any>> {
+        let mut transaction = self.database.write(subject).await?;
+        if let Some(replica) = self.replica() {
+            let own = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 FOR KEY SHARE");
+            if own.bind(&replica.id).fetch_optional(&mut *transaction).await?.is_none() {
+                replica.expelled.cancel();
+                return Err(StoreError::Expelled);
+            }
+        }
+        Ok(transaction)
+    }
+
+    pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
+        lock(&self.membership.current).upgrade()
+    }
+}
+
+impl Replica {
+    fn resign(&self) {
+        let (pool, id) = (self.database.pool.clone(), self.id.clone());
+        self.in_background(async move {
+            let _ = sqlx::query("DELETE FROM replicas WHERE id = $1").bind(id).execute(&pool).await;
+        });
+    }
+
+    /// Without a runtime the process is ending, and its row lapses.
+    pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.farewells.spawn_on(work, &runtime);
+        }
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.resign();
+    }
+}
+
+async fn keep_renewing(database: Database, id: String, span: Duration, out: CancellationToken) {
+    let renew = async || {
+        let update = format!("UPDATE replicas SET expires_at = {NOW} + $2 WHERE id = $1");
+        let update = sqlx::query(AssertSqlSafe(update)).bind(&id).bind(span.as_millis() as i64);
+        let is_member = update.execute(&database.pool).await?.rows_affected() > 0;
+        expel_silent(&database, span).await.map(|()| is_member)
+    };
+    // The pool's own tries grow far apart, and would miss the time after a restart.
+    while !matches!(tokio::time::timeout(span / 2, renew()).await, Ok(Ok(false))) {
+        tokio::time::sleep(span / 10).await;
+    }
+    out.cancel();
+}
+
+/// After a restart of the database, each gets a whole span to be heard from.
+async fn expel_silent(database: &Database, span: Duration) -> Result<()> {
+    let deletion = format!(
+        "DELETE FROM replicas WHERE id IN (SELECT id FROM replicas WHERE expires_at < {NOW} \
+         AND EXTRACT(EPOCH FROM clock_timestamp() - pg_postmaster_start_time()) * 1000 > $1 \
+         FOR UPDATE SKIP LOCKED)"
+    );
+    let deletion = sqlx::query(AssertSqlSafe(deletion)).bind(span.as_millis() as i64);
+    Ok(deletion.execute(&database.pool).await.map(drop)?)
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
