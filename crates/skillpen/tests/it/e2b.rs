@@ -231,3 +231,32 @@ fn what_is_past_a_limit_or_cannot_be_done_is_refused_by_name() {
         "No space",
     );
 }
+
+#[test]
+#[ignore = "interop/replicas.sh"]
+fn among_replicas_a_sandbox_has_one_owner_and_a_paused_one_outlasts_it() {
+    let worlds = crate::replicas::machines(ON);
+    let [a, b] = worlds.each_ref().map(Served::start);
+    let key = key(&a, "ann");
+    let [at_a, at_b] = [&a, &b].map(|served| api(served, &key));
+    let keyed = |api: &Client| ask(&api.with("idempotency-key", "one"), json!({}));
+    let [kept, lost] = [keyed(&at_a), ask(&at_a, json!({}))].map(|made| Sandbox::new(&b, made));
+    assert_eq!(keyed(&at_b).ok()["sandboxID"], kept.handle["sandboxID"]);
+    assert_eq!(kept.run("echo kept > note; cat note"), "kept\n");
+    let by_token =
+        door(&b).with("X-Access-Token", kept.handle["envdAccessToken"].as_str().unwrap());
+    assert_eq!(by_token.get("/files?path=note").text, "kept\n");
+    assert_says(kept.envd.with("X-Access-Token", "wrong").get("/files?path=note"), 401, "token");
+    at_b.post(&kept.at("pause"), json!({})).ok();
+    let states = || column(&at_b.get("/v2/sandboxes?order=asc").ok(), "state");
+    assert_eq!(states(), ["paused", "running"]);
+
+    a.stop(Signal::KILL);
+    assert_eq!(states(), ["paused"]);
+    assert_says(at_b.get(&lost.path), 404, "was not found");
+    at_b.post(&kept.at("connect"), json!({})).ok();
+    assert_eq!(kept.run("cat note"), "kept\n");
+    at_b.delete(&kept.path).ok();
+    assert_says(at_b.get(&kept.path), 404, "was not found");
+    assert!(states().is_empty());
+}

@@ -1,6 +1,7 @@
 //! The binary as its users meet it, and each driver under the shared suite.
 #![cfg(target_os = "linux")]
 
+mod backing;
 mod cases;
 mod chat;
 mod check;
@@ -15,6 +16,7 @@ mod internet;
 mod lifetime;
 mod network;
 mod refusals;
+mod replicas;
 mod run;
 mod secrets;
 mod served;

@@ -277,9 +277,13 @@ impl Events {
     }
 
     pub fn rest(self) -> Answer {
+        self.try_rest().unwrap()
+    }
+
+    pub fn try_rest(self) -> reqwest::Result<Answer> {
         let (status, headers) = (self.status(), self.response.headers().clone());
-        let bytes = RUNTIME.block_on(self.response.bytes()).unwrap();
-        Answer { status, headers, text: String::from_utf8_lossy(&bytes).into_owned(), bytes }
+        let bytes = RUNTIME.block_on(self.response.bytes())?;
+        Ok(Answer { status, headers, text: String::from_utf8_lossy(&bytes).into_owned(), bytes })
     }
 
     /// Each message, whether one came alone or many in a stream.

@@ -290,9 +290,8 @@ fn a_kept_home_follows_its_caller_across_sessions_and_is_sealed() {
     for (client, skill) in [(&ann, "two"), (&bob, "one")] {
         assert_eq!(says(client, skill, "b", "ls -A ~"), "");
     }
-    let is_on_disk = |text: &str| {
-        world.prepare("grep", &["-rqaF", text, "../data/blobs"]).status().unwrap().success()
-    };
+    let is_on_disk =
+        |text: &str| world.prepare("grep", &["-rqaF", text, "../data"]).status().unwrap().success();
     assert!(is_on_disk("plain-file") && !is_on_disk("device-login"));
 
     ann.delete("/api/v1/sessions/a").ok();

@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+use crate::backing::Backing;
+
 /// Cargo sets these when it runs the tests. The interop suites set them to copies.
 pub fn binary() -> PathBuf {
     std::env::var_os("CARGO_BIN_EXE_skillpen")
@@ -20,6 +22,8 @@ pub fn crate_folder() -> PathBuf {
 pub struct World {
     _folder: tempfile::TempDir,
     root: PathBuf,
+    /// `None` keeps all in the data folder.
+    pub backing: Option<Backing>,
 }
 
 #[derive(Debug)]
@@ -30,9 +34,14 @@ pub struct Ran {
 }
 
 impl World {
+    /// interop/replicas.sh runs the store's tests once more, with PostgreSQL and a bucket.
     pub fn new() -> Self {
+        Self::on(std::env::var_os("SKILLPEN_TEST_SHARED").map(|_| Backing::new()))
+    }
+
+    pub fn on(backing: Option<Backing>) -> Self {
         let folder = tempfile::Builder::new().prefix("skillpen-test").tempdir().unwrap();
-        let world = Self { root: folder.path().canonicalize().unwrap(), _folder: folder };
+        let world = Self { root: folder.path().canonicalize().unwrap(), _folder: folder, backing };
         fs::create_dir(world.path("project")).unwrap();
         world.write("skill/SKILL.md", "---\nname: demo\ndescription: Does one thing.\n---\n");
         world
@@ -43,6 +52,10 @@ impl World {
         let world = Self::new();
         world.write("skill/go.sh", script);
         world
+    }
+
+    pub fn backing(&self) -> &Backing {
+        self.backing.as_ref().unwrap()
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -102,6 +115,10 @@ impl World {
                 command.env_remove(name);
             }
         }
+        for name in ["SKILLPEN_DATABASE_URL", "SKILLPEN_BLOB_URL", "SKILLPEN_KEY"] {
+            command.env_remove(name);
+        }
+        self.backing.iter().for_each(|backing| backing.apply(&mut command));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

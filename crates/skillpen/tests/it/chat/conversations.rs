@@ -246,3 +246,32 @@ fn a_session_goes_with_its_conversation_only_if_it_was_made_for_that_alone() {
     );
     assert_eq!((refused.status, client.get("/api/v1/conversations/new").status), (400, 404));
 }
+
+#[test]
+#[ignore = "interop/replicas.sh"]
+fn among_replicas_a_turn_has_one_owner_and_another_goes_on_after_its_death() {
+    let model = super::Model::start(Api::Anthropic);
+    let worlds = crate::replicas::machines(&model.entry("default"));
+    let [a, b] = worlds.each_ref().map(Served::start);
+    let at_a = Talk::start(&a.user("ann"), json!({ "name": "one" }));
+    let at_b = Talk { client: at_a.client.at(&b), ..at_a.clone() };
+    let hang = || Step::Hang(words("0123456789abcde"));
+    model.then([say("The first answer."), hang(), hang(), say("The last answer.")]);
+    at_a.say("One.");
+
+    let mut events = at_b.stream("Two.");
+    until(&mut events, "text");
+    at_a.send(json!({ "text": "Too soon." })).refuses(409, "CONFLICT");
+    assert_eq!(at_b.client.get(CONVERSATIONS).ok()["conversations"][0]["running"], true);
+    has(at_b.client.post(&format!("{}/cancel", at_b.url), Value::Null).ok(), "cancelled");
+
+    until(&mut at_b.stream("Three."), "text");
+    a.stop(Signal::KILL);
+    eventually("the turn is closed", || {
+        (at_b.client.get(&at_b.url).json()["running"] == false).then_some(())
+    });
+    at_b.say("Four.");
+    has(&model.last().body, "The first answer.");
+    let endings = Value::from(at_b.events("turn_ended"));
+    assert_eq!(column(&endings, "status"), ["completed", "cancelled", "interrupted", "completed"]);
+}

@@ -160,3 +160,18 @@ fn a_preview_domain_must_be_one_where_browsers_keep_the_cookie() {
             .contains("frame-src https://*.previews.example.com;")
     );
 }
+
+#[test]
+#[ignore = "interop/replicas.sh"]
+fn among_replicas_a_preview_is_reached_through_any() {
+    let worlds = crate::replicas::machines("");
+    let [a, b] = worlds.each_ref().map(Served::start);
+    a.admin.add("app", &[("app.py", APP)]);
+    let ann = browser(&a, "ann", &[]);
+    let (mut frame, entrance) = ticket(&ann, &start(&ann));
+    // With no preview_domain, a URL has the port of its own replica.
+    let bob = browser(&b, "bob", &[]);
+    frame.url = ticket(&bob, &start(&bob)).0.url;
+    let frame = frame.with("cookie", cookie_of(&frame.get(&entrance)));
+    assert_eq!(frame.get("/").status, 200);
+}

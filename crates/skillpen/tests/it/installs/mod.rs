@@ -26,7 +26,7 @@ pub fn lend_installers(world: &World) -> PathBuf {
     fs::create_dir_all(&seed).unwrap();
     let turn = File::open(&seed).unwrap();
     turn.lock().unwrap();
-    let maker = World::new();
+    let maker = World::on(None);
     maker.write("skill/repack.py", include_str!("repack.py"));
     maker.write("skill/tools.sh", "npm --version; git --version");
     for script in ["repack.py", "tools.sh"] {

@@ -62,7 +62,7 @@ fn what_was_acknowledged_survives_sigkill() {
 
 #[test]
 fn a_full_disk_is_named_and_loses_nothing() {
-    let world = World::new();
+    let world = World::on(None);
     let mut command = world.prepare("python3", &["-c", ON_A_SMALL_DISK]);
     command.arg(binary()).args(["serve", "--listen", "127.0.0.1:0", "--json"]);
     let served = Served::spawn(&world, command);

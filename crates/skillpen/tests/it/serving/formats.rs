@@ -13,7 +13,7 @@ const FORMAT_1: &[u8] = include_bytes!("format-1.zip");
 
 #[test]
 fn a_folder_of_format_1_opens_whole() {
-    let world = World::new();
+    let world = World::on(None);
     zip::ZipArchive::new(Cursor::new(FORMAT_1)).unwrap().extract(world.path("")).unwrap();
     let known: Value = world.read("known.json").parse().unwrap();
     assert_eq!(world.skillpen(&["audit", "verify", "--json"]).json(), known["verdict"]);
@@ -52,6 +52,7 @@ fn a_folder_of_a_newer_format_or_without_its_key_is_left_alone() {
     world.skillpen(&["add", "../skill"]).ok();
     sql(&world, "INSERT INTO migrations VALUES (9999, 0)");
     world.skillpen(&["list"]).refuses("INTERNAL", "newer skillpen");
+    sql(&world, "DELETE FROM migrations WHERE version = 9999");
     std::fs::remove_file(world.path("data/key")).unwrap();
     world.skillpen(&["list"]).refuses("INTERNAL", "backup");
     assert!(!world.path("data/key").exists());

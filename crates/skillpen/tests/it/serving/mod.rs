@@ -2,6 +2,7 @@
 
 mod approval;
 mod audit;
+pub mod backup;
 mod durability;
 mod executions;
 mod formats;
@@ -31,6 +32,9 @@ fn header(name: &str, description: &str, more: &str) -> String {
 
 /// The store's database, by a client other than skillpen.
 fn sql(world: &World, statements: &str) {
+    if let Some(backing) = &world.backing {
+        return drop(backing.sql(statements));
+    }
     let code = "import sqlite3, sys; sqlite3.connect('../data/skillpen.db', timeout=30).executescript(sys.argv[1])";
     finish(&mut world.prepare("python3", &["-c", code, statements]), b"").ok();
 }

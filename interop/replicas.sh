@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# The store's tests on PostgreSQL and SeaweedFS, then those of several replicas.
+set -euo pipefail
+
+if [[ -z ${SKILLPEN_TEST_POSTGRES:-} ]]; then
+  apt-get install -y -qq --no-install-recommends faketime >/dev/null
+  exec interop/backing.sh "$0"
+fi
+
+tests() { cargo test --workspace --test it --quiet -- "$@"; }
+# The rest use no store, or run in a network of their own.
+SKILLPEN_TEST_SHARED=1 tests serving:: sessions:: session_tools:: console:: e2b:: \
+  chat::conversations:: chat::terminal:: hosting::catalogue:: hosting::pins:: hosting::remote::
+tests --ignored replicas --skip under_load
+tests --ignored replicas::failures::under_load
