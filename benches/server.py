@@ -39,7 +39,7 @@ class Server:
         def call(path: str, body: object = None) -> Any:
             data = None if body is None else json.dumps(body).encode()
             connection.request("POST" if data else "GET", path, data, {"Authorization": f"Bearer {self.token}"})
-            return json.load(connection.getresponse())
+            return json.loads(connection.getresponse().read() or "null")
 
         return call
 
@@ -59,12 +59,12 @@ def proportional_bytes(pid: int, field: str) -> int:
 
 
 @contextmanager
-def serving(binary: Path, skills: Path, settings: str = "") -> Iterator[Server]:
+def serving(binary: Path, skills: Path, settings: str = "", user: str = "bench") -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as home, open(f"{home}/log", "w") as log:
         os.environ["SKILLPEN_HOME"] = home
         Path(home, "config.toml").write_text(settings)
         subprocess.run([binary, "add", "--yes", skills], stdout=subprocess.DEVNULL, check=True)
-        token = subprocess.check_output([binary, "token", "create", "bench"], text=True).strip()
+        token = subprocess.check_output([binary, "token", "create", user], text=True).strip()
         with subprocess.Popen(
             [binary, "serve", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, stderr=log
         ) as child:
