@@ -100,6 +100,8 @@ pub enum Command {
     /// Build the docker driver's image, or the guest that the e2b driver uploads
     #[command(subcommand)]
     Image(crate::commands::image::Image),
+    /// Print the script that completes these commands in a shell
+    Completions(crate::commands::completions::Completions),
 }
 
 #[derive(Args)]

@@ -24,6 +24,9 @@ fn main() -> ExitCode {
     let common = &cli.common;
     let outcome = match &cli.command {
         Command::Run(arguments) => commands::run::run(common, arguments, early),
+        Command::Completions(arguments) => {
+            Ok(commands::completions::completions(common, arguments))
+        }
         Command::Check(arguments) => commands::check::check(common, arguments, early),
         Command::Doctor(arguments) => commands::doctor::doctor(common, arguments, early),
         Command::Prepare(arguments) => commands::prepare::prepare(common, arguments, early),

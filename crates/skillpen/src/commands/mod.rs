@@ -5,6 +5,7 @@ pub mod audit;
 pub mod backup;
 pub mod chat;
 pub mod check;
+pub mod completions;
 pub mod doctor;
 pub mod gc;
 pub mod grant;

@@ -5,6 +5,7 @@ mod backing;
 mod cases;
 mod chat;
 mod check;
+mod completions;
 mod console;
 mod csv_report;
 mod drivers;

@@ -1,0 +1,27 @@
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+use serde_json::json;
+
+use crate::cli::{Cli, Common};
+use crate::output;
+
+#[derive(Args)]
+#[command(after_help = "Try: source <(skillpen completions bash)")]
+pub struct Completions {
+    /// The shell that will read it
+    shell: Shell,
+}
+
+pub fn completions(common: &Common, &Completions { shell }: &Completions) -> ExitCode {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "skillpen", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    if common.json {
+        output::json(&json!({ "shell": shell.to_string(), "script": script }));
+    } else {
+        output::stream(&script);
+    }
+    ExitCode::SUCCESS
+}
