@@ -19,7 +19,20 @@ pub fn apparmor_profile(program: &Path) -> String {
         }
         literal.push(character);
     }
-    PROFILE.replace(PROFILE_PATHS, &literal)
+    // uvx makes a new folder of a random name for each version, and after each cleaning of its cache.
+    let mut parts: Vec<_> = literal.split('/').collect();
+    if let [.., bucket, environment, "bin", _] = &mut parts[..]
+        && bucket.starts_with("archive-v")
+    {
+        *environment = "*";
+    }
+    PROFILE.replace(PROFILE_PATHS, &parts.join("/"))
+}
+
+/// Under uvx, or from an archive, there is no `skillpen` on the user's PATH.
+fn naming(program: &Path, hint: &str) -> String {
+    let quoted = program.to_string_lossy().replace('\'', r"'\''");
+    hint.replace("skillpen doctor --apparmor", &format!("'{quoted}' doctor --apparmor"))
 }
 
 pub(super) fn refusal(error: JailError) -> SandboxError {
@@ -27,7 +40,7 @@ pub(super) fn refusal(error: JailError) -> SandboxError {
     let hint = fix(&error, rustix::process::geteuid().is_root(), read);
     SandboxError::Unavailable {
         reason: format!("the native sandbox did not start: {error}"),
-        hint: hint.into(),
+        hint: naming(&std::env::current_exe().unwrap_or("skillpen".into()), hint),
     }
 }
 
@@ -116,6 +129,19 @@ mod tests {
         check(step, Errno::NOSPC, ("osrelease", "6.1.0-9"), "max_user_namespaces");
         check("set up /proc", Errno::PERM, (".dockerenv", ""), "systempaths=unconfined");
         check("show /usr", Errno::NOSYS, ("osrelease", "5.10.0-8"), "Linux 5.14");
+    }
+
+    #[test]
+    fn the_apparmor_fix_works_under_uvx() {
+        let program = Path::new("/home/o'hara/.cache/uv/archive-v0/x7Kq/bin/skillpen");
+        let profile = apparmor_profile(program);
+        assert!(profile.contains(r#" "/home/o'hara/.cache/uv/archive-v0/*/bin/skillpen" "#));
+
+        let errno = Some(Errno::PERM.raw_os_error());
+        let error = JailError { step: String::new(), cause: String::new(), errno };
+        let hint = fix(&error, false, |path| path.contains("apparmor").then(|| "1".into()));
+        let command = r": '/home/o'\''hara/.cache/uv/archive-v0/x7Kq/bin/skillpen' doctor";
+        assert!(naming(program, hint).contains(command), "{hint}");
     }
 
     #[test]

@@ -186,12 +186,6 @@ impl Draft {
                 "It stays in the client's config.",
             ));
         }
-        if file_name(&command.text) == "skillpen" {
-            return Err(Error::invalid(
-                "it is skillpen itself",
-                "It stays in the client's config.",
-            ));
-        }
         let is_windows_path = |word: &&String| word.get(1..3) == Some(":\\");
         self.notes.extend(args.iter().filter(is_windows_path).map(|path| {
             format!(
@@ -200,6 +194,13 @@ impl Draft {
         }));
         (self.spec.command, self.spec.args) = (Some(command.text), args.to_vec());
         let launch = Launch::of(&self.spec)?;
+        // Also behind a runner, as in `uvx skillpen`.
+        if file_name(&launch.words[0]) == "skillpen" {
+            return Err(Error::invalid(
+                "it is skillpen itself",
+                "It stays in the client's config.",
+            ));
+        }
         if let [_, bridge, url, options @ ..] = &launch.words[..]
             && bridge == "mcp-remote"
         {

@@ -224,12 +224,13 @@ fn restrictions_and_variables_are_carried_over_wherever_a_client_keeps_them() {
             "off": { "command": "node" },
             "muted": { "command": "node" },
             "itself": { "command": "skillpen", "args": ["mcp", "serve"] },
+            "wheel": { "command": "uvx", "args": ["skillpen@latest", "mcp", "serve"] },
             "some": { "command": "node", "env": { "TZ": "$ZONE", "PRICE": "US$ZONE", "A": "{file:key}" } },
             "none": { "command": "bash", "args": ["-c", "env API_KEY=abcdefgh node 'a b'"], "tools": [] },
         },
     });
     let report = import(&site, "settings.json", config.to_string(), &[]);
-    assert_eq!(column(&report["skipped"], "name"), ["off", "muted", "itself"]);
+    assert_eq!(column(&report["skipped"], "name"), ["off", "muted", "itself", "wheel"]);
     let env = json!({ "A": { "secret": "some.A" }, "PRICE": "US$ZONE", "TZ": "Asia/Seoul" });
     assert_eq!(
         entry(&site, "some"),
