@@ -1,14 +1,43 @@
 #!/usr/bin/env bash
-# Installs the committed tree as a user would, and runs the binary away from the checkout.
+# Installs skillpen in each way that docs/installing.md gives, and runs it away from the checkout.
+# Debug builds in the shared target folder spare compiling every dependency again.
 set -euo pipefail
 
+top=$PWD
 place=$(mktemp -d)
 trap 'rm -rf "$place"' EXIT
-# A debug build in the shared target folder spares compiling every dependency again.
-cargo install --git "file://$PWD" skillpen --locked --debug --root "$place" --target-dir "$PWD/target" --quiet
+export SKILLPEN_HOME=$place/data UV_CACHE_DIR=$place/uv UV_PYTHON=/usr/bin/python3
 
-cd "$place"
-export SKILLPEN_HOME=$place/data
-bin/skillpen run sandbox-smoke scripts/smoke.py </dev/null | grep '"confined": true'
-bin/skillpen run csv-report scripts/report.py -- assets/sample.csv </dev/null >/dev/null
-grep -q '<svg' skillpen-out/chart.svg
+# Each way starts with no data, in an empty folder.
+runs_skills() {
+  rm -rf "$SKILLPEN_HOME"
+  cd "$(mktemp -d -p "$place")"
+  "$@" run sandbox-smoke scripts/smoke.py </dev/null | grep '"confined": true' >/dev/null
+  "$@" run csv-report scripts/report.py -- assets/sample.csv </dev/null >/dev/null
+  grep -q '<svg' skillpen-out/chart.svg
+  echo "ok $*"
+}
+
+/usr/bin/python3 -m venv "$place/tools"
+"$place/tools/bin/pip" install -q --retries 10 'maturin==1.17.*' 'uv==0.13.*'
+PATH=$place/tools/bin:$PATH packaging/release.sh --debug "$place/dist"
+(cd "$place/dist" && shasum -a 256 --check ./*.sha256)
+wheel=$(echo "$place"/dist/skillpen-*-py3-none-manylinux_*.whl)
+
+tar -xzf "$place"/dist/*.tar.gz -C "$place"
+ls "$place"/skillpen-*/{README.md,LICENSE-{APACHE,MIT},apparmor/skillpen,completions/_skillpen} >/dev/null
+runs_skills "$place"/skillpen-*/skillpen
+
+/usr/bin/python3 -m venv "$place/pip"
+"$place/pip/bin/pip" install -q --no-index "$wheel"
+runs_skills "$place/pip/bin/skillpen"
+
+uvx=("$place/tools/bin/uvx" --quiet --offline --from "$wheel" skillpen)
+runs_skills "${uvx[@]}"
+/usr/bin/python3 "$top/interop/mcp/first_call.py" "${uvx[@]}" mcp serve
+"$top/interop/emulated.sh" "${uvx[@]}"
+"${uvx[@]}" doctor --apparmor-profile | grep "^profile skillpen \"$UV_CACHE_DIR/[^/]*/\*/bin/skillpen\""
+
+cd "$top"
+cargo install --git "file://$top" skillpen --locked --debug --root "$place/cargo" --target-dir "$top/target" --quiet
+runs_skills "$place/cargo/bin/skillpen"
