@@ -1,0 +1,3 @@
+#![no_main]
+
+skillpen_fuzz::target!(mcp_remote);
