@@ -10,18 +10,20 @@ use super::Field;
 
 /// The fields of a mapping, with lines counted from 1 at the start of `text`.
 pub(super) fn parse(text: &str) -> Option<Vec<Field>> {
+    // A faulty header is parsed key by key, so what aliases may add goes by the length of each text.
+    let room = |per_byte: usize, most: usize| (per_byte * text.len()).min(most);
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_depth: 32,
-            max_nodes: 20_000,
-            max_events: 50_000,
+            max_nodes: room(4, 20_000),
+            max_events: room(10, 50_000),
             max_aliases: 64,
             max_anchors: 64,
             max_documents: 1,
-            max_total_scalar_bytes: 1 << 20,
+            max_total_scalar_bytes: room(16, 1 << 20),
         },
     };
     match serde_saphyr::from_str_with_options(text, options).ok()? {

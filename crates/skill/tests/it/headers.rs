@@ -116,6 +116,16 @@ fn aliases_cannot_multiply_a_header() {
 }
 
 #[test]
+fn aliases_cannot_multiply_a_header_that_is_read_key_by_key() {
+    let value = "[&a words, &b [*a,*a,*a,*a,*a,*a], &c [*b,*b,*b,*b,*b,*b], &d [*c,*c,*c,*c,*c,*c], *d,*d,*d,*d,*d,*d]";
+    let keys: String = (0..40).map(|key| format!("k{key}: {value}\n")).collect();
+    let text = format!("---\ndescription: D\nfew: [&a one, *a, *a]\n{keys}---\n");
+    let fields = package(&[("SKILL.md", &text)]).header.fields;
+    assert!(json!(fields).to_string().len() < 2 * text.len());
+    assert_eq!(fields["few"], json!(["one", "one", "one"]));
+}
+
+#[test]
 fn a_file_in_another_encoding_loads_and_names_the_line() {
     let package =
         try_package(&[("SKILL.md", b"---\nname: demo\ndescription: Caf\xe9\n---\n")]).unwrap();
