@@ -89,9 +89,14 @@ impl Archive {
         let is_absolute = name.starts_with(['/', '\\'])
             || name.get(1..3).is_some_and(|start| matches!(start, ":/" | ":\\"));
         let climbs_at = parts.iter().position(|part| *part == "..");
+        // Other tools end the name there, and no file system or database takes it.
+        let nul_at = parts.iter().position(|part| part.contains('\0'));
         let fault = match () {
             () if parts.is_empty() => return,
             () if is_absolute => Some((0, "is an absolute path")),
+            () if let Some(at) = nul_at.filter(|at| climbs_at.is_none_or(|up| *at < up)) => {
+                Some((at, "has a NUL in its name"))
+            }
             () if climbs_at.is_some() => climbs_at.map(|at| (at, "leads out of its folder")),
             () if name.len() > LONGEST_PATH => {
                 Some((parts.len().min(16) - 1, "has too long a path"))

@@ -186,6 +186,9 @@ fn a_bad_zip_entry_refuses_its_own_skill() {
     with_entry("a\\scripts\\run.py", &["a: SKILL.md scripts/run.py", "b: SKILL.md"]);
     with_entry("a/../../evil", &["a! leads out", "b: SKILL.md"]);
     with_entry("a\\..\\..\\evil", &["a! leads out", "b: SKILL.md"]);
+    with_entry("a/x\0.py", &["a! NUL", "b: SKILL.md"]);
+    with_entry("c\0d/SKILL.md", &["a: SKILL.md", "b: SKILL.md", ".! NUL"]);
+    with_entry("c\0d/../SKILL.md", &["a: SKILL.md", "b: SKILL.md", ".! NUL"]);
     with_entry("./a/SKILL.md", &["a! more than one entry", "b: SKILL.md"]);
     with_entry("a/SKILL.md/below", &["a! more than one entry", "b: SKILL.md"]);
     with_entry("/etc/evil", &["a: SKILL.md", "b: SKILL.md", ".! absolute"]);
