@@ -34,6 +34,10 @@ pub fn unpack(folder: &Path, source: impl Read, most_bytes: u64) -> io::Result<(
     let unpacked = archive.entries()?.try_for_each(|entry| {
         let mut entry = entry?;
         match entry.header().entry_type() {
+            // The tar crate would make a folder of it, with the stream's own mode.
+            EntryType::Regular if entry.path_bytes().ends_with(b"/") => {
+                make_folder(folder, &entry.path()?)
+            }
             EntryType::Regular | EntryType::Symlink => entry.unpack_in(folder).map(drop),
             EntryType::Directory => make_folder(folder, &entry.path()?),
             other => Err(io::Error::other(format!("an entry is of the kind {other:?}"))),
@@ -89,6 +93,16 @@ mod tests {
             archive.append(&header, io::empty()).unwrap();
         }
         archive.into_inner().unwrap()
+    }
+
+    #[test]
+    fn a_folder_has_the_usual_mode_however_it_is_written() {
+        for kind in [EntryType::Directory, EntryType::Regular] {
+            let top = tempfile::tempdir().unwrap();
+            unpack(top.path(), &stream(&[("made/", kind, Path::new(""))])[..], 1 << 20).unwrap();
+            let mode = top.path().join("made").metadata().unwrap().permissions().mode();
+            assert_eq!(mode & 0o777, 0o755, "{kind:?}");
+        }
     }
 
     #[test]
