@@ -15,7 +15,7 @@ mod upstream;
 pub use self::era::{Client, Era};
 pub use self::handler::{Call, Description, Handler, Peer, Questions};
 pub use self::http::{HttpEndpoint, error_response};
-pub use self::lines::{Line, read_line};
+pub use self::lines::{Line, Skipped, read_line};
 pub use self::message::{Message, Raw, RpcError, raw};
 pub use self::object::Object;
 pub use self::stdio::serve_stdio;

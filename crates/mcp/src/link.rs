@@ -38,6 +38,7 @@ struct State {
     /// By a number of our own, since a client may use one id twice.
     running: HashMap<u64, (String, CancellationToken)>,
     asked: HashMap<u64, oneshot::Sender<Answer>>,
+    has_hung_up: bool,
     counter: u64,
     log_level: Option<&'static str>,
 }
@@ -128,7 +129,9 @@ impl Link {
         state.asked.retain(|_, asker| !asker.is_closed());
         state.counter += 1;
         let id = state.counter;
-        state.asked.insert(id, sender);
+        if !state.has_hung_up {
+            state.asked.insert(id, sender);
+        }
         (raw(&id), receiver)
     }
 
@@ -138,9 +141,11 @@ impl Link {
         }
     }
 
-    /// No answer will come to what has been asked.
+    /// No answer will come to what has been asked, or is asked later.
     pub fn hang_up(&self) {
-        self.state().asked.clear();
+        let mut state = self.state();
+        state.has_hung_up = true;
+        state.asked.clear();
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

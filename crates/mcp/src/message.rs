@@ -28,6 +28,10 @@ pub fn raw(value: &(impl Serialize + ?Sized)) -> Raw {
     serde_json::value::to_raw_value(value).expect("our maps have only strings for keys")
 }
 
+pub(crate) fn is_id(json: &RawValue) -> bool {
+    json.get().starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
+}
+
 impl RpcError {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
@@ -76,17 +80,22 @@ impl Message {
                 }
             })?;
         let has_id = fields.raw("id").is_some();
-        let id = fields.take("id").filter(|id| {
-            id.get()
-                .starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit())
-        });
+        let id = fields.take("id").filter(|id| is_id(id));
         let invalid = |id, message| refusal(id, RpcError::INVALID_REQUEST, message);
         if fields.get::<String>("jsonrpc").as_deref() != Some("2.0") {
             return Err(invalid(id, "`jsonrpc` must be \"2.0\""));
         }
         let Some(method) = fields.get::<String>("method") else {
             let outcome = fields.get("error").map(Err).or_else(|| fields.take("result").map(Ok));
-            let Some(outcome) = outcome else {
+            // It still ends its call. A refusal would pass for the answer to a request of that id.
+            let malformed = || {
+                let error = RpcError::new(RpcError::INTERNAL, "the answer is a malformed error");
+                Some(Err(RpcError {
+                    data: Some(fields.take("error").filter(|_| has_id)?),
+                    ..error
+                }))
+            };
+            let Some(outcome) = outcome.or_else(malformed) else {
                 return Err(invalid(id, "a message needs a method, a result or an error"));
             };
             return Ok(Self::Response { id: id.unwrap_or_default(), outcome });

@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::lines::{Line, read_line};
+use crate::lines::{Line, Skipped, read_line};
 use crate::link::Link;
 use crate::{Handler, Message, Peer, RpcError};
 
@@ -46,10 +46,15 @@ async fn read(
         };
         let message = match read_line(&mut input, most).await? {
             Line::End => break,
-            Line::TooLong { id } => Err(Box::new(refusal(
-                id,
-                format!("the message is past the limit of {most} bytes (limits.mcp_message)"),
-            ))),
+            Line::TooLong(skipped) => {
+                let why =
+                    format!("the message is past the limit of {most} bytes (limits.mcp_message)");
+                match skipped {
+                    Skipped::Request(id) => Err(Box::new(refusal(Some(id), why))),
+                    Skipped::Response(id) => Ok(refusal(Some(id), why)),
+                    Skipped::Other => Err(Box::new(refusal(None, why))),
+                }
+            }
             Line::Text(line) if line.trim_ascii().is_empty() => continue,
             Line::Text(line) => Message::parse(&line),
         };

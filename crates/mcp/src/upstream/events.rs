@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_util::io::StreamReader;
 
 use super::WebBody;
-use crate::{Line, Raw, read_line};
+use crate::{Line, Skipped, read_line};
 
 pub(super) struct Events {
     input: StreamReader<WebBody, bytes::Bytes>,
@@ -17,7 +17,7 @@ pub(super) struct Events {
 
 pub(super) enum Sent {
     Event { name: String, data: Vec<u8> },
-    TooLarge { id: Option<Raw> },
+    TooLarge(Skipped),
 }
 
 impl Events {
@@ -30,7 +30,7 @@ impl Events {
         loop {
             let line = match read_line(&mut self.input, self.most).await.ok()? {
                 Line::Text(line) => line,
-                Line::TooLong { id } => return Some(Sent::TooLarge { id }),
+                Line::TooLong(skipped) => return Some(Sent::TooLarge(skipped)),
                 Line::End => return None,
             };
             let mut parts = line.trim_ascii_end().splitn(2, |byte| *byte == b':');
@@ -49,7 +49,7 @@ impl Events {
                 _ => {}
             }
             if data.len() > self.most {
-                return Some(Sent::TooLarge { id: None });
+                return Some(Sent::TooLarge(Skipped::Other));
             }
         }
     }

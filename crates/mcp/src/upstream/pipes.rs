@@ -29,7 +29,7 @@ pub(super) fn attach(
         loop {
             match read_line(&mut stdout, board.message_bytes).await {
                 Ok(Line::Text(line)) => board.receive(line, None),
-                Ok(Line::TooLong { id }) => board.skipped(id),
+                Ok(Line::TooLong(skipped)) => board.skipped(skipped),
                 Ok(Line::End) | Err(_) => return board.close(),
             }
             // A server that never pauses must not keep the thread.

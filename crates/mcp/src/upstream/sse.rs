@@ -38,7 +38,7 @@ pub(super) async fn attach(
             while let Some(sent) = events.next().await {
                 match sent {
                     Sent::Event { data, .. } => board.receive(data, None),
-                    Sent::TooLarge { id } => board.skipped(id),
+                    Sent::TooLarge(skipped) => board.skipped(skipped),
                 }
             }
         };

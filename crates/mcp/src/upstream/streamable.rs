@@ -102,7 +102,7 @@ impl Streamable {
             {
                 match sent {
                     Sent::Event { data, .. } => self.board.receive(data, Some(id)),
-                    Sent::TooLarge { .. } => return Err(Fault::TooLarge(most)),
+                    Sent::TooLarge(_) => return Err(Fault::TooLarge(most)),
                 }
             }
             if !self.board.is_pending(id) || events.last_id.is_none() {
@@ -123,7 +123,7 @@ impl Streamable {
                 match sent {
                     // No request has the id 0.
                     Sent::Event { data, .. } => self.board.receive(data, Some(0)),
-                    Sent::TooLarge { id } => self.board.skipped(id),
+                    Sent::TooLarge(skipped) => self.board.skipped(skipped),
                 }
             }
             sleep(events.retry).await;

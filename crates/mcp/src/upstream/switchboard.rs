@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Fault, Observer, lock, notification};
 use crate::era::SUBSCRIPTION_KEY;
-use crate::{Client, Message, Object, Raw, RpcError, raw};
+use crate::{Client, Message, Object, Raw, RpcError, Skipped, raw};
 
 /// The least that a waiting notification or question counts for.
 const LEAST_BYTES: usize = 4096;
@@ -107,6 +107,10 @@ impl Switchboard {
         let (id, abandoned) = (state.counter, CancellationToken::new());
         state.pending.insert(id, Pending { events: sender, origin, is_parked: false });
         drop(state);
+        // A server may read what we cannot, and find there a token that names another's call.
+        if params.get::<Object>("_meta").is_none() {
+            params.take("_meta");
+        }
         if params.meta().raw("progressToken").is_some() {
             params.set_meta("progressToken", &id);
         }
@@ -146,11 +150,16 @@ impl Switchboard {
     }
 
     /// A message was too large to read.
-    pub fn skipped(&self, id: Option<Raw>) {
+    pub fn skipped(&self, skipped: Skipped) {
         let fault = Fault::TooLarge(self.message_bytes);
         self.observer.noise(&format!("skillpen: the server {fault}"));
-        if let Some(id) = id.as_deref().and_then(number) {
-            self.finish(id, Err(fault));
+        match skipped {
+            Skipped::Response(id) if let Some(id) = number(&id) => self.finish(id, Err(fault)),
+            Skipped::Request(id) => {
+                let error = RpcError::new(RpcError::INVALID_REQUEST, format!("the server {fault}"));
+                self.post(Message::failure(Some(id), error));
+            }
+            _ => {}
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use skillpen_egress::{Mask, MaskedWriter};
-use skillpen_mcp::{Line, Message, Object, RpcError, read_line};
+use skillpen_mcp::{Line, Message, Object, RpcError, Skipped, read_line};
 use skillpen_sandbox::Streams;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
@@ -135,7 +135,7 @@ impl Service {
 impl Tap<'_> {
     async fn pass_input(&self, input: impl AsyncRead + Unpin, mut server: impl AsyncWrite + Unpin) {
         let mut input = BufReader::new(input);
-        while let Some(mut line) = self.next_line(&mut input).await {
+        while let Some(mut line) = self.next_line(&mut input, true).await {
             match Message::parse(&line) {
                 Ok(Message::Request { id, method, params }) => {
                     let item = params.get::<String>("name").or_else(|| params.get("uri"));
@@ -175,7 +175,7 @@ impl Tap<'_> {
         caller: &dyn Caller,
     ) -> std::io::Result<()> {
         let mut output = BufReader::with_capacity(1 << 16, output);
-        while let Some(line) = self.next_line(&mut output).await {
+        while let Some(line) = self.next_line(&mut output, false).await {
             let text = mask.json(String::from_utf8_lossy(&line).trim());
             match Message::parse(text.as_bytes()) {
                 Ok(Message::Response { id, outcome }) => {
@@ -200,13 +200,22 @@ impl Tap<'_> {
     }
 
     /// A message past the limit fails its own call and no other.
-    async fn next_line(&self, input: &mut BufReader<impl AsyncRead + Unpin>) -> Option<Vec<u8>> {
+    async fn next_line(
+        &self,
+        input: &mut BufReader<impl AsyncRead + Unpin>,
+        is_client: bool,
+    ) -> Option<Vec<u8>> {
         let most = self.service.config.limits.mcp_message_bytes;
         loop {
             match read_line(input, most).await.ok()? {
                 Line::Text(line) => return Some(line),
                 Line::End => return None,
-                Line::TooLong { id } => {
+                Line::TooLong(skipped) => {
+                    // Any other id is of the server's numbering.
+                    let id = match (skipped, is_client) {
+                        (Skipped::Request(id), true) | (Skipped::Response(id), false) => Some(id),
+                        _ => None,
+                    };
                     id.iter().for_each(|id| self.record(id.get(), "failed"));
                     let message =
                         format!("a message is past the limit of {most} bytes (limits.mcp_message)");
