@@ -220,6 +220,11 @@ s{"id":4,"result":{"tools":[{"name":"t"}],"nextCursor":"c"}}
 b
 s{"id":2,"error":{"code":-32002,"message":"relayed","data":[1]}}"#,
         &long,
+        &long.replace("b{\"id\":2", "b{\"id\":[]").replacen('s', "b", 1),
+        r#"b{"id":1,"method":"tools/call","params":{"_meta":{"\ud800":0,"progressToken":2}}}
+s{"id":3,"error":"no"}
+a
+s{"id":2,"result":{"resultType":"input_required","inputRequests":{"k":{"method":"roots/list"}}}}"#,
     ];
     let mut seeds = Vec::new();
     for server in [legacy_server, modern_server] {
