@@ -27,6 +27,7 @@ pub fn check(input: &[u8]) -> bool {
                 assert_within_limits(&package);
                 header::assert_usable(&package);
                 // `check` lists a collection, and `run` then opens one skill of it.
+                let source = Source::open(file.path(), LIMITS).unwrap();
                 let alone = source.skill_at(if path == "." { "" } else { &path });
                 assert_eq!(alone.unwrap().unwrap().digest(), package.digest());
                 is_loaded = true;

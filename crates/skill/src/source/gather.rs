@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use super::linked::Linked;
 use super::tree::{Destination, FileInfo, Node, Tree, follow, is_virtual_environment};
 use crate::limits::{PackageLimits, format_size, past_limit};
 use crate::package::{File, skill_file};
@@ -14,10 +15,13 @@ pub(super) fn gather(
     tree: &dyn Tree,
     folder: &str,
     limits: PackageLimits,
+    linked: &Linked,
 ) -> Result<(BTreeMap<PackagePath, File>, Vec<Finding>), Refusal> {
     let mut walk = Walk {
         tree,
+        top: folder,
         limits,
+        linked,
         found: Vec::new(),
         findings: Vec::new(),
         open: Vec::new(),
@@ -51,7 +55,9 @@ pub(super) fn unreadable(path: &str, error: &io::Error) -> Refusal {
 
 struct Walk<'a> {
     tree: &'a dyn Tree,
+    top: &'a str,
     limits: PackageLimits,
+    linked: &'a Linked,
     /// Each file's path in the package and in the source.
     found: Vec<(PackagePath, String, FileInfo)>,
     findings: Vec<Finding>,
@@ -97,6 +103,7 @@ impl Walk<'_> {
         if self.visits > self.limits.files.saturating_mul(4) {
             return Err(self.too_many_files());
         }
+        self.count_if_linked(&source, path, 1, 0)?;
         match (node, PackagePath::parse(path)) {
             (Node::Forbidden(refusal), _) => return Err(refusal),
             _ if self.open.len() > self.limits.depth => {
@@ -137,8 +144,22 @@ impl Walk<'_> {
             );
             return Err(past_limit(message, "skill_size"));
         }
+        self.count_if_linked(&source, path.as_str(), 0, info.size)?;
         self.found.push((path, source, info));
         Ok(())
+    }
+
+    fn count_if_linked(
+        &self,
+        source: &str,
+        path: &str,
+        entries: u64,
+        bytes: u64,
+    ) -> Result<(), Refusal> {
+        if source == join(self.top, path) {
+            return Ok(());
+        }
+        self.linked.count(entries, bytes, self.limits)
     }
 
     fn link(

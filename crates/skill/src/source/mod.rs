@@ -4,6 +4,7 @@ mod archive;
 mod discover;
 mod folder;
 mod gather;
+mod linked;
 mod tree;
 
 use std::ffi::OsStr;
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 use self::archive::Archive;
 use self::discover::{Candidate, discover, is_skill};
 use self::folder::Folder;
+use self::linked::Linked;
 use self::tree::{Destination, Node, Tree, follow};
 use crate::package::skill_file;
 use crate::path::{join, split};
@@ -38,6 +40,7 @@ pub struct Source {
     name: String,
     is_folder: bool,
     limits: PackageLimits,
+    linked: Linked,
 }
 
 /// What became of everything in a source, by its path there. The top is `.`.
@@ -71,7 +74,7 @@ impl Source {
                 return Err(unreadable(std::io::Error::other("it is neither a folder nor a file")));
             }
         };
-        Ok(Self { tree, name, is_folder, limits })
+        Ok(Self { tree, name, is_folder, limits, linked: Linked::default() })
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -162,7 +165,8 @@ impl Source {
     }
 
     fn load(&self, path: &str) -> Result<Package, Refusal> {
-        let (files, findings) = gather::gather(self.tree.as_ref(), path, self.limits)?;
+        let (files, findings) =
+            gather::gather(self.tree.as_ref(), path, self.limits, &self.linked)?;
         let folder = if path.is_empty() {
             self.is_folder.then_some(self.name.as_str())
         } else {

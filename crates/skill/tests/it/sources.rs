@@ -195,6 +195,22 @@ fn a_bad_zip_entry_refuses_its_own_skill() {
     with_entry("C:\\evil", &["a: SKILL.md", "b: SKILL.md", ".! absolute"]);
 }
 
+#[test]
+fn links_cannot_multiply_a_file_by_the_number_of_skills() {
+    let paths: Vec<_> = (0..120).map(|n| [format!("{n}/SKILL.md"), format!("{n}/copy")]).collect();
+    for (shared, loaded) in [("x".repeat(1000), 30), (String::new(), 100)] {
+        let skills =
+            paths.iter().flat_map(|[main, copy]| [(&**main, HEADER), (&**copy, "-> ../big")]);
+        let files: Vec<_> = skills.chain([("big", &*shared)]).collect();
+        for read in [read_zip(&zipped(&files)), read_folder(&files)] {
+            let refusals: Vec<_> =
+                read.iter().filter_map(|(_, skill)| skill.as_ref().err()).collect();
+            assert_eq!(read.len() - refusals.len(), loaded, "{refusals:?}");
+            assert!(refusals.iter().all(|refusal| refusal.contains("links copy more")));
+        }
+    }
+}
+
 /// Overwrites bytes at an offset from each place where `mark` stands, from the `skip`th on.
 fn patch(zip: &mut [u8], mark: &[u8], skip: usize, offset: usize, bytes: &[u8]) {
     let places: Vec<_> = memchr::memmem::find_iter(zip, mark).skip(skip).collect();
