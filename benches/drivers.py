@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a served run on each driver. Run it as: interop/drivers.sh -- benches/drivers.py"""
+"""Times a served run on each driver. Run it after `interop/drivers.sh --` or `interop/kubernetes.sh CLUSTER --`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,13 @@ from server import millis, run, serving
 
 
 def settings_by_name() -> dict[str, str]:
+    if "SKILLPEN_TEST_KUBECONFIG" in os.environ:
+        pods = "driver = 'kubernetes'\n[sandbox.kubernetes]\nnamespace = 'privileged'\nclose_network = true\n"
+        return {
+            "native": "driver = 'native'",
+            "kubernetes, from its pool": pods,
+            "kubernetes, with no pool": pods + "pool = 0",
+        }
     engine, url, key, guest = (
         os.environ[f"SKILLPEN_TEST_{name}"] for name in ("ENGINE", "PROVIDER", "PROVIDER_KEY", "GUEST")
     )

@@ -6,24 +6,10 @@
 #   interop/drivers.sh -- COMMAND...      runs a command beside the same engine and provider
 set -euo pipefail
 source interop/common.sh
+source interop/runtime.sh
 
 apt-get install -y -qq --no-install-recommends bubblewrap debootstrap podman runc runsc >/dev/null
-stage_tests
-started=()
-trap 'kill "${started[@]}" 2>/dev/null || :; wait; rm -rf "$stage"' EXIT
-export SKILLPEN_HOME=$stage/builder DOCKER_HOST=unix://$stage/engine/runc.socket
-
-interop/engine.sh "$stage/engine" 2>"$stage/engine.log" &
-started+=($!)
-interop/base-image.sh "$stage/base" &
-base=$!
-guest=$("$stage/skillpen" image guest 2>"$stage/guest.log") || { cat "$stage/guest.log"; exit 1; }
-wait "$base"
-tar -C "$stage/base" -cf "$stage/base.tar" .
-podman --url "$DOCKER_HOST" import -q "$stage/base.tar" localhost/base >/dev/null
-rm -rf "$stage"/base{,.tar}
-"$stage/skillpen" image build --base localhost/base --guest "$guest" --network host 2>"$stage/image.log" ||
-  { cat "$stage/image.log"; exit 1; }
+start_engine_with_runtime
 
 cat >"$stage/provider.toml" <<END
 [access]
@@ -43,5 +29,5 @@ if [[ ${1:-} == -- ]]; then
   "${@:2}"
   exit
 fi
-CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage "$stage/it" --ignored "${@:-drivers::}"
+CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage "$stage/it" --ignored --skip kubernetes "${@:-drivers::}"
 (become_ordinary_user "$stage/it" --ignored drivers::suite::bubblewrap)

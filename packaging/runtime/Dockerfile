@@ -1,4 +1,4 @@
-# The image of the docker driver. `skillpen image build` builds it, with skillpen's own source for the guest.
+# The image of the docker and kubernetes drivers. `skillpen image build` builds it, with skillpen's own source for the guest.
 ARG RUST=docker.io/library/rust:1.95-bookworm
 # Debian, with Node 22 and npm.
 ARG BASE=docker.io/library/node:22-bookworm-slim
@@ -25,6 +25,8 @@ RUN { ! id node || userdel --remove node; } 2>/dev/null \
  && install -d -o user -g user /home/user /workspace \
  && install -d -m 1777 /skills /env /opt/skillpen /mnt \
  && ln -s /opt/skillpen/node_modules /node_modules
+# A pod's volumes are root's, and git distrusts a folder that is another user's.
+RUN git config --system safe.directory '*'
 # The guest answers lookups.
 COPY resolv.conf /etc/resolv.conf
 COPY --from=guest /skillpen-guest /usr/local/bin/skillpen-guest

@@ -4,6 +4,7 @@ pub mod docker;
 pub mod e2b;
 pub mod emulated;
 mod kept;
+pub mod kubernetes;
 #[cfg(target_os = "linux")]
 pub mod native;
 mod owner;

@@ -8,7 +8,7 @@ mod framing;
 mod inside;
 mod protocol;
 
-pub use client::{Boundary, Peer, connect};
+pub use client::{Boundary, NOT_REACHED, Peer, connect};
 #[cfg(target_os = "linux")]
-pub use inside::{Meter, Role, serve, serve_on_stdio};
+pub use inside::{Meter, Role, pod, serve, serve_on_stdio};
 pub use protocol::{Confined, Confinement, Look, Sample, Sight, version};

@@ -4,7 +4,7 @@
 fn run(words: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
     use std::io::{stdin, stdout};
 
-    use skillpen_guest::{Role, archive, serve_on_stdio, version};
+    use skillpen_guest::{Role, archive, pod, serve_on_stdio, version};
     use skillpen_jail::machine;
 
     let is_root = rustix::process::geteuid().is_root();
@@ -26,6 +26,11 @@ fn run(words: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
             }
             serve_on_stdio(Role::Keeper)?;
         }
+        ["serve-pod"] => pod::serve()?,
+        ["keep-pod"] => pod::keep()?,
+        ["relay", container] => pod::relay(container)?,
+        ["close-network"] => pod::close_network()?,
+        ["dial", address] => pod::dial(address.parse()?),
         ["pack", folder] => drop(archive::pack(folder.as_ref(), stdout().lock())?),
         ["unpack", folder] => archive::unpack(folder.as_ref(), stdin().lock(), u64::MAX)?,
         ["version"] => println!("{}", version()),

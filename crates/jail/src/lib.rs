@@ -26,6 +26,7 @@ pub use confine::confine_in_place;
 pub use error::JailError;
 
 pub use launcher::{Launcher, serve_on_stdin};
+pub use network::lower_all_but_loopback;
 pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, namespace_ids};
 pub use spawn::{Init, Occupant};
 pub use sys::reset_signals;

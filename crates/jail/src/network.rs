@@ -1,4 +1,4 @@
-//! Sets up a cell's own network namespace, whose one interface is loopback.
+//! Sets up a network namespace whose one working interface is loopback.
 
 use std::io;
 use std::net::IpAddr;
@@ -26,12 +26,10 @@ pub(crate) fn allow_low_ports() {
 /// Gives loopback one more address. That adds no route: it leads only to listeners in the cell.
 pub(crate) fn add_address(address: IpAddr) -> io::Result<()> {
     const LOOPBACK_INDEX: u32 = 1;
-    const HEADER: usize = 16;
     let (family, octets) = match address {
         IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
         IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
     };
-    let flags = libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE;
     // An `ifaddrmsg`, and one attribute.
     let body = [
         &[family as u8, octets.len() as u8 * 8, libc::IFA_F_NODAD as u8, libc::RT_SCOPE_HOST][..],
@@ -41,13 +39,39 @@ pub(crate) fn add_address(address: IpAddr) -> io::Result<()> {
         &octets,
     ]
     .concat();
+    ask_kernel(libc::RTM_NEWADDR, libc::NLM_F_CREATE | libc::NLM_F_REPLACE, &body)
+}
+
+/// For a namespace that another has made. Each interface takes its routes down with it.
+pub fn lower_all_but_loopback() -> Result<(), JailError> {
+    let table = std::fs::read_to_string("/proc/net/dev").step("list the interfaces")?;
+    let names = table.lines().filter_map(|line| Some(line.split_once(':')?.0.trim()));
+    for name in names.filter(|name| *name != "lo") {
+        // An `ifinfomsg` that clears one flag, and one attribute, which names the interface.
+        let body = [
+            &[0; 12][..],
+            &(libc::IFF_UP as u32).to_ne_bytes(),
+            &(5 + name.len() as u16).to_ne_bytes(),
+            &libc::IFLA_IFNAME.to_ne_bytes(),
+            name.as_bytes(),
+            &[0],
+        ]
+        .concat();
+        ask_kernel(libc::RTM_SETLINK, 0, &body).step(format_args!("take {name} down"))?;
+    }
+    Ok(())
+}
+
+fn ask_kernel(request: u16, flags: i32, body: &[u8]) -> io::Result<()> {
+    const HEADER: usize = 16;
+    let flags = flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK;
     // An `nlmsghdr`, with no sequence number or port.
     let message = [
         &((HEADER + body.len()) as u32).to_ne_bytes()[..],
-        &libc::RTM_NEWADDR.to_ne_bytes(),
+        &request.to_ne_bytes(),
         &(flags as u16).to_ne_bytes(),
         &[0; 8],
-        &body,
+        body,
     ]
     .concat();
 

@@ -31,8 +31,10 @@ const ATTEMPTS: [(&str, &str); 4] = [
     ("the skill is read-only", "echo >>/skills/probe/SKILL.md"),
 ];
 /// For a sandbox on this kernel or in a container. A provider's machine shows its own processes.
-const LOOKING_AROUND: (&str, &str) =
-    ("host processes are invisible", r#"processes=(/proc/[0-9]*); ((${#processes[@]} > 4))"#);
+const LOOKING_AROUND: (&str, &str) = (
+    "host processes are invisible",
+    r#"for name in /proc/[0-9]*/comm; do [[ $(<$name) == skillpen-guest ]] || ((++others)); done; ((others > 4))"#,
+);
 /// For a sandbox that has real processes.
 const ATTEMPTS_ON_THE_KERNEL: [(&str, &str); 3] = [
     ("system folders are read-only", "[[ -w /usr || -w /etc || -w / ]]"),

@@ -97,7 +97,7 @@ pub enum Command {
     Secret(Secret),
     /// Free the environments and downloads that nothing uses
     Gc(Gc),
-    /// Build the docker driver's image, or the guest that the e2b driver uploads
+    /// Build the image of the docker and kubernetes drivers, or the guest that the e2b driver uploads
     #[command(subcommand)]
     Image(crate::commands::image::Image),
     /// Print the script that completes these commands in a shell

@@ -6,6 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use skillpen_drivers::docker::{DockerDriver, DockerSettings};
 use skillpen_drivers::e2b::E2bDriver;
 use skillpen_drivers::emulated::VirtualDriver;
+use skillpen_drivers::kubernetes::{KubernetesDriver, KubernetesSettings};
 use skillpen_drivers::{Owner, static_guest};
 use skillpen_sandbox::Driver;
 use skillpen_service::{Error, Principal, Service, Via};
@@ -72,6 +73,7 @@ fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
     let mut e2b = settings.e2b.clone().unwrap_or_default();
     e2b.guest.get_or_insert_with(|| static_guest::place_in(&settings.service.home));
     drivers.push(Arc::new(docker(&settings)));
+    drivers.push(Arc::new(kubernetes(&settings)));
     let e2b = E2bDriver::new(e2b, settings.e2b.is_some(), Owner::of(&settings.service.home));
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(e2b), settings.cgroups));
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(VirtualDriver), settings.cgroups));
@@ -83,6 +85,17 @@ pub fn docker(settings: &Settings) -> DockerDriver {
     let pool = if settings.service.is_serving { settings.docker.pool } else { 0 };
     DockerDriver::new(
         DockerSettings { pool, ..settings.docker.clone() },
+        settings.cgroups,
+        Owner::of(&settings.service.home),
+    )
+}
+
+fn kubernetes(settings: &Settings) -> KubernetesDriver {
+    let table = settings.kubernetes.clone().unwrap_or_default();
+    let pool = if settings.service.is_serving { table.pool } else { 0 };
+    KubernetesDriver::new(
+        KubernetesSettings { pool, ..table },
+        settings.kubernetes.is_some(),
         settings.cgroups,
         Owner::of(&settings.service.home),
     )

@@ -21,13 +21,13 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, Stream, StreamExt};
 use skillpen_guest::Peer;
-use skillpen_sandbox::{Level, LevelSource, Limits, MountKind, SCRATCH, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Level, LevelSource, Limits, MountKind, SandboxError, SandboxSpec};
 use tokio::io::AsyncWrite;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, refused, remove};
-use crate::kept::{Kept, Launched, Vessel};
+use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders, with_room_for_gvisor};
 use crate::static_guest::IN_IMAGE;
 use crate::watchdog::with_guest;
 use crate::{CgroupUse, lock};
@@ -140,7 +140,7 @@ impl Engine {
             driver: "docker",
             level,
             level_source: LevelSource::Observed,
-            is_container: true,
+            enclosure: Enclosure::Container,
             cgroups: self.cgroups,
             limits: shape.limits,
             program: IN_IMAGE.into(),
@@ -263,10 +263,7 @@ impl Engine {
             return HostConfig::default();
         }
         if self.settings.level() == Level::UserKernel {
-            // gVisor's own kernel counts too, and dies whole at these. The watchdog holds the real ones.
-            limits.memory_bytes += limits.memory_bytes / 2 + (384 << 20);
-            limits.processes = limits.processes.saturating_mul(8).saturating_add(256);
-            limits.cpus = limits.cpus.max(1.0);
+            limits = with_room_for_gvisor(limits);
         }
         HostConfig {
             memory: Some(limits.memory_bytes as i64),
@@ -278,11 +275,6 @@ impl Engine {
             ..Default::default()
         }
     }
-}
-
-/// An image's `/var/tmp` is no link to `/tmp`, as the native root's is.
-fn scratch_folders() -> impl Iterator<Item = String> {
-    SCRATCH.into_iter().chain(["/var/tmp"]).map(str::to_owned)
 }
 
 type Output = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;

@@ -3,7 +3,6 @@
 mod container;
 mod engine;
 mod image;
-mod pool;
 mod volumes;
 
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use tokio::sync::OnceCell;
 use self::container::Shape;
 use self::engine::Engine;
 pub use self::image::{DOCKERFILE, ImageOrder};
-use self::pool::Pool;
+use crate::kept::Pool;
 use crate::{CgroupUse, Owner};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -51,7 +50,7 @@ pub struct DockerDriver {
     cgroups: CgroupUse,
     owner: Owner,
     engine: OnceCell<Arc<Engine>>,
-    pool: Pool,
+    pool: Pool<Shape>,
 }
 
 impl DockerDriver {
@@ -99,12 +98,9 @@ impl Driver for DockerDriver {
         let copies: Vec<_> =
             spec.mounts.iter().filter(|mount| mount.kind == MountKind::Copied).collect();
         if shape.is_worth_a_spare() {
-            let spare = self.pool.take(&shape);
-            self.pool.refill(engine, &shape);
-            // The engine may have been restarted since.
-            if let Some(kept) = spare.await
-                && let Ok(sandbox) = kept.fill(spec, &copies).await
-            {
+            let (launcher, again) = (engine.clone(), shape.clone());
+            let next = async move { launcher.launch(&again).await };
+            if let Some(sandbox) = self.pool.draw(&shape, next, spec, &copies).await {
                 return Ok(sandbox);
             }
         }

@@ -14,7 +14,7 @@ use super::E2bSettings;
 use super::control::{LEASE, Provider};
 use super::envd::Envd;
 use super::stream::{Gate, Stream};
-use crate::kept::{Kept, Launched, Vessel};
+use crate::kept::{Enclosure, Kept, Launched, Vessel};
 use crate::static_guest::IN_IMAGE;
 use crate::{CgroupUse, lock};
 
@@ -64,7 +64,7 @@ pub(super) async fn launch(
         driver: "e2b",
         level: settings.level,
         level_source: LevelSource::Declared,
-        is_container: false,
+        enclosure: Enclosure::Machine,
         cgroups: CgroupUse::Off,
         limits: spec.limits,
         program: program.into(),

@@ -1,10 +1,11 @@
-//! A sandbox that the host cannot look into: in a container or on another machine.
+//! A sandbox that the host cannot look into: in a container, in a pod or on another machine.
 //!
 //! Beside its guest runs a keeper, which scripts cannot signal. The keeper places the files that
 //! must stay read-only, and is the host's eyes.
 
 mod counters;
 mod observe;
+mod pool;
 mod stock;
 
 use std::sync::Mutex;
@@ -13,14 +14,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use skillpen_guest::{Boundary, Look, Peer, Sample};
 use skillpen_sandbox::{
-    Enforcement, Level, LevelSource, Limits, Mount, Receipt, Resource, SandboxError, Usage,
+    Enforcement, Level, LevelSource, Limits, Mount, Receipt, Resource, SCRATCH, SandboxError, Usage,
 };
 
 use self::counters::Counters;
+pub(crate) use self::pool::Pool;
 use crate::watchdog::{Budget, Watchdog, overfills};
 use crate::{CgroupUse, lock, value};
 
-/// The container or the machine itself. Dropping it ends it, though perhaps not at once.
+/// The container, the pod or the machine itself. Dropping it ends it, though perhaps not at once.
 #[async_trait]
 pub(crate) trait Vessel: Send + Sync {
     async fn rest(&self) {}
@@ -29,7 +31,7 @@ pub(crate) trait Vessel: Send + Sync {
         Ok(())
     }
 
-    /// Asked once the keeper has gone.
+    /// Asked once the keeper has gone, or a pod's guest.
     async fn ran_out_of_memory(&self) -> bool {
         false
     }
@@ -37,13 +39,37 @@ pub(crate) trait Vessel: Send + Sync {
     async fn end(&self);
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Enclosure {
+    /// It was asked for limits, a read-only root and no network, which can be seen from inside.
+    Container,
+    /// The keeper has a container of its own, so only the guest sees the mounts and the cgroup that
+    /// scripts get. The driver has probed the network.
+    Pod,
+    Machine,
+}
+
+/// An image's `/var/tmp` is no link to `/tmp`, as the native root's is.
+pub(crate) fn scratch_folders() -> impl Iterator<Item = String> {
+    SCRATCH.into_iter().chain(["/var/tmp"]).map(str::to_owned)
+}
+
+/// gVisor's own kernel counts too, and dies whole at these. The watchdog holds the real ones.
+pub(crate) fn with_room_for_gvisor(limits: Limits) -> Limits {
+    Limits {
+        memory_bytes: limits.memory_bytes + limits.memory_bytes / 2 + (384 << 20),
+        processes: limits.processes.saturating_mul(8).saturating_add(256),
+        cpus: limits.cpus.max(1.0),
+        ..limits
+    }
+}
+
 /// What a driver has started.
 pub(crate) struct Launched {
     pub driver: &'static str,
     pub level: Level,
     pub level_source: LevelSource,
-    /// Whether it was asked for limits, a read-only root and no network that can be seen from inside.
-    pub is_container: bool,
+    pub enclosure: Enclosure,
     pub cgroups: CgroupUse,
     pub limits: Limits,
     /// The guest's program inside.
@@ -65,6 +91,9 @@ pub(crate) struct Kept {
     receipt: Receipt,
     user: u32,
     counters: Counters,
+    /// What a pod's guest last told of its cgroup. A script can stop its guest, so the watchdog
+    /// never waits for this.
+    told: Mutex<Vec<String>>,
     watchdog: Watchdog,
     /// What was in use before any script ran.
     start: Sample,
@@ -78,19 +107,22 @@ impl Kept {
     }
 
     fn is_gvisor(&self) -> bool {
-        self.launched.is_container && self.receipt.level == Level::UserKernel
+        self.launched.enclosure != Enclosure::Machine && self.receipt.level == Level::UserKernel
     }
 
     /// What is in use beyond `start`.
     async fn look(&self) -> Option<Sample> {
         let Launched { scratch, limits, keeper, .. } = &self.launched;
         let is_watched = self.receipt.memory == Enforcement::Watchdog;
+        let is_pod = self.launched.enclosure == Enclosure::Pod;
         let look = Look {
             scratch: scratch.clone(),
             user: Some(self.user),
             exact_above: is_watched.then_some(limits.memory_bytes + self.start.scratch_bytes),
             files: if self.is_gvisor() {
                 vec!["/proc/meminfo".into()]
+            } else if is_pod {
+                Vec::new()
             } else {
                 self.counters.files()
             },
@@ -105,6 +137,8 @@ impl Kept {
             sample.resident_bytes =
                 anonymous.saturating_sub(sample.scratch_bytes + self.start.resident_bytes);
             Usage::default()
+        } else if is_pod {
+            Usage { cpu_time: None, ..self.counters.usage(&lock(&self.told)) }
         } else {
             self.counters.usage(&sight.files)
         };
@@ -121,6 +155,15 @@ impl Kept {
             reached: counted.reached.or(is_full.then_some(Resource::Scratch)),
         };
         Some(sample)
+    }
+
+    /// Tells whether the guest is still there, in a pod.
+    async fn hear_guest(&self) -> bool {
+        if self.launched.enclosure != Enclosure::Pod {
+            return true;
+        }
+        let look = Look { files: self.counters.files(), ..Look::default() };
+        self.launched.guest.look(look).await.map(|sight| *lock(&self.told) = sight.files).is_ok()
     }
 }
 
@@ -140,7 +183,9 @@ impl Boundary for Kept {
     }
 
     async fn measure(&self) {
-        if self.look().await.is_none() && self.launched.vessel.ran_out_of_memory().await {
+        let has_guest = self.hear_guest().await;
+        let is_whole = self.look().await.is_some() && has_guest;
+        if !is_whole && self.launched.vessel.ran_out_of_memory().await {
             lock(&self.usage).reached = Some(Resource::Memory);
         }
     }

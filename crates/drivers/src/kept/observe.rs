@@ -1,10 +1,10 @@
 //! Confines the guest, and has the keeper see what is in force. The receipt comes from here alone.
 
 use skillpen_guest::{Confinement, Look, Peer, Sample};
-use skillpen_sandbox::{Enforcement, Level, Receipt, SandboxError};
+use skillpen_sandbox::{Enforcement, Level, Receipt, STOCKED, SandboxError};
 
 use super::counters::Counters;
-use super::{Kept, Launched};
+use super::{Enclosure, Kept, Launched};
 use crate::watchdog::{Watchdog, with_guest};
 use crate::{CgroupUse, value};
 
@@ -21,6 +21,7 @@ impl Kept {
                 receipt,
                 user,
                 counters,
+                told: Default::default(),
                 start: Sample::default(),
                 usage: Default::default(),
                 to_hand_back: Vec::new(),
@@ -34,8 +35,7 @@ impl Kept {
 }
 
 async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), SandboxError> {
-    let Launched { driver, level, level_source, is_container, ref limits, ref keeper, .. } =
-        *launched;
+    let Launched { driver, level, level_source, enclosure, ref limits, ref keeper, .. } = *launched;
     let require = |held: bool, what: &str| match held {
         true => Ok(()),
         false => Err(SandboxError::unavailable(
@@ -43,12 +43,16 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
             "docs/drivers.md says what each driver needs.",
         )),
     };
-    let names =
-        ["self/status", "version", "self/mounts", "net/route"].map(|name| format!("/proc/{name}"));
-    let mut texts = read(keeper, [names.to_vec(), Counters::limit_files()].concat()).await?;
-    let limit_texts = texts.split_off(names.len());
-    let [own_status, kernel, mounts, routes] = &texts[..] else {
-        unreachable!("the count is checked")
+    let (is_container, is_pod) = (enclosure != Enclosure::Machine, enclosure == Enclosure::Pod);
+    let names = ["self/status", "version", "net/route"].map(|name| format!("/proc/{name}"));
+    // No script has run yet, so the guest is as good a witness as its keeper.
+    let witness = if is_pod { &launched.guest } else { keeper };
+    let (texts, mut limit_texts) = tokio::try_join!(
+        read(keeper, names.to_vec()),
+        read(witness, [Counters::limit_files(), vec!["/proc/self/mounts".into()]].concat()),
+    )?;
+    let (Some(mounts), [own_status, kernel, routes]) = (limit_texts.pop(), &texts[..]) else {
+        unreachable!("the counts are checked")
     };
 
     let is_gvisor = SIGNS_OF_GVISOR.iter().any(|sign| kernel.contains(sign));
@@ -63,26 +67,22 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
         )?;
     }
     if is_container {
-        let root = mounts
-            .lines()
-            .map(|line| line.split(' ').collect::<Vec<_>>())
-            .rfind(|mount| mount.get(1) == Some(&"/"));
-        require(
-            root.is_some_and(|root| root.get(3).is_some_and(|options| options.starts_with("ro"))),
-            "a read-only root",
-        )?;
-        require(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "a closed network")?;
+        require(is_read_only(&mounts, "/"), "a read-only root")?;
         if is_gvisor != (level == Level::UserKernel) {
-            let (seen, hint) = match is_gvisor {
-                true => ("on gVisor", "Say so with runtime = \"runsc\" in [sandbox.docker]."),
-                false => (
-                    "without gVisor",
-                    "Podman's Docker API may ignore the runtime. Start it as: podman --runtime runsc system service",
-                ),
-            };
-            let reason =
-                format!("the engine started the container {seen}, so nothing was run in it");
-            return Err(SandboxError::unavailable(reason, hint));
+            return Err(wrong_kernel(enclosure, is_gvisor));
+        }
+    }
+    if enclosure == Enclosure::Container {
+        require(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "a closed network")?;
+    }
+    if is_pod {
+        require(STOCKED.iter().all(|folder| is_read_only(&mounts, folder)), "read-only skills")?;
+        // A cluster's admission rules may add to a pod.
+        if mounts.contains("/run/secrets/") {
+            return Err(SandboxError::unavailable(
+                "the cluster gave the pod a token, so nothing was run in it",
+                "Exempt the sandboxes' namespace from whatever mounts below /var/run/secrets.",
+            ));
         }
     }
 
@@ -108,7 +108,11 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
         "a second user, or else the Landlock of Linux 6.12",
     )?;
 
-    let filesystem = if confined.landlock { "landlock" } else { "permissions" };
+    let filesystem = match confined.landlock {
+        true => "landlock",
+        false if is_pod => "mounts",
+        false => "permissions",
+    };
     let (network, refused_hosts) = ("none".into(), Vec::new());
     let receipt = Receipt {
         driver,
@@ -125,8 +129,28 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
     Ok((receipt, user, counters))
 }
 
-async fn read(keeper: &Peer, files: Vec<String>) -> Result<Vec<String>, SandboxError> {
-    Ok(keeper.look(Look { files, ..Look::default() }).await?.files)
+fn is_read_only(mounts: &str, folder: &str) -> bool {
+    let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let topmost = mounts.rfind(|mount| mount.get(1) == Some(&folder));
+    topmost.is_some_and(|mount| mount.get(3).is_some_and(|options| options.starts_with("ro")))
+}
+
+fn wrong_kernel(enclosure: Enclosure, is_gvisor: bool) -> SandboxError {
+    let hint = match (enclosure, is_gvisor) {
+        (Enclosure::Pod, true) => "Say so with level = \"user-kernel\" in [sandbox.kubernetes].",
+        (Enclosure::Pod, false) => "Set sandbox.kubernetes.runtime_class to a class of gVisor's.",
+        (_, true) => "Say so with runtime = \"runsc\" in [sandbox.docker].",
+        (_, false) => {
+            "Podman's Docker API may ignore the runtime. Start it as: podman --runtime runsc system service"
+        }
+    };
+    let seen = if is_gvisor { "on" } else { "without" };
+    let reason = format!("the container started {seen} gVisor, so nothing was run in it");
+    SandboxError::unavailable(reason, hint)
+}
+
+async fn read(peer: &Peer, files: Vec<String>) -> Result<Vec<String>, SandboxError> {
+    Ok(peer.look(Look { files, ..Look::default() }).await?.files)
 }
 
 fn first_number(table: &str, key: &str) -> Option<u32> {

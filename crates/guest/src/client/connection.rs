@@ -62,7 +62,7 @@ impl Connection {
                         "the sandbox's guest is version {}, not {}",
  shortened(&theirs), version()
                     ),
-                    hint: "Make it anew with `skillpen image build` for docker, or `skillpen image guest` for e2b.".into(),
+                    hint: "Make it anew with `skillpen image build` for docker and kubernetes, or `skillpen image guest` for e2b.".into(),
                 });
             }
             Ok(Err(reason)) => return Err(SandboxError::Lost(reason)),

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
 use self::connection::Connection;
-pub use self::peer::Peer;
+pub use self::peer::{NOT_REACHED, Peer};
 use crate::protocol::{CHUNK, Reply, Request, StreamId};
 
 /// Chunks of one file that are sent or asked for ahead of their answers.

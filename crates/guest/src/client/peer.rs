@@ -1,5 +1,6 @@
 //! A guest or a keeper that has greeted, for a driver that has to fit out its sandbox from afar.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ use crate::archive;
 use crate::protocol::{Act, Confined, Confinement, Look, Reply, Request, Sight};
 
 const LONGEST_COMPLAINT: u64 = 300;
+/// The status of `dial` when nothing answered. Any other failure proves nothing.
+pub const NOT_REACHED: u8 = 77;
 
 #[derive(Clone)]
 pub struct Peer(pub(super) Arc<Connection>);
@@ -43,6 +46,19 @@ impl Peer {
             self.0.call(path, Request::Act(Act::Status { path: path.into() })).await,
             Ok(Reply::Status(_))
         )
+    }
+
+    /// Whether a process beside it can connect to an address.
+    pub async fn reaches(&self, program: &str, address: SocketAddr) -> Result<bool, SandboxError> {
+        match self.run(program, "dial", &address.to_string()).await?.exit.await?.status {
+            0 => Ok(true),
+            NOT_REACHED => Ok(false),
+            status => Err(SandboxError::Lost(format!("its probe ended with status {status}"))),
+        }
+    }
+
+    pub async fn end_processes(&self) -> Result<(), SandboxError> {
+        done(self.0.call("the processes", Request::EndProcesses).await?)
     }
 
     /// Replaces the file or link that is there.
@@ -90,8 +106,8 @@ impl Peer {
         unpacked.map_err(std::io::Error::other)?.map_err(SandboxError::Host).and(ended)
     }
 
-    async fn run(&self, program: &str, verb: &str, folder: &str) -> Result<Process, SandboxError> {
-        let args = vec![verb.into(), folder.into()];
+    async fn run(&self, program: &str, verb: &str, object: &str) -> Result<Process, SandboxError> {
+        let args = vec![verb.into(), object.into()];
         self.0
             .spawn(&Command {
                 program: program.into(),

@@ -9,6 +9,7 @@ mod interactive;
 mod lineage;
 mod meter;
 mod network;
+pub mod pod;
 mod processes;
 mod streams;
 mod survey;

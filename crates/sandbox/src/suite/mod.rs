@@ -59,6 +59,8 @@ pub enum Walls {
     Namespaces,
     Container,
     Gvisor,
+    /// With a process 1 and two relays of its own.
+    Pod,
     /// A provider's, on this host, with one process of its own.
     Machine,
     Interpreter,
@@ -95,6 +97,7 @@ impl Subject {
             Walls::Namespaces | Walls::Interpreter => "2",
             Walls::Container | Walls::Gvisor => "3",
             Walls::Machine => "4",
+            Walls::Pod => "5",
         }
     }
 

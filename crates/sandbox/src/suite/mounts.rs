@@ -65,7 +65,7 @@ pub async fn a_declared_mount_is_the_hosts_own_folder_or_is_refused(subject: &Su
 os.chdir(sys.argv[1])
 print(open('shown/note').read(), change(lambda: open('shown/note', 'a')), attempt(lambda: os.stat('shown/private/note')))
 open('open/note', 'w').write('changed')";
-    if subject.walls == Walls::Machine {
+    if matches!(subject.walls, Walls::Machine | Walls::Pod) {
         let refusal = subject.driver.start(&spec).await.err();
         assert!(matches!(refusal, Some(SandboxError::Unavailable { .. })), "{refusal:?}");
     } else {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
+use skillpen_drivers::kubernetes::KubernetesSettings;
 use skillpen_sandbox::Level;
 use skillpen_server::OidcSettings;
 use skillpen_service::chat::{self, ModelSpec, Setup};
@@ -25,7 +26,8 @@ pub struct Settings {
     pub server: skillpen_server::Settings,
     pub cgroups: CgroupUse,
     pub docker: DockerSettings,
-    /// `None` if the file has no such table.
+    /// Each of these is `None` if the file has no such table.
+    pub kubernetes: Option<KubernetesSettings>,
     pub e2b: Option<E2bSettings>,
 }
 
@@ -106,7 +108,10 @@ impl Settings {
             agents: written.agents,
             subagent_folders: vec![home.join("subagents")],
         };
-        let SandboxTable { driver, min_level, cgroups, docker, e2b } = written.sandbox;
+        let SandboxTable { driver, min_level, cgroups, docker, kubernetes, e2b } = written.sandbox;
+        if let Some(Err(problem)) = kubernetes.as_ref().map(KubernetesSettings::check) {
+            return Err(invalid(format!("sandbox.kubernetes: {problem}")));
+        }
         let service = Config {
             home,
             storage: Storage {
@@ -144,7 +149,9 @@ impl Settings {
             ..written.server
         };
         let e2b = e2b.map(|e2b| E2bSettings { guest: e2b.guest.map(beside), ..e2b });
-        Ok(Self { service, server, cgroups, docker, e2b })
+        let kubernetes = kubernetes
+            .map(|table| KubernetesSettings { kubeconfig: table.kubeconfig.map(beside), ..table });
+        Ok(Self { service, server, cgroups, docker, kubernetes, e2b })
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
+use skillpen_drivers::kubernetes::KubernetesSettings;
 use skillpen_egress::Policy;
 use skillpen_sandbox::Level;
 use skillpen_service::{Approval, Ceiling, Grant, Variable};
@@ -19,6 +20,7 @@ pub(super) struct SandboxTable {
     pub min_level: Option<Level>,
     pub cgroups: CgroupUse,
     pub docker: DockerSettings,
+    pub kubernetes: Option<KubernetesSettings>,
     pub e2b: Option<E2bSettings>,
 }
 

@@ -106,8 +106,9 @@ impl World {
             .args(args)
             .current_dir(self.path("project"))
             .env("SKILLPEN_HOME", self.path("data"));
-        // No test may fall back on this machine's own engine, or on a provider.
+        // No test may fall back on this machine's own engine or cluster, or on a provider.
         command.env("DOCKER_HOST", format!("unix://{}", self.text_path("no-engine")));
+        command.env("KUBECONFIG", self.path("no-cluster")).env_remove("KUBERNETES_SERVICE_HOST");
         for (name, _) in std::env::vars() {
             let providers =
                 ["E2B_", "CUBE_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "OPENROUTER_", "OLLAMA_"];

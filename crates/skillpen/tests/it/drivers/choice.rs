@@ -50,12 +50,21 @@ fn a_driver_that_is_not_there_is_named_with_the_fix() {
     let world = world_with("", "echo ran");
     for (driver, words) in [
         ("docker", "DOCKER_HOST"),
+        ("kubernetes", "KUBECONFIG"),
         ("e2b", "E2B_API_KEY or CUBE_API_URL"),
         ("virtual", "Lower sandbox.min_level"),
-        ("podman", "native, bubblewrap, docker, e2b, virtual, auto"),
+        ("podman", "native, bubblewrap, docker, kubernetes, e2b, virtual, auto"),
     ] {
         world.run(&["go.sh", "--driver", driver]).refuses(UNAVAILABLE, words);
     }
+}
+
+#[test]
+fn a_level_that_nothing_would_give_a_pod_is_a_mistake_in_the_settings() {
+    let table = "[sandbox.kubernetes]\nlevel = 'vm'\n";
+    world_with(table, "echo ran").run(&["go.sh"]).refuses("INVALID_REQUEST", "runtime_class");
+    let world = world_with(&format!("{table}runtime_class = 'kata'"), "echo ran");
+    assert_eq!(world.run(&["go.sh"]).ok(), "ran");
 }
 
 #[test]

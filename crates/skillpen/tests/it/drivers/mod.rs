@@ -1,8 +1,10 @@
-//! The drivers. The tests that are ignored need what `interop/drivers.sh` sets up.
+//! The drivers. The tests that are ignored need what `interop/drivers.sh` or
+//! `interop/kubernetes.sh` sets up.
 
 mod choice;
 mod containers;
 mod emulated;
+mod kubernetes;
 mod provider;
 mod same;
 mod suite;
@@ -10,7 +12,7 @@ mod suite;
 use crate::support::World;
 
 fn given(name: &str) -> String {
-    std::env::var(format!("SKILLPEN_TEST_{name}")).expect("interop/drivers.sh sets it")
+    std::env::var(format!("SKILLPEN_TEST_{name}")).expect("the test's interop suite sets it")
 }
 
 /// Podman takes its runtime from how it was started, so each has a socket.
@@ -22,6 +24,14 @@ fn docker(runtime: &str) -> String {
     let host = engine(runtime);
     format!(
         "[sandbox]\ndriver = 'docker'\n[sandbox.docker]\nhost = '{host}'\nruntime = '{runtime}'\n"
+    )
+}
+
+/// The namespace is named for its Pod Security level. Only `privileged` lets a pod close its network.
+fn pods_in(namespace: &str) -> String {
+    let (cluster, closes) = (given("KUBECONFIG"), namespace == "privileged");
+    format!(
+        "[sandbox]\ndriver = 'kubernetes'\n[sandbox.kubernetes]\nkubeconfig = '{cluster}'\nnamespace = '{namespace}'\nclose_network = {closes}\n"
     )
 }
 

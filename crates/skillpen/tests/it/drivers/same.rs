@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{docker, e2b, given, world_with};
+use super::{docker, e2b, given, pods_in, world_with};
 use crate::served::{Served, column, text_of};
 use crate::support::finish;
 
@@ -88,4 +88,10 @@ fn on_gvisor() {
 #[ignore = "interop/drivers.sh"]
 fn on_e2b() {
     works(&e2b(&given("PROVIDER"), &given("PROVIDER")), "e2b", "shared-kernel");
+}
+
+#[test]
+#[ignore = "interop/kubernetes.sh"]
+fn on_kubernetes() {
+    works(&pods_in("privileged"), "kubernetes", "shared-kernel");
 }

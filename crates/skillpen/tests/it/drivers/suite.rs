@@ -3,6 +3,7 @@
 use skillpen_drivers::docker::{DockerDriver, DockerSettings};
 use skillpen_drivers::e2b::{E2bDriver, E2bSettings};
 use skillpen_drivers::emulated::VirtualDriver;
+use skillpen_drivers::kubernetes::{KubernetesDriver, KubernetesSettings};
 use skillpen_drivers::native::{BubblewrapDriver, NativeDriver};
 use skillpen_drivers::{CgroupUse, Owner};
 use skillpen_environments::HostPrograms;
@@ -44,6 +45,19 @@ fn container(runtime: &str, cgroups: CgroupUse, walls: Walls) -> Subject {
     apart(DockerDriver::new(settings, cgroups, Owner::of(&crate_folder())), walls)
 }
 
+fn pod() -> Subject {
+    let settings = KubernetesSettings {
+        kubeconfig: Some(given("KUBECONFIG").into()),
+        namespace: Some("privileged".into()),
+        close_network: true,
+        probe_address: given("NODE").parse().ok(),
+        pool: 0,
+        ..Default::default()
+    };
+    let owner = Owner::of(&crate_folder());
+    apart(KubernetesDriver::new(settings, false, CgroupUse::Auto, owner), Walls::Pod)
+}
+
 fn machine() -> Subject {
     let settings = E2bSettings {
         url: Some(given("PROVIDER")),
@@ -83,6 +97,11 @@ mod runc {
 mod gvisor {
     use super::*;
     driver_suite!(#[ignore = "interop/drivers.sh"] for container("runsc", CgroupUse::Auto, Walls::Gvisor));
+}
+
+mod kubernetes {
+    use super::*;
+    driver_suite!(#[ignore = "interop/kubernetes.sh"] for pod());
 }
 
 mod e2b {

@@ -1,36 +1,36 @@
-//! Containers that are started ahead, in the shapes that were asked for last.
+//! Containers or pods that are started ahead, in the shapes that were asked for last.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use skillpen_guest::Boundary;
+use skillpen_sandbox::{Mount, Sandbox, SandboxError, SandboxSpec};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::container::Shape;
-use super::engine::Engine;
-use crate::kept::Kept;
+use super::Kept;
 use crate::lock;
 
 /// Starting a container keeps a core busy, which the run that has just begun needs more.
 const HEAD_START: Duration = Duration::from_millis(100);
 
-pub(super) struct Pool {
+/// A shape is all of a spec that has to be known at the launch.
+pub(crate) struct Pool<Shape> {
     most: usize,
-    spares: Mutex<VecDeque<Spare>>,
+    spares: Mutex<VecDeque<Spare<Shape>>>,
     closed: CancellationToken,
     endings: TaskTracker,
 }
 
-struct Spare {
+struct Spare<Shape> {
     shape: Shape,
     wanted: CancellationToken,
     started: JoinHandle<Option<Kept>>,
 }
 
-impl Pool {
+impl<Shape: Clone + PartialEq> Pool<Shape> {
     pub fn new(most: usize) -> Self {
         Self {
             most,
@@ -40,7 +40,21 @@ impl Pool {
         }
     }
 
-    pub fn take(&self, shape: &Shape) -> impl Future<Output = Option<Kept>> + use<> {
+    /// Fills a spare of this shape, if there is one, and leaves `next` as a spare in any case.
+    pub async fn draw(
+        &self,
+        shape: &Shape,
+        next: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+        spec: &SandboxSpec,
+        copies: &[&Mount],
+    ) -> Option<Box<dyn Sandbox>> {
+        let spare = self.take(shape);
+        self.refill(shape, next);
+        // The engine may have been restarted since, or the pod evicted.
+        spare.await?.fill(spec, copies).await.ok()
+    }
+
+    fn take(&self, shape: &Shape) -> impl Future<Output = Option<Kept>> + use<Shape> {
         let mut spares = lock(&self.spares);
         let spare =
             spares.iter().position(|spare| spare.shape == *shape).and_then(|at| spares.remove(at));
@@ -51,15 +65,19 @@ impl Pool {
         }
     }
 
-    pub fn refill(&self, engine: &Arc<Engine>, shape: &Shape) {
+    fn refill(
+        &self,
+        shape: &Shape,
+        launch: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+    ) {
         if self.most == 0 {
             return;
         }
         let (wanted, closed) = (self.closed.child_token(), self.closed.clone());
-        let (engine, own_shape, hurry) = (engine.clone(), shape.clone(), wanted.clone());
+        let hurry = wanted.clone();
         let started = tokio::spawn(async move {
             hurry.run_until_cancelled(tokio::time::sleep(HEAD_START)).await;
-            if closed.is_cancelled() { None } else { engine.launch(&own_shape).await.ok() }
+            if closed.is_cancelled() { None } else { launch.await.ok() }
         });
         lock(&self.spares).push_back(Spare { shape: shape.clone(), wanted, started });
         self.trim(self.most);
