@@ -84,7 +84,7 @@ def holdings(server: Server) -> dict[str, int]:
     """Once all that may linger has had time to go."""
     time.sleep(20)
     processes = family(server.pid)
-    own = f"skillpen-{server.pid}"
+    own = f"skillpen-{server.pid}-"
     return {
         "processes": len(processes),
         "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in processes),

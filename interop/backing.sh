@@ -42,7 +42,7 @@ put() {
     -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -X PUT "$AWS_ENDPOINT_URL/$1" "${@:2}"
 }
 until put open; put tests; put tests/ready -H 'Content-Type: text/plain' -d yes; do
-  kill -0 "$weed" && ((SECONDS < 600)) || { tail "$state/weed.log"; exit 1; }
+  if ! kill -0 "$weed" || ((SECONDS > 600)); then tail "$state/weed.log"; exit 1; fi
   sleep 1
 done
 

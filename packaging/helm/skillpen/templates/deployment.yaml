@@ -51,6 +51,7 @@ spec:
             - { name: http, containerPort: 7575 }
             - { name: sandboxes, containerPort: 7576 }
           {{- if $shared }}
+            - { name: replicas, containerPort: 7577 }
           envFrom:
             - secretRef: { name: {{ $shared | quote }} }
           {{- end }}
