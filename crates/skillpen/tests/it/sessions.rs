@@ -286,7 +286,8 @@ fn a_kept_home_follows_its_caller_across_sessions_and_is_sealed() {
     let (ann, bob) = (served.user("ann"), served.user("bob"));
     ann.put("/api/v1/homes/one", Value::Null).ok();
     says(&ann, "one", "a", "printf '%s-%s' device login >~/token; printf '%s-%s' plain file >w");
-    assert_eq!(says(&ann, "one", "b", "cat ~/token"), "device-login");
+    // A run's output is stored too.
+    assert_eq!(says(&ann, "one", "b", "tr a-z A-Z <~/token"), "DEVICE-LOGIN");
     for (client, skill) in [(&ann, "two"), (&bob, "one")] {
         assert_eq!(says(client, skill, "b", "ls -A ~"), "");
     }
