@@ -100,7 +100,8 @@ fn assert_fit_for_the_server(told: &str) {
         assert!(ids.insert(id.get().parse::<u64>().unwrap()), "{id} is used twice");
         let params: Fields = serde_json::from_str(params.get()).unwrap();
         if let Some(meta) = params.get("_meta").filter(|meta| meta.get().starts_with('{')) {
-            let meta: Fields = serde_json::from_str(meta.get()).expect(meta.get());
+            let meta: Fields =
+                serde_json::from_str(meta.get()).unwrap_or_else(|_| panic!("{meta}"));
             assert!(meta.get("progressToken").is_none_or(|token| token.get() == id.get()));
         }
     }
