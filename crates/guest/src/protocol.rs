@@ -14,6 +14,8 @@ use skillpen_sandbox::{
 };
 
 pub(crate) const WINDOW: usize = 256 << 10;
+/// Credit for each small message would wake the other side twice as often.
+pub(crate) const LEAST_CREDIT: usize = WINDOW / 4;
 /// How many of a sandbox's connections are carried at once. Further ones wait.
 pub(crate) const MOST_CONNECTIONS: usize = 256;
 /// The most bytes of a file in one request or reply.

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::connection::Link;
-use crate::protocol::{Flow, StreamId, WINDOW};
+use crate::protocol::{Flow, LEAST_CREDIT, StreamId, WINDOW};
 
 #[derive(Default)]
 pub(super) struct Inbound {
@@ -103,7 +103,7 @@ impl AsyncRead for StreamReader {
         buffer.put_slice(&inbound.unread[..count]);
         inbound.unread.advance(count);
         inbound.taken += count;
-        if inbound.taken >= WINDOW / 4 {
+        if inbound.taken >= LEAST_CREDIT {
             self.link.flow(self.id, Flow::Credit(std::mem::take(&mut inbound.taken) as u32));
         }
         Poll::Ready(Ok(()))

@@ -136,6 +136,7 @@ impl Guest {
                     HostFrame::Flow(id, flow) => self.streams.accept(id, flow),
                 }
             }
+            self.streams.deliver(&mut self.outbox);
             return Ok(count > 0);
         }
         Ok(true)

@@ -1,13 +1,13 @@
 //! Moves bytes between descriptors in the sandbox and streams to the host.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use crate::protocol::{CallId, Flow, GuestFrame, StreamId, WINDOW};
+use crate::protocol::{CallId, Flow, GuestFrame, LEAST_CREDIT, StreamId, WINDOW};
 
 /// No descriptor in here blocks.
 #[derive(Default)]
@@ -29,7 +29,9 @@ struct Source {
 
 struct Sink {
     fd: OwnedFd,
-    pending: VecDeque<Bytes>,
+    pending: BytesMut,
+    /// Written, but not yet credited to the host.
+    written: usize,
     ended: bool,
 }
 
@@ -72,7 +74,7 @@ impl Streams {
     }
 
     pub fn add_sink(&mut self, id: StreamId, fd: OwnedFd) {
-        self.sinks.insert(id, Sink { fd, pending: VecDeque::new(), ended: false });
+        self.sinks.insert(id, Sink { fd, pending: BytesMut::new(), written: 0, ended: false });
     }
 
     /// Adds the descriptors that have work to `watched`, and names them in the same order.
@@ -98,10 +100,18 @@ impl Streams {
         match (flow, self.sources.get_mut(&id), self.sinks.get_mut(&id)) {
             (Flow::Credit(count), Some(source), _) => source.credit += count as usize,
             (Flow::Refuse, Some(_), _) => drop(self.sources.remove(&id)),
-            (Flow::Data(bytes), _, Some(sink)) => sink.pending.push_back(bytes),
+            (Flow::Data(bytes), _, Some(sink)) => sink.pending.extend_from_slice(&bytes),
             (Flow::End, _, Some(sink)) if sink.pending.is_empty() => drop(self.sinks.remove(&id)),
             (Flow::End, _, Some(sink)) => sink.ended = true,
             _ => {}
+        }
+    }
+
+    /// A sink nearly always has room, so this spares a round of polling.
+    pub fn deliver(&mut self, outbox: &mut Vec<GuestFrame>) {
+        let waiting = self.sinks.iter().filter(|(_, sink)| !sink.pending.is_empty());
+        for id in waiting.map(|(&id, _)| id).collect::<Vec<_>>() {
+            outbox.extend(self.write(id).map(|flow| GuestFrame::Flow(id, flow)));
         }
     }
 
@@ -136,17 +146,18 @@ impl Streams {
 
     fn write(&mut self, id: StreamId) -> Option<Flow> {
         let sink = self.sinks.get_mut(&id)?;
-        let first = sink.pending.front_mut()?;
-        match rustix::io::write(&sink.fd, first) {
+        match rustix::io::write(&sink.fd, &sink.pending) {
             Err(Errno::AGAIN | Errno::INTR) => None,
             Err(_) => self.sinks.remove(&id).map(|_| Flow::Refuse),
             Ok(count) => {
-                first.advance(count);
-                sink.pending.pop_front_if(|first| first.is_empty());
+                sink.pending.advance(count);
+                sink.written += count;
                 if sink.ended && sink.pending.is_empty() {
                     self.sinks.remove(&id);
+                    return None;
                 }
-                Some(Flow::Credit(count as u32))
+                (sink.written >= LEAST_CREDIT)
+                    .then(|| Flow::Credit(std::mem::take(&mut sink.written) as u32))
             }
         }
     }
