@@ -15,6 +15,7 @@ mod origin;
 mod preview;
 mod replicas;
 mod reply;
+mod repoll;
 mod rest;
 mod upkeep;
 

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Settings;
+use crate::repoll::in_place;
 
 const MOST_CONNECTIONS: usize = 8192;
 /// Also how long a connection may lie idle, which is longer than proxies let theirs.
@@ -169,7 +170,7 @@ async fn converse(
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
             .with_upgrades()
     );
-    if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if closing.run_until_cancelled(in_place(connection.as_mut())).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }
