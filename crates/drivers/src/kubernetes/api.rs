@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use kube::api::{
-    AttachParams, DeleteParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams,
+    AttachParams, DeleteParams, GetParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams,
 };
 use kube::client::retry::RetryPolicy;
 use kube::client::{ConfigExt, Connection};
@@ -124,8 +124,15 @@ impl Api {
     ) -> Result<T, SandboxError> {
         let chosen = WatchParams::default().fields(&format!("metadata.name={pod}"));
         loop {
-            // Version 0 begins with the state that the pod is in.
-            let request = self.all(Kind::Pod).watch(&chosen, "0");
+            // A watch that begins with the present state is refused where etcd is old.
+            let request = self.all(Kind::Pod).get(pod, &GetParams::default());
+            let reading = async { Ok(self.client.request::<Value>(request?).await?) };
+            let state = call("show a pod", reading).await?;
+            if let Some(verdict) = judge(&state) {
+                return Ok(verdict);
+            }
+            let version = state["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+            let request = self.all(Kind::Pod).watch(&chosen, version);
             let opening = async { Ok(self.client.request_events::<Value>(request?).await?) };
             let mut events = Box::pin(call("watch a pod", opening).await?);
             while let Some(Ok(event)) = events.next().await {

@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, watch, delete]
+    verbs: [create, get, watch, delete]
   # A WebSocket opens with GET, and newer API servers ask for `create` as well.
   - apiGroups: [""]
     resources: [pods/exec]
