@@ -140,6 +140,10 @@ impl Service {
         self.cluster.replica.get().is_some()
     }
 
+    pub(crate) fn replica_id(&self) -> Option<&str> {
+        self.cluster.replica.get().map(|replica| replica.id.as_str())
+    }
+
     pub(crate) async fn claim(&self, name: String, stays: Duration) -> Result<Whereabouts, Error> {
         Ok(match self.store().await?.lease(&name).await? {
             Holder::Us(lease) => {

@@ -269,7 +269,10 @@ impl Service {
     }
 
     pub(super) async fn save_status(&self, slot: &Slot, server: &Server) {
-        let now = |_: Option<Status>| slot.diary.take_for_saving();
+        let now = |_: Option<Status>| Status {
+            replica: self.replica_id().map(str::to_owned),
+            ..slot.diary.take_for_saving()
+        };
         if slot.diary.is_unsaved()
             && let Err(error) = self.write_record(&server.id, &server.holder, now).await
         {

@@ -97,7 +97,8 @@ impl Service {
         });
         held.retain(|change| server.spec.allows(&change.tool));
 
-        let states = copies.iter().map(|(_, copy)| copy.state_now());
+        let replicas = store.serving_replicas().await?;
+        let states = copies.iter().map(|(_, copy)| copy.state_now(&replicas));
         let last = copies
             .iter()
             .map(|(_, copy)| copy)
@@ -114,7 +115,10 @@ impl Service {
             name: server.name.clone(),
             source: server.source,
             isolation: server.spec.isolation_word(),
-            state: states.filter(|state| *state > State::Failed).max().unwrap_or(last.state_now()),
+            state: states
+                .filter(|state| *state > State::Failed)
+                .max()
+                .unwrap_or(last.state_now(&replicas)),
             error: last.error,
             processes,
             shared: server.spec.shared,

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skillpen_store::Peer;
 use utoipa::ToSchema;
 
 use super::lock;
@@ -39,6 +40,8 @@ pub(super) struct Status {
     pub changed_at: Timestamp,
     /// Of the skillpen that runs it.
     pub pid: u32,
+    /// A replica may be on another machine, where its pid means nothing.
+    pub replica: Option<String>,
 }
 
 impl Record for Status {
@@ -51,11 +54,13 @@ pub(super) struct Diary(Mutex<(Status, bool)>);
 
 impl Status {
     /// A skillpen that was killed could not say that its servers had ended.
-    pub fn state_now(&self) -> State {
-        let pid = rustix::process::Pid::from_raw(self.pid as i32);
-        let is_gone = pid.is_none_or(|pid| {
-            rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
-        });
+    pub fn state_now(&self, replicas: &[Peer]) -> State {
+        let is_gone = match &self.replica {
+            Some(id) => replicas.iter().all(|replica| replica.id != *id),
+            None => rustix::process::Pid::from_raw(self.pid as i32).is_none_or(|pid| {
+                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
+            }),
+        };
         if is_gone && self.state > State::Failed { State::Stopped } else { self.state }
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{EXECUTIONS, machines, request, says, user_at};
 use crate::hosting::Site;
-use crate::served::{Client, Served, column, package, result_of, text_of};
-use crate::support::World;
+use crate::served::{Client, Served, column, eventually, package, result_of, text_of};
+use crate::support::{World, binary, finish};
 
 #[test]
 #[ignore = "interop/replicas.sh"]
@@ -99,6 +99,13 @@ fn an_mcp_session_and_a_callers_server_have_one_owner() {
         assert_eq!(text_of(&read), "live");
     }
     assert_eq!(site.read("notes/starts").matches("start").count(), 1);
+    // Another machine does not see the owner's process.
+    let binary = binary();
+    let list = ["--pid", "--fork", binary.to_str().unwrap(), "mcp", "list"];
+    eventually("it is listed as running", || {
+        let listed = finish(&mut worlds[1].prepare("unshare", &list), b"");
+        listed.ok().contains("running").then_some(())
+    });
 
     // The MCP session is at one replica, and this session at the other.
     says(&ann_b, "echo other > /tmp/mark");
