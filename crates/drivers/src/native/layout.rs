@@ -96,7 +96,14 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
         add(path.as_ref(), entry);
     }
     for (path, target) in LINKS {
-        add(path.as_ref(), Entry::Link { target: target.into() });
+        // What the spec puts below or above a link, such as a mount in /var/tmp, takes its place.
+        let is_taken = entries.iter().any(|(other, entry)| {
+            other.starts_with(path)
+                || matches!(entry, Entry::Host { .. }) && Path::new(path).starts_with(other)
+        });
+        if !is_taken {
+            entries.push((path.into(), Entry::Link { target: target.into() }));
+        }
     }
 
     let size = |entry: &Entry<'_>| {

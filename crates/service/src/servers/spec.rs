@@ -223,6 +223,11 @@ impl ServerSpec {
     pub fn anchor(&mut self, folder: &Path) {
         self.cwd = self.cwd.take().map(|cwd| anchored(&cwd, folder));
         self.mounts.iter_mut().for_each(|mount| mount.path = anchored(&mount.path, folder));
+        let values = self.env.values_mut().filter_map(|value| match value {
+            Variable::Plain(text) => Some(text),
+            Variable::Secret { .. } => None,
+        });
+        self.args.iter_mut().chain(values).for_each(|word| expand_home(word, &self.mounts));
         let folder = self.cwd.as_deref().unwrap_or(folder);
         let script = super::command::script_place(self);
         let program = self.command.as_mut().filter(|command| command.contains('/'));
@@ -269,6 +274,17 @@ impl ServerSpec {
         known.fold(text.to_owned(), |text, (name, value)| {
             text.replace(&format!("${{{name}}}"), value)
         })
+    }
+}
+
+/// In `~/PATH` or `--flag=~/PATH`. Outside the mounts, `~` stays the server's own home.
+fn expand_home(word: &mut String, mounts: &[ServerMount]) {
+    let start = word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1);
+    if word[start..].starts_with("~/") {
+        let path = anchored(word[start..].as_ref(), "/".as_ref());
+        if mounts.iter().any(|mount| path.starts_with(&mount.path)) {
+            word.replace_range(start.., &path.to_string_lossy());
+        }
     }
 }
 

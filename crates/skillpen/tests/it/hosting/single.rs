@@ -55,6 +55,19 @@ fn mcp_run_confines_one_server_with_what_its_flags_name() {
 }
 
 #[test]
+fn a_tilde_names_a_mount_as_it_would_after_a_shell_and_mounts_may_lie_in_var_tmp() {
+    let home = tempfile::tempdir_in("/var/tmp").unwrap();
+    std::fs::create_dir(home.path().join("notes")).unwrap();
+    std::fs::write(home.path().join("notes/plan"), "ours").unwrap();
+    let site = Site::new();
+    let mut command =
+        site.command(&["mcp", "run", "--mount", "~/notes", "--env", "A=~/notes/plan"]);
+    let script = r#"echo $(cat $1 ${2#*=} $A) "$3" >&2; sleep 5"#;
+    command.args(["sh", "-c", script, "sh", "~/notes/plan", "--of=~/notes/plan", "~/other"]);
+    finish(command.env("HOME", home.path()), b"").says("oursoursours ~/other");
+}
+
+#[test]
 fn mcp_run_passes_on_the_exit_status_and_refuses_to_run_unconfined() {
     let site = Site::new();
     let words =
