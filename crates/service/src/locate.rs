@@ -5,7 +5,7 @@ use std::path::Path;
 use skillpen_skill::{Package, PackagePath, Refusal, Script, Source};
 
 use crate::loaded::{Contents, Loaded, Origin};
-use crate::{Error, ErrorKind, Principal, Service, Via, builtin};
+use crate::{Error, ErrorKind, Grant, Principal, Service, Via, builtin};
 
 /// A built-in skill wins a conflict of names; `./name` means the folder.
 pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
@@ -32,7 +32,9 @@ impl Service {
             return Ok((self.plain_shell(who), script.to_owned()));
         }
         if source.exists() {
-            return self.locate_on_host(source, script);
+            let (mut skill, script) = self.locate_on_host(source, script)?;
+            skill.notices.extend(self.hidden_grant(who, &name).await);
+            return Ok((skill, script));
         }
         if self.has_store() {
             match self.open_skill(who, &name, None).await {
@@ -45,6 +47,19 @@ impl Service {
             listed(builtin::names())
         );
         Err(Error::new(ErrorKind::SkillNotFound, format!("there is no skill at `{name}`"), hint))
+    }
+
+    /// After `add ./name`, the folder still answers to the bare name.
+    async fn hidden_grant(&self, who: &Principal, name: &str) -> Option<String> {
+        if name.contains(['/', '.']) || !self.has_store() {
+            return None;
+        }
+        let stored = self.open_skill(who, &format!("global.{name}"), None).await.ok()?;
+        (stored.grant != Grant::default()).then(|| {
+            format!(
+                "this is the folder ./{name}, which has no grant; the stored skill is global.{name}"
+            )
+        })
     }
 
     fn locate_on_host(&self, source: &Path, script: &str) -> Result<(Loaded, String), Error> {

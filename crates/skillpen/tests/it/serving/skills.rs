@@ -93,6 +93,11 @@ fn the_command_line_and_a_running_server_share_the_store() {
     cli("publish demo");
     cli("grant demo --env MOOD=calm");
     assert_eq!(admin.output("demo"), "two calm");
+    world.link("project/demo", "../skill");
+    let hiding = world.skillpen(&["run", "demo", "go.sh"]);
+    assert_eq!(hiding.says("the stored skill is global.demo").ok(), "two");
+    assert_eq!(cli("run global.demo go.sh"), "two calm");
+    std::fs::remove_file(world.path("project/demo")).unwrap();
     admin.post(&format!("{SKILLS}/demo/rollback"), Value::Null).ok();
     assert!(cli("update").starts_with("unchanged demo"));
     assert_eq!([cli("run demo go.sh"), cli("run demo@2 go.sh")], ["one", "two calm"]);
