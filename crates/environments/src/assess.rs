@@ -184,7 +184,7 @@ impl Assessor<'_> {
 
     fn programs(&mut self) {
         let asked =
-            Evidence { file: String::new(), line: None, reason: "asked for with --program".into() };
+            Evidence { file: String::new(), line: None, reason: "asked for by name".into() };
         let by_caller = self.request.programs.iter().map(|text| {
             let (name, package) =
                 text.split_once('=').unwrap_or((text, conda_package_for(text).unwrap_or(text)));

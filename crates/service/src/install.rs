@@ -13,7 +13,7 @@ use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
 
 use crate::ground::Ground;
-use crate::loaded::{Loaded, quoted};
+use crate::loaded::{Loaded, Origin, quoted};
 use crate::locate::listed;
 use crate::{Caller, Error, ErrorKind, Principal, Service};
 
@@ -185,8 +185,11 @@ impl Service {
 
     /// `false` where the script is to start without an install.
     async fn is_approved(&self, order: Order<'_>, found: &Assessment) -> Result<bool, Error> {
-        let (what, plan) =
-            (format!("{} of {}", order.script.path, order.skill.package().id), &found.plan);
+        let what = match &order.skill.origin {
+            Origin::Internal(purpose) => purpose.clone(),
+            _ => format!("{} of {}", order.script.path, order.skill.package().id),
+        };
+        let plan = &found.plan;
         let by_setting = self.settings_approve(plan);
         match order.consent {
             _ if plan.is_empty() => return Ok(false),
@@ -213,7 +216,7 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
     let runs_on_npm = matches!(needs.runtime.runtime, Runtime::Node | Runtime::Bun);
     for text in packages {
         let evidence =
-            Evidence { file: String::new(), line: None, reason: "asked for with --with".into() };
+            Evidence { file: String::new(), line: None, reason: "asked for by name".into() };
         let (is_npm, spec) = match text.split_once(':') {
             Some(("npm", spec)) => (true, spec),
             Some(("python", spec)) => (false, spec),

@@ -29,8 +29,8 @@ pub(crate) enum Origin {
     },
     /// It came with the request.
     Sent,
-    /// A job of skillpen's own.
-    Internal,
+    /// A job of skillpen's own, and what it is for, such as "the server notes".
+    Internal(String),
     /// Commands that name no skill.
     Shell,
 }
@@ -116,7 +116,7 @@ impl Loaded {
     /// The skill and one of its scripts, as words of a command line.
     pub fn command_words(&self, script: &str) -> String {
         let (skill, script) = match &self.origin {
-            Origin::Builtin | Origin::Internal | Origin::Shell => {
+            Origin::Builtin | Origin::Internal(_) | Origin::Shell => {
                 (self.package().id.clone(), script.to_owned())
             }
             Origin::Sent => ("FOLDER".to_owned(), script.to_owned()),
@@ -180,7 +180,7 @@ impl Loaded {
 impl Origin {
     pub fn owner(&self, package: &Package) -> String {
         match self {
-            Self::Builtin | Self::Internal => format!("builtin:{}", package.id),
+            Self::Builtin | Self::Internal(_) => format!("builtin:{}", package.id),
             Self::Stored { id, .. } => format!("skill:{id}"),
             Self::Shell => "shell:shell".to_owned(),
             Self::Sent => format!("sent:{}", package.id),

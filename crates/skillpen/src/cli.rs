@@ -14,7 +14,7 @@ use crate::commands::{
 };
 use crate::{output, units};
 
-/// Runs Agent Skills that nobody has vetted, in a sandbox that fails closed.
+/// Runs Agent Skills and MCP servers that nobody has vetted, in a sandbox that fails closed.
 #[derive(Parser)]
 #[command(
     name = "skillpen",
@@ -70,7 +70,7 @@ pub enum Command {
     Grant(grant::Arguments),
     /// Serve the skills over REST and MCP
     Serve(serve::Serve),
-    /// Serve the skills to a desktop client
+    /// Confine and manage MCP servers, and serve them and the skills to a desktop client
     #[command(subcommand)]
     Mcp(mcp::Mcp),
     /// List sessions, and move files in and out of them

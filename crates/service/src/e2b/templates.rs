@@ -93,7 +93,8 @@ impl Service {
         // Under a name of its own, for `gc` and the audit log.
         let mut package = self.plain_shell(who).package().clone();
         package.id = format!("template-{name}");
-        let mut shell = Loaded::new(Contents::new(package), Origin::Internal, who.via);
+        let origin = Origin::Internal(format!("the template {name}"));
+        let mut shell = Loaded::new(Contents::new(package), origin, who.via);
         shell.grant = Grant { packages, programs, network, ..Grant::default() };
         shell.grant.check()?;
         super::terms::check_variables(&env)?;

@@ -275,7 +275,8 @@ impl Service {
             Some((PackagePath::parse(path)?, File { content: text.into(), executable: false }))
         });
         let package = Package::new(files.collect(), None, "").map_err(Error::of_package)?;
-        let mut skill = Loaded::new(Contents::new(package), Origin::Internal, Via::Mcp);
+        let origin = Origin::Internal(format!("the server {}", server.name));
+        let mut skill = Loaded::new(Contents::new(package), origin, Via::Mcp);
         skill.grant = grant;
         Ok(Needs { skill, script })
     }

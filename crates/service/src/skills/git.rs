@@ -119,7 +119,8 @@ impl Service {
         caller: &dyn Caller,
     ) -> Result<(Landed, GitSource, String), Error> {
         let (source, url) = source.normalized()?;
-        let mut skill = Loaded::new(Contents::new(fetcher()), Origin::Internal, who.via);
+        let origin = Origin::Internal("fetching with git".into());
+        let mut skill = Loaded::new(Contents::new(fetcher()), origin, who.via);
         let mut mounts = Vec::new();
         if url.scheme() == "file" {
             let folder = url

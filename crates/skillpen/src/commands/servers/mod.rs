@@ -30,6 +30,7 @@ pub enum Servers {
     /// Show one server's entry, tools, held changes and log
     Show { name: String },
     /// Give an imported server a network, mounts, variables or limits
+    #[command(mut_arg("timeout", |flag| flag.help("Fail a call after this much silence [default: 120]")))]
     Grant {
         name: String,
         #[command(flatten)]
