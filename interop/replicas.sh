@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The store's tests on PostgreSQL and SeaweedFS, then those of several replicas.
+# The store's tests on PostgreSQL and SeaweedFS, and those of several replicas.
 set -euo pipefail
 
 if [[ -z ${SKILLPEN_TEST_POSTGRES:-} ]]; then
@@ -8,8 +8,9 @@ if [[ -z ${SKILLPEN_TEST_POSTGRES:-} ]]; then
 fi
 
 tests() { cargo test --workspace --test it --quiet -- "$@"; }
+# First, since PostgreSQL's recovery syncs the files of every database that a test has made.
+tests --ignored replicas::failures::under_load
 # The rest use no store, or run in a network of their own.
 SKILLPEN_TEST_SHARED=1 tests serving:: sessions:: session_tools:: console:: e2b:: \
   chat::conversations:: chat::terminal:: hosting::catalogue:: hosting::pins:: hosting::remote::
 tests --ignored replicas --skip under_load
-tests --ignored replicas::failures::under_load

@@ -2,9 +2,10 @@
 //! is expelled by the others, which ends its leases, and from then on it can change nothing.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sqlx::{Any, AssertSqlSafe, Transaction};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -48,6 +49,11 @@ impl Store {
             return Ok(replica);
         }
         let (id, database) = (uuid::Uuid::new_v4().simple().to_string(), self.database.apart());
+        // The database may only just be back, so the silent get a span to be heard from.
+        let began = Instant::now();
+        while began.elapsed() < span && is_any_silent(&database).await? {
+            tokio::time::sleep(span / 10).await;
+        }
         expel_silent(&database, span).await?;
         sqlx::query(AssertSqlSafe(format!("INSERT INTO replicas VALUES ($1, $2, {NOW} + $3)")))
             .bind(&id)
@@ -76,7 +82,7 @@ impl Store {
             replica.resign();
         }
         farewells.close();
-        let _ = tokio::time::timeout(Duration::from_secs(5), farewells.wait()).await;
+        let _ = timeout(Duration::from_secs(5), farewells.wait()).await;
     }
 
     /// Those that take requests, in a fixed order.
@@ -137,17 +143,30 @@ async fn keep_renewing(database: Database, id: String, span: Duration, out: Canc
     let renew = async || {
         let update = format!("UPDATE replicas SET expires_at = {NOW} + $2 WHERE id = $1");
         let update = sqlx::query(AssertSqlSafe(update)).bind(&id).bind(span.as_millis() as i64);
-        let is_member = update.execute(&database.pool).await?.rows_affected() > 0;
-        expel_silent(&database, span).await.map(|()| is_member)
+        update.execute(&database.pool).await.map(|done| done.rows_affected() > 0)
     };
-    // The pool's own tries grow far apart, and would miss the time after a restart.
-    while !matches!(tokio::time::timeout(span / 2, renew()).await, Ok(Ok(false))) {
+    let mut reachable_since = Instant::now();
+    loop {
+        // The pool's own tries grow far apart, and would miss the time after a restart.
+        match timeout(span / 2, renew()).await {
+            Ok(Ok(false)) => return out.cancel(),
+            Ok(Ok(true)) if reachable_since.elapsed() > span => {
+                let _ = timeout(span / 4, expel_silent(&database, span)).await;
+            }
+            Ok(Ok(true)) => {}
+            // What keeps this replica from the database may keep the others too.
+            _ => reachable_since = Instant::now(),
+        }
         tokio::time::sleep(span / 10).await;
     }
-    out.cancel();
 }
 
-/// After a restart of the database, each gets a whole span to be heard from.
+async fn is_any_silent(database: &Database) -> Result<bool> {
+    let query = format!("SELECT 1 FROM replicas WHERE expires_at < {NOW} LIMIT 1");
+    Ok(sqlx::query(AssertSqlSafe(query)).fetch_optional(&database.pool).await?.is_some())
+}
+
+/// A restart may be too quick for this replica to notice, so the database's own age counts too.
 async fn expel_silent(database: &Database, span: Duration) -> Result<()> {
     let deletion = format!(
         "DELETE FROM replicas WHERE id IN (SELECT id FROM replicas WHERE expires_at < {NOW} \

@@ -33,6 +33,15 @@ impl Backing {
         command.envs(self.key.iter().map(|key| ("SKILLPEN_KEY", key)));
     }
 
+    /// Ends the database's connections, and takes or refuses new ones.
+    pub fn admit(&self, admits: bool) {
+        let (server, name) = self.database_url.rsplit_once('/').unwrap();
+        let server = format!("{server}/postgres");
+        psql(&server, &format!("ALTER DATABASE {name} ALLOW_CONNECTIONS {admits}"));
+        let ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname =";
+        psql(&server, &format!("{ending} '{name}'"));
+    }
+
     pub fn sql(&self, statements: &str) -> String {
         psql(&self.database_url, &format!("{JSON_SET}; {statements}"))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -60,6 +61,27 @@ fn a_replica_that_wakes_after_its_lease_has_lapsed_writes_nothing_and_stops() {
     assert_eq!(a.process.wait().unwrap().code(), Some(125));
     assert_eq!(says(&ann_b, "cat file; ls"), "first\nfile");
     assert_eq!(b.admin.get("/api/v1/audit/verify").ok()["intact"], true);
+}
+
+/// As during a long recovery or a failover, the server is up all along and takes no connection.
+#[test]
+#[ignore = "interop/replicas.sh"]
+fn an_outage_longer_than_the_lease_expels_nobody() {
+    let worlds = machines("");
+    let served = worlds.each_ref().map(Served::start);
+    let users = user_at(served.each_ref());
+    says(&users[0], "touch /tmp/mark");
+    let backing = worlds[0].backing();
+    let members = || backing.sql("SELECT id FROM replicas ORDER BY id");
+    let before = members();
+
+    backing.admit(false);
+    std::thread::sleep(Duration::from_secs(7));
+    backing.admit(true);
+    let renewed = "SELECT bool_and(expires_at > EXTRACT(EPOCH FROM now()) * 1000) FROM replicas";
+    eventually("no replica is silent", || (backing.sql(renewed) == "t").then_some(()));
+    assert_eq!(members(), before);
+    assert_eq!(users.map(|user| says(&user, "ls /tmp")), ["mark"; 2]);
 }
 
 /// What the server said that it had done, by a name that is also the request's id.
