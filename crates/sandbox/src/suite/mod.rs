@@ -97,7 +97,8 @@ impl Subject {
             Walls::Namespaces | Walls::Interpreter => "2",
             Walls::Container | Walls::Gvisor => "3",
             Walls::Machine => "4",
-            Walls::Pod => "5",
+            // With the pause process, the keeper, and a relay each for it and the guest.
+            Walls::Pod => "6",
         }
     }
 

@@ -79,10 +79,11 @@ for family in socket.AF_UNSPEC, socket.AF_INET:
     let seen = subject.words(sandbox.as_ref(), code, &[&port]).await;
     let by_name = "a.granted.test:443 b.granted.test:7000 127.0.0.1:5432";
     // Only the host can give a sandbox an address. Without one, glibc takes it to have no IPv4.
-    let (by_address, by_family) = if subject.walls == Walls::Namespaces {
-        ("192.0.2.1:5432", "ok")
-    } else {
-        ("False", "error")
+    let (by_address, by_family) = match subject.walls {
+        Walls::Namespaces => ("192.0.2.1:5432", "ok"),
+        // Its interface keeps its address when it is down.
+        Walls::Pod => ("False", "ok"),
+        _ => ("False", "error"),
     };
     let rest = "ECONNREFUSED ECONNREFUSED False error 0 ok";
     assert_eq!(seen.join(" "), format!("{by_name} {by_address} {rest} {by_family}"));
