@@ -14,7 +14,8 @@ from pathlib import Path
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/skillpen")
+    built = Path(__file__).parent.parent / "target/release/skillpen"
+    parser.add_argument("--binary", type=lambda path: Path(path).resolve(), default=str(built))
     return parser
 
 
