@@ -89,7 +89,8 @@ def processor_seconds() -> dict[str, float]:
 
 def under_load(name: str, servers: list[Server], url: str, seconds: float, work: Callable[[Call, int], object]) -> None:
     def written() -> list[float]:
-        sizes = "SELECT pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
+        audit, whole = "pg_total_relation_size('audit')", "pg_database_size(current_database())"
+        sizes = f"SELECT {audit}, {whole} - {audit}, pg_current_wal_lsn() - '0/0'"
         return [float(size) for size in sql(url, sizes).split("|")]
 
     def keep_working(client: int) -> int:
@@ -105,10 +106,8 @@ def under_load(name: str, servers: list[Server], url: str, seconds: float, work:
     rate = count / (time.monotonic() - began)
     each = {part: (spent - before[part]) * 1000 / count for part, spent in processor_seconds().items()}
     own = each["all"] - each["postgres"] - each["weed"] - each["client"]
-    rows, log = ((after - size) / count / 1000 for size, after in zip(sizes, written()))
-    print(
-        f"| {name} | {rate:,.0f} | {own:.2f} | {each['postgres']:.2f} | {each['weed']:.2f} | {rows:.1f} | {log:.1f} |"
-    )
+    growth = " | ".join(f"{(after - size) / count / 1000:.1f}" for size, after in zip(sizes, written()))
+    print(f"| {name} | {rate:,.0f} | {own:.2f} | {each['postgres']:.2f} | {each['weed']:.2f} | {growth} |")
 
 
 def main() -> None:
@@ -123,8 +122,8 @@ def main() -> None:
         first, second, url = stack.enter_context(replicas(options.binary, skill))
         latencies(alone, first, second, options.rounds)
 
-        print("\n| 16 clients | A second | skillpen, ms | PostgreSQL, ms | S3, ms | Rows, KB | WAL, KB |")
-        print("|---" * 7 + "|")
+        print("\n| 16 clients | A second | skillpen, ms | PostgreSQL, ms | S3, ms | Audit, KB | Other, KB | WAL, KB |")
+        print("|---" * 8 + "|")
         loads: dict[str, Callable[[Call, int], object]] = {
             "bash": lambda call, _: run(call, "hello.sh"),
             "bash, in sessions": lambda call, client: run(call, "hello.sh", f"s{client}"),
