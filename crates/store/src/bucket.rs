@@ -18,6 +18,8 @@ const MARK: &str = "installation";
 const BLOBS: &str = "blobs";
 /// S3 takes no smaller part of a large object.
 const PART: usize = 5 << 20;
+/// Each takes two round trips, and a busy installation has hundreds a second to make.
+const DELETIONS_AT_ONCE: usize = 32;
 const HOW_TO_WRITE: &str = "Write s3://BUCKET/PREFIX. It may end in ?endpoint=URL&region=NAME.";
 
 #[derive(Clone)]
@@ -123,18 +125,19 @@ impl Bucket {
         let is_old = |object: &ObjectMeta| {
             SystemTime::from(object.last_modified).elapsed().is_ok_and(|age| age > grace)
         };
-        let (mut listed, mut freed) =
-            (self.objects.list(Some(&self.prefix.clone().join(BLOBS))), 0);
-        while let Some(object) = listed.try_next().await? {
+        let delete_if_unused = async |object: ObjectMeta| -> Result<u64> {
             let is_used = object.location.filename().is_some_and(|hash| used.contains(hash));
             // It may have been put again since this page of the list was made.
-            if !is_used && is_old(&object) && self.look(&object.location).await?.iter().any(is_old)
+            if is_used || !is_old(&object) || !self.look(&object.location).await?.iter().any(is_old)
             {
-                self.objects.delete(&object.location).await?;
-                freed += object.size;
+                return Ok(0);
             }
-        }
-        Ok(freed)
+            self.objects.delete(&object.location).await?;
+            Ok(object.size)
+        };
+        let listed = self.objects.list(Some(&self.prefix.clone().join(BLOBS))).err_into();
+        let sizes = listed.map_ok(delete_if_unused).try_buffer_unordered(DELETIONS_AT_ONCE);
+        sizes.try_fold(0, async |freed, size| Ok(freed + size)).await
     }
 
     async fn look(&self, path: &Path) -> Result<Option<ObjectMeta>> {
