@@ -125,7 +125,8 @@ impl From<StoreError> for Error {
                 "Put it back from a backup or another replica, or set SKILLPEN_KEY to what it held. Secrets and the audit log cannot be read without it."
             }
             StoreError::WrongKey => {
-                "Set SKILLPEN_KEY to what the first replica's file `key` holds."
+                let fix = "Set SKILLPEN_KEY to the first replica's: its own SKILLPEN_KEY, or else its file `key`.";
+                return Self::invalid(error.to_string(), fix);
             }
             StoreError::Setting { fix, .. } => return Self::invalid(error.to_string(), fix),
             StoreError::Nul => return Self::invalid(error.to_string(), "Leave it out."),
