@@ -25,6 +25,7 @@ from pathlib import Path
 from measure import parser_for
 
 ECHO = Path(__file__).resolve().with_name("echo.mjs")
+ECHO_SETTINGS = f"[servers.echo]\ncommand = 'node'\nargs = [{json.dumps(str(ECHO))}]\n"
 CONCURRENCY = 16
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
 IDS = itertools.count(1)
@@ -157,7 +158,7 @@ def leave_the_network() -> None:
 def start_relays(stack: ExitStack, binary: Path, peers: Path, node: str) -> list[Relay]:
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     os.environ["SKILLPEN_HOME"] = str(home)
-    (home / "config.toml").write_text(f"[servers.echo]\ncommand = 'node'\nargs = [{json.dumps(str(ECHO))}]\n")
+    (home / "config.toml").write_text(ECHO_SETTINGS)
     token = subprocess.check_output([binary, "token", "create", "bench"], text=True).strip()
     server, programs = [node, str(ECHO)], peers / "node_modules/.bin"
     streamable = ["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none"]

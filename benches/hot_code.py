@@ -7,7 +7,6 @@ Needs root on x86-64, and a binary built with CARGO_PROFILE_RELEASE_STRIP=false.
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import re
 import signal
@@ -20,9 +19,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway import ECHO, HELLO
+from gateway import ECHO_SETTINGS, HELLO
 from measure import parser_for, write_skill
-from server import Server
+from server import Server, set_up
 
 SCRIPT = Path(__file__).parent.parent / "crates/skillpen/hot.ld"
 HEAD = """\
@@ -64,7 +63,7 @@ def functions_of(binary: Path) -> dict[int, Function]:
 
 def trace(command: list[str | Path], functions: dict[int, Function], drive: Callable[[int, str], object]) -> None:
     """Sets a breakpoint on each function, and lifts it once it is hit. `drive` gets the first line of output."""
-    binary, first_bytes = Path(command[0]).resolve(), dict[int, bytes]()
+    binary, first_bytes = Path(command[0]), dict[int, bytes]()
 
     def base_of(pid: int) -> int:
         return int(Path(f"/proc/{pid}/maps").read_text().partition("-")[0], 16)
@@ -142,12 +141,9 @@ def main() -> None:
     binary = parser_for(__doc__).parse_args().binary
     functions = functions_of(binary)
     with tempfile.TemporaryDirectory() as home:
-        os.environ["SKILLPEN_HOME"] = home
         scripts = {"hello.sh": "echo hello\n", "hello.py": "import argparse, json\nprint('hello')\n"}
         skill = write_skill(Path(home, "hello"), scripts)
-        Path(home, "config.toml").write_text(f"[servers.echo]\ncommand = 'node'\nargs = [{json.dumps(str(ECHO))}]\n")
-        subprocess.run([binary, "add", "--yes", skill], stdout=subprocess.DEVNULL, check=True)
-        token = subprocess.check_output([binary, "token", "create", "bench"], text=True).strip()
+        token = set_up(binary, home, skill, ECHO_SETTINGS)
         trace([binary, "run", skill, "hello.sh"], functions, lambda _, line: print(line, end=""))
         trace(
             [binary, "serve", "--listen", "127.0.0.1:0"],

@@ -58,13 +58,18 @@ def proportional_bytes(pid: int, field: str) -> int:
     return own + sum(proportional_bytes(int(child), field) for child in children)
 
 
+def set_up(binary: Path, home: str, skills: Path, settings: str, user: str = "bench") -> str:
+    """Makes `home` the data folder of later commands, and returns a token for it."""
+    os.environ["SKILLPEN_HOME"] = home
+    Path(home, "config.toml").write_text(settings)
+    subprocess.run([binary, "add", "--yes", skills], stdout=subprocess.DEVNULL, check=True)
+    return subprocess.check_output([binary, "token", "create", user], text=True).strip()
+
+
 @contextmanager
 def serving(binary: Path, skills: Path, settings: str = "", user: str = "bench") -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as home, open(f"{home}/log", "w") as log:
-        os.environ["SKILLPEN_HOME"] = home
-        Path(home, "config.toml").write_text(settings)
-        subprocess.run([binary, "add", "--yes", skills], stdout=subprocess.DEVNULL, check=True)
-        token = subprocess.check_output([binary, "token", "create", user], text=True).strip()
+        token = set_up(binary, home, skills, settings, user)
         with subprocess.Popen(
             [binary, "serve", "--listen", "127.0.0.1:0"], stdout=subprocess.PIPE, stderr=log
         ) as child:

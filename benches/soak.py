@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import os
 import statistics
 import sys
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from gateway import ECHO
+from gateway import ECHO_SETTINGS
 from measure import parser_for, write_skill
 from server import Server, serving
 
@@ -32,9 +31,7 @@ SETTINGS = f"""
 freeze_seconds = 2
 idle_seconds = 5
 standby_seconds = 5
-[servers.echo]
-command = 'node'
-args = [{json.dumps(str(ECHO))}]
+{ECHO_SETTINGS}
 idle_seconds = 1
 """
 Call = Callable[..., Any]
