@@ -14,7 +14,10 @@ fn main() {
         }
         let is_ordered = target("ARCH") == "x86_64" && variable("PROFILE") == "release";
         // mold and gold cannot read hot.ld, and GNU ld all but hangs on it.
-        if let Some(folder) = toolchains_lld().filter(|_| is_ordered && !has_chosen_linker()) {
+        if is_ordered
+            && !has_chosen_linker()
+            && let Some(folder) = toolchains_lld()
+        {
             println!("cargo::rustc-link-arg-bins=-B{}", folder.display());
             println!("cargo::rustc-link-arg-bins=-fuse-ld=lld");
             println!("cargo::rustc-link-arg-bins=-T{}/hot.ld", variable("CARGO_MANIFEST_DIR"));
