@@ -124,10 +124,6 @@ impl From<StoreError> for Error {
             StoreError::Key(_) => {
                 "Put it back from a backup or another replica, or set SKILLPEN_KEY to what it held. Secrets and the audit log cannot be read without it."
             }
-            StoreError::WrongKey => {
-                let fix = "Set SKILLPEN_KEY to the first replica's: its own SKILLPEN_KEY, or else its file `key`.";
-                return Self::invalid(error.to_string(), fix);
-            }
             StoreError::Setting { fix, .. } => return Self::invalid(error.to_string(), fix),
             StoreError::Nul => return Self::invalid(error.to_string(), "Leave it out."),
             StoreError::Expelled => "Try again. If this is frequent, raise server.lease_seconds.",

@@ -9,8 +9,6 @@ pub enum StoreError {
     Newer { found: i64, known: i64 },
     #[error("the key `{}` is missing or damaged", .0.display())]
     Key(PathBuf),
-    #[error("the key is not the one that this database was made with")]
-    WrongKey,
     #[error("{problem}")]
     Setting { problem: String, fix: &'static str },
     #[error("a name cannot hold a NUL character")]

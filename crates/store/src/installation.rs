@@ -82,7 +82,10 @@ impl Store {
             None => store.found(bucket.as_ref()).await?,
         };
         if key_check != store.key_check() {
-            return Err(StoreError::WrongKey);
+            return Err(StoreError::Setting {
+                problem: "the key is not the one that this database was made with".into(),
+                fix: "Set SKILLPEN_KEY to the first replica's: its own SKILLPEN_KEY, or else its file `key`.",
+            });
         }
         store.settle_blobs(&id, &blobs_in, bucket.map(|bucket| bucket.of(&id))).await?;
         Ok(store)
