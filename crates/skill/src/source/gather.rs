@@ -159,7 +159,7 @@ impl Walk<'_> {
         if source == join(self.top, path) {
             return Ok(());
         }
-        self.linked.count(entries, bytes, self.limits)
+        self.linked.count(entries, bytes)
     }
 
     fn link(

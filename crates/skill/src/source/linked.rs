@@ -8,21 +8,45 @@ use crate::{PackageLimits, Refusal};
 /// In skills of the largest size.
 const MOST_COPIES: u64 = 20;
 
-#[derive(Default)]
 pub(super) struct Linked {
-    entries: AtomicU64,
-    bytes: AtomicU64,
+    entries: Budget,
+    bytes: Budget,
+}
+
+struct Budget {
+    used: AtomicU64,
+    most: u64,
+}
+
+impl Budget {
+    fn of(most: u64) -> Self {
+        Self { used: AtomicU64::new(0), most }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.used.load(Relaxed) > self.most
+    }
 }
 
 impl Linked {
-    pub fn count(&self, entries: u64, bytes: u64, limits: PackageLimits) -> Result<(), Refusal> {
-        let is_past = |counter: &AtomicU64, added: u64, most: u64| {
-            counter.fetch_add(added, Relaxed).saturating_add(added)
-                > most.saturating_mul(MOST_COPIES)
-        };
-        if is_past(&self.entries, entries, limits.files as u64)
-            || is_past(&self.bytes, bytes, limits.total_bytes)
-        {
+    pub fn within(limits: PackageLimits) -> Self {
+        let budget = |each: u64| Budget::of(each.saturating_mul(MOST_COPIES));
+        Self { entries: budget(limits.files as u64), bytes: budget(limits.total_bytes) }
+    }
+
+    /// Is spent by the first link.
+    pub fn none() -> Self {
+        Self { entries: Budget::of(0), bytes: Budget::of(0) }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.entries.is_spent() || self.bytes.is_spent()
+    }
+
+    pub fn count(&self, entries: u64, bytes: u64) -> Result<(), Refusal> {
+        self.entries.used.fetch_add(entries, Relaxed);
+        self.bytes.used.fetch_add(bytes, Relaxed);
+        if self.is_spent() {
             let message =
                 format!("the source's links copy more than {MOST_COPIES} skills may hold");
             let fix = "Split the collection, or raise limits.skill_files and limits.skill_size.";

@@ -74,7 +74,7 @@ impl Source {
                 return Err(unreadable(std::io::Error::other("it is neither a folder nor a file")));
             }
         };
-        Ok(Self { tree, name, is_folder, limits, linked: Linked::default() })
+        Ok(Self { tree, name, is_folder, limits, linked: Linked::within(limits) })
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -83,7 +83,7 @@ impl Source {
             Destination::Inside(real, Node::Folder) => real,
             _ => return None,
         };
-        is_skill(&self.tree.list(&real).ok()?).then(|| self.load(&real))
+        is_skill(&self.tree.list(&real).ok()?).then(|| self.load(&real, &self.linked))
     }
 
     /// The outermost folders that have a SKILL.md. No file is read.
@@ -108,65 +108,30 @@ impl Source {
         Reading { skills, archives: found.archives }
     }
 
+    /// Skills that have links share one budget. They wait for the others and are then read in
+    /// order, so that which of them load does not depend on timing.
     fn read_each<T: Send>(
         &self,
         candidates: &[&Candidate],
         keep: &(impl Fn(&str, Package) -> T + Sync),
     ) -> Vec<(String, Result<T, Refusal>)> {
-        // Each thread holds one whole skill, so their number bounds the memory.
-        const MOST_THREADS: usize = 4;
-        match candidates {
-            [] => Vec::new(),
-            [only] => self.read_family(only, keep),
-            _ => {
-                let read = || {
-                    candidates
-                        .par_iter()
-                        .flat_map_iter(|candidate| self.read_family(candidate, keep))
-                        .collect()
-                };
-                let threads =
-                    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-                let pool = rayon::current_thread_index()
-                    .is_none()
-                    .then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build());
-                pool.and_then(Result::ok).map_or_else(read, |pool| pool.install(read))
-            }
+        let without_links = in_parallel(candidates, |candidate| {
+            let none = Linked::none();
+            let loaded = self.load(&candidate.path, &none);
+            (!none.is_spent()).then(|| kept(candidate, loaded, keep))
+        });
+        let mut skills = Vec::new();
+        for (candidate, read) in candidates.iter().zip(without_links) {
+            let (skill, separate) = read
+                .unwrap_or_else(|| kept(candidate, self.load(&candidate.path, &self.linked), keep));
+            skills.push((shown(&candidate.path).to_owned(), skill));
+            skills.extend(self.read_each(&separate, keep));
         }
+        skills
     }
 
-    fn read_family<T: Send>(
-        &self,
-        outer: &Candidate,
-        keep: &(impl Fn(&str, Package) -> T + Sync),
-    ) -> Vec<(String, Result<T, Refusal>)> {
-        let mut loaded = self.load(&outer.path);
-        let mut separate = Vec::new();
-        for nested in &outer.nested {
-            let path = nested.path[outer.path.len()..].trim_start_matches('/');
-            match &mut loaded {
-                Ok(_) if path.split('/').any(|part| SAMPLE_FOLDERS.contains(&part)) => {}
-                Ok(package) if !split(path).0.split('/').any(|part| part == "skills") => {
-                    let message =
-                        "this lies inside another skill, so it counts as one of that skill's files";
-                    let fix = "To use it alone, give its folder as the source.";
-                    package.findings.push(
-                        Finding::note("nested-skill", message, fix).in_file(join(path, "SKILL.md")),
-                    );
-                }
-                // Either it is in a `skills` folder, or a refused skill would hide it.
-                _ => separate.push(nested),
-            }
-        }
-        let path = shown(&outer.path);
-        let mut family = vec![(path.to_owned(), loaded.map(|package| keep(path, package)))];
-        family.extend(self.read_each(&separate, keep));
-        family
-    }
-
-    fn load(&self, path: &str) -> Result<Package, Refusal> {
-        let (files, findings) =
-            gather::gather(self.tree.as_ref(), path, self.limits, &self.linked)?;
+    fn load(&self, path: &str, linked: &Linked) -> Result<Package, Refusal> {
+        let (files, findings) = gather::gather(self.tree.as_ref(), path, self.limits, linked)?;
         let folder = if path.is_empty() {
             self.is_folder.then_some(self.name.as_str())
         } else {
@@ -176,6 +141,47 @@ impl Source {
         package.findings.extend(findings);
         Ok(package)
     }
+}
+
+fn in_parallel<'a, T: Send>(
+    candidates: &[&'a Candidate],
+    read: impl Fn(&'a Candidate) -> T + Sync,
+) -> Vec<T> {
+    // Each thread holds one whole skill, so their number bounds the memory.
+    const MOST_THREADS: usize = 4;
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let pool = (candidates.len() > 1)
+        .then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok());
+    match pool.flatten() {
+        Some(pool) => pool.install(|| candidates.par_iter().map(|one| read(one)).collect()),
+        None => candidates.iter().map(|one| read(one)).collect(),
+    }
+}
+
+/// What `keep` makes of a skill, and the skills in its folder that count as separate ones.
+fn kept<'a, T>(
+    outer: &'a Candidate,
+    mut loaded: Result<Package, Refusal>,
+    keep: &impl Fn(&str, Package) -> T,
+) -> (Result<T, Refusal>, Vec<&'a Candidate>) {
+    let mut separate = Vec::new();
+    for nested in &outer.nested {
+        let path = nested.path[outer.path.len()..].trim_start_matches('/');
+        match &mut loaded {
+            Ok(_) if path.split('/').any(|part| SAMPLE_FOLDERS.contains(&part)) => {}
+            Ok(package) if !split(path).0.split('/').any(|part| part == "skills") => {
+                let message =
+                    "this lies inside another skill, so it counts as one of that skill's files";
+                let fix = "To use it alone, give its folder as the source.";
+                package.findings.push(
+                    Finding::note("nested-skill", message, fix).in_file(join(path, "SKILL.md")),
+                );
+            }
+            // Either it is in a `skills` folder, or a refused skill would hide it.
+            _ => separate.push(nested),
+        }
+    }
+    (loaded.map(|package| keep(shown(&outer.path), package)), separate)
 }
 
 fn shown(path: &str) -> &str {

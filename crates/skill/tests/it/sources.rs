@@ -207,6 +207,7 @@ fn links_cannot_multiply_a_file_by_the_number_of_skills() {
                 read.iter().filter_map(|(_, skill)| skill.as_ref().err()).collect();
             assert_eq!(read.len() - refusals.len(), loaded, "{refusals:?}");
             assert!(refusals.iter().all(|refusal| refusal.contains("links copy more")));
+            assert!(read[..loaded].iter().all(|(_, skill)| skill.is_ok()), "the first ones load");
         }
     }
 }
