@@ -14,7 +14,7 @@ runs_skills() {
   cd "$(mktemp -d -p "$place")"
   "$@" run sandbox-smoke scripts/smoke.py </dev/null | grep '"confined": true' >/dev/null
   "$@" run csv-report scripts/report.py -- assets/sample.csv </dev/null >/dev/null
-  grep -q '<svg' skillpen-out/chart.svg
+  grep -q '<svg' chart.svg
   echo "ok $*"
 }
 

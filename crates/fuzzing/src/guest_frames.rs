@@ -70,7 +70,7 @@ async fn run(sandbox: &dyn Sandbox, input_bytes: usize) -> Result<(), SandboxErr
             Change::File { size, .. } => {
                 let before = returned.len() as u64;
                 assert!(size <= LIMITS.bytes - before);
-                sandbox.read_file("a file", size, &mut returned).await?;
+                sandbox.read_file("a file".as_ref(), size, &mut returned).await?;
                 assert_eq!(returned.len() as u64, before + size);
             }
             Change::Deleted(_) => assert!(["in", "in/a"].contains(&path.as_str())),
@@ -178,7 +178,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ("../up", file(1)),
         ("link", Kind::Link { target: "..".into() }),
     ];
-    let entries = entries.map(|(path, kind)| Listed { path: path.into(), kind }).into();
+    let entries = entries
+        .map(|(path, kind)| Listed { path: path.into(), kind, mode: 0o644, modified: None })
+        .into();
     let cpu_time = Duration::from_millis(1);
     let exit = Exit { status: 0, is_by_signal: false, cpu_time, largest_process_bytes: 1 };
     // The host numbers calls and streams as they come.

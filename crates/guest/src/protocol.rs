@@ -4,6 +4,7 @@
 //! which the host numbers. Each direction of a stream may have [`WINDOW`] bytes unread, so a slow
 //! reader holds up nothing else and neither side buffers without bound.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -85,24 +86,28 @@ pub(crate) enum Request {
         largest_file: u64,
     },
     Remove {
-        path: String,
+        path: OsString,
+    },
+    SetMode {
+        path: OsString,
+        mode: u32,
     },
     MakeFolder {
-        path: String,
+        path: OsString,
     },
     MakeLink {
-        path: String,
-        target: String,
+        path: OsString,
+        target: OsString,
     },
     /// At offset 0, creates or empties the file first.
     Write {
-        path: String,
+        path: OsString,
         offset: u64,
         bytes: Bytes,
         attributes: FileAttributes,
     },
     Read {
-        path: String,
+        path: OsString,
         offset: u64,
         length: u32,
     },

@@ -6,11 +6,11 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::Pid;
 
-use crate::channel;
 use crate::error::{JailError, Step};
 use crate::plan::{Bounds, JailPlan, Report};
 use crate::spawn::{self, Init, Occupant};
 use crate::sys::SingleThreaded;
+use crate::{channel, view};
 
 /// A child in fresh namespaces that waits for its plan. It ends if this is dropped.
 #[derive(Debug)]
@@ -27,6 +27,8 @@ pub struct Confined {
     pub report: Report,
     /// The sandbox's root, through which the host can measure its processes and files.
     pub root: OwnedFd,
+    /// One for each view, in the order of their numbers.
+    pub upper_layers: Vec<OwnedFd>,
 }
 
 impl Cell {
@@ -53,7 +55,9 @@ impl Cell {
     }
 
     pub(crate) fn send(&self, plan: &JailPlan<'_>) -> Result<(), JailError> {
-        channel::send(&self.stream, plan, &[]).step("send the sandbox its plan")
+        let lower_layers = view::open_for_root(plan)?;
+        let lower_layers: Vec<_> = lower_layers.iter().map(AsFd::as_fd).collect();
+        channel::send(&self.stream, plan, &lower_layers).step("send the sandbox its plan")
     }
 
     pub(crate) fn launched(&self) -> Result<Init, JailError> {
@@ -77,6 +81,6 @@ impl Cell {
             answer.decode::<Result<Report, JailError>>().step("hear from the sandbox")??;
         let root =
             answer.descriptors.pop().ok_or(io::ErrorKind::InvalidData).step("watch the sandbox")?;
-        Ok(Confined { stream: self.stream, report, root })
+        Ok(Confined { stream: self.stream, report, root, upper_layers: answer.descriptors })
     }
 }

@@ -18,24 +18,31 @@ pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
     // These come before the plan, so the slowest namespace is made while the host writes it.
     let apart = leave_shared_namespaces();
     // Both messages are read even after a failure, so that the host gets to hear of it.
-    let message = channel::receive(&host)?;
+    let mut message = channel::receive(&host)?;
+    let lower_layers = std::mem::take(&mut message.descriptors);
     let plan: JailPlan<'_> = message.decode()?;
-    let built = apart.and_then(|()| build(&plan));
+    let (built, writable) = (apart.and_then(|()| build(&plan, lower_layers)), plan.writable());
     drop(plan);
     drop(message);
     let message = channel::receive(&host)?;
     let bounds: Bounds = message.decode()?;
-    let confined = built.and_then(|writable| confine(&writable, &bounds, message.descriptors));
+    let confined = built.and_then(|upper_layers| {
+        let (report, root) = confine(&writable, &bounds, message.descriptors)?;
+        Ok((report, upper_layers.into_iter().chain(root).collect()))
+    });
     report_and_serve(host, confined, occupant)
 }
 
 pub(crate) fn report_and_serve(
     host: UnixStream,
-    confined: Result<(Report, OwnedFd), JailError>,
+    confined: Result<(Report, Vec<OwnedFd>), JailError>,
     occupant: Occupant,
 ) -> io::Result<()> {
     match confined {
-        Ok((report, root)) => channel::send(&host, &Ok::<_, JailError>(report), &[root.as_fd()])?,
+        Ok((report, folders)) => {
+            let folders: Vec<_> = folders.iter().map(AsFd::as_fd).collect();
+            channel::send(&host, &Ok::<_, JailError>(report), &folders)?;
+        }
         Err(error) => return channel::send(&host, &Err::<Report, _>(error), &[]),
     }
     occupant(host.into())
@@ -47,14 +54,14 @@ fn leave_shared_namespaces() -> Result<(), JailError> {
     network::raise_loopback()
 }
 
-/// Returns the folders that stay writable.
-fn build(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
+/// Returns the views' upper layers.
+fn build(plan: &JailPlan<'_>, lower_layers: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, JailError> {
     rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
     for &address in &plan.addresses {
         network::add_address(address).step(format_args!("stand in for {address}"))?;
     }
     // Still as the caller, who may be the only one able to reach an interpreter in a home folder.
-    let sources = root::open_sources(plan)?;
+    let sources = root::open_sources(plan, lower_layers)?;
     identity::become_user(identity::SANDBOX_ID)?;
     // After the change of user, which clears it.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -66,7 +73,7 @@ fn confine(
     writable: &[PathBuf],
     bounds: &Bounds,
     cgroups: Vec<OwnedFd>,
-) -> Result<(Report, OwnedFd), JailError> {
+) -> Result<(Report, Vec<OwnedFd>), JailError> {
     join(cgroups)?;
     // After joining, so that the sandbox sees its own cgroup as the root.
     sys::unshare(UnshareFlags::NEWCGROUP).step("create namespaces")?;
@@ -76,11 +83,14 @@ fn confine(
 }
 
 /// The steps that need no privilege. Returns the root too, for the host to measure through.
-pub(crate) fn seal(writable: &[PathBuf], bounds: &Bounds) -> Result<(Report, OwnedFd), JailError> {
+pub(crate) fn seal(
+    writable: &[PathBuf],
+    bounds: &Bounds,
+) -> Result<(Report, Vec<OwnedFd>), JailError> {
     let namespaces = namespace_ids().step("read the namespaces")?;
     let root = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .step("open the root")?;
-    Ok((Report { namespaces, landlock: confine_in_place(writable, bounds)? }, root))
+    Ok((Report { namespaces, landlock: confine_in_place(writable, bounds)? }, vec![root]))
 }
 
 /// For a process that is inside another's boundary. Tells whether Landlock is now in force.

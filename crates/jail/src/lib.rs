@@ -20,6 +20,7 @@ mod seccomp;
 mod spawn;
 #[allow(unsafe_code)]
 mod sys;
+mod view;
 
 pub use cell::{Cell, Confined};
 pub use confine::confine_in_place;
@@ -27,7 +28,7 @@ pub use error::JailError;
 
 pub use launcher::{Launcher, serve_on_stdin};
 pub use network::lower_all_but_loopback;
-pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, namespace_ids};
+pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, UpperEntry, namespace_ids};
 pub use spawn::{Init, Occupant};
-pub use sys::reset_signals;
-pub use sys::{on_new_terminal, reaped_usage};
+pub use sys::{on_new_terminal, reaped_usage, reset_signals};
+pub use view::VIEW_STEP;

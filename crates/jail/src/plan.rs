@@ -1,8 +1,10 @@
 //! What the host asks of a cell, and what the cell answers.
 
+use std::ffi::OsString;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +26,10 @@ impl JailPlan<'_> {
     pub(crate) fn writable(&self) -> Vec<PathBuf> {
         let entries = self.entries.iter();
         let writable = entries.filter(|(_, entry)| {
-            matches!(entry, Entry::Scratch | Entry::Host { writable: true, .. })
+            matches!(
+                entry,
+                Entry::Scratch | Entry::View { .. } | Entry::Host { writable: true, .. }
+            )
         });
         writable.map(|(path, _)| path.clone()).collect()
     }
@@ -48,12 +53,37 @@ pub enum Entry<'a> {
         source: PathBuf,
         writable: bool,
     },
+    /// A copy-on-write view of a host folder. Views are numbered from 0, without gaps.
+    View {
+        number: usize,
+        source: OsString,
+        /// What its upper layer starts with, parents first.
+        #[serde(borrow)]
+        upper: Vec<(OsString, UpperEntry<'a>)>,
+    },
     /// The host's device of the same path.
     Device,
     /// Covers what an earlier entry showed at this path, if anything.
     Hidden,
     Processes,
     Terminals,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum UpperEntry<'a> {
+    Folder {
+        mode: u32,
+        is_opaque: bool,
+    },
+    File {
+        #[serde(serialize_with = "as_bytes")]
+        content: &'a [u8],
+        mode: u32,
+        modified: SystemTime,
+    },
+    Link {
+        target: OsString,
+    },
 }
 
 fn as_bytes<S: serde::Serializer>(content: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,5 +1,6 @@
 //! Builds a cell's root on one tmpfs and leaves the host's.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,50 +18,78 @@ use rustix::mount::{
 
 use crate::error::{JailError, Step};
 use crate::plan::{Entry, JailPlan};
-use crate::sys;
+use crate::view::VIEW_STEP;
+use crate::{sys, view};
 
 /// Any folder that every host has will do: by then the sources are open and it can be covered.
 const STAGING: &str = "/dev";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Detached copies of the host's mounts, one for each entry that shows the host.
-pub(crate) fn open_sources(plan: &JailPlan<'_>) -> Result<Vec<OwnedFd>, JailError> {
+/// Detached copies of the host's mounts, one for each entry that shows the host. `lower_layers`
+/// are those of the views, if the host has opened them.
+pub(crate) fn open_sources(
+    plan: &JailPlan<'_>,
+    lower_layers: Vec<OwnedFd>,
+) -> Result<Vec<OwnedFd>, JailError> {
     // Otherwise a later mount on the host would appear inside, writable.
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .step("make the mounts private")?;
-    let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
-        Entry::Host { source, writable: true } => Some((source, MOUNT_ATTR_NODEV)),
-        Entry::Host { source, .. } => Some((source, MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY)),
-        Entry::Device => Some((path, MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)),
-        _ => None,
-    });
-    let open = |source: &Path, attributes| -> io::Result<OwnedFd> {
+    let open = |source: &Path, attributes| {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = open_tree(CWD, source, flags)?;
-        sys::restrict_mount(tree.as_fd(), c"", attributes | MOUNT_ATTR_NOSUID, true)?;
-        Ok(tree)
+        let restricted = open_tree(CWD, source, flags).map_err(io::Error::from).and_then(|tree| {
+            sys::restrict_mount(tree.as_fd(), c"", attributes | MOUNT_ATTR_NOSUID, true)?;
+            Ok(tree)
+        });
+        restricted.step(format_args!("show {}", source.display()))
     };
-    sources
-        .map(|(source, attributes)| {
-            open(source, attributes).step(format_args!("show {}", source.display()))
-        })
-        .collect()
+    let mut lower_layers = lower_layers.into_iter();
+    let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
+        Entry::Host { source, writable: true } => Some(open(source, MOUNT_ATTR_NODEV)),
+        Entry::Host { source, .. } => Some(open(source, MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY)),
+        Entry::Device => Some(open(path, MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY)),
+        Entry::View { source, .. } => Some(
+            lower_layers
+                .next()
+                .map_or_else(|| view::open_lower(source.as_ref()), Ok)
+                .step(VIEW_STEP),
+        ),
+        _ => None,
+    });
+    sources.collect()
 }
 
-/// Returns the folders that stay writable.
-pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<PathBuf>, JailError> {
+/// Returns the views' upper layers, in the order of their numbers.
+pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, JailError> {
     rustix::process::umask(Mode::from_raw_mode(0o022));
     let options = CString::new(format!("mode=755,size={},nr_inodes={}", plan.bytes, plan.inodes));
     let options = options.step("mount the root")?;
     mount("tmpfs", STAGING, "tmpfs", INERT, options.as_c_str()).step("mount the root")?;
-    rustix::process::chdir(STAGING).step("enter the root")?;
+    // What is written lies beside the root, so it shares the limit and has no second path inside.
+    let root = Path::new(STAGING).join("root");
+    fs::create_dir(&root).step("mount the root")?;
+    mount_bind(&root, &root).step("mount the root")?;
+    rustix::process::chdir(&root).step("enter the root")?;
 
-    let mut builder = Builder { sources: sources.into_iter(), to_seal: vec![c".".into()] };
+    let mut builder = Builder {
+        sources: sources.into_iter(),
+        to_seal: vec![c".".into()],
+        folders_beside: 0,
+        upper_layers: BTreeMap::new(),
+    };
+    let mut views = Vec::new();
     for (path, entry) in &plan.entries {
-        let relative = path.strip_prefix("/").unwrap_or(path);
-        builder.add(relative, entry).step(format_args!("set up {}", path.display()))?;
+        // Until the switch below, a link in a view could lead into the host's own folders.
+        if views.iter().any(|view| path.starts_with(view)) {
+            return Err(io::Error::other("something else is to be put in it")).step(VIEW_STEP);
+        }
+        views.extend(matches!(entry, Entry::View { .. }).then_some(path));
+        let added = builder.add(path.strip_prefix("/").unwrap_or(path), entry);
+        match entry {
+            Entry::View { .. } => added.step(VIEW_STEP)?,
+            _ => added.step(format_args!("set up {}", path.display()))?,
+        }
     }
     for mount in &builder.to_seal {
         sys::restrict_mount(CWD, mount, MOUNT_ATTR_RDONLY, false)
@@ -71,13 +100,15 @@ pub(crate) fn enter(plan: &JailPlan<'_>, sources: Vec<OwnedFd>) -> Result<Vec<Pa
     unmount(".", UnmountFlags::DETACH).step("leave the host's root")?;
     rustix::process::chdir("/").step("enter the root")?;
 
-    Ok(plan.writable())
+    Ok(builder.upper_layers.into_values().collect())
 }
 
 struct Builder {
     sources: std::vec::IntoIter<OwnedFd>,
     /// Mounts that later entries may still add to.
     to_seal: Vec<CString>,
+    folders_beside: usize,
+    upper_layers: BTreeMap<usize, OwnedFd>,
 }
 
 impl Builder {
@@ -93,7 +124,14 @@ impl Builder {
             Entry::Scratch => {
                 fs::create_dir_all(path)?;
                 // A mount of its own stays writable when the root's turns read-only.
-                Ok(mount_bind(path, path)?)
+                Ok(mount_bind(self.folder_beside()?, path)?)
+            }
+            Entry::View { number, upper, .. } => {
+                fs::create_dir_all(path)?;
+                let lower = self.sources.next().ok_or(io::ErrorKind::NotFound)?;
+                let upper = view::mount(&self.folder_beside()?, lower, upper, path)?;
+                self.upper_layers.insert(*number, upper);
+                Ok(())
             }
             Entry::Host { .. } | Entry::Device => {
                 let tree = self.sources.next().ok_or(io::ErrorKind::NotFound)?;
@@ -121,6 +159,12 @@ impl Builder {
                 )?)
             }
         }
+    }
+
+    fn folder_beside(&mut self) -> io::Result<PathBuf> {
+        self.folders_beside += 1;
+        let folder = Path::new(STAGING).join(self.folders_beside.to_string());
+        fs::create_dir(&folder).map(|()| folder)
     }
 
     fn hide(&mut self, path: &Path) -> io::Result<()> {

@@ -116,8 +116,40 @@ pub(crate) fn restrict_mount(
     attributes: u64,
     recursive: bool,
 ) -> io::Result<()> {
+    change_mount(at, path, [attributes, 0, 0, 0], recursive)
+}
+
+/// Has a detached mount show its files' owners as a user namespace maps them.
+pub(crate) fn map_owners(mount: BorrowedFd<'_>, namespace: BorrowedFd<'_>) -> io::Result<()> {
+    change_mount(mount, c"", [libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64], false)
+}
+
+/// Lends a process that has ended, and whose new user namespace lasts until it is reaped.
+pub(crate) fn with_user_namespace<T>(lend: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+    extern "C" fn end(_: *mut libc::c_void) -> libc::c_int {
+        0
+    }
+    // Room for a signal's handler too, and aligned as a stack must be.
+    let mut stack = Vec::<u128>::with_capacity(8192);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_VFORK;
+    // SAFETY: the child shares this memory and touches only `stack`. With CLONE_VFORK this thread
+    // waits for its end, so the stack outlives it.
+    let child =
+        checked(unsafe { libc::clone(end, top, flags, std::ptr::null_mut()) }.into())? as i32;
+    let lent = Pid::from_raw(child).ok_or(io::ErrorKind::InvalidData.into()).and_then(lend);
+    // SAFETY: no status is asked for. It sends no signal at its end, which `__WCLONE` allows for.
+    unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::__WCLONE) };
+    lent
+}
+
+fn change_mount(
+    at: BorrowedFd<'_>,
+    path: &CStr,
+    change: [u64; 4],
+    recursive: bool,
+) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let change = [attributes, 0, 0, 0];
     // SAFETY: `path` is terminated and `change` has the layout of `struct mount_attr`; the kernel
     // only reads them.
     let status = unsafe {

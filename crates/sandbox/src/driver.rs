@@ -1,4 +1,6 @@
 use std::io::{Read, Write};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +22,10 @@ pub trait Driver: Send + Sync {
         true
     }
 
+    fn placement(&self) -> Placement {
+        Placement::Fixed
+    }
+
     /// Whose programs its sandboxes have.
     async fn system(&self) -> Result<System, SandboxError> {
         Ok(System::Host)
@@ -33,6 +39,17 @@ pub trait Driver: Send + Sync {
 
     /// Starts a sandbox that enforces all of `spec`, or refuses.
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError>;
+}
+
+/// Where a driver can put files that scripts may change. Each variant includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Placement {
+    /// In the [`crate::SCRATCH`] folders.
+    Fixed,
+    /// In an [`crate::Item::Scratch`] at any path.
+    Anywhere,
+    /// In a [`crate::View`].
+    Views,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -53,8 +70,8 @@ pub trait Sandbox: Interactive {
 
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError>;
 
-    /// Kills every process that was spawned, and all of their descendants.
-    async fn end_processes(&self) -> Result<(), SandboxError>;
+    /// Kills every process that was spawned, and all of their descendants. Returns how many there were.
+    async fn end_processes(&self) -> Result<u32, SandboxError>;
 
     /// Ends the outputs of one spawned process, after what is in them now. With `kill`, it and its
     /// descendants are killed; without, what they go on to write is dropped. Returns how many
@@ -86,14 +103,21 @@ pub trait Sandbox: Interactive {
     /// Brings the writable mounts that were copied back to the host, up to `most_bytes` each.
     async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError>;
 
-    async fn make_folder(&self, path: &str) -> Result<(), SandboxError>;
+    /// The upper layer of one of the spec's views, by its position there.
+    fn upper_layer(&self, _view: usize) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
-    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError>;
+    async fn set_mode(&self, path: &Path, mode: u32) -> Result<(), SandboxError>;
+
+    async fn make_folder(&self, path: &Path) -> Result<(), SandboxError>;
+
+    async fn make_link(&self, path: &Path, target: &Path) -> Result<(), SandboxError>;
 
     /// Creates or replaces a file, and any missing parent.
     async fn write_file(
         &self,
-        path: &str,
+        path: &Path,
         attributes: FileAttributes,
         content: &mut (dyn Read + Send),
     ) -> Result<(), SandboxError>;
@@ -101,7 +125,7 @@ pub trait Sandbox: Interactive {
     /// Copies exactly `size` bytes of a regular file, or fails.
     async fn read_file(
         &self,
-        path: &str,
+        path: &Path,
         size: u64,
         into: &mut (dyn Write + Send),
     ) -> Result<(), SandboxError>;
@@ -116,7 +140,7 @@ pub trait Sandbox: Interactive {
     async fn survey(&self, folder: &str, largest_file: u64) -> Result<Survey, SandboxError>;
 
     /// Removes whatever is at a path, with all that is below it.
-    async fn remove(&self, path: &str) -> Result<(), SandboxError>;
+    async fn remove(&self, path: &Path) -> Result<(), SandboxError>;
 
     /// Ends the sandbox, and returns once nothing of it is left.
     async fn stop(self: Box<Self>);

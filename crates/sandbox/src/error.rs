@@ -5,6 +5,9 @@ pub enum SandboxError {
     /// The driver cannot enforce the spec on this host. Nothing ran.
     #[error("{reason}")]
     Unavailable { reason: String, hint: String },
+    /// A view cannot be mounted, and why. A spec without it may work.
+    #[error("{0}")]
+    NoView(String),
     /// The sandbox ended, stopped answering, or broke the protocol.
     #[error("the sandbox was lost: {0}")]
     Lost(String),

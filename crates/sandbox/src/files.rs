@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ pub enum Kind {
     },
     Folder,
     Link {
-        target: String,
+        target: OsString,
     },
     /// A pipe or a socket.
     Special,
@@ -27,6 +28,9 @@ pub enum Kind {
 pub struct Listed {
     pub path: Vec<u8>,
     pub kind: Kind,
+    /// The permission bits.
+    pub mode: u32,
+    pub modified: Option<SystemTime>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -14,15 +14,17 @@ pub mod suite;
 mod supervise;
 mod workspace;
 
-pub use driver::{Driver, Sandbox, System};
+pub use driver::{Driver, Placement, Sandbox, System};
 pub use error::SandboxError;
 pub use files::{FileAttributes, Kind, Listed, Listing, Survey};
 pub use gateway::{Destination, Door, Duplex, Gateway, NoNetwork, Notes};
 pub use interactive::{FileEvent, FileStatus, Happening, Interactive, Labels, Signal, Window};
 pub use path::WorkPath;
-pub use process::{Command, Exit, Process};
+pub use process::{Command, Exit, Process, Screen};
 pub use receipt::{Enforcement, Level, LevelSource, Receipt, Resource, Usage};
-pub use spec::{HOME, Item, Limits, Mount, MountKind, SCRATCH, STOCKED, SandboxSpec, WORKSPACE};
+pub use spec::{
+    Cover, HOME, Item, Limits, Mount, MountKind, SCRATCH, STOCKED, SandboxSpec, View, WORKSPACE,
+};
 pub use supervise::{Ending, Outcome, Streams, Tenancy, oversee, supervise};
 pub use workspace::{
     Baseline, Change, Changes, Given, ReturnLimits, Skipped, give_file, give_file_at,

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::SandboxError;
+use crate::{SandboxError, Window};
 
 /// A program to start. No shell reads any part of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,24 @@ pub struct Command {
     pub folder: String,
     /// Sends stderr down stdout's pipe, which keeps the order of the two.
     pub merge_output: bool,
+    pub screen: Option<Screen>,
+    pub umask: Option<u32>,
+}
+
+impl Command {
+    pub fn start_in(&mut self, folder: &str) {
+        self.folder = folder.to_owned();
+        let own = self.env.iter_mut().filter(|(name, _)| name == "PWD");
+        own.for_each(|(_, value)| *value = folder.to_owned());
+    }
+}
+
+/// Makes outputs look like a terminal, so that programs draw on them. Nothing can be read from it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Screen {
+    pub window: Window,
+    pub stdout: bool,
+    pub stderr: bool,
 }
 
 pub struct Process {

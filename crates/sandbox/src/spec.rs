@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
 use crate::Gateway;
 
-/// The working directory of every run.
+/// The working directory of a run, or a link to it.
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/user";
 /// The folders that scripts can write to.
@@ -21,6 +22,8 @@ pub struct SandboxSpec {
     /// [`STOCKED`], and such a driver leaves out links there.
     pub items: Vec<(String, Item)>,
     pub mounts: Vec<Mount>,
+    /// Only for a driver with [`crate::Placement::Views`].
+    pub views: Vec<View>,
     /// Host folders that must stay out of sight, even if they lie in one that is shown. A mount
     /// may still show something from inside one.
     pub private_paths: Vec<PathBuf>,
@@ -39,6 +42,36 @@ pub struct Mount {
     pub kind: MountKind,
 }
 
+/// A copy-on-write view of a host folder. What scripts change goes to an upper layer in the
+/// format of Linux's overlayfs, and counts as scratch.
+#[derive(Debug, Clone)]
+pub struct View {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    /// What the upper layer starts with, by relative path. Each comes after its parent, and the
+    /// empty path is the top.
+    pub covers: Vec<(PathBuf, Cover)>,
+}
+
+/// What a sandbox sees at a path, whatever the host has there.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cover {
+    /// It shows what the host has in it, unless it is opaque.
+    Folder {
+        mode: u32,
+        is_opaque: bool,
+    },
+    /// Its time of last access starts at zero.
+    File {
+        content: Bytes,
+        mode: u32,
+        modified: SystemTime,
+    },
+    Link {
+        target: PathBuf,
+    },
+}
+
 /// What a driver may do with a mount if it cannot see the host's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MountKind {
@@ -55,6 +88,7 @@ impl SandboxSpec {
         Self {
             items: Vec::new(),
             mounts: Vec::new(),
+            views: Vec::new(),
             private_paths: Vec::new(),
             limits,
             gateway: None,

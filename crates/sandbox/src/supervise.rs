@@ -45,8 +45,7 @@ pub struct Outcome {
     pub ending: Ending,
     pub duration: Duration,
     pub usage: Usage,
-    /// The sandbox's processes afterwards.
-    /// `u32::MAX` if it did not say.
+    /// The processes that outlived the command, or `u32::MAX` if a shared sandbox did not say.
     pub survivors: u32,
 }
 
@@ -91,7 +90,7 @@ pub async fn oversee(
             Ok(exit) => Ending::Exited(counted.insert(exit).status),
             Err(error) => Ending::Lost(error.to_string()),
         },
-        () = sleep(limit) => Ending::TimedOut,
+        () = sleep_while_running(limit) => Ending::TimedOut,
         resource = sandbox.exceeded(limit) => Ending::Exhausted(resource, None),
         ending = copying => ending,
     };
@@ -105,8 +104,7 @@ pub async fn oversee(
     // A sandbox that fails at this is killed whole when its owner stops it.
     let survivors = match tenancy {
         Tenancy::Sole => {
-            let _ = timeout(CLEAN_UP, sandbox.end_processes()).await;
-            0
+            timeout(CLEAN_UP, sandbox.end_processes()).await.ok().and_then(Result::ok).unwrap_or(0)
         }
         Tenancy::Shared => timeout(CLEAN_UP, sandbox.release(id, counted.is_none()))
             .await
@@ -130,6 +128,16 @@ pub async fn oversee(
         usage.memory_peak_bytes = usage.memory_peak_bytes.or(Some(counted.largest_process_bytes));
     }
     Outcome { ending: blame(ending, usage.reached), duration, usage, survivors }
+}
+
+/// Time that this process spends stopped, as after Ctrl-Z, hardly counts.
+async fn sleep_while_running(mut left: Duration) {
+    const STEP: Duration = Duration::from_millis(250);
+    while !left.is_zero() {
+        let began = tokio::time::Instant::now();
+        sleep(left.min(STEP)).await;
+        left = left.saturating_sub(began.elapsed().min(2 * STEP));
+    }
 }
 
 /// A script can cope with a refused fork or write, but not with a process that was killed.

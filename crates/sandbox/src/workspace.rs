@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use xxhash_rust::xxh3::Xxh3;
@@ -59,13 +60,13 @@ pub async fn give_file(
     attributes: FileAttributes,
     content: impl Read + Send,
 ) -> Result<Given, SandboxError> {
-    give_file_at(sandbox, &path.inside(), attributes, content).await
+    give_file_at(sandbox, path.inside().as_ref(), attributes, content).await
 }
 
 /// Copies a file to any path inside.
 pub async fn give_file_at(
     sandbox: &dyn Sandbox,
-    path: &str,
+    path: &Path,
     attributes: FileAttributes,
     content: impl Read + Send,
 ) -> Result<Given, SandboxError> {

@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use skillpen_environments::Planned;
+use skillpen_sandbox::Window;
 
 /// Whoever is waiting for a run or an install.
 #[async_trait]
@@ -19,6 +20,19 @@ pub trait Caller: Sync {
     async fn approve(&self, _what: &str, _plan: &[Planned]) -> bool {
         false
     }
+
+    /// The next thing that the person does to a running script.
+    async fn control(&self) -> Control {
+        std::future::pending().await
+    }
+
+    /// Comes once the sandbox is frozen, and returns when the person goes on.
+    fn suspend(&self) {}
+}
+
+pub enum Control {
+    Suspend,
+    Resize(Window),
 }
 
 /// A caller with nobody to tell or ask.

@@ -26,6 +26,7 @@ impl Service {
             self.store().await?.blobs().trim_cache().await?;
             expired_bytes = self.collect_expired().await?;
         }
+        self.history().prune().map_err(Error::internal)?;
         let exists = |owner: &str| match owner.split_once(':') {
             // A skill in a zip has a path that leads into the file.
             Some(("path", path)) => {

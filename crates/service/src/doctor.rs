@@ -190,6 +190,7 @@ impl Service {
             private_paths: self.private_paths(),
             limits: PROBE_LIMITS,
             gateway: None,
+            views: Vec::new(),
         };
         let shell = Shell { bash: &bash.path, bait };
 
@@ -267,6 +268,8 @@ impl Shell<'_> {
             env: vec![("PATH".into(), "/usr/bin:/bin".into())],
             folder: WORKSPACE.into(),
             merge_output: true,
+            screen: None,
+            umask: None,
         };
         let streams = Streams {
             stdin: &mut tokio::io::empty(),

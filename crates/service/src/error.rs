@@ -105,7 +105,7 @@ impl From<SandboxError> for Error {
                 message,
                 "Run `skillpen doctor` to see what this host allows.",
             ),
-            SandboxError::Failed(_) | SandboxError::Host(_) => {
+            SandboxError::Failed(_) | SandboxError::Host(_) | SandboxError::NoView(_) => {
                 Self::new(ErrorKind::Internal, message, "Run `skillpen doctor` to test this host.")
             }
         }

@@ -27,6 +27,9 @@ pub struct Grant {
     /// The weakest boundary that will do, if that is above the operator's.
     #[schema(value_type = Option<String>)]
     pub min_level: Option<Level>,
+    /// Whether it sees the user's project even though it has a network.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub workspace: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -55,8 +58,13 @@ impl Grant {
             timeout_seconds: above.timeout_seconds.or(self.timeout_seconds),
             memory_bytes: above.memory_bytes.or(self.memory_bytes),
             min_level: above.min_level.or(self.min_level),
+            workspace: above.workspace || self.workspace,
             ..self
         }
+    }
+
+    pub(crate) fn has_network(&self) -> bool {
+        self.network.as_ref().is_some_and(|network| !network.is_none())
     }
 
     /// For the audit log, which is no place for the values of variables.

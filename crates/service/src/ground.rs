@@ -33,7 +33,11 @@ pub(crate) struct Grounds(Mutex<HashMap<&'static str, Arc<Ground>>>);
 
 impl Ground {
     pub async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        self.driver.start(spec).await.inspect_err(|_| drop(std::fs::remove_file(&self.passed)))
+        self.driver.start(spec).await.inspect_err(|error| {
+            if !matches!(error, SandboxError::NoView(_)) {
+                let _ = std::fs::remove_file(&self.passed);
+            }
+        })
     }
 
     pub fn is_emulated(&self) -> bool {

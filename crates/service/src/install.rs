@@ -74,7 +74,12 @@ impl Service {
         skill: &Loaded,
         script: &Script<'_>,
     ) -> Result<(Arc<Needs>, Assessment), Error> {
-        let mut needs = with_packages(skill.contents.needs(script), &skill.grant.packages)?;
+        let mut needs = skill.contents.needs(script);
+        if let Some(own) = &skill.command_needs {
+            let of_skill = Arc::unwrap_or_clone(std::mem::replace(&mut needs, own.clone()));
+            crate::shell::merge(Arc::make_mut(&mut needs), of_skill);
+        }
+        let mut needs = with_packages(needs, &skill.grant.packages)?;
         if crate::shell::is_shell(script) {
             crate::shell::add_runtimes(self.environments_on(ground), Arc::make_mut(&mut needs));
         }
@@ -258,10 +263,11 @@ fn not_ready(Order { skill, script, .. }: Order<'_>, plan: &[Planned]) -> Error 
     );
     let message =
         format!("`{}` needs {}, and nobody has approved the install", script.path, listed(names));
-    Error {
-        plan: plan.to_vec(),
-        ..Error::new(ErrorKind::EnvironmentNotReady, message, format!("{TO_APPROVE}{command}"))
-    }
+    let hint = match skill.command_needs {
+        Some(_) => "To approve the plan, add --yes.".to_owned(),
+        None => format!("{TO_APPROVE}{command}"),
+    };
+    Error { plan: plan.to_vec(), ..Error::new(ErrorKind::EnvironmentNotReady, message, hint) }
 }
 
 impl Error {

@@ -3,6 +3,7 @@
 mod access;
 mod activity;
 mod audit;
+mod background;
 mod backup;
 mod builtin;
 mod caller;
@@ -33,6 +34,7 @@ mod shell;
 mod skills;
 mod standby;
 pub mod tools;
+mod user;
 mod workspace;
 
 use std::collections::BTreeMap;
@@ -43,25 +45,30 @@ use std::sync::{Arc, OnceLock, Weak};
 pub use access::{Ability, Access, Ceiling, Principal, SIGN_IN_SPAN, SignIn, TokenRequest, Via};
 pub use activity::{Activity, Period};
 pub use audit::audit_csv;
-pub use caller::{Caller, Unattended};
+pub use background::{Background, BackgroundRun, Port};
+pub use caller::{Caller, Control, Unattended};
 pub use check::{CheckReport, RefusedSkill, SkillReport};
 pub use cluster::{Holdings, Subject, Whereabouts};
 pub use doctor::{Check, DoctorReport, DriverReport, SelfTest};
 pub use error::{Error, ErrorKind};
 pub use executions::{Event, ExecutionRequest, Live, SentPackage, word};
-pub use files::{FileChange, FileReport, HostFiles};
+pub use files::{
+    FileChange, FileKind, FileReport, FileState, HostFiles, Review, RunChanges, SkillState,
+    Skipped, WorkspaceChoice,
+};
 pub use grant::{Grant, Variable};
 pub use install::{Approval, Consent, plan_fingerprint};
 pub use limits::Limits;
 pub use prepare::{PrepareReport, PrepareRequest, Prepared};
 pub use readiness::{Readiness, ScriptReport};
-pub use run::{Execution, RunRequest, Status};
+pub use run::{Execution, RunRequest, Status, Stdio};
 pub use secrets::SECRET_BYTES;
 pub use sessions::{
     DEFAULT_SESSION, KeptHome, Preview, SandboxInfo, SessionFile, SessionInfo, Visit,
 };
 use skillpen_egress::Outside;
 use skillpen_environments::Environments;
+pub use skillpen_project::Action;
 use skillpen_sandbox::{Driver, Level};
 pub use skillpen_sandbox::{Duplex, FileAttributes};
 pub use skillpen_store::{
@@ -100,6 +107,10 @@ pub struct Config {
     pub skills_folder: Option<PathBuf>,
     /// The workspace of the default session.
     pub workspace_folder: Option<PathBuf>,
+    /// Patterns of further files that scripts are not shown.
+    pub withhold: Vec<String>,
+    /// Whether callers may be others than the user of this machine.
+    pub serves_others: bool,
     /// For shell commands that name no skill.
     pub shell: Grant,
     /// Whether the process stays for further runs, so that standbys are worth making.

@@ -23,6 +23,9 @@ pub struct Limits {
     pub queue: usize,
     /// How long the results of served runs are kept.
     pub keep_results: Duration,
+    /// How long, and up to what size, the changes to a user's files can be undone.
+    pub keep_undo: Duration,
+    pub undo_bytes: u64,
     /// Of the skills that a model is told about up front.
     pub catalogue_bytes: usize,
     /// For each caller, as are the bytes.
@@ -71,6 +74,8 @@ impl Default for Limits {
             concurrency: 16,
             queue: 256,
             keep_results: Duration::from_hours(7 * 24),
+            keep_undo: Duration::from_hours(7 * 24),
+            undo_bytes: 2 << 30,
             catalogue_bytes: 8 << 10,
             sessions: 1000,
             session_bytes: 10 << 30,

@@ -45,6 +45,10 @@ pub(crate) struct Loaded {
     pub notices: Vec<String>,
     /// The request set a timeout below the grant's.
     pub has_short_timeout: bool,
+    /// Where a sandbox has it, if not below `/skills`.
+    pub place: Option<String>,
+    /// What a command line needs besides the skill's own packages.
+    pub command_needs: Option<Arc<Needs>>,
     via: Via,
 }
 
@@ -80,6 +84,8 @@ impl Loaded {
             secrets_of,
             notices: Vec::new(),
             has_short_timeout: false,
+            place: None,
+            command_needs: None,
             via,
         }
     }
@@ -99,7 +105,21 @@ impl Loaded {
 
     /// Where a sandbox has it.
     pub fn folder(&self) -> String {
+        self.place.clone().unwrap_or_else(|| self.usual_folder())
+    }
+
+    /// It leads there in any case.
+    pub fn usual_folder(&self) -> String {
         format!("/skills/{}", self.package().id)
+    }
+
+    /// The real path of a skill that is run from a folder.
+    pub fn folder_on_host(&self) -> Option<PathBuf> {
+        let Origin::Path(source, folder) = &self.origin else { return None };
+        let is_skill_file =
+            source.is_file() && source.ends_with(self.package().skill_file.as_str());
+        let top = if is_skill_file { &source.with_file_name(".") } else { source };
+        top.join(folder).canonicalize().ok().filter(|real| real.is_dir())
     }
 
     /// What its environments are kept for.
@@ -156,10 +176,25 @@ impl Loaded {
         matches!(self.origin, Origin::Shell)
     }
 
+    pub fn way_to_keep_processes(&self) -> &'static str {
+        if self.via == Via::Cli { "add: --background" } else { "run it in a session." }
+    }
+
+    /// How to show it a project as well as a network.
+    pub fn workspace_remedy(&self, project: &str) -> String {
+        let kept = match &self.origin {
+            Origin::Stored { name, .. } => {
+                format!(", or keep that with: skillpen grant {} --workspace", quoted(name))
+            }
+            _ => String::new(),
+        };
+        format!("Add --workspace {}{kept}", quoted(project))
+    }
+
     /// How to give it what these flags of `run` give.
     pub fn remedy(&self, flags: &str) -> String {
         match (&self.origin, self.via) {
-            (Origin::Shell, _) => format!(
+            (Origin::Shell, via) if via != Via::Cli => format!(
                 "The operator can give the shell what {flags} gives, under [shell] in the settings."
             ),
             (Origin::Stored { name, .. }, Via::Cli) => {

@@ -41,22 +41,26 @@ pub(crate) fn needs(package: &Package) -> Needs {
         .unwrap_or_else(|_| package.clone());
     let survey = Survey::new(&whole);
     for script in whole.scripts().filter(|script| !crate::prepare::is_test(script.path)) {
-        let Needs { runtime, python, npm, programs, .. } = survey.needs(&script);
-        add_new(
-            &mut needs.companions,
-            (runtime.runtime != needs.runtime.runtime).then_some(runtime),
-            |need| need.runtime.to_string(),
-        );
-        add_new(&mut needs.python, python, |wanted| wanted.name.clone());
-        add_new(&mut needs.programs, programs, |program| program.name.clone());
-        if let Some(project) = npm {
-            let own = needs.npm.get_or_insert_with(|| project.clone());
-            add_new(&mut own.packages, project.packages, |wanted| wanted.name.clone());
-        }
+        merge(&mut needs, Needs { companions: Vec::new(), ..survey.needs(&script) });
     }
     // A command that does not call a program loses nothing by its absence.
     needs.programs.iter_mut().for_each(|program| program.essential = false);
     needs
+}
+
+pub(crate) fn merge(
+    needs: &mut Needs,
+    Needs { runtime, companions, python, npm, programs, .. }: Needs,
+) {
+    let runtimes = [runtime].into_iter().chain(companions);
+    let others: Vec<_> = runtimes.filter(|need| need.runtime != needs.runtime.runtime).collect();
+    add_new(&mut needs.companions, others, |need| need.runtime.to_string());
+    add_new(&mut needs.python, python, |wanted| wanted.name.clone());
+    add_new(&mut needs.programs, programs, |program| program.name.clone());
+    if let Some(project) = npm {
+        let own = needs.npm.get_or_insert_with(|| project.clone());
+        add_new(&mut own.packages, project.packages, |wanted| wanted.name.clone());
+    }
 }
 
 impl Service {

@@ -21,6 +21,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         private_paths: Vec::new(),
         limits: limits.sandbox,
         gateway: None,
+        views: Vec::new(),
     };
     let command = Command {
         program: "/bin/bash".into(),
@@ -28,6 +29,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         env: vec![("LC_CTYPE".into(), "C.UTF-8".into())],
         folder: WORKSPACE.into(),
         merge_output: false,
+        screen: None,
+        umask: None,
     };
 
     for _ in std::io::stdin().lines() {

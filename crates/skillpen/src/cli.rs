@@ -1,6 +1,5 @@
 //! The command line.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +9,8 @@ use skillpen_egress::Policy;
 use skillpen_service::{Consent, Error, Grant, Variable};
 
 use crate::commands::{
-    add, audit, backup, chat, grant, mcp, revisions, serve, session, skills, token,
+    add, audit, background, backup, changes, chat, grant, mcp, revisions, run, serve, session,
+    skills, state, token,
 };
 use crate::{output, units};
 
@@ -41,7 +41,22 @@ pub struct Common {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a skill's script in a sandbox
-    Run(Run),
+    Run(run::Run),
+    /// Run any command in a sandbox, with a skill's packages and modules
+    Exec(run::Exec),
+    /// Show what a run changed in this project, and what is held
+    Changes(changes::Changes),
+    /// Take a run's changes back
+    Undo(changes::Undo),
+    /// Release a run's held changes
+    Apply(changes::Apply),
+    /// List the background runs
+    Ps,
+    /// End a background run
+    Stop(background::Stop),
+    /// List or clear what skills keep between runs
+    #[command(subcommand)]
+    State(state::State),
     /// List the skills in a source, their findings, and whether each script can run here
     Check(Check),
     /// Start real sandboxes and report what held
@@ -102,40 +117,6 @@ pub enum Command {
     Image(crate::commands::image::Image),
     /// Print the script that completes these commands in a shell
     Completions(crate::commands::completions::Completions),
-}
-
-#[derive(Args)]
-#[command(
-    after_help = "The exit status is the script's own, or 124 on a timeout, 137 at the memory limit, \
-                        and 125 when skillpen refuses or fails."
-)]
-pub struct Run {
-    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or sandbox-smoke or csv-report
-    pub skill: PathBuf,
-    /// The script's path in the skill
-    pub script: String,
-    /// The script's arguments. Files in the current folder that they name are handed over
-    #[arg(last = true, value_name = "ARG")]
-    pub args: Vec<OsString>,
-    /// Hand over this whole folder, and take back all changes, deletions too
-    #[arg(long, value_name = "DIR")]
-    pub workspace: Option<PathBuf>,
-    /// Run in this session, where files and the skill's HOME stay for later runs
-    #[arg(long, value_name = "NAME", conflicts_with = "workspace")]
-    pub session: Option<String>,
-    /// Hand over this file or folder too
-    #[arg(long, value_name = "PATH")]
-    pub file: Vec<PathBuf>,
-    #[command(flatten)]
-    pub grant: GrantFlags,
-    #[command(flatten)]
-    pub approval: Approval,
-    /// Install nothing, and run the script with what is here
-    #[arg(long, conflicts_with = "yes")]
-    pub no_install: bool,
-    /// The kind of sandbox [default: auto]
-    #[arg(long, value_name = "NAME")]
-    pub driver: Option<String>,
 }
 
 #[derive(Args)]
@@ -313,6 +294,9 @@ impl Cli {
                 _ if has("run") && error.kind() == clap::error::ErrorKind::UnknownArgument => {
                     "Put the script's own arguments after `--`: skillpen run SKILL SCRIPT -- ARG..."
                         .to_owned()
+                }
+                _ if has("exec") && error.kind() == clap::error::ErrorKind::UnknownArgument => {
+                    "Put the command after `--`: skillpen exec -- COMMAND...".to_owned()
                 }
                 _ => "See --help.".to_owned(),
             };

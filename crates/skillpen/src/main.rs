@@ -24,6 +24,13 @@ fn main() -> ExitCode {
     let common = &cli.common;
     let outcome = match &cli.command {
         Command::Run(arguments) => commands::run::run(common, arguments, early),
+        Command::Exec(arguments) => commands::run::exec(common, arguments, early),
+        Command::Changes(arguments) => commands::changes::changes(common, arguments, early),
+        Command::Undo(arguments) => commands::changes::undo(common, arguments, early),
+        Command::Apply(arguments) => commands::changes::apply(common, arguments, early),
+        Command::Ps => commands::background::ps(common, early),
+        Command::Stop(arguments) => commands::background::stop(common, arguments, early),
+        Command::State(arguments) => commands::state::state(common, arguments, early),
         Command::Completions(arguments) => {
             Ok(commands::completions::completions(common, arguments))
         }

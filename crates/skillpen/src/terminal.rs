@@ -5,8 +5,10 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
+use rustix::process::Signal;
 use skillpen_environments::Planned;
-use skillpen_service::Caller;
+use skillpen_sandbox::Window;
+use skillpen_service::{Caller, Control, Error};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;
@@ -62,6 +64,22 @@ impl Caller for Terminal {
         io::stderr().is_terminal()
     }
 
+    async fn control(&self) -> Control {
+        let kinds =
+            [Signal::TSTP, Signal::WINCH].map(|signal| SignalKind::from_raw(signal.as_raw()));
+        let [Ok(mut stop), Ok(mut resize)] = kinds.map(signal) else {
+            return std::future::pending().await;
+        };
+        tokio::select! {
+            _ = stop.recv() => Control::Suspend,
+            _ = resize.recv() => Control::Resize(window()),
+        }
+    }
+
+    fn suspend(&self) {
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+    }
+
     async fn approve(&self, what: &str, plan: &[Planned]) -> bool {
         if keyboard().is_none() {
             return false;
@@ -69,6 +87,28 @@ impl Caller for Terminal {
         output::say(&format!("{what} needs:"));
         plan.iter().for_each(|planned| output::say(&format!("  {planned}")));
         confirm("Install?").await
+    }
+}
+
+/// The size of the terminal that output goes to.
+pub fn window() -> Window {
+    let size = rustix::termios::tcgetwinsize(io::stdout())
+        .or_else(|_| rustix::termios::tcgetwinsize(io::stderr()));
+    let size = size.ok().filter(|size| size.ws_col > 0);
+    size.map_or(Window { cols: 80, rows: 24 }, |size| Window {
+        cols: size.ws_col,
+        rows: size.ws_row,
+    })
+}
+
+/// For a command that has shown its plan.
+pub fn require_consent(question: &str) -> Result<(), Error> {
+    match crate::wiring::block_on(async { Ok(confirm(question).await) })? {
+        true => Ok(()),
+        false => Err(Error::invalid(
+            "nothing was changed, since nobody agreed to it",
+            "To go ahead without being asked, add --yes.",
+        )),
     }
 }
 

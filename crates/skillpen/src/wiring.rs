@@ -29,7 +29,7 @@ mod platform {
                 Some(argument) if let Some(ended) = native::play_part(argument) => {
                     std::process::exit(ended.is_err().into())
                 }
-                Some("run" | "doctor") => Self(Vacant::head_start()),
+                Some("run" | "exec" | "doctor") => Self(Vacant::head_start()),
                 // Any other command gets a launcher later, if it needs one.
                 _ => Self(None),
             }
@@ -78,7 +78,9 @@ fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(e2b), settings.cgroups));
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(VirtualDriver), settings.cgroups));
     settings.service.drivers = drivers;
-    Service::new(settings.service)
+    let service = Service::new(settings.service);
+    service.recover_changes().iter().for_each(|notice| crate::output::say(notice));
+    service
 }
 
 pub fn docker(settings: &Settings) -> DockerDriver {

@@ -15,8 +15,8 @@ use crate::lock;
 const SKILLS: &str = "/skills";
 const PAGE: u64 = 4096;
 
-/// An entry's kind, and a file's fingerprint.
-type Seen = (Kind, Option<u128>);
+/// An entry's kind and mode, and a file's fingerprint.
+type Seen = (Kind, u32, Option<u128>);
 
 pub(super) struct Files {
     pub system: Arc<dyn FileSystem>,
@@ -31,9 +31,10 @@ pub(super) fn is_full(complaint: &str) -> bool {
         .any(|words| complaint.contains(words))
 }
 
-fn failure(path: &str) -> impl Fn(bashkit::Error) -> SandboxError {
+fn failure(path: impl AsRef<Path>) -> impl Fn(bashkit::Error) -> SandboxError {
+    let path = path.as_ref().display().to_string();
     move |error| match error.to_string() {
-        complaint if is_full(&complaint) => SandboxError::Full(path.into()),
+        complaint if is_full(&complaint) => SandboxError::Full(path.clone()),
         complaint => SandboxError::Failed(format!("{path}: {complaint}")),
     }
 }
@@ -53,10 +54,10 @@ impl Files {
             Self::on(Arc::new(InMemoryFs::with_limits(FsLimits::unlimited()))),
         );
         for folder in ["/tmp", "/home", "/dev"] {
-            skills.remove(folder).await?;
+            skills.remove(folder.as_ref()).await?;
         }
         for folder in SCRATCH {
-            files.make_folder(folder).await?;
+            files.make_folder(folder.as_ref()).await?;
         }
         for (path, item) in &spec.items {
             let (place, path) =
@@ -64,9 +65,10 @@ impl Files {
                     Some(below) => (&skills, below),
                     None => (&files, path.as_str()),
                 };
+            let path = Path::new(path);
             match item {
                 Item::Folder | Item::Scratch => place.make_folder(path).await?,
-                Item::Link { target } => place.make_link(path, target).await?,
+                Item::Link { target } => place.make_link(path, target.as_ref()).await?,
                 Item::File { content, executable } => {
                     place
                         .write(
@@ -86,51 +88,50 @@ impl Files {
         Self { system, seen: Mutex::default() }
     }
 
-    pub async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
+    pub async fn make_folder(&self, path: &Path) -> Result<(), SandboxError> {
         lock(&self.seen).insert(path.into(), None);
-        self.system.mkdir(path.as_ref(), true).await.map_err(failure(path))
+        self.system.mkdir(path, true).await.map_err(failure(path))
     }
 
-    async fn make_room(&self, path: &str) -> Result<(), SandboxError> {
+    async fn make_room(&self, path: &Path) -> Result<(), SandboxError> {
         lock(&self.seen).insert(path.into(), None);
-        self.system
-            .mkdir(Path::new(path).parent().unwrap_or("/".as_ref()), true)
-            .await
-            .map_err(failure(path))
+        self.system.mkdir(path.parent().unwrap_or("/".as_ref()), true).await.map_err(failure(path))
     }
 
-    pub async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
+    pub async fn make_link(&self, path: &Path, target: &Path) -> Result<(), SandboxError> {
         self.make_room(path).await?;
-        self.system.symlink(target.as_ref(), path.as_ref()).await.map_err(failure(path))
+        self.system.symlink(target, path).await.map_err(failure(path))
     }
 
     pub async fn write(
         &self,
-        path: &str,
+        path: &Path,
         attributes: FileAttributes,
         bytes: &[u8],
     ) -> Result<(), SandboxError> {
         self.make_room(path).await?;
         let writing = async {
-            self.system.write_file(path.as_ref(), bytes).await?;
-            self.system
-                .chmod(path.as_ref(), if attributes.executable { 0o755 } else { 0o644 })
-                .await?;
+            self.system.write_file(path, bytes).await?;
+            self.system.chmod(path, if attributes.executable { 0o755 } else { 0o644 }).await?;
             match attributes.modified {
-                Some(time) => self.system.set_modified_time(path.as_ref(), time).await,
+                Some(time) => self.system.set_modified_time(path, time).await,
                 None => Ok(()),
             }
         };
         writing.await.map_err(failure(path))
     }
 
-    pub async fn read(&self, path: &str) -> Result<Vec<u8>, SandboxError> {
-        self.system.read_file(path.as_ref()).await.map_err(failure(path))
+    pub async fn set_mode(&self, path: &Path, mode: u32) -> Result<(), SandboxError> {
+        self.system.chmod(path, mode).await.map_err(failure(path))
     }
 
-    pub async fn remove(&self, path: &str) -> Result<(), SandboxError> {
-        match self.system.lstat(path.as_ref()).await {
-            Ok(_) => self.system.remove(path.as_ref(), true).await.map_err(failure(path)),
+    pub async fn read(&self, path: &Path) -> Result<Vec<u8>, SandboxError> {
+        self.system.read_file(path).await.map_err(failure(path))
+    }
+
+    pub async fn remove(&self, path: &Path) -> Result<(), SandboxError> {
+        match self.system.lstat(path).await {
+            Ok(_) => self.system.remove(path, true).await.map_err(failure(path)),
             Err(_) => Ok(()),
         }
     }
@@ -159,11 +160,16 @@ impl Files {
                             .read_link(&Path::new(folder).join(&path))
                             .await
                             .map_err(failure(folder))?;
-                        Kind::Link { target: target.to_string_lossy().into_owned() }
+                        Kind::Link { target: target.into() }
                     }
                 };
                 folders.extend((kind == Kind::Folder).then(|| path.clone()));
-                entries.push(Listed { path: path.into_os_string().into_encoded_bytes(), kind });
+                entries.push(Listed {
+                    path: path.into_os_string().into_encoded_bytes(),
+                    kind,
+                    mode: entry.metadata.mode & 0o777,
+                    modified: Some(entry.metadata.modified),
+                });
             }
         }
         Ok(Listing { entries, complete: true })
@@ -178,10 +184,10 @@ impl Files {
         for listed in self.list(folder, usize::MAX).await?.entries {
             let path = format!("{folder}/{}", String::from_utf8_lossy(&listed.path));
             let fingerprint = match listed.kind {
-                Kind::File { .. } => Some(xxh3_128(&self.read(&path).await?)),
+                Kind::File { .. } => Some(xxh3_128(&self.read(path.as_ref()).await?)),
                 _ => None,
             };
-            let now = Some((listed.kind.clone(), fingerprint));
+            let now = Some((listed.kind.clone(), listed.mode, fingerprint));
             if before.remove(Path::new(&path)).flatten() != now {
                 survey.present.push((listed, fingerprint));
             }

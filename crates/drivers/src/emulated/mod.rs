@@ -7,6 +7,7 @@ mod shell;
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -90,9 +91,9 @@ impl Sandbox for Emulation {
         Ok(process)
     }
 
-    async fn end_processes(&self) -> Result<(), SandboxError> {
+    async fn end_processes(&self) -> Result<u32, SandboxError> {
         lock(&self.jobs).clear();
-        Ok(())
+        Ok(0)
     }
 
     async fn release(&self, process: u64, _kill: bool) -> Result<u32, SandboxError> {
@@ -126,17 +127,21 @@ impl Sandbox for Emulation {
         Ok(())
     }
 
-    async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
+    async fn set_mode(&self, path: &Path, mode: u32) -> Result<(), SandboxError> {
+        self.files.set_mode(path, mode).await
+    }
+
+    async fn make_folder(&self, path: &Path) -> Result<(), SandboxError> {
         self.files.make_folder(path).await
     }
 
-    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
+    async fn make_link(&self, path: &Path, target: &Path) -> Result<(), SandboxError> {
         self.files.make_link(path, target).await
     }
 
     async fn write_file(
         &self,
-        path: &str,
+        path: &Path,
         attributes: FileAttributes,
         content: &mut (dyn Read + Send),
     ) -> Result<(), SandboxError> {
@@ -147,17 +152,19 @@ impl Sandbox for Emulation {
 
     async fn read_file(
         &self,
-        path: &str,
+        path: &Path,
         size: u64,
         into: &mut (dyn Write + Send),
     ) -> Result<(), SandboxError> {
         let bytes = self.files.read(path).await?;
-        let resized = || SandboxError::Failed(format!("{path} is not of the size that was listed"));
+        let resized = || {
+            SandboxError::Failed(format!("{} is not of the size that was listed", path.display()))
+        };
         Ok(into.write_all(bytes.get(..size as usize).ok_or_else(resized)?)?)
     }
 
     async fn fingerprint(&self, path: &str) -> Result<u128, SandboxError> {
-        Ok(xxh3_128(&self.files.read(path).await?))
+        Ok(xxh3_128(&self.files.read(path.as_ref()).await?))
     }
 
     async fn list(&self, folder: &str, most: usize) -> Result<Listing, SandboxError> {
@@ -168,7 +175,7 @@ impl Sandbox for Emulation {
         self.files.survey(folder).await
     }
 
-    async fn remove(&self, path: &str) -> Result<(), SandboxError> {
+    async fn remove(&self, path: &Path) -> Result<(), SandboxError> {
         self.files.remove(path).await
     }
 

@@ -93,7 +93,7 @@ async fn script_of(
         script += &words.next().unwrap_or_default();
         words.next().unwrap_or("bash".into())
     } else {
-        script += &String::from_utf8_lossy(&files.read(&first).await?);
+        script += &String::from_utf8_lossy(&files.read(first.as_ref()).await?);
         first
     };
     Ok((script, ExecOptions::new().arg0(name).positional(words)))

@@ -1,5 +1,6 @@
 //! A running native sandbox, as the host sees it from outside.
 
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ pub(super) struct Held {
 pub(super) struct NativeBoundary {
     pub held: Held,
     pub meter: Meter,
+    pub upper_layers: Vec<OwnedFd>,
     pub scratch: Vec<String>,
     pub watchdog: Watchdog,
     pub receipt: Receipt,
@@ -93,6 +95,10 @@ impl Boundary for NativeBoundary {
 
     fn set_background(&self, background: bool) {
         self.held.cgroup.set_background(background);
+    }
+
+    fn upper_layer(&self, view: usize) -> Option<BorrowedFd<'_>> {
+        self.upper_layers.get(view).map(AsFd::as_fd)
     }
 
     async fn stop(self: Box<Self>) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use skillpen_jail::JailError;
-use skillpen_sandbox::{Driver, Level, Sandbox, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Driver, Level, Placement, Sandbox, SandboxError, SandboxSpec};
 
 use super::boundary::Held;
 use super::cgroup::{Parents, Standing};
@@ -46,6 +46,10 @@ impl Driver for BubblewrapDriver {
 
     fn level(&self) -> Level {
         Level::SharedKernel
+    }
+
+    fn placement(&self) -> Placement {
+        Placement::Anywhere
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {

@@ -36,6 +36,9 @@ fn naming(program: &Path, hint: &str) -> String {
 }
 
 pub(super) fn refusal(error: JailError) -> SandboxError {
+    if error.step == skillpen_jail::VIEW_STEP {
+        return SandboxError::NoView(error.cause);
+    }
     let read = |path: &str| std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
     let hint = fix(&error, rustix::process::geteuid().is_root(), read);
     SandboxError::Unavailable {

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-use skillpen_jail::{Entry, JailPlan};
-use skillpen_sandbox::{Item, SCRATCH, SandboxSpec};
+use skillpen_jail::{Entry, JailPlan, UpperEntry};
+use skillpen_sandbox::{Cover, Item, SCRATCH, SandboxSpec, View};
 
 const HOSTNAME: &str = "sandbox";
 const PAGE: u64 = 4096;
@@ -54,7 +54,7 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
     let mut entries = Vec::new();
     let mut add = |path: &Path, entry| entries.push((path.to_owned(), entry));
 
-    for folder in scratch_folders(spec) {
+    for folder in usual_scratch(spec) {
         add(folder.as_ref(), Entry::Scratch);
     }
     for (path, text) in MADE_UP {
@@ -89,7 +89,8 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
 
     for (path, item) in &spec.items {
         let entry = match item {
-            Item::Folder | Item::Scratch => Entry::Folder,
+            Item::Scratch => continue,
+            Item::Folder => Entry::Folder,
             Item::File { content, executable } => Entry::File { content, executable: *executable },
             Item::Link { target } => Entry::Link { target: target.into() },
         };
@@ -99,18 +100,27 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
         // What the spec puts below or above a link, such as a mount in /var/tmp, takes its place.
         let is_taken = entries.iter().any(|(other, entry)| {
             other.starts_with(path)
-                || matches!(entry, Entry::Host { .. }) && Path::new(path).starts_with(other)
+                || matches!(entry, Entry::Host { .. } | Entry::View { .. })
+                    && Path::new(path).starts_with(other)
         });
         if !is_taken {
             entries.push((path.into(), Entry::Link { target: target.into() }));
         }
     }
 
-    let size = |entry: &Entry<'_>| {
-        if let Entry::File { content, .. } = entry { content.len() as u64 } else { 0 }
-    };
-    let bytes: u64 = entries.iter().map(|(_, entry)| size(entry).next_multiple_of(PAGE)).sum();
-    let inodes: u64 = entries.iter().map(|(path, _)| path.components().count() as u64).sum();
+    let covers = || spec.views.iter().flat_map(|view| &view.covers);
+    let files = entries.iter().filter_map(|(_, entry)| match entry {
+        Entry::File { content, .. } => Some(content.len()),
+        _ => None,
+    });
+    let cover_files = covers().filter_map(|(_, cover)| match cover {
+        Cover::File { content, .. } => Some(content.len()),
+        _ => None,
+    });
+    let bytes: u64 =
+        files.chain(cover_files).map(|size| (size as u64).next_multiple_of(PAGE)).sum();
+    let paths = entries.iter().map(|(path, _)| path).chain(covers().map(|(path, _)| path));
+    let inodes: u64 = paths.map(|path| path.components().count() as u64).sum();
     let scratch = spec.limits.scratch_bytes;
     JailPlan {
         hostname: HOSTNAME,
@@ -122,34 +132,72 @@ pub(super) fn plan(spec: &SandboxSpec) -> JailPlan<'_> {
 }
 
 pub(super) fn scratch_folders(spec: &SandboxSpec) -> impl Iterator<Item = &str> {
-    let more = spec.items.iter().filter(|(_, item)| *item == Item::Scratch);
-    SCRATCH.into_iter().chain(more.map(|(path, _)| path.as_str()))
+    usual_scratch(spec).chain(further_scratch(spec))
+}
+
+/// Less those whose place the spec gives to something else.
+fn usual_scratch(spec: &SandboxSpec) -> impl Iterator<Item = &str> {
+    SCRATCH.into_iter().filter(|folder| {
+        spec.items.iter().all(|(path, item)| path != folder || *item == Item::Folder)
+            && spec.views.iter().all(|view| view.target != Path::new(folder))
+    })
+}
+
+fn further_scratch(spec: &SandboxSpec) -> impl Iterator<Item = &str> {
+    spec.items.iter().filter(|(_, item)| *item == Item::Scratch).map(|(path, _)| path.as_str())
+}
+
+fn view(number: usize, View { source, covers, .. }: &View) -> Entry<'_> {
+    let upper = covers.iter().map(|(path, cover)| {
+        let entry = match cover {
+            &Cover::Folder { mode, is_opaque } => UpperEntry::Folder { mode, is_opaque },
+            Cover::File { content, mode, modified } => {
+                UpperEntry::File { content, mode: *mode, modified: *modified }
+            }
+            Cover::Link { target } => UpperEntry::Link { target: target.into() },
+        };
+        (path.into(), entry)
+    });
+    Entry::View { number, source: source.into(), upper: upper.collect() }
 }
 
 fn read_only(path: &Path) -> Entry<'static> {
     Entry::Host { source: path.to_owned(), writable: false }
 }
 
-/// The spec's mounts, parents first, each followed by covers for the private paths in it.
-fn mounts(spec: &SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'static>)> {
-    let mut wanted: Vec<_> = spec.mounts.iter().collect();
-    wanted.sort_by_key(|mount| &mount.target);
+/// The spec's mounts, views and scratch folders, parents first. Covers for the private paths in a
+/// mount follow it.
+fn mounts<'a>(spec: &'a SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'a>)> {
+    let of_host = spec.mounts.iter().map(|mount| {
+        (
+            mount.target.clone(),
+            Entry::Host { source: mount.source.clone(), writable: mount.writable },
+        )
+    });
+    let views = spec.views.iter().enumerate().map(|(at, it)| (it.target.clone(), view(at, it)));
+    let scratch = further_scratch(spec).map(|folder| (folder.into(), Entry::Scratch));
+    let mut wanted: Vec<_> = views.chain(scratch).chain(of_host).collect();
+    wanted.sort_by(|one, other| one.0.cmp(&other.0));
     let mut entries: Vec<(PathBuf, Entry<'_>)> = Vec::new();
-    for mount in wanted {
-        let path = &mount.target;
-        let in_view = match entries.iter().rfind(|(above, _)| path.starts_with(above)) {
+    for (path, entry) in wanted {
+        let Entry::Host { source, writable } = &entry else {
+            entries.push((path, entry));
+            continue;
+        };
+        let is_shown = match entries.iter().rfind(|(above, _)| path.starts_with(above)) {
             Some((above, Entry::Host { source, writable: false })) => above == source,
             Some(_) => false,
-            None => is_system(path) && !hidden.iter().any(|cover| path.starts_with(cover)),
+            None => is_system(&path) && !hidden.iter().any(|cover| path.starts_with(cover)),
         };
-        if in_view && mount.source == *path && !mount.writable {
+        if is_shown && *source == path && !writable {
             continue;
         }
-        let (source, writable) = (mount.source.clone(), mount.writable);
-        entries.push((path.clone(), Entry::Host { source, writable }));
         let private = spec.private_paths.iter();
-        let below = private.filter_map(|private| private.strip_prefix(&mount.source).ok());
-        entries.extend(below.map(|below| (path.iter().chain(below).collect(), Entry::Hidden)));
+        let below = private.filter_map(|private| private.strip_prefix(source).ok());
+        let covers: Vec<_> =
+            below.map(|below| (path.iter().chain(below).collect(), Entry::Hidden)).collect();
+        entries.push((path, entry));
+        entries.extend(covers);
     }
     entries
 }

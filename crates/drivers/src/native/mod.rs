@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use skillpen_guest::Meter;
 use skillpen_jail::bubblewrap::{OCCUPANT_ARGUMENT, USHER_ARGUMENT, occupy, usher};
 use skillpen_jail::{Bounds, Cell};
-use skillpen_sandbox::{Driver, Enforcement, Level, Sandbox, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Driver, Enforcement, Level, Placement, Sandbox, SandboxError, SandboxSpec};
 
 use self::boundary::{Held, NativeBoundary, PACE};
 pub use self::bubblewrap::BubblewrapDriver;
@@ -130,7 +130,15 @@ fn confine(
     let (meter, watchdog) = (Meter::new(confined.root), Watchdog::new(PACE));
     Ok((
         confined.stream,
-        NativeBoundary { held, meter, scratch, watchdog, receipt, limits: spec.limits },
+        NativeBoundary {
+            held,
+            meter,
+            upper_layers: confined.upper_layers,
+            scratch,
+            watchdog,
+            receipt,
+            limits: spec.limits,
+        },
     ))
 }
 
@@ -151,6 +159,10 @@ impl Driver for NativeDriver {
 
     fn level(&self) -> Level {
         Level::SharedKernel
+    }
+
+    fn placement(&self) -> Placement {
+        Placement::Views
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {

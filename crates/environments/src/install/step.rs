@@ -143,6 +143,7 @@ impl Job<'_> {
             private_paths: Vec::new(),
             limits,
             gateway: None,
+            views: Vec::new(),
         };
         let mut variables = step.variables.clone();
         variables.insert(
@@ -156,6 +157,8 @@ impl Job<'_> {
             env: variables.into_iter().collect(),
             folder: step.folder.clone(),
             merge_output: true,
+            screen: None,
+            umask: None,
         };
 
         let show = |line: &str| {

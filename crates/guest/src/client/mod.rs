@@ -8,6 +8,8 @@ mod stream;
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +50,10 @@ pub trait Boundary: Send + Sync {
 
     async fn hand_back(&self, _most_bytes: u64) -> Result<(), SandboxError> {
         Ok(())
+    }
+
+    fn upper_layer(&self, _view: usize) -> Option<BorrowedFd<'_>> {
+        None
     }
 
     async fn stop(self: Box<Self>);
@@ -110,7 +116,7 @@ impl Connection {
 
     async fn write_file(
         &self,
-        path: &str,
+        path: &Path,
         attributes: FileAttributes,
         content: &mut (dyn Read + Send),
     ) -> Result<(), SandboxError> {
@@ -120,7 +126,7 @@ impl Connection {
             let count = content.take(CHUNK as u64).read_to_end(&mut bytes)?;
             let request =
                 Request::Write { path: path.into(), offset, bytes: bytes.into(), attributes };
-            unanswered.push_back(self.call(path, request));
+            unanswered.push_back(self.call(&path.to_string_lossy(), request));
             let allowed = if count < CHUNK { 0 } else { CHUNKS_AHEAD };
             for reply in unanswered.drain(..unanswered.len().saturating_sub(allowed)) {
                 done(reply.await?)?;
@@ -150,6 +156,16 @@ fn done(reply: Reply) -> Result<(), SandboxError> {
     if reply == Reply::Done { Ok(()) } else { Err(unexpected()) }
 }
 
+fn survivors(reply: Reply) -> Result<u32, SandboxError> {
+    if let Reply::Survivors(count) = reply { Ok(count) } else { Err(unexpected()) }
+}
+
+impl GuestSandbox {
+    async fn change(&self, path: &Path, request: Request) -> Result<(), SandboxError> {
+        done(self.guest.call(&path.to_string_lossy(), request).await?)
+    }
+}
+
 #[async_trait]
 impl Sandbox for GuestSandbox {
     fn receipt(&self) -> Receipt {
@@ -164,15 +180,12 @@ impl Sandbox for GuestSandbox {
         self.guest.spawn(command).await
     }
 
-    async fn end_processes(&self) -> Result<(), SandboxError> {
-        done(self.guest.call("the processes", Request::EndProcesses).await?)
+    async fn end_processes(&self) -> Result<u32, SandboxError> {
+        survivors(self.guest.call("the processes", Request::EndProcesses).await?)
     }
 
     async fn release(&self, process: u64, kill: bool) -> Result<u32, SandboxError> {
-        match self.guest.call("the processes", Request::Release { process, kill }).await? {
-            Reply::Survivors(count) => Ok(count),
-            _ => Err(unexpected()),
-        }
+        survivors(self.guest.call("the processes", Request::Release { process, kill }).await?)
     }
 
     async fn freeze(&self, frozen: bool) -> Result<(), SandboxError> {
@@ -210,21 +223,25 @@ impl Sandbox for GuestSandbox {
         self.boundary.hand_back(most_bytes).await
     }
 
-    async fn make_folder(&self, path: &str) -> Result<(), SandboxError> {
-        done(self.guest.call(path, Request::MakeFolder { path: path.into() }).await?)
+    fn upper_layer(&self, view: usize) -> Option<BorrowedFd<'_>> {
+        self.boundary.upper_layer(view)
     }
 
-    async fn make_link(&self, path: &str, target: &str) -> Result<(), SandboxError> {
-        done(
-            self.guest
-                .call(path, Request::MakeLink { path: path.into(), target: target.into() })
-                .await?,
-        )
+    async fn set_mode(&self, path: &Path, mode: u32) -> Result<(), SandboxError> {
+        self.change(path, Request::SetMode { path: path.into(), mode }).await
+    }
+
+    async fn make_folder(&self, path: &Path) -> Result<(), SandboxError> {
+        self.change(path, Request::MakeFolder { path: path.into() }).await
+    }
+
+    async fn make_link(&self, path: &Path, target: &Path) -> Result<(), SandboxError> {
+        self.change(path, Request::MakeLink { path: path.into(), target: target.into() }).await
     }
 
     async fn write_file(
         &self,
-        path: &str,
+        path: &Path,
         attributes: FileAttributes,
         content: &mut (dyn Read + Send),
     ) -> Result<(), SandboxError> {
@@ -233,13 +250,14 @@ impl Sandbox for GuestSandbox {
 
     async fn read_file(
         &self,
-        path: &str,
+        path: &Path,
         size: u64,
         into: &mut (dyn Write + Send),
     ) -> Result<(), SandboxError> {
+        let name = path.to_string_lossy();
         let mut asked = (0..size).step_by(CHUNK).map(|offset| {
             let length = (size - offset).min(CHUNK as u64) as u32;
-            (length, self.guest.call(path, Request::Read { path: path.into(), offset, length }))
+            (length, self.guest.call(&name, Request::Read { path: path.into(), offset, length }))
         });
         let mut unanswered: VecDeque<_> = asked.by_ref().take(CHUNKS_AHEAD).collect();
         while let Some((length, reply)) = unanswered.pop_front() {
@@ -247,7 +265,7 @@ impl Sandbox for GuestSandbox {
                 Reply::Bytes(bytes) if bytes.len() == length as usize => into.write_all(&bytes)?,
                 _ => {
                     return Err(SandboxError::Failed(format!(
-                        "{path} is not of the size that was listed"
+                        "{name} is not of the size that was listed"
                     )));
                 }
             }
@@ -281,8 +299,8 @@ impl Sandbox for GuestSandbox {
         }
     }
 
-    async fn remove(&self, path: &str) -> Result<(), SandboxError> {
-        done(self.guest.call(path, Request::Remove { path: path.into() }).await?)
+    async fn remove(&self, path: &Path) -> Result<(), SandboxError> {
+        self.change(path, Request::Remove { path: path.into() }).await
     }
 
     async fn stop(self: Box<Self>) {

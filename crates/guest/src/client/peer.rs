@@ -58,19 +58,17 @@ impl Peer {
     }
 
     pub async fn end_processes(&self) -> Result<(), SandboxError> {
-        done(self.0.call("the processes", Request::EndProcesses).await?)
+        self.0.call("the processes", Request::EndProcesses).await.map(drop)
     }
 
     /// Replaces the file or link that is there.
     pub async fn place(&self, path: &str, item: &Item) -> Result<(), SandboxError> {
         let request = match item {
             Item::Folder | Item::Scratch => Request::MakeFolder { path: path.into() },
-            Item::Link { target } => {
-                Request::MakeLink { path: path.into(), target: target.clone() }
-            }
+            Item::Link { target } => Request::MakeLink { path: path.into(), target: target.into() },
             Item::File { content, executable } => {
                 let attributes = FileAttributes { executable: *executable, modified: None };
-                return self.0.write_file(path, attributes, &mut &content[..]).await;
+                return self.0.write_file(path.as_ref(), attributes, &mut &content[..]).await;
             }
         };
         done(self.0.call(path, request).await?)

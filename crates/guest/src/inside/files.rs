@@ -17,16 +17,16 @@ use crate::framing::MAX_FRAME;
 /// Opening a pipe must not stall the guest.
 const PLAIN_FILE: i32 = OFlags::NONBLOCK.union(OFlags::NOFOLLOW).bits() as i32;
 
-pub(super) fn make_link(path: &str, target: &str) -> io::Result<()> {
+pub(super) fn make_link(path: &Path, target: &Path) -> io::Result<()> {
     make_parents(path)?;
-    if Path::new(path).is_symlink() {
+    if path.is_symlink() {
         fs::remove_file(path)?;
     }
     std::os::unix::fs::symlink(target, path)
 }
 
 pub(super) fn write(
-    path: &str,
+    path: &Path,
     offset: u64,
     bytes: &[u8],
     attributes: FileAttributes,
@@ -44,6 +44,10 @@ pub(super) fn write(
     attributes.modified.map_or(Ok(()), |time| file.set_modified(time))
 }
 
+pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
 pub(super) fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
@@ -57,11 +61,11 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-pub(super) fn make_parents(path: &str) -> io::Result<()> {
-    Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
+pub(super) fn make_parents(path: impl AsRef<Path>) -> io::Result<()> {
+    path.as_ref().parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-pub(super) fn read(path: &str, offset: u64, length: u32) -> io::Result<Bytes> {
+pub(super) fn read(path: &Path, offset: u64, length: u32) -> io::Result<Bytes> {
     let mut file = open(path)?;
     file.seek(SeekFrom::Start(offset))?;
     let mut bytes = Vec::with_capacity(length as usize);
@@ -85,7 +89,7 @@ fn open(path: impl AsRef<Path>) -> io::Result<File> {
 
 /// Goes level by level, so that a limit cuts off the depths of a large tree and not its siblings.
 pub(super) fn list(folder: &str, most: usize) -> io::Result<Listing> {
-    const ENTRY_OVERHEAD: usize = 32;
+    const ENTRY_OVERHEAD: usize = 64;
     let root = Path::new(folder);
     let top = fs::metadata(root)?;
     make_readable(root, &top)?;
@@ -119,15 +123,21 @@ pub(super) fn list(folder: &str, most: usize) -> io::Result<Listing> {
             if kind == Kind::Folder {
                 folders.push_back(path.clone());
             }
-            listing.entries.push(Listed { path: path.into_os_string().into_vec(), kind });
+            listing.entries.push(listed(path.into_os_string().into_vec(), kind, &metadata));
         }
     }
     Ok(listing)
 }
 
+pub(super) fn listed(path: Vec<u8>, kind: Kind, metadata: &fs::Metadata) -> Listed {
+    // An earlier time cannot be sent.
+    let modified = metadata.modified().ok().filter(|time| *time >= std::time::UNIX_EPOCH);
+    Listed { path, kind, mode: metadata.mode() & 0o777, modified }
+}
+
 pub(super) fn kind(path: &Path, metadata: &fs::Metadata) -> io::Result<Kind> {
     if metadata.is_symlink() {
-        return Ok(Kind::Link { target: fs::read_link(path)?.to_string_lossy().into_owned() });
+        return Ok(Kind::Link { target: fs::read_link(path)?.into() });
     }
     make_readable(path, metadata)?;
     Ok(if metadata.is_dir() {
@@ -145,5 +155,5 @@ fn make_readable(path: &Path, metadata: &fs::Metadata) -> io::Result<()> {
     if metadata.mode() & needed == needed {
         return Ok(());
     }
-    fs::set_permissions(path, Permissions::from_mode(metadata.mode() | needed))
+    set_mode(path, metadata.mode() | needed)
 }

@@ -162,12 +162,12 @@ impl Guest {
         | Request::MakeLink { path, .. }
         | Request::Write { path, .. } = &request
         {
-            self.surveyor.expect(path);
+            self.surveyor.expect(path.as_ref());
         }
         let reply = match request {
             Request::Spawn { command, stdio, exit } => self.start(&command, None, stdio, exit),
             Request::Act(act) => return self.act(id, act),
-            Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(done),
+            Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(Reply::Survivors),
             Request::Release { process, kill } => {
                 if kill {
                     self.processes.end_lineage(process, &mut self.outbox);
@@ -180,13 +180,16 @@ impl Guest {
                 self.surveyor.survey(&folder, largest_file, &mut self.buffer).map(Reply::Survey)
             }
             Request::Remove { path } => files::remove(path.as_ref()).map(done),
+            Request::SetMode { path, mode } => files::set_mode(path.as_ref(), mode).map(done),
             Request::MakeFolder { path } => std::fs::create_dir_all(path).map(done),
-            Request::MakeLink { path, target } => files::make_link(&path, &target).map(done),
+            Request::MakeLink { path, target } => {
+                files::make_link(path.as_ref(), target.as_ref()).map(done)
+            }
             Request::Write { path, offset, bytes, attributes } => {
-                files::write(&path, offset, &bytes, attributes).map(done)
+                files::write(path.as_ref(), offset, &bytes, attributes).map(done)
             }
             Request::Read { path, offset, length } => {
-                files::read(&path, offset, length).map(Reply::Bytes)
+                files::read(path.as_ref(), offset, length).map(Reply::Bytes)
             }
             Request::Fingerprint { path } => {
                 files::fingerprint(&path, &mut self.buffer).map(Reply::Fingerprint)

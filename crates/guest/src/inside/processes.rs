@@ -8,9 +8,12 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, getpid, wait};
-use skillpen_sandbox::{Command, Exit, Window};
+use rustix::process::{
+    DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, getpid, umask, wait,
+};
+use skillpen_sandbox::{Command, Exit, Screen, Window};
 
 use super::{Role, lineage};
 use crate::protocol::{CallId, GuestFrame, Reply};
@@ -73,8 +76,11 @@ impl Processes {
         exit: CallId,
     ) -> io::Result<(u32, [OwnedFd; 3])> {
         let (their_stdin, stdin) = io::pipe()?;
-        let (stdout, their_stdout) = io::pipe()?;
-        let (stderr, their_stderr) = io::pipe()?;
+        let screen = |is_on: fn(&Screen) -> bool| command.screen.filter(is_on);
+        let (stdout, their_stdout) = output(screen(|screen| screen.stdout))?;
+        let (stderr, their_stderr) = output(screen(|screen| screen.stderr && !screen.stdout))?;
+        // One terminal takes both outputs.
+        let is_merged = command.merge_output || screen(|it| it.stdout && it.stderr).is_some();
         let mut process = std::process::Command::new(&command.program);
         process
             .args(&command.args)
@@ -82,9 +88,11 @@ impl Processes {
             .envs(command.env.iter().cloned())
             .current_dir(&command.folder)
             .stdin(their_stdin)
-            .stderr(if command.merge_output { their_stdout.try_clone()? } else { their_stderr })
+            .stderr(if is_merged { their_stdout.try_clone()? } else { their_stderr })
             .stdout(their_stdout);
-        let (mut ends, mut terminal) = ([stdin.into(), stdout.into(), stderr.into()], None);
+        let drawn_on = command.screen.map(|screen| if screen.stdout { &stdout } else { &stderr });
+        let mut terminal = drawn_on.map(OwnedFd::try_clone).transpose()?;
+        let mut ends = [stdin.into(), stdout, stderr];
         if let Some(window) = window {
             let ours = terminal.insert(skillpen_jail::on_new_terminal(&mut process)?);
             set_window(ours, window)?;
@@ -98,7 +106,9 @@ impl Processes {
 
         // The child inherits this score, so a shortage of memory kills it before the guest.
         self.oom_score.write_all(b"1000")?;
+        let usual_umask = command.umask.map(|mask| umask(Mode::from_raw_mode(mask)));
         let child = lineage::marked(exit, || process.spawn());
+        usual_umask.map(umask);
         self.oom_score.write_all(&self.usual_oom_score)?;
         let pid = child?.id();
         self.awaited.insert(pid as i32, exit);
@@ -157,12 +167,15 @@ impl Processes {
         }
     }
 
-    pub fn end_all(&mut self, outbox: &mut Vec<GuestFrame>) -> io::Result<()> {
+    /// Returns how many it killed.
+    pub fn end_all(&mut self, outbox: &mut Vec<GuestFrame>) -> io::Result<u32> {
         self.signal_all(Signal::KILL)?;
+        let mut killed = 0;
         while let Ok(Some((pid, status))) = retry_on_intr(|| wait(WaitOptions::empty())) {
+            killed += u32::from(status.terminating_signal() == Some(Signal::KILL.as_raw()));
             self.report(pid, status, outbox);
         }
-        Ok(())
+        Ok(killed)
     }
 
     pub fn end_lineage(&mut self, run: CallId, outbox: &mut Vec<GuestFrame>) {
@@ -199,6 +212,25 @@ impl Processes {
             Ok(Reply::Exited(Exit { status, is_by_signal, cpu_time, largest_process_bytes })),
         ));
     }
+}
+
+/// The guest's end of an output, and the process's.
+fn output(screen: Option<Screen>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let Some(screen) = screen else {
+        return io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()));
+    };
+    let flags = OFlags::NOCTTY | OFlags::CLOEXEC;
+    let ours = rustix::fs::open("/dev/ptmx", flags | OFlags::RDWR, Mode::empty())?;
+    rustix::pty::unlockpt(&ours)?;
+    let name = rustix::pty::ptsname(&ours, Vec::new())?;
+    // A program that reads from its output, as pagers do, fails instead of waiting for ever.
+    let theirs = rustix::fs::open(name, flags | OFlags::WRONLY, Mode::empty())?;
+    // The user's own terminal ends the lines.
+    let mut settings = rustix::termios::tcgetattr(&theirs)?;
+    settings.output_modes -= rustix::termios::OutputModes::OPOST;
+    rustix::termios::tcsetattr(&theirs, rustix::termios::OptionalActions::Now, &settings)?;
+    set_window(&ours, screen.window)?;
+    Ok((ours, theirs))
 }
 
 fn is_stopped(pid: &Pid) -> bool {

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
-use skillpen_sandbox::{HOME, Kind, Listed, Survey, WORKSPACE};
+use skillpen_sandbox::{HOME, Kind, Survey, WORKSPACE};
 
 use super::{files, lineage};
 use crate::framing::MAX_FRAME;
 
-const ENTRY_OVERHEAD: usize = 64;
+const ENTRY_OVERHEAD: usize = 96;
 /// Two writes within one tick of the kernel's clock get the same time.
 const TICK: Duration = Duration::from_millis(12);
 
@@ -49,9 +49,10 @@ impl Default for Surveyor {
 
 impl Surveyor {
     /// For what the host makes, which may be gone again before any survey has seen it.
-    pub fn expect(&mut self, path: &str) {
+    pub fn expect(&mut self, path: &Path) {
         for (folder, seen) in &mut self.seen {
-            let below = path.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/'));
+            let below = path.strip_prefix(folder).ok().map(|below| below.as_os_str().as_bytes());
+            let below = below.filter(|below| !below.is_empty());
             seen.extend(below.map(|below| (below.into(), Seen { stamp: None, round: 0 })));
         }
     }
@@ -111,7 +112,7 @@ impl Surveyor {
                 };
                 room = left;
                 seen.insert(name.to_owned(), Seen { stamp: stamp.filter(|_| !is_mapped), round });
-                survey.present.push((Listed { path: name.to_owned(), kind }, fingerprint));
+                survey.present.push((files::listed(name.to_owned(), kind, &metadata), fingerprint));
             }
         }
         // Behind a gap, an entry that was not seen may well be there.

@@ -38,7 +38,9 @@ impl Arguments {
                 // `--dev` has made these.
                 Entry::Link { .. } | Entry::Terminals if path.starts_with("/dev") => {}
                 Entry::Device => drop(sources.next()),
-                Entry::Terminals => return Err(io::ErrorKind::Unsupported.into()),
+                Entry::Terminals | Entry::View { .. } => {
+                    return Err(io::ErrorKind::Unsupported.into());
+                }
                 Entry::Link { target } => arguments.add(&[&"--symlink", target, path]),
                 Entry::Scratch => {
                     arguments.add(&[&"--size", &plan.bytes.to_string(), &"--tmpfs", path])

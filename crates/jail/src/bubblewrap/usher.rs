@@ -79,7 +79,7 @@ fn sources(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
         return Ok(sources.collect());
     }
     sys::unshare(UnshareFlags::NEWNS).step("create namespaces")?;
-    let trees = root::open_sources(plan)?;
+    let trees = root::open_sources(plan, Vec::new())?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     mount("tmpfs", STAGING, "tmpfs", MountFlags::empty(), c"mode=755")
         .step("gather the sources")?;

@@ -97,7 +97,7 @@ open('[Content_Types].xml', 'wb').write(open('deep/same', 'rb').read())";
     assert_eq!(changes, expected);
     let mut copy = Vec::new();
     sandbox
-        .read_file("/workspace/[Content_Types].xml", large.len() as u64, &mut copy)
+        .read_file("/workspace/[Content_Types].xml".as_ref(), large.len() as u64, &mut copy)
         .await
         .expect("it is there");
     assert!(copy == large);

@@ -272,7 +272,10 @@ a = b'x' * (300 << 20); time.sleep(60)";
     assert_eq!(ran.stdout, "last words\n");
     let found = Baseline::default().changes(sandbox.as_ref(), ROOMY).await.expect("a listing");
     assert_eq!((found.changes.len(), found.skipped[0].reason), (1, "links do not come back"));
-    sandbox.read_file("/workspace/kept", 1, &mut Vec::new()).await.expect("it can be read");
+    sandbox
+        .read_file("/workspace/kept".as_ref(), 1, &mut Vec::new())
+        .await
+        .expect("it can be read");
 }
 
 pub async fn dangerous_system_calls_are_refused(subject: &Subject) {

@@ -88,6 +88,7 @@ impl Subject {
                 cpus: 2.0,
                 scratch_bytes: 16 << 20,
             },
+            views: Vec::new(),
         }
     }
 
@@ -120,6 +121,8 @@ impl Subject {
             env: vec![("LC_CTYPE".into(), "C.UTF-8".into())],
             folder: WORKSPACE.into(),
             merge_output: false,
+            screen: None,
+            umask: None,
         }
     }
 

@@ -13,6 +13,8 @@ fn bash(script: &str, args: &[&str]) -> Command {
         env: vec![("PATH".into(), "/usr/bin:/bin".into()), ("GIVEN".into(), "$(a) b".into())],
         folder: WORKSPACE.into(),
         merge_output: false,
+        screen: None,
+        umask: None,
     }
 }
 
@@ -97,7 +99,10 @@ pub async fn surveys_tell_what_changed_since_the_last(subject: &Subject) {
     };
     for path in ["/workspace/deep/kept", "/workspace/edited", "/workspace/removed"] {
         let content = &mut &b"text"[..];
-        sandbox.write_file(path, FileAttributes::default(), content).await.expect("it fits");
+        sandbox
+            .write_file(path.as_ref(), FileAttributes::default(), content)
+            .await
+            .expect("it fits");
     }
     assert_eq!(survey().await, ["deep deep/kept edited removed", ""]);
     shell(sandbox.as_ref(), "printf TEXT >edited; rm removed; echo >new", &[]).await;
@@ -106,8 +111,8 @@ pub async fn surveys_tell_what_changed_since_the_last(subject: &Subject) {
     assert_eq!([present.trim_start_matches("deep/kept "), &gone], ["edited new", "removed"]);
 
     let mut read = Vec::new();
-    sandbox.read_file("/workspace/edited", 4, &mut read).await.expect("it is there");
+    sandbox.read_file("/workspace/edited".as_ref(), 4, &mut read).await.expect("it is there");
     assert_eq!(read, b"TEXT");
-    sandbox.remove("/workspace/deep").await.expect("it is there");
+    sandbox.remove("/workspace/deep".as_ref()).await.expect("it is there");
     assert_eq!(shell(sandbox.as_ref(), "echo *", &[]).await.stdout, "edited new\n");
 }

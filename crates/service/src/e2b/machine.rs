@@ -57,16 +57,24 @@ impl Service {
         let policy = record.network.policy(ceiling)?;
         let egress = (!ceiling.is_none()).then(|| self.egress(policy, Vec::new())).transpose()?;
         let mut switch = None;
-        let venue = self.open_venue(&scene, Vec::new(), |spec| {
-            switch = spec.gateway.as_deref().zip(egress).map(|(most, now)| Switch::new(most, now));
+        let venue = self.open_venue(&scene, Vec::new(), |spec, _| {
+            switch = spec
+                .gateway
+                .as_deref()
+                .zip(egress.clone())
+                .map(|(most, now)| Switch::new(most, now));
             spec.gateway = switch.clone().map(|switch| switch as _);
+            Ok(())
         });
         let venue = Arc::new(venue.await?);
 
         let names = [("E2B_SANDBOX_ID", &record.id), ("E2B_TEMPLATE_ID", &record.template)];
         let names = names.map(|(name, value)| (name.to_owned(), value.clone()));
-        let variables =
-            venue.command(&scene, Vec::new(), false).env.into_iter().map(with_moved_proxy);
+        let variables = venue
+            .command(&scene, Vec::new(), Default::default())
+            .env
+            .into_iter()
+            .map(with_moved_proxy);
         let closed = CancellationToken::new();
         tokio::spawn(closed.clone().run_until_cancelled_owned(hold_to_limits(venue.clone())));
         Ok(Arc::new(Machine {

@@ -88,6 +88,8 @@ impl Machine {
             env: env.into_iter().collect(),
             folder: launch.folder.clone(),
             merge_output: false,
+            screen: None,
+            umask: None,
         };
         let Process { id, pid, stdin, stdout, stderr, exit } =
             self.inside().launch(&command, launch.terminal).await?;

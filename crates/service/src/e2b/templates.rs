@@ -113,6 +113,7 @@ impl Service {
             private_paths: self.private_paths(),
             limits: self.config.limits.sandbox,
             gateway: None,
+            views: Vec::new(),
         };
         let mut variables =
             provided.provision.apply(&mut spec, "/opt/skillpen/template").into_iter().collect();

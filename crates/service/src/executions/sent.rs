@@ -12,12 +12,12 @@ use skillpen_sandbox::{
 use skillpen_skill::format_size;
 use skillpen_store::Blobs;
 
-use crate::files::PATIENCE;
-use crate::workspace::{Returned, Workspace};
+use crate::workspace::{Ended, PATIENCE, Returned, Workspace};
 use crate::{Error, FileChange, FileReport, Limits, SentFiles};
 
 pub(super) struct SentWorkspace {
     files: BTreeMap<WorkPath, Bytes>,
+    baseline: Baseline,
     blobs: Blobs,
     returns: ReturnLimits,
 }
@@ -88,16 +88,15 @@ pub(crate) fn decode_files(
 impl SentWorkspace {
     pub fn new(files: BTreeMap<WorkPath, Bytes>, blobs: Blobs, limits: &Limits) -> Self {
         let returns = ReturnLimits { entries: limits.files, bytes: limits.sandbox.scratch_bytes };
-        Self { files, blobs, returns }
+        Self { files, baseline: Baseline::default(), blobs, returns }
     }
 
     async fn keep(
         &self,
         sandbox: &dyn Sandbox,
-        baseline: &Baseline,
         returned: &mut Returned,
     ) -> Result<(), SandboxError> {
-        let found = baseline.changes(sandbox, self.returns).await?;
+        let found = self.baseline.changes(sandbox, self.returns).await?;
         returned.notices.extend(
             found
                 .skipped
@@ -116,7 +115,7 @@ impl SentWorkspace {
                 Change::Deleted(Kind::File { .. }) => (FileChange::Deleted, None, None),
                 Change::File { size, created, .. } => {
                     let mut blob = self.blobs.writer().map_err(std::io::Error::other)?;
-                    sandbox.read_file(&path.inside(), size, &mut blob).await?;
+                    sandbox.read_file(path.inside().as_ref(), size, &mut blob).await?;
                     let hash = blob.finish_unsynced().map_err(std::io::Error::other)?;
                     (
                         if created { FileChange::Created } else { FileChange::Modified },
@@ -126,13 +125,7 @@ impl SentWorkspace {
                 }
                 _ => continue,
             };
-            returned.files.push(FileReport {
-                path: path.to_string(),
-                change,
-                size,
-                sha256,
-                host_path: String::new(),
-            });
+            returned.files.push(FileReport::stored(path.to_string(), change, size, sha256));
         }
         Ok(())
     }
@@ -140,19 +133,17 @@ impl SentWorkspace {
 
 #[async_trait]
 impl Workspace for SentWorkspace {
-    async fn copy_in(&mut self, sandbox: &dyn Sandbox) -> Result<Baseline, SandboxError> {
-        let mut baseline = Baseline::default();
+    async fn copy_in(&mut self, sandbox: &dyn Sandbox) -> Result<(), Error> {
         for (path, content) in std::mem::take(&mut self.files) {
             let given = give_file(sandbox, &path, FileAttributes::default(), &content[..]).await?;
-            baseline.record(path, given);
+            self.baseline.record(path, given);
         }
-        Ok(baseline)
+        Ok(())
     }
 
-    async fn copy_out(&mut self, sandbox: &dyn Sandbox, baseline: &Baseline) -> Returned {
+    async fn copy_out(&mut self, sandbox: &dyn Sandbox, _: &Ended<'_>) -> Returned {
         let mut returned = Returned::default();
-        let kept =
-            tokio::time::timeout(PATIENCE, self.keep(sandbox, baseline, &mut returned)).await;
+        let kept = tokio::time::timeout(PATIENCE, self.keep(sandbox, &mut returned)).await;
         if let Err(error) = kept.unwrap_or(Err(SandboxError::Lost("it was too slow".into()))) {
             returned.lose(format!("the script's files were not all kept: {error}"));
         }

@@ -35,6 +35,9 @@ pub struct Execution {
     #[schema(value_type = Value)]
     pub output_data: Option<Box<RawValue>>,
     pub files: Vec<FileReport>,
+    /// The secret files that the script was kept from, less those that it surely did not open.
+    #[serde(default)]
+    pub withheld: Vec<String>,
     /// What was left out or handled otherwise than asked, and why.
     pub notices: Vec<String>,
     pub duration_ms: u64,
@@ -52,6 +55,9 @@ pub struct Execution {
     /// Files that the script made could not be saved.
     #[serde(skip)]
     pub lost_files: bool,
+    /// What ran, in a few words.
+    #[serde(skip)]
+    pub command: String,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -75,6 +81,7 @@ impl Execution {
             skill_id: skill.id().to_owned(),
             script_path: script.path.to_string(),
             runtime: script.runtime.to_string(),
+            command: format!("{} {}", skill.package().id, script.path),
             ..Self::default()
         }
     }

@@ -1,18 +1,19 @@
 //! The one way of every run, whichever door it came through: provide, confine, run, record.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skillpen_sandbox::{Mount, Streams, Tenancy};
+use skillpen_sandbox::{Ending, Mount, Streams, Tenancy};
 use skillpen_skill::Script;
 
 use super::performance::Performance;
-use super::{Execution, Scene};
+use super::{Execution, Scene, Stdio, Venue};
 use crate::install::{Order, Provided};
-use crate::loaded::Loaded;
+use crate::loaded::{Loaded, Origin};
 use crate::sessions::Session;
 use crate::workspace::Workspace;
 use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Status, Unattended, skills};
@@ -32,12 +33,16 @@ pub(crate) struct Job<'a> {
     pub consent: &'a Consent,
     pub driver: Option<&'a str>,
     pub caller: &'a dyn Caller,
-    pub merge_output: bool,
+    pub stdio: Stdio,
+    /// Where the user stands.
+    pub folder_on_host: Option<&'a Path>,
 }
 
 pub(crate) enum Place<'a> {
     /// In a sandbox of its own.
     Alone(&'a mut dyn Workspace),
+    /// The same, and the sandbox is handed back if it still has processes.
+    Staying(&'a mut dyn Workspace, &'a mut Option<Arc<Venue>>),
     In(&'a Session),
 }
 
@@ -53,7 +58,8 @@ impl<'a> Job<'a> {
             consent: &Consent::Ask,
             driver: None,
             caller: &Unattended,
-            merge_output: false,
+            stdio: Stdio::default(),
+            folder_on_host: None,
         }
     }
 
@@ -82,6 +88,10 @@ impl Service {
         let mut notices = [skill.notices.clone(), notices].concat();
         let mut stage = self.stage(skill, script, &provision);
         stage.spec.mounts.extend(job.mounts);
+        if !self.config.serves_others && !matches!(skill.origin, Origin::Internal(_)) {
+            let folder = job.folder_on_host.or(self.config.workspace_folder.as_deref());
+            crate::user::add_to(&mut stage, &ground.system, folder);
+        }
         let reach = self.reach(skill, &mut notices).await?;
         let scene = Arc::new(Scene {
             skill: skill.clone(),
@@ -90,25 +100,40 @@ impl Service {
             provision: provision.into(),
             ground,
         });
-        notices.iter().for_each(|notice| job.caller.notice(notice));
 
         let session =
             if let Place::In(session) = &place { Some(session.name.clone()) } else { None };
-        let mut stay = None;
+        let (mut stay, mut kept) = (None, None);
         let (workspace, venue, room): (&mut dyn Workspace, _, _) = match place {
             Place::Alone(workspace) => (workspace, None, None),
+            Place::Staying(workspace, venue) => {
+                kept = Some(venue);
+                (workspace, None, None)
+            }
             Place::In(session) => {
                 let stay = stay.insert(Box::pin(self.enter(who, session, &scene)).await?);
                 let room = stay.room();
                 (stay, Some(room.venue.clone()), Some(room))
             }
         };
-        let post = self.standby_post(&scene, script, room.as_ref()).filter(|_| !job.merge_output);
+        let post =
+            self.standby_post(&scene, script, room.as_ref()).filter(|_| !job.stdio.merge_output);
         let standby = post.as_ref().and_then(|post| self.standbys.take(post));
         let venue = match venue.or_else(|| standby.as_ref()?.venue()) {
             Some(venue) => venue,
-            None => Arc::new(self.open_venue(&scene, Vec::new(), |_| {}).await?),
+            None => {
+                let mut latest = Vec::new();
+                let opening = self.open_venue(&scene, Vec::new(), |spec, no_view| {
+                    workspace.furnish(spec, no_view).map(|notices| latest = notices)
+                });
+                let venue = Arc::new(opening.await?);
+                notices.append(&mut latest);
+                venue
+            }
         };
+        notices.iter().for_each(|notice| job.caller.notice(notice));
+        let mut command = venue.command(&scene, job.args.clone(), job.stdio);
+        workspace.adjust(&mut command);
         let mask = venue.network.mask();
         let details = json!({
             "execution_id": job.execution.execution_id,
@@ -121,15 +146,20 @@ impl Service {
 
         let performance = Performance {
             sandbox: venue.sandbox(),
-            tenancy: if room.is_some() { Tenancy::Shared } else { Tenancy::Sole },
+            tenancy: if room.is_some() || kept.is_some() { Tenancy::Shared } else { Tenancy::Sole },
+            stays: kept.is_some(),
+            caller: job.caller,
             standby,
             skill,
             execution: Execution { session, ..job.execution },
             needs: &needs,
             network: &venue.network,
-            command: venue.command(&scene, job.args, job.merge_output),
+            command,
             limits: scene.stage.spec.limits,
-            timeout: skill.grant.timeout().unwrap_or(self.config.limits.timeout),
+            timeout: match kept {
+                Some(_) => crate::background::LIFETIME,
+                None => skill.grant.timeout().unwrap_or(self.config.limits.timeout),
+            },
             output_bytes: self.config.limits.output_bytes,
             notices,
         };
@@ -141,7 +171,12 @@ impl Service {
                 () = self.record_if_long(who, skill, &details) => {}
             }
         };
-        let mut execution = performance.give(workspace, streams, ended).await?;
+        let (mut execution, survivors) = performance.give(workspace, streams, ended).await?;
+        if let Some(kept) =
+            kept.filter(|_| survivors > 0 && matches!(execution.ending, Some(Ending::Exited(_))))
+        {
+            *kept = Some(venue.clone());
+        }
         drop(stay);
         if let Some(error) = block {
             execution = Execution { status: Status::Cancelled, ..execution.refused(&error) };
@@ -152,7 +187,7 @@ impl Service {
         Ok(execution)
     }
 
-    async fn until_blocked(&self, skill: &Loaded) -> Error {
+    pub(crate) async fn until_blocked(&self, skill: &Loaded) -> Error {
         while skill.can_be_blocked() {
             let _ = tokio::time::timeout(BLOCK_POLL, self.blocks.notified()).await;
             if let Err(error) = self.check_not_blocked(skill).await

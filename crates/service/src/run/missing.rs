@@ -164,7 +164,7 @@ impl Failure<'_> {
         let path = self.last(MISSING_FILE)?.trim_start_matches("./");
         self.skill.package().files.keys().any(|own| own.as_str() == path).then(|| format!(
             "The script looks for the skill's own `{path}` in its working directory. Hand over a copy at that path, or give the script {}/{path}.",
-            self.skill.folder()
+            self.skill.usual_folder()
         ))
     }
 
@@ -183,7 +183,7 @@ impl Failure<'_> {
     }
 
     fn read_only(&self) -> Option<String> {
-        let hint = "A script can write only to its working directory, HOME and /tmp. Give it an output path in the current folder.";
+        let hint = "A script can write only to the project or its working directory, its HOME and /tmp. Give it an output path in the current folder.";
         ["Read-only file system", "EROFS"]
             .iter()
             .any(|words| self.last_words.contains(words))

@@ -1,26 +1,32 @@
 //! A script's time in a sandbox that is ready: files in, the script itself, files out.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use skillpen_egress::MaskedWriter;
 use skillpen_sandbox::{
-    Command, Ending, Limits, Resource, Sandbox, SandboxError, Streams, Tenancy, oversee,
+    Command, Ending, Limits, Outcome, Resource, Sandbox, SandboxError, Streams, Tenancy, oversee,
 };
 use skillpen_skill::{Needs, format_size};
 
 use super::missing::Failure;
 use super::network::Network;
 use super::recorder::Recorder;
-use super::{Execution, Status, hint, strays};
+use super::{Execution, Status, hint};
 use crate::loaded::Loaded;
 use crate::standby::Standby;
-use crate::workspace::Workspace;
-use crate::{Error, ErrorKind};
+use crate::workspace::{Ended, Workspace};
+use crate::{Caller, Control, Error, ErrorKind, background};
+
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Performance<'a> {
     pub sandbox: &'a dyn Sandbox,
     pub tenancy: Tenancy,
+    /// It is a background run, whose script need not end.
+    pub stays: bool,
+    pub caller: &'a dyn Caller,
     pub standby: Option<Standby>,
     pub skill: &'a Loaded,
     /// What is known of it beforehand.
@@ -35,14 +41,17 @@ pub(super) struct Performance<'a> {
 }
 
 impl Performance<'_> {
+    /// Also returns how many processes outlived the script.
     pub async fn give(
         mut self,
         workspace: &mut dyn Workspace,
         streams: Streams<'_>,
         cancel: impl Future<Output = ()> + Send,
-    ) -> Result<Execution, Error> {
-        let baseline =
-            workspace.copy_in(self.sandbox).await.map_err(|error| self.did_not_start(error))?;
+    ) -> Result<(Execution, u32), Error> {
+        workspace
+            .copy_in(self.sandbox)
+            .await
+            .map_err(|error| self.short_of_memory().unwrap_or(error))?;
         let mask = self.network.mask();
         let mut stdout = Recorder::new(streams.stdout, self.output_bytes);
         let mut stderr = Recorder::new(streams.stderr, self.output_bytes);
@@ -68,6 +77,17 @@ impl Performance<'_> {
                 false,
             ),
         };
+        let (id, (process, leave)) = (process.id, background::leavable(process));
+        let mut was_left = false;
+        let leaving = async {
+            let leave = leave;
+            if self.stays {
+                background::started(self.sandbox, self.network).await;
+                was_left = true;
+                drop(leave);
+            }
+            std::future::pending().await
+        };
         let running = async {
             let (stdout, stderr) = (
                 &mut MaskedWriter::new(&mut stdout, &mask),
@@ -88,19 +108,34 @@ impl Performance<'_> {
             tokio::task::yield_now().await;
             self.skill.contents.digest().to_owned()
         };
-        let (mut outcome, revision_id) = tokio::join!(running, digest);
+        let (mut outcome, revision_id) = tokio::select! {
+            biased;
+            ended = async { tokio::join!(running, digest) } => ended,
+            never = leaving => never,
+            never = self.obey(id) => match never {},
+        };
         if let Some(before) = cpu_before {
             outcome.usage.cpu_time =
                 self.sandbox.usage().cpu_time.map(|time| time.saturating_sub(before));
         }
-        workspace.note(&outcome);
         let finished_at = Timestamp::now();
-        let mut returned = workspace.copy_out(self.sandbox, &baseline).await;
+        let (text, complaints) = (stdout.text(), stderr.text());
+        let last_words = format!("{}\n{}", stdout.last_words(), stderr.last_words());
+        let ended = Ended {
+            id: &self.execution.execution_id,
+            command: &mask.text(&self.execution.command),
+            ending: &outcome.ending,
+            survivors: outcome.survivors,
+            output: &format!("{text}\n{complaints}\n{last_words}"),
+        };
+        let mut returned = workspace.copy_out(self.sandbox, &ended).await;
+        returned.notices.extend(self.survivors_notice(&outcome));
         for file in &mut returned.files {
             (file.path, file.host_path) = (mask.text(&file.path), mask.text(&file.host_path));
         }
 
-        let status = Status::of(&outcome.ending);
+        let was_left = was_left && outcome.ending == Ending::Exited(0);
+        let status = if was_left { Status::Running } else { Status::of(&outcome.ending) };
         let masked =
             |texts: Vec<String>| texts.iter().map(|text| mask.text(text).to_string()).collect();
         let mut isolation = self.sandbox.receipt();
@@ -109,19 +144,16 @@ impl Performance<'_> {
             skill: self.skill,
             needs: self.needs,
             refused_hosts: &isolation.refused_hosts,
-            last_words: format!("{}\n{}", stdout.last_words(), stderr.last_words()),
+            last_words,
         };
         let hint = hint::for_ending(&outcome.ending, self.limits, self.timeout, &failure);
-        if status == Status::Succeeded && !self.skill.is_shell() {
-            returned.notices.extend(strays::notices(self.sandbox, &failure.last_words).await);
-        }
-        let text = stdout.text();
-        Ok(Execution {
+        let execution = Execution {
             revision_id,
             runtime: self.needs.runtime.runtime.to_string(),
             status,
             warm: is_warm,
             exit_code: match outcome.ending {
+                _ if was_left => None,
                 Ending::Exited(code) | Ending::Exhausted(_, Some(code)) => Some(code),
                 _ => None,
             },
@@ -129,10 +161,11 @@ impl Performance<'_> {
             hint: hint.or(returned.hint.filter(|_| status == Status::Failed)),
             output_data: serde_json::from_str(&text).ok().filter(|_| !stdout.truncated),
             stdout: text,
-            stderr: stderr.text(),
+            stderr: complaints,
             stdout_truncated: stdout.truncated,
             stderr_truncated: stderr.truncated,
             files: returned.files,
+            withheld: returned.withheld,
             notices: masked([self.notices, self.network.problems(), returned.notices].concat()),
             duration_ms: outcome.duration.as_millis() as u64,
             cpu_time_ms: outcome.usage.cpu_time.map(|time| time.as_millis() as u64),
@@ -143,27 +176,58 @@ impl Performance<'_> {
             ending: Some(outcome.ending),
             lost_files: returned.lost_files,
             ..self.execution
+        };
+        Ok((execution, outcome.survivors))
+    }
+
+    async fn obey(&self, process: u64) -> Infallible {
+        loop {
+            // A sandbox that does not answer is noticed by its supervisor.
+            match self.caller.control().await {
+                Control::Resize(window) => drop(self.sandbox.resize(process, window).await),
+                Control::Suspend => {
+                    let _ = tokio::time::timeout(FREEZE_TIMEOUT, self.sandbox.freeze(true)).await;
+                    self.caller.suspend();
+                    let _ = self.sandbox.freeze(false).await;
+                }
+            }
+        }
+    }
+
+    fn survivors_notice(&self, outcome: &Outcome) -> Option<String> {
+        let were_ended =
+            matches!((self.tenancy, &outcome.ending), (Tenancy::Sole, Ending::Exited(_)));
+        let count = match outcome.survivors {
+            1 if were_ended => "A process that the script left running was".to_owned(),
+            count @ 2.. if were_ended => {
+                format!("{count} processes that the script left running were")
+            }
+            _ => return None,
+        };
+        Some(format!(
+            "{count} ended. To keep such processes, {}",
+            self.skill.way_to_keep_processes()
+        ))
+    }
+
+    fn short_of_memory(&self) -> Option<Error> {
+        let message = format!(
+            "the skill and its input files do not fit in {} of memory",
+            format_size(self.limits.memory_bytes)
+        );
+        (self.sandbox.usage().reached == Some(Resource::Memory)).then(|| {
+            Error::new(ErrorKind::LimitExceeded, message, self.skill.remedy("--memory SIZE"))
         })
     }
 
     fn did_not_start(&self, error: SandboxError) -> Error {
-        match (error, self.sandbox.usage().reached) {
-            (_, Some(Resource::Memory)) => {
-                let message = format!(
-                    "the skill and its input files do not fit in {} of memory",
-                    format_size(self.limits.memory_bytes)
-                );
-                Error::new(ErrorKind::LimitExceeded, message, self.skill.remedy("--memory SIZE"))
-            }
-            (SandboxError::Failed(reason), _) => Error::new(
+        self.short_of_memory().unwrap_or_else(|| match error {
+            SandboxError::Failed(reason) => Error::new(
                 ErrorKind::EnvironmentNotReady,
                 format!("the script could not be started: {reason}"),
                 "An interpreter must work from its own prefix and the system's folders alone. Put another first on PATH.",
             ),
-            (SandboxError::Host(error), _) => {
-                Error::invalid(error.to_string(), "Make the file readable, or leave it out.")
-            }
-            (error, _) => error.into(),
-        }
+            error => error.into(),
+        })
     }
 }

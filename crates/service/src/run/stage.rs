@@ -44,8 +44,12 @@ impl Service {
             private_paths: self.private_paths(),
             limits,
             gateway: None,
+            views: Vec::new(),
         };
         spec.items.extend(links(skill, script));
+        if skill.place.is_some() {
+            spec.items.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
+        }
         if self.config.is_serving {
             spec.items.push(crate::standby::item());
         }
@@ -139,6 +143,9 @@ fn variables(folder: &str, limits: Limits) -> BTreeMap<String, String> {
         ("PYTHONPATH", folder),
         // Output goes down a pipe, and must not be lost with a script that is killed.
         ("PYTHONUNBUFFERED", "1"),
+        // Compiled files and packages in HOME would outlast the run, and be loaded unasked.
+        ("PYTHONDONTWRITEBYTECODE", "1"),
+        ("PYTHONNOUSERSITE", "1"),
         // Numerical libraries would start a thread for each of the host's cores.
         ("OMP_NUM_THREADS", &threads),
     ];

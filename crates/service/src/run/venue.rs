@@ -8,14 +8,14 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_environments::Provision;
-use skillpen_sandbox::{Command, Sandbox, SandboxSpec, WORKSPACE};
+use skillpen_sandbox::{Command, Sandbox, SandboxError, SandboxSpec, WORKSPACE};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::network::{Network, Reach};
 use super::stage::Stage;
 use crate::ground::Ground;
 use crate::loaded::Loaded;
-use crate::{Error, Grant, Service, Variable};
+use crate::{Error, Grant, Service, Stdio, Variable};
 
 pub(crate) type Fingerprint = [u8; 32];
 
@@ -65,17 +65,24 @@ impl Scene {
 }
 
 impl Service {
-    /// `adjust` has the last word on the spec.
+    /// `adjust` has the last word on the spec. If a view cannot be mounted, it is asked again with
+    /// the reason.
     pub(crate) async fn open_venue(
         &self,
         scene: &Scene,
         more: Vec<Arc<Provision>>,
-        adjust: impl FnOnce(&mut SandboxSpec) + Send,
+        mut adjust: impl FnMut(&mut SandboxSpec, Option<&str>) -> Result<(), Error> + Send,
     ) -> Result<Venue, Error> {
-        let mut spec = scene.stage.spec.clone();
-        let (network, variables) = self.equip(&scene.reach, &mut spec)?;
-        adjust(&mut spec);
-        let sandbox = Some(scene.ground.start(&spec).await?);
+        let mut no_view = None;
+        let (sandbox, network, variables) = loop {
+            let mut spec = scene.stage.spec.clone();
+            let (network, variables) = self.equip(&scene.reach, &mut spec)?;
+            adjust(&mut spec, no_view.as_deref())?;
+            match scene.ground.start(&spec).await {
+                Err(SandboxError::NoView(reason)) if no_view.is_none() => no_view = Some(reason),
+                started => break (Some(started?), network, variables),
+            }
+        };
         let provisions = more.into_iter().chain([scene.provision.clone()]).collect();
         Ok(Venue { sandbox, network, variables, provisions, tasks: self.executions.tasks.clone() })
     }
@@ -86,9 +93,9 @@ impl Venue {
         self.sandbox.as_deref().expect("it is taken only when the venue ends")
     }
 
-    pub fn command(&self, scene: &Scene, args: Vec<OsString>, merge_output: bool) -> Command {
+    pub fn command(&self, scene: &Scene, args: Vec<OsString>, stdio: Stdio) -> Command {
         let (Scene { skill, stage, .. }, mut variables) = (scene, scene.stage.variables.clone());
-        variables.extend(self.variables.clone());
+        variables.extend(self.variables.iter().cloned().chain(stdio.variables));
         for (name, value) in &skill.grant.env {
             if let Variable::Plain(text) = value {
                 variables.insert(
@@ -102,7 +109,9 @@ impl Venue {
             args: stage.words[1..].iter().map(OsString::from).chain(args).collect(),
             env: variables.into_iter().collect(),
             folder: WORKSPACE.into(),
-            merge_output,
+            merge_output: stdio.merge_output,
+            screen: stdio.screen,
+            umask: stdio.umask,
         }
     }
 

@@ -215,6 +215,7 @@ impl ServerSpec {
             timeout_seconds: self.timeout_seconds,
             memory_bytes: self.memory_bytes,
             min_level: self.min_level,
+            workspace: false,
         }
     }
 

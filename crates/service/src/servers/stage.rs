@@ -82,6 +82,7 @@ impl Service {
                 scratch_bytes: entry.scratch_bytes.unwrap_or(usual.scratch_bytes),
             },
             gateway: None,
+            views: Vec::new(),
         };
         match ground.system {
             System::Host => self.show_own_code(entry, &launch, &mut spec.mounts)?,
@@ -136,6 +137,8 @@ impl Service {
             env: variables.into_iter().collect(),
             folder: folder.to_string_lossy().into_owned(),
             merge_output: false,
+            screen: None,
+            umask: None,
         };
         Ok(Stage { ground, spec, command, egress, provision })
     }

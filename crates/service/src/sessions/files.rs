@@ -1,6 +1,7 @@
 //! Lists, uploads, downloads and deletes a session's files. None of it needs a sandbox.
 
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use utoipa::ToSchema;
 
 use super::Session;
 use crate::executions::work_path;
-use crate::files::Handover;
+use crate::files::{Handover, NamedFile};
 use crate::{Ability, Error, ErrorKind, Principal, Service};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -131,9 +132,21 @@ impl Session {
     }
 
     /// A file that an argument merely names does not replace the session's own version of it.
-    pub async fn take_from_host(&self, handover: &Handover) -> Result<Vec<String>, Error> {
-        let (mut edits, mut notices) = (Vec::new(), Vec::new());
-        for (path, host, attributes, is_explicit) in handover.host_files() {
+    pub async fn take_from_host(&self, handover: &mut Handover) -> Result<Vec<String>, Error> {
+        let (mut edits, (files, mut notices)) = (Vec::new(), handover.named_files()?);
+        for NamedFile { inside, host, is_given: is_explicit } in files {
+            let (Some(path), Ok(metadata)) =
+                (inside.to_str().and_then(|it| work_path(it).ok()), host.metadata())
+            else {
+                notices.push(format!(
+                    "{} did not go into the session: its name is not UTF-8",
+                    host.display()
+                ));
+                continue;
+            };
+            let executable = metadata.permissions().mode() & 0o100 != 0;
+            let (path, attributes) =
+                (&path, FileAttributes { executable, modified: metadata.modified().ok() });
             let kept = self.workspace.entry(path).await?;
             if let (Some(Entry::File { modified, .. }), false) = (&kept, is_explicit)
                 && attributes
@@ -145,7 +158,7 @@ impl Session {
                 notices.push(format!("{path} is newer here than in the session, whose copy is used. To replace that, add: --file {}", crate::loaded::quoted(path.as_str())));
             }
             if is_explicit || kept.is_none() {
-                let file = std::fs::File::open(host).map_err(|error| {
+                let file = std::fs::File::open(&host).map_err(|error| {
                     Error::invalid(
                         format!("{} cannot be read: {error}", host.display()),
                         "Make it readable, or leave it out.",

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::mirror::Mirror;
 use super::tree::Keeping;
-use crate::files::PATIENCE;
+use crate::workspace::PATIENCE;
 use crate::workspace::Returned;
 use crate::{Error, ErrorKind, Service};
 

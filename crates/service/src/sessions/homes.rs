@@ -93,7 +93,16 @@ impl Service {
         let (store, kept) = (self.store().await?, TreeName { owner: &who.id, session: "", skill });
         let tree = match store.tree(kept).await? {
             Some(kept) => Some(kept),
-            None => store.open_tree(TreeName { session: &session.name, ..kept }, 0).await?,
+            None => {
+                // What a skill learnt in one project stays there.
+                let skill = &match &session.workspace.keeping {
+                    Keeping::OnHost(folder) => {
+                        format!("{skill} in {}", folder.selection.root.display())
+                    }
+                    _ => skill.to_owned(),
+                };
+                store.open_tree(TreeName { session: &session.name, skill, ..kept }, 0).await?
+            }
         };
         self.tree(tree.ok_or_else(|| super::no_session(&session.name))?, Keeping::Sealed).await
     }

@@ -1,161 +1,142 @@
-//! A user's own folder as a session's workspace. No link is followed or made, nothing under `.git`
-//! is written, and a file that the user has changed meanwhile is never replaced.
+//! A user's own folder as a session's workspace, for the file tools. They follow the rules that
+//! scripts do: secret files are withheld, some changes are held, and the rest can be undone.
 
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use jiff::Timestamp;
+use skillpen_project::{About, Host, Node, Selection, Share, State};
 use skillpen_sandbox::WorkPath;
-use skillpen_skill::format_size;
-use skillpen_store::{Applied, Blobs, Edit, Entry, Quota};
+use skillpen_store::{Applied, Blobs, Edit, Entry};
 
-use super::tree::Entries;
-use crate::files::Slot;
-use crate::{Error, ErrorKind};
+use super::tree::{Entries, unreadable};
+use crate::files::{refusal, short_id};
+use crate::{Error, ErrorKind, Service};
 
-/// For a search, which copies nothing.
-const MOST_LISTED: u64 = 500_000;
+const MOST_LISTED: usize = 500_000;
 
-#[derive(Clone)]
 pub(super) struct HostFolder {
-    pub root: PathBuf,
-    /// skillpen's own files, which may lie in it.
-    pub private: Vec<PathBuf>,
+    pub selection: Selection,
+    pub service: Arc<Service>,
 }
 
 impl HostFolder {
-    /// With a quota, it is for a sandbox, which must hold it all.
-    pub async fn scan(&self, quota: Option<Quota>) -> Result<Entries, Error> {
-        let (folder, (most, room)) = (
-            self.clone(),
-            quota.map_or((MOST_LISTED, u64::MAX), |quota| (quota.tree_entries, quota.tree_bytes)),
-        );
-        let entries = tokio::task::spawn_blocking(move || folder.walk(most, room))
-            .await
-            .map_err(Error::internal)?;
-        entries.ok_or_else(|| {
-            let size = quota.map(|_| format!(" or {}", format_size(room))).unwrap_or_default();
-            let message =
-                format!("the workspace {} holds more than {most} files{size}", self.root.display());
-            Error::new(
-                ErrorKind::LimitExceeded,
-                message,
-                "Serve a smaller folder, or raise limits.session_files and limits.scratch.",
-            )
+    pub async fn scan(self: &Arc<Self>) -> Result<Entries, Error> {
+        let folder = self.clone();
+        let entries = tokio::task::spawn_blocking(move || folder.walk()).await;
+        entries.map_err(Error::internal)?.ok_or_else(|| {
+            let root = self.selection.root.display();
+            let message = format!("the workspace {root} holds more than {MOST_LISTED} files");
+            Error::new(ErrorKind::LimitExceeded, message, "Serve a smaller folder.")
         })
     }
 
     pub fn entry(&self, path: &WorkPath) -> io::Result<Option<Entry>> {
-        let host = self.root.join(path.as_str());
-        match self.slot(path, false).and_then(|_| host.symlink_metadata()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            found => Ok(entry_of(&host, &found?)),
-        }
+        let host = self.on_host(path.as_str());
+        let metadata = Host::default().look(&host)?.map(|_| host.symlink_metadata()).transpose()?;
+        Ok(metadata.and_then(|metadata| entry_of(&host, &metadata)))
     }
 
-    pub fn open(&self, path: &WorkPath) -> io::Result<File> {
-        self.slot(path, false)?.read()
-    }
-
-    pub fn apply(&self, edit: &Edit, blobs: &Blobs) -> (Applied, Option<Entry>) {
-        let outcome: io::Result<_> = WorkPath::parse(&edit.path)
-            .ok_or(io::ErrorKind::InvalidFilename.into())
-            .and_then(|path| Ok((self.change(&path, edit, blobs)?, self.entry(&path)?)));
-        outcome.unwrap_or_else(|error| (Applied::Refused(error.to_string()), None))
-    }
-
-    fn change(
-        &self,
-        path: &WorkPath,
-        Edit { before, after, .. }: &Edit,
-        blobs: &Blobs,
-    ) -> io::Result<Applied> {
-        if path.parts().any(|part| part.eq_ignore_ascii_case(".git")) {
-            return Err(io::Error::other(
-                "a hook or setting under .git would run outside the sandbox",
+    pub fn open(&self, path: &WorkPath) -> Result<File, Error> {
+        let host = self.on_host(path.as_str());
+        if self.selection.bounds.is_private(&host)
+            || self.service.secret_files().withholds(&self.selection.root, &host)
+        {
+            return Err(Error::denied(
+                format!("`{path}` is withheld, since it may hold secrets"),
+                "Do without it, or ask the user for what you need from it.",
             ));
         }
-        let is_in_the_way = || {
-            Ok::<_, io::Error>(
-                self.entry(path)?
-                    .is_some_and(|now| before.as_ref().is_none_or(|before| !now.matches(before))),
-            )
-        };
-        let now = self.entry(path)?;
-        match (after, &now) {
-            (None, None) | (Some(Entry::Folder), Some(Entry::Folder)) => return Ok(Applied::Done),
-            (Some(Entry::Link { .. }), _) => {
-                return Err(io::Error::other("links are not made in your folder"));
-            }
-            _ if is_in_the_way()? => return Ok(Applied::Conflict),
-            _ => {}
+        Host::default().open(&host).map_err(|error| unreadable(path, &error))
+    }
+
+    /// The edits make one record.
+    pub fn apply(&self, edits: &[Edit], blobs: &Blobs) -> Result<Vec<Applied>, Error> {
+        let (root, history) = (&self.selection.root, self.service.history());
+        let (id, mut shares) =
+            (uuid::Uuid::now_v7().to_string(), self.service.shares(self.selection.clone()));
+        shares.list.push(Share::whole(root.clone(), root.clone()));
+        shares.inspect().map_err(|error| refusal(error, &self.selection))?;
+        let (mut draft, mut outcomes) = (history.draft(&id, u64::MAX), Vec::new());
+        for Edit { path, before, after } in edits {
+            let host = self.on_host(path);
+            let seen = Host::default().look(&host).map_err(Error::internal)?;
+            let now = seen.as_ref().and_then(|_| entry_of(&host, &host.symlink_metadata().ok()?));
+            let is_in_the_way =
+                now.is_some_and(|now| before.as_ref().is_none_or(|before| !now.matches(before)));
+            outcomes.push(if is_in_the_way { Applied::Conflict } else { Applied::Done });
+            let content: Box<dyn Read> = match after {
+                _ if is_in_the_way => continue,
+                Some(Entry::File { blob, .. }) => Box::new(blobs.open(blob)?),
+                _ => Box::new(io::empty()),
+            };
+            let node =
+                after.as_ref().map(|entry| node_of(entry, seen.as_ref().map(|found| &found.node)));
+            draft.edit(host, seen, node, content).map_err(Error::internal)?;
         }
-        let slot = self.slot(path, true)?;
-        if !matches!(
-            (after, &now),
-            (_, None) | (Some(Entry::File { .. }), Some(Entry::File { .. }))
-        ) {
-            match slot.remove(now == Some(Entry::Folder)) {
-                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
-                    return Ok(Applied::Conflict);
-                }
-                removed => removed?,
-            }
-        }
-        match after {
-            Some(Entry::File { .. })
-                if slot.occupant()?.is_some_and(|occupant| occupant.is_read_only()) =>
+        let about = About::new(id.clone(), "the file tools".into(), root.clone(), root.clone());
+        let written = history.write_back(draft, &shares, about, None).map_err(Error::internal)?;
+        for change in written.changes {
+            let State::Held(reason) = change.state else { continue };
+            let id = short_id(&id);
+            let refusal = format!(
+                "the change is held, because {reason}. The user can release it with `skillpen apply {id}`"
+            );
+            if let Some(at) = edits.iter().position(|edit| self.on_host(&edit.path) == change.path)
             {
-                return Err(io::Error::other("it is read-only"));
+                outcomes[at] = Applied::Refused(refusal);
             }
-            Some(Entry::File { blob, executable, .. }) => {
-                let mut draft = slot.draft(*executable)?;
-                io::copy(&mut blobs.open(blob).map_err(io::Error::other)?, &mut draft.file)?;
-                if is_in_the_way()? {
-                    return Ok(Applied::Conflict);
-                }
-                draft.publish()?;
-            }
-            Some(_) => slot.make_folder()?,
-            None => {}
         }
-        Ok(Applied::Done)
+        Ok(outcomes)
     }
 
-    fn slot(&self, path: &WorkPath, create: bool) -> io::Result<Slot> {
-        if self.is_private(&self.root.join(path.as_str())) {
-            return Err(io::Error::other("it is skillpen's own data"));
-        }
-        Slot::open(&self.root, path, create)
+    fn on_host(&self, path: &str) -> PathBuf {
+        self.selection.root.join(path)
     }
 
-    fn is_private(&self, host: &Path) -> bool {
-        self.private.iter().any(|private| host.starts_with(private))
-    }
-
-    fn walk(&self, most: u64, mut room: u64) -> Option<Entries> {
-        let (mut entries, mut folders) = (Entries::new(), vec![self.root.clone()]);
+    fn walk(&self) -> Option<Entries> {
+        let (mut entries, mut folders) = (Entries::new(), vec![self.selection.root.clone()]);
         while let Some(folder) = folders.pop() {
             for found in fs::read_dir(folder).into_iter().flatten().flatten() {
                 let host = found.path();
                 let path = host
-                    .strip_prefix(&self.root)
+                    .strip_prefix(&self.selection.root)
                     .ok()
                     .and_then(Path::to_str)
                     .and_then(WorkPath::parse)
-                    .filter(|_| !self.is_private(&host));
+                    .filter(|_| !self.selection.bounds.is_private(&host));
                 let Some((path, entry)) =
                     path.zip(found.metadata().ok().and_then(|metadata| entry_of(&host, &metadata)))
                 else {
                     continue;
                 };
-                room = room.checked_sub(entry.size()).filter(|_| (entries.len() as u64) < most)?;
+                (entries.len() < MOST_LISTED).then_some(())?;
                 folders.extend((entry == Entry::Folder).then_some(host));
                 entries.insert(path, entry);
             }
         }
         Some(entries)
+    }
+}
+
+/// A file keeps the mode that it has.
+fn node_of(entry: &Entry, now: Option<&Node>) -> Node {
+    match entry {
+        Entry::Folder => Node::Folder { mode: 0o755 },
+        Entry::Link { target } => Node::Link { target: target.into() },
+        Entry::File { size, executable, .. } => {
+            let kept = now.filter(|now| now.size().is_some()).and_then(Node::mode).unwrap_or(0o644);
+            let run_bits = if *executable && kept & 0o100 == 0 { (kept & 0o444) >> 2 } else { 0 };
+            Node::File {
+                sha256: None,
+                size: *size,
+                mode: kept & 0o777 | run_bits,
+                modified: Timestamp::now(),
+            }
+        }
     }
 }
 

@@ -40,7 +40,7 @@ impl Mirror {
     }
 
     async fn news(&mut self) -> Result<Vec<(WorkPath, Option<Entry>)>, Error> {
-        let mut news = self.tree.news(&mut self.version, self.known.keys()).await?;
+        let mut news = self.tree.news(&mut self.version).await?;
         news.retain(|(path, entry)| match (self.known.get(path), entry) {
             (Some((known, _)), Some(entry)) => !known.matches(entry),
             (known, entry) => known.is_some() || entry.is_some(),
@@ -62,7 +62,7 @@ impl Mirror {
             self.news().await.map_err(|error| SandboxError::Host(std::io::Error::other(error)))?;
         for (path, entry) in &news {
             if self.known.contains_key(path) || matches!(entry, Some(Entry::Link { .. })) {
-                sandbox.remove(&self.inside(path)).await?;
+                sandbox.remove(self.inside(path).as_ref()).await?;
                 self.forget(path);
             }
         }
@@ -72,7 +72,7 @@ impl Mirror {
             .collect();
         let given: Vec<_> = stream::iter(copies).buffered(IN_FLIGHT).collect().await;
         for given in given {
-            self.known.extend(given?);
+            self.known.extend([given?]);
         }
         Ok(())
     }
@@ -110,30 +110,25 @@ impl Mirror {
         sandbox: &dyn Sandbox,
         path: WorkPath,
         entry: Entry,
-    ) -> Result<Option<(WorkPath, (Entry, Option<u128>))>, SandboxError> {
+    ) -> Result<(WorkPath, (Entry, Option<u128>)), SandboxError> {
         let inside = self.inside(&path);
         let fingerprint = match &entry {
-            Entry::Folder => sandbox.make_folder(&inside).await.map(|()| None)?,
-            Entry::Link { target } => sandbox.make_link(&inside, target).await.map(|()| None)?,
+            Entry::Folder => sandbox.make_folder(inside.as_ref()).await.map(|()| None)?,
+            Entry::Link { target } => {
+                sandbox.make_link(inside.as_ref(), target.as_ref()).await.map(|()| None)?
+            }
             Entry::File { blob, executable, modified, .. } => {
-                let content = match self.tree.open(&path, blob).await {
-                    Ok(content) => content,
-                    // The user may have just deleted it, or keep it from skillpen.
-                    Err(error) if error.kind == crate::ErrorKind::InvalidRequest => {
-                        return Ok(None);
-                    }
-                    Err(error) => return Err(SandboxError::Host(std::io::Error::other(error))),
-                };
+                let content = self.tree.open(&path, blob).await.map_err(std::io::Error::other)?;
                 let attributes = FileAttributes {
                     executable: *executable,
                     modified: Some(
                         UNIX_EPOCH + modified.as_duration().try_into().unwrap_or(Duration::ZERO),
                     ),
                 };
-                give_file_at(sandbox, &inside, attributes, content).await?.fingerprint
+                give_file_at(sandbox, inside.as_ref(), attributes, content).await?.fingerprint
             }
         };
-        Ok(Some((path, (entry, fingerprint))))
+        Ok((path, (entry, fingerprint)))
     }
 
     /// Deletions come first, deepest first.
@@ -147,7 +142,7 @@ impl Mirror {
         let parse = |path: &[u8]| str::from_utf8(path).ok().and_then(WorkPath::parse);
         let mut gone: Vec<_> = survey.gone.iter().filter_map(|path| parse(path)).collect();
         let mut wanted = Vec::new();
-        for (Listed { path, kind }, fingerprint) in survey.present {
+        for (Listed { path, kind, .. }, fingerprint) in survey.present {
             let Some(path) = parse(&path) else {
                 returned.notices.push(format!(
                     "{} was not saved: its name is not a plain UTF-8 path",
@@ -159,7 +154,7 @@ impl Mirror {
                 (Kind::Special, _) => gone.push(path),
                 (Kind::Folder, Some((Entry::Folder, _))) => {}
                 (Kind::Link { target }, Some((Entry::Link { target: known }, _)))
-                    if target == *known => {}
+                    if target == **known => {}
                 (
                     Kind::File { size, executable },
                     Some((Entry::File { size: known_size, executable: was_executable, .. }, known)),
@@ -198,7 +193,7 @@ impl Mirror {
                     Err(error) => return Err(error),
                 }
             }
-            Kind::Link { target } => Entry::Link { target },
+            Kind::Link { target } => Entry::Link { target: target.to_string_lossy().into_owned() },
             Kind::Folder | Kind::Special => Entry::Folder,
         };
         Ok(Some(Found { path, after: Some(after), fingerprint }))
@@ -293,5 +288,5 @@ fn report(Edit { path, before, after }: &Edit) -> Option<FileReport> {
         (Some(Entry::File { .. }), _) => (FileChange::Deleted, None, None),
         _ => return None,
     };
-    Some(FileReport { path: path.clone(), change, size, sha256, host_path: String::new() })
+    Some(FileReport::stored(path.clone(), change, size, sha256))
 }

@@ -5,6 +5,7 @@ mod files;
 mod folders;
 mod homes;
 mod host_folder;
+mod local;
 mod mirror;
 mod previews;
 mod room;
@@ -14,6 +15,7 @@ mod tree;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use skillpen_project::Selection;
 use skillpen_store::{Quota, Role, TreeInfo, TreeName};
 use utoipa::ToSchema;
 
@@ -111,6 +113,10 @@ impl Service {
         self.audited(who, "session.delete", name, json!({}), async {
             self.require_own(who, Ability::Run)?;
             self.stop_rooms(&self.find_session(who, name).await?).await;
+            let states = self.skill_states(who, None).into_iter();
+            states
+                .filter(|it| it.about.session.as_deref() == Some(name))
+                .try_for_each(|it| self.clear_state(&it))?;
             let store = self.store().await?;
             let trees = store.trees(&who.id).await?.into_iter().filter(|tree| tree.session == name);
             Ok(store.delete_trees(&trees.map(|tree| tree.id).collect::<Vec<_>>()).await?)
@@ -188,8 +194,9 @@ impl Service {
             .workspace_folder
             .clone()
             .filter(|_| tree.session == DEFAULT_SESSION && who.is_admin());
-        let keeping = folder.map_or(Keeping::Plain, |root| {
-            Keeping::OnHost(HostFolder { root, private: self.own_paths() })
+        let keeping = folder.zip(self.own.upgrade()).map_or(Keeping::Plain, |(root, service)| {
+            let selection = Selection::new(root, true, self.config.bounds());
+            Keeping::OnHost(HostFolder { selection, service }.into())
         });
         let _lease = self.lease(&name_for("session", &[&who.id, &tree.session])).await?;
         Ok(Session {

@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use skillpen_sandbox::{
-    Baseline, Ending, HOME, Item, Mount, Outcome, Resource, Sandbox, SandboxError, WORKSPACE,
+    Command, Ending, HOME, Item, Mount, Resource, Sandbox, SandboxError, WORKSPACE,
 };
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::mirror::Mirror;
-use super::tree::Tree;
-use crate::files::PATIENCE;
+use super::tree::{Keeping, Tree};
+use crate::files::Exchange;
 use crate::loaded::Loaded;
 use crate::run::{Fingerprint, Scene, Venue};
-use crate::workspace::{Returned, Workspace};
+use crate::workspace::{Ended, PATIENCE, Returned, Workspace};
 use crate::{Error, FileReport, Lease, Principal};
 
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +33,8 @@ pub(crate) struct Room {
     pub(super) tenant: Tenant,
     furniture: Furniture,
     home_id: String,
+    /// Where scripts start.
+    pub folder: String,
     files: tokio::sync::Mutex<Files>,
     state: Mutex<State>,
     closed: DropGuard,
@@ -54,8 +56,11 @@ pub(super) struct Furniture {
 }
 
 struct Files {
-    workspace: Mirror,
+    /// `None` where the workspace is a folder of the user's.
+    workspace: Option<Mirror>,
     home: Mirror,
+    local: Option<Exchange>,
+    withheld: Vec<String>,
     /// What has been saved since a time when no run was under way.
     saved: Vec<FileReport>,
     /// From a save that no run was waiting for.
@@ -88,6 +93,7 @@ impl Room {
         furniture: Furniture,
         workspace: Tree,
         home: Tree,
+        local: Option<Exchange>,
     ) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
@@ -98,11 +104,15 @@ impl Room {
             tenant,
             furniture,
             home_id: home.id.clone(),
+            folder: local.as_ref().and_then(Exchange::start_inside).unwrap_or(WORKSPACE.into()),
             files: Files {
-                workspace: Mirror::new(workspace, WORKSPACE),
+                workspace: matches!(workspace.keeping, Keeping::Plain)
+                    .then(|| Mirror::new(workspace, WORKSPACE)),
+                notices: local.iter().flat_map(Exchange::scan_notices).collect(),
+                local,
+                withheld: Vec::new(),
                 home: Mirror::new(home, HOME),
                 saved: Vec::new(),
-                notices: Vec::new(),
             }
             .into(),
             state: State {
@@ -138,7 +148,7 @@ impl Room {
     }
 
     /// Wakes it and brings its files up to date. After an error it is spent.
-    pub(super) async fn admit(self: &Arc<Self>) -> Result<Stay, SandboxError> {
+    pub(super) async fn admit(self: &Arc<Self>) -> Result<Stay, Error> {
         let (sandbox, mut files) = (self.venue.sandbox(), self.files.lock().await);
         let (is_first, is_inhabited) = {
             let mut state = self.state();
@@ -152,18 +162,33 @@ impl Room {
             sandbox.freeze(false).await?;
             sandbox.set_background(false);
             if is_inhabited || !is_first {
-                self.save(&mut files).await;
+                self.save(&mut files, None).await;
             }
             if is_first {
                 sandbox.forget_refusals();
                 files.saved = Vec::new();
             }
-            files.workspace.load(sandbox).await?;
-            files.home.load(sandbox).await
+            if self.with_state(|state| state.is_spent) {
+                let reason = "it no longer matches what is stored";
+                return Err(Error::from(SandboxError::Lost(reason.into())));
+            }
+            if let Some(local) = &mut files.local {
+                local.follow(sandbox).await?;
+            }
+            let Files { workspace, home, .. } = &mut *files;
+            for mirror in workspace.iter_mut().chain([home]) {
+                Mirror::load(mirror, sandbox).await.map_err(|error| match error {
+                    SandboxError::Host(error) => {
+                        error.downcast::<Error>().unwrap_or_else(Error::internal)
+                    }
+                    other => other.into(),
+                })?;
+            }
+            Ok(())
         };
         let woken = timeout(PATIENCE, waking)
             .await
-            .unwrap_or(Err(SandboxError::Lost("it was too slow".into())));
+            .unwrap_or_else(|_| Err(SandboxError::Lost("it was too slow".into()).into()));
         woken.inspect_err(|_| self.state().is_spent = true)?;
         stay.from = files.saved.len();
         Ok(stay)
@@ -172,7 +197,7 @@ impl Room {
     /// Saves what processes have written since the last run.
     pub(super) async fn settle(&self) {
         if self.with_state(|state| state.is_inhabited && !state.is_frozen || state.runs > 0) {
-            self.save(&mut *self.files.lock().await).await;
+            self.save(&mut *self.files.lock().await, None).await;
         }
     }
 
@@ -181,7 +206,7 @@ impl Room {
             let mut files = self.files.lock().await;
             if self.with_state(|state| state.is_inhabited && state.runs == 0) {
                 let _ = timeout(SIGNAL_TIMEOUT, self.venue.sandbox().freeze(true)).await;
-                self.save(&mut files).await;
+                self.save(&mut files, None).await;
             }
             self.with_state(|state| state.is_frozen = state.runs == 0);
         }
@@ -258,15 +283,32 @@ impl Room {
     }
 
     /// Returns whether any file was lost.
-    async fn save(&self, files: &mut Files) -> bool {
+    async fn save(&self, files: &mut Files, ended: Option<&Ended<'_>>) -> bool {
         let (sandbox, mut returned, mut of_home) =
             (self.venue.sandbox(), Returned::default(), Returned::default());
-        let saving = async {
-            tokio::try_join!(
-                files.workspace.save(sandbox, &mut returned),
-                files.home.save(sandbox, &mut of_home)
-            )
+        if let Some(local) = &mut files.local {
+            let id = uuid::Uuid::now_v7().to_string();
+            let meanwhile = Ended::meanwhile(&id, "a process that a run left behind");
+            let ended = ended.unwrap_or(&meanwhile);
+            let draft = local.pull(sandbox, ended.id).await;
+            returned = local.write_back(draft, ended, None);
+            super::local::keep_results(
+                local,
+                ended.id,
+                &mut returned.files,
+                files.home.tree.store.blobs(),
+            );
+            files.withheld = std::mem::take(&mut returned.withheld);
+            self.state().is_spent |= local.is_tainted;
+        }
+        let Files { workspace, home, .. } = files;
+        let of_workspace = async {
+            match workspace {
+                Some(workspace) => workspace.save(sandbox, &mut returned).await,
+                None => Ok(()),
+            }
         };
+        let saving = async { tokio::try_join!(of_workspace, home.save(sandbox, &mut of_home)) };
         if let Err(error) = timeout(PATIENCE, saving)
             .await
             .unwrap_or_else(|_| Err(Error::internal("the sandbox was too slow")))
@@ -275,12 +317,14 @@ impl Room {
                 .lose(format!("the latest changes to the session's files were not saved: {error}"));
         }
         files.saved.append(&mut returned.files);
+        let known = files.notices.clone();
         files.notices.extend(
             returned
                 .notices
                 .into_iter()
                 .chain(of_home.notices)
-                .take(20_usize.saturating_sub(files.notices.len())),
+                .filter(|notice| !known.contains(notice))
+                .take(20_usize.saturating_sub(known.len())),
         );
         let has_lost = returned.lost_files || of_home.lost_files;
         self.state().is_spent |= has_lost;
@@ -311,21 +355,19 @@ impl Stay {
 
 #[async_trait]
 impl Workspace for Stay {
-    async fn copy_in(&mut self, _: &dyn Sandbox) -> Result<Baseline, SandboxError> {
-        Ok(Baseline::default())
-    }
-
-    fn note(&mut self, outcome: &Outcome) {
-        let mut state = self.room.state();
-        state.is_inhabited = outcome.survivors > 0;
-        state.is_spent |=
-            outcome.survivors == u32::MAX || matches!(outcome.ending, Ending::Lost(_));
+    fn adjust(&self, command: &mut Command) {
+        command.start_in(&self.room.folder);
     }
 
     /// Runs that overlap in one room are each told of all that changed meanwhile.
-    async fn copy_out(&mut self, _: &dyn Sandbox, _: &Baseline) -> Returned {
+    async fn copy_out(&mut self, _: &dyn Sandbox, ended: &Ended<'_>) -> Returned {
+        self.room.with_state(|state| {
+            state.is_inhabited = ended.survivors > 0;
+            state.is_spent |=
+                ended.survivors == u32::MAX || matches!(ended.ending, Ending::Lost(_));
+        });
         let mut files = self.room.files.lock().await;
-        let lost_files = self.room.save(&mut files).await;
+        let lost_files = self.room.save(&mut files, Some(ended)).await;
         let mut latest = BTreeMap::<&str, FileReport>::new();
         for report in files.saved.iter().skip(self.from) {
             let was_created = latest
@@ -341,6 +383,7 @@ impl Workspace for Stay {
         Returned {
             files: latest.into_values().collect(),
             notices: std::mem::take(&mut files.notices),
+            withheld: files.withheld.clone(),
             lost_files,
             hint: None,
         }

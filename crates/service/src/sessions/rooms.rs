@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use skillpen_environments::Provision;
-use skillpen_sandbox::{SandboxError, SandboxSpec};
+use skillpen_sandbox::SandboxSpec;
 use skillpen_store::Clock;
 
 use super::room::{Furniture, Room, Stay, Tenant};
@@ -131,11 +131,8 @@ impl Service {
             };
             self.rooms.take_one_idle().ok_or_else(busy)?.settle().await;
         }
-        let room = self.build_room(who, scene, trust, session.workspace.clone(), home).await?;
-        let stay = room.admit().await.map_err(|error| match error {
-            SandboxError::Host(error) => error.downcast::<Error>().unwrap_or_else(Error::internal),
-            other => other.into(),
-        })?;
+        let room = self.build_room(who, scene, trust, session, home).await?;
+        let stay = room.admit().await?;
         self.rooms.state().live.insert(key, room);
         Ok(stay)
     }
@@ -211,7 +208,7 @@ impl Service {
         who: &Principal,
         scene: &Scene,
         trust: Fingerprint,
-        workspace: Tree,
+        session: &Session,
         home: Tree,
     ) -> Result<Arc<Room>, Error> {
         let (skill, mut provisions) = (&scene.skill, Vec::<Arc<Provision>>::new());
@@ -247,9 +244,12 @@ impl Service {
                 furniture.mounts.push(mount);
             }
         }
-        let opening = self.open_venue(scene, provisions, |spec| {
-            spec.items.extend(items);
+        let (mut local, placement) =
+            (self.local_files(who, session, scene), scene.ground.driver.placement());
+        let opening = self.open_venue(scene, provisions, |spec, _| {
+            spec.items.extend(items.iter().cloned());
             spec.mounts.clone_from(&furniture.mounts);
+            local.as_mut().map_or(Ok(()), |local| super::local::furnish(local, spec, placement))
         });
         let venue = opening.await?;
         let tenant = Tenant {
@@ -258,6 +258,6 @@ impl Service {
             trust,
             idle: self.config.limits.sandbox_idle,
         };
-        Ok(Room::new(venue, tenant, furniture, workspace, home))
+        Ok(Room::new(venue, tenant, furniture, session.workspace.clone(), home, local))
     }
 }

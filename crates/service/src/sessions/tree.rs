@@ -29,7 +29,7 @@ pub(super) enum Keeping {
     Plain,
     /// A HOME may hold logins.
     Sealed,
-    OnHost(HostFolder),
+    OnHost(Arc<HostFolder>),
 }
 
 impl Tree {
@@ -44,9 +44,9 @@ impl Tree {
 
     pub async fn entries(&self) -> Result<Entries, Error> {
         match &self.keeping {
-            Keeping::OnHost(folder) => folder.scan(None).await,
+            Keeping::OnHost(folder) => folder.scan().await,
             _ => Ok(self
-                .news(&mut 0, std::iter::empty())
+                .news(&mut 0)
                 .await?
                 .into_iter()
                 .filter_map(|(path, entry)| Some((path, entry?)))
@@ -61,24 +61,11 @@ impl Tree {
         }
     }
 
-    /// All that may have changed since `version`, parents first. A folder of the host has no
-    /// versions, so there it is everything, with deletions for what is `known` and gone.
+    /// All that may have changed since `version`, parents first. It is for a stored tree.
     pub(super) async fn news(
         &self,
         version: &mut i64,
-        known: impl Iterator<Item = &WorkPath>,
     ) -> Result<Vec<(WorkPath, Option<Entry>)>, Error> {
-        if let Keeping::OnHost(folder) = &self.keeping {
-            let entries = folder.scan(Some(self.quota)).await?;
-            let gone: Vec<_> = known
-                .filter(|path| !entries.contains_key(path))
-                .map(|path| (path.clone(), None))
-                .collect();
-            return Ok(gone
-                .into_iter()
-                .chain(entries.into_iter().map(|(path, entry)| (path, Some(entry))))
-                .collect());
-        }
         let news;
         (news, *version) = self.store.tree_news(&self.id, *version).await?;
         Ok(news
@@ -94,9 +81,7 @@ impl Tree {
         Ok(match &self.keeping {
             Keeping::Plain => Box::new(self.store.blobs().open(blob)?),
             Keeping::Sealed => Box::new(Cursor::new(self.store.read_sealed(blob, &self.id)?)),
-            Keeping::OnHost(folder) => {
-                Box::new(folder.open(path).map_err(|error| unreadable(path, &error))?)
-            }
+            Keeping::OnHost(folder) => Box::new(folder.open(path)?),
         })
     }
 
@@ -110,11 +95,11 @@ impl Tree {
         let failed = |error: StoreError| SandboxError::Host(std::io::Error::other(error));
         if matches!(self.keeping, Keeping::Sealed) {
             let mut content = Vec::new();
-            sandbox.read_file(path, size, &mut content).await?;
+            sandbox.read_file(path.as_ref(), size, &mut content).await?;
             return self.store.put_sealed(&content, &self.id).map_err(failed);
         }
         let mut blob = self.store.blobs().writer().map_err(failed)?;
-        sandbox.read_file(path, size, &mut blob).await?;
+        sandbox.read_file(path.as_ref(), size, &mut blob).await?;
         blob.finish_unsynced().map_err(failed)
     }
 
@@ -142,7 +127,11 @@ impl Tree {
         edits: &[Edit],
     ) -> Result<Vec<(Applied, Option<Entry>)>, Error> {
         if let Keeping::OnHost(folder) = &self.keeping {
-            return Ok(edits.iter().map(|edit| folder.apply(edit, self.store.blobs())).collect());
+            return Ok(folder
+                .apply(edits, self.store.blobs())?
+                .into_iter()
+                .map(|applied| (applied, None))
+                .collect());
         }
         let outcomes = self.store.edit_tree(&self.id, edits, self.quota).await?;
         Ok(outcomes
@@ -169,7 +158,7 @@ impl Tree {
             )),
             Applied::Refused(reason) => Some(Error::denied(
                 format!("`{path}` was not changed: {reason}"),
-                "Use another path.",
+                "Use another path, or tell the user.",
             )),
         });
         errors.next().map_or(Ok(()), Err)
@@ -184,6 +173,6 @@ impl Tree {
     }
 }
 
-fn unreadable(path: &WorkPath, error: &std::io::Error) -> Error {
+pub(super) fn unreadable(path: &WorkPath, error: &std::io::Error) -> Error {
     Error::invalid(format!("`{path}` cannot be read: {error}"), "Use another path.")
 }

@@ -4,21 +4,20 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::Policy;
-use skillpen_sandbox::{Mount, MountKind, Streams};
+use skillpen_sandbox::{Mount, MountKind, Sandbox, SandboxError, Streams, WORKSPACE};
 use skillpen_skill::{File, Package, PackagePath};
 use url::Url;
 use utoipa::ToSchema;
 
 use super::upload::Landed;
-use crate::files::Handover;
 use crate::loaded::{Contents, Loaded, Origin};
 use crate::run::{Job, Place};
-use crate::{
-    Caller, Consent, Error, ErrorKind, HostFiles, Principal, Service, Status, Variable, Via, locate,
-};
+use crate::workspace::{Ended, PATIENCE, Returned, Workspace};
+use crate::{Caller, Consent, Error, ErrorKind, Principal, Service, Status, Variable, Via, locate};
 
 const SCRIPT: &str = "fetch.sh";
 const ARCHIVE: &str = "tree.zip";
@@ -110,6 +109,27 @@ impl GitSource {
     }
 }
 
+/// Takes the one file that the fetch writes.
+struct Archive {
+    path: std::path::PathBuf,
+    most_bytes: u64,
+}
+
+#[async_trait]
+impl Workspace for Archive {
+    async fn copy_out(&mut self, sandbox: &dyn Sandbox, _: &Ended<'_>) -> Returned {
+        let (inside, mut returned) = (format!("{WORKSPACE}/{ARCHIVE}"), Returned::default());
+        let copying = async {
+            let size = sandbox.status(&inside).await?.size.min(self.most_bytes);
+            sandbox.read_file(inside.as_ref(), size, &mut std::fs::File::create(&self.path)?).await
+        };
+        let copied: Result<Result<(), SandboxError>, _> =
+            tokio::time::timeout(PATIENCE, copying).await;
+        returned.lost_files = !matches!(copied, Ok(Ok(())));
+        returned
+    }
+}
+
 impl Service {
     /// Returns the tree, the source in its plain form, and the commit.
     pub(super) async fn fetch_git(
@@ -150,10 +170,9 @@ impl Service {
         skill.grant.timeout_seconds = Some(600.0);
 
         let scratch = tempfile::tempdir().map_err(Error::internal)?;
-        let files = HostFiles {
-            current_folder: scratch.path().into(),
-            workspace: Some(scratch.path().into()),
-            paths: Vec::new(),
+        let mut archive = Archive {
+            path: scratch.path().join(ARCHIVE),
+            most_bytes: self.config.limits.sandbox.scratch_bytes,
         };
         let remote = if mounts.is_empty() { url.as_str() } else { "file:///mnt/repository" };
         let args =
@@ -173,14 +192,8 @@ impl Service {
         };
         caller.progress(&format!("fetching {url}"));
         let _slot = self.queue.join(who)?.await;
-        let fetched = self
-            .perform(
-                job,
-                Place::Alone(&mut Handover::new(&files, Vec::new(), self.config.limits)?),
-                streams,
-                std::future::pending(),
-            )
-            .await?;
+        let fetched =
+            self.perform(job, Place::Alone(&mut archive), streams, std::future::pending()).await?;
         if fetched.status != Status::Succeeded || fetched.lost_files {
             let reasons: Vec<_> = fetched
                 .stderr

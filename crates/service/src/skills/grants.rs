@@ -126,6 +126,7 @@ impl Service {
     fn could_be_an_owners(&self, grant: &Grant, scope: &Scope) -> bool {
         *scope != Scope::Global
             && grant.env.is_empty()
+            && !grant.workspace
             && self.under_ceiling(grant.clone()) == *grant
     }
 
@@ -153,6 +154,12 @@ impl Service {
             }
             () if grant.memory_bytes > Some(memory) => {
                 (format!("more than {}", format_size(memory)), "memory")
+            }
+            () if grant.workspace => {
+                return Err(Error::denied(
+                    "only an admin may grant the workspace",
+                    "Ask an admin.",
+                ));
             }
             () if !matches!(scope, Scope::Personal(_))
                 && grant.env.values().any(|value| matches!(value, Variable::Secret { .. })) =>

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use skillpen_sandbox::WORKSPACE;
 use skillpen_skill::{Runtime, Script};
 use tokio::time::{sleep, timeout};
 
@@ -79,10 +80,11 @@ impl Service {
                 let Some(room) = &post.room else {
                     return Some(service.standby_alone(&scene, &lesson).await);
                 };
-                let (venue, closed) = room
-                    .upgrade()
-                    .and_then(|room| room.lend(service.config.limits.sandbox_idle))?;
-                closed.run_until_cancelled(load(&venue, &scene, &lesson)).await
+                let room = room.upgrade()?;
+                let ((venue, closed), folder) =
+                    (room.lend(service.config.limits.sandbox_idle)?, room.folder.clone());
+                drop(room);
+                closed.run_until_cancelled(load(&venue, &scene, &folder, &lesson)).await
             });
             match made.await.flatten() {
                 Some(made) => {
@@ -109,14 +111,15 @@ impl Service {
 
     async fn standby_alone(&self, scene: &Scene, lesson: &[u8]) -> Option<(Standby, Vec<u8>)> {
         let mut gate = None;
-        let opening = self.open_venue(scene, Vec::new(), |spec| {
+        let opening = self.open_venue(scene, Vec::new(), |spec, _| {
             gate = spec.gateway.take().map(Gate::before);
             spec.gateway = gate.clone().map(|gate| gate as _);
+            Ok(())
         });
         let venue = Arc::new(opening.await.ok()?);
         let _watcher = venue.watch(LOAD_TIMEOUT);
         venue.sandbox().set_background(true);
-        let (mut standby, lesson) = load(&venue, scene, lesson).await?;
+        let (mut standby, lesson) = load(&venue, scene, WORKSPACE, lesson).await?;
         // Its own figure is only a claim.
         standby.memory_bytes =
             standby.memory_bytes.max(venue.sandbox().usage().memory_peak_bytes.unwrap_or(0) / 2);
@@ -125,8 +128,15 @@ impl Service {
     }
 }
 
-async fn load(venue: &Venue, scene: &Scene, lesson: &[u8]) -> Option<(Standby, Vec<u8>)> {
-    let (sandbox, cold) = (venue.sandbox(), venue.command(scene, Vec::new(), false));
+async fn load(
+    venue: &Venue,
+    scene: &Scene,
+    folder: &str,
+    lesson: &[u8],
+) -> Option<(Standby, Vec<u8>)> {
+    let (sandbox, mut cold) =
+        (venue.sandbox(), venue.command(scene, Vec::new(), Default::default()));
+    cold.start_in(folder);
     let process = sandbox.spawn(&Standby::command(&cold)).await.ok()?;
     let id = process.id;
     let loaded = timeout(LOAD_TIMEOUT, Standby::load(process, &cold, lesson))

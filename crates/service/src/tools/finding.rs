@@ -113,12 +113,17 @@ impl Tools {
                 Answer::new(limit.filter(|limit| *limit > 0).unwrap_or(USUAL_RESULTS)),
                 context.min(50),
             );
+            let mut withheld = Vec::new();
             for (path, entry) in files {
                 let Entry::File { blob, .. } = entry else { continue };
-                let Some(lines) = tokio::runtime::Handle::current()
-                    .block_on(session.workspace.open(&path, &blob))
-                    .ok()
-                    .and_then(|content| text_lines(BufReader::new(content)).ok()?)
+                let opened = tokio::runtime::Handle::current()
+                    .block_on(session.workspace.open(&path, &blob));
+                if opened.as_ref().is_err_and(|error| error.kind == crate::ErrorKind::AccessDenied)
+                {
+                    withheld.push(path.to_string());
+                }
+                let Some(lines) =
+                    opened.ok().and_then(|content| text_lines(BufReader::new(content)).ok()?)
                 else {
                     continue;
                 };
@@ -139,7 +144,14 @@ impl Tools {
                     break;
                 }
             }
-            answer.finish("No line matches.")
+            let mut result = answer.finish("No line matches.");
+            result.content.extend((!withheld.is_empty()).then(|| {
+                let paths = crate::locate::listed(withheld);
+                super::content::text_block(format!(
+                    "These files may hold secrets, and were not searched: {paths}"
+                ))
+            }));
+            result
         });
         searching.await.map_err(Error::internal)
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::content::{IMAGE_BYTES, as_text, image_block, media_type, text_block};
 use super::{Tool, ToolCall, ToolResult, Tools, files_field, session_field, text_field};
-use crate::{Error, Event, Execution, ExecutionRequest, Status};
+use crate::{Error, Event, Execution, ExecutionRequest, FileKind, Status};
 
 pub const EXECUTION_FILES: &str = "skillpen://executions/";
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -118,8 +118,12 @@ impl Tools {
 
     async fn files_of(&self, execution: &Execution) -> Vec<Value> {
         let (id, mut blocks, mut inline) = (&execution.execution_id, Vec::new(), 0);
-        let written: Vec<_> =
-            execution.files.iter().filter_map(|file| Some((&file.path, file.size?))).collect();
+        let written: Vec<_> = execution
+            .files
+            .iter()
+            .filter(|file| file.sha256.is_some() && file.kind == FileKind::File)
+            .filter_map(|file| Some((&file.path, file.size?)))
+            .collect();
         for (path, size) in written.iter().take(LINKED_FILES) {
             blocks.push(json!({ "type": "resource_link", "uri": execution_file_uri(id, path), "name": path, "mimeType": media_type(path), "size": size }));
             let mut content = Vec::new();

@@ -18,6 +18,12 @@ pub struct Arguments {
     skill: String,
     #[command(flatten)]
     flags: GrantFlags,
+    /// Show the skill your project even though it has a network
+    #[arg(long)]
+    workspace: bool,
+    /// Take that back
+    #[arg(long, conflicts_with = "workspace")]
+    no_workspace: bool,
     /// Take away a variable, a secret's variable, a package or a program
     #[arg(long, value_name = "NAME")]
     unset: Vec<String>,
@@ -27,9 +33,14 @@ pub struct Arguments {
 }
 
 pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<ExitCode, Error> {
-    let (added, unset) = (arguments.flags.grant()?, &arguments.unset);
+    let added = Grant { workspace: arguments.workspace, ..arguments.flags.grant()? };
+    let unset = &arguments.unset;
     let report = wiring::as_operator(common, early, async |service, who| {
-        if added == Grant::default() && unset.is_empty() && !arguments.clear {
+        if added == Grant::default()
+            && unset.is_empty()
+            && !arguments.clear
+            && !arguments.no_workspace
+        {
             return service.grant_of(who, &arguments.skill).await;
         }
         if !unset.is_empty() {
@@ -40,6 +51,7 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
             grant.env.retain(|name, _| !unset.contains(name));
             grant.packages.retain(|package| !unset.contains(package));
             grant.programs.retain(|program| !unset.contains(program));
+            grant.workspace &= !arguments.no_workspace;
             grant.with(added)
         };
         service.set_grant(who, &arguments.skill, revise).await
@@ -70,6 +82,7 @@ pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<Str
     parts.extend(grant.timeout_seconds.map(|seconds| ("timeout", format!("{seconds} s"))));
     parts.extend(grant.memory_bytes.map(|bytes| ("memory", format_size(bytes))));
     parts.extend(grant.min_level.map(|level| ("level", format!("{level} or higher"))));
+    parts.extend(grant.workspace.then(|| ("project", "shown even with a network".to_owned())));
     let withheld = (!in_force).then(|| {
         "The current revision does not have this grant until an admin publishes it.".to_owned()
     });

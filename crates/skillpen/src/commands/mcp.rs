@@ -2,8 +2,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use skillpen_service::Error;
 use skillpen_service::tools::ToolSet;
+use skillpen_service::{Config, Error};
 
 use super::servers::{Servers, servers};
 use crate::cli::Common;
@@ -38,7 +38,8 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
     let mut settings = Settings::load(common.config.as_deref())?;
     settings.service.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
-    settings.service.workspace_folder = workspace.as_deref().map(workspace_folder).transpose()?;
+    settings.service.workspace_folder =
+        workspace.as_deref().map(|it| workspace_folder(it, &settings.service)).transpose()?;
     let service = wiring::served(settings, early);
     let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
     logs::start();
@@ -56,10 +57,8 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
     })
 }
 
-pub(super) fn workspace_folder(given: &std::path::Path) -> Result<PathBuf, Error> {
-    Some(existing("--workspace", given)?).filter(|folder| folder.is_dir()).ok_or_else(|| {
-        Error::invalid("--workspace is not a folder", "Give the folder that holds your files.")
-    })
+pub(super) fn workspace_folder(given: &std::path::Path, config: &Config) -> Result<PathBuf, Error> {
+    config.workspace_at(&existing("--workspace", given)?)
 }
 
 /// A client starts its servers without a shell, so nothing else expands `~`.

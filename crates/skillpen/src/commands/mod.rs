@@ -2,11 +2,14 @@
 
 pub mod add;
 pub mod audit;
+pub mod background;
 pub mod backup;
+pub mod changes;
 pub mod chat;
 pub mod check;
 pub mod completions;
 pub mod doctor;
+mod escapes;
 pub mod gc;
 pub mod grant;
 pub mod image;
@@ -19,5 +22,6 @@ pub mod serve;
 pub mod servers;
 pub mod session;
 pub mod skills;
+pub mod state;
 mod stdio;
 pub mod token;

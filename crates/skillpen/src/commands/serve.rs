@@ -37,6 +37,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
     let mut server = settings.server.clone();
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
     server.sandbox_listen = arguments.sandbox_listen.clone().or(server.sandbox_listen);
+    settings.service.serves_others = true;
     let service = wiring::served(settings, early);
     logs::start();
     wiring::serve_on_threads(async {

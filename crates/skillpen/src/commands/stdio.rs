@@ -4,30 +4,130 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
+use futures_util::stream;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
+use rustix::io::retry_on_intr;
+use skillpen_sandbox::Screen;
+use skillpen_service::Stdio;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::StreamReader;
 
-/// With `is_read_whole`, the script would not start until a terminal was closed, so it gets none.
-pub fn stdin(is_read_whole: bool) -> Box<dyn AsyncRead + Send + Unpin> {
-    let stdin = io::stdin();
-    // A job in the background would be stopped for reading, though the script may never ask to.
-    let is_in_background = || {
-        rustix::termios::tcgetpgrp(&stdin).is_ok_and(|group| group != rustix::process::getpgrp())
-    };
-    if stdin.is_terminal() && (is_read_whole || is_in_background()) {
-        Box::new(tokio::io::empty())
-    } else {
-        Box::new(tokio::io::stdin())
+use super::escapes::Filtered;
+use crate::terminal;
+
+pub fn describe(as_json: bool) -> Stdio {
+    // It can only be read by setting it. No other thread runs yet.
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    #[allow(clippy::useless_conversion, reason = "the type differs between platforms")]
+    let umask = Some(umask.bits().into());
+    let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
+    let screen = (!as_json && (stdout || stderr)).then(|| Screen {
+        window: terminal::window(),
+        stdout,
+        stderr,
+    });
+    let own = ["TERM", "COLORTERM"]
+        .into_iter()
+        .filter_map(|name| Some((name.into(), std::env::var(name).ok()?)));
+    // A pager could not read its keys.
+    let variables =
+        own.chain([("PAGER".into(), "cat".into())]).filter(|_| screen.is_some()).collect();
+    Stdio { merge_output: !as_json && outputs_are_one(), screen, variables, umask }
+}
+
+/// With `ignores_keyboard`, a terminal gives no input.
+pub fn stdin(ignores_keyboard: bool) -> Box<dyn AsyncRead + Send + Unpin> {
+    if !io::stdin().is_terminal() {
+        return Box::new(tokio::io::stdin());
     }
+    if ignores_keyboard || is_in_background() {
+        return Box::new(tokio::io::empty());
+    }
+    // Nothing is read until the script runs, since a question may come first.
+    let lines = stream::try_unfold((), async |()| {
+        let line = tokio::task::spawn_blocking(read_typed).await??;
+        io::Result::Ok((!line.is_empty()).then_some((line, ())))
+    });
+    Box::new(StreamReader::new(Box::pin(lines)))
+}
+
+fn read_typed() -> io::Result<Bytes> {
+    let (stdin, mut line) = (io::stdin(), [0; 4096]);
+    loop {
+        retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None))?;
+        if !is_in_background() {
+            let count = retry_on_intr(|| rustix::io::read(&stdin, &mut line))?;
+            return Ok(Bytes::copy_from_slice(&line[..count]));
+        }
+        // After `bg`, reading would stop the job, though the script may never ask to.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+}
+
+fn is_in_background() -> bool {
+    rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
 /// Unbuffered, so that a prompt shows before its line ends.
 pub fn writer(stream: impl AsFd) -> io::Result<Box<dyn AsyncWrite + Send + Unpin>> {
-    Ok(Box::new(tokio::fs::File::from(File::from(stream.as_fd().try_clone_to_owned()?))))
+    let file = File::from(stream.as_fd().try_clone_to_owned()?);
+    Ok(match file.is_terminal() {
+        true => Box::new(ToTerminal {
+            filter: Filtered::default(),
+            unwritten: Vec::new(),
+            file: file.into(),
+        }),
+        false => Box::new(tokio::fs::File::from(file)),
+    })
+}
+
+struct ToTerminal {
+    filter: Filtered,
+    unwritten: Vec<u8>,
+    file: tokio::fs::File,
+}
+
+impl ToTerminal {
+    fn poll_written(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unwritten.is_empty() {
+            let count = ready!(Pin::new(&mut self.file).poll_write(context, &self.unwritten))?;
+            self.unwritten.drain(..count);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for ToTerminal {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_written(context))?;
+        self.unwritten = self.filter.pass(bytes).into_bytes();
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_written(context))?;
+        Pin::new(&mut self.file).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let last = self.filter.finish();
+        self.unwritten.extend(last.as_bytes());
+        self.poll_flush(context)
+    }
 }
 
 /// Whether stdout and stderr are one terminal, pipe or file.
-pub fn outputs_are_one() -> bool {
+fn outputs_are_one() -> bool {
     let identity = |stream: BorrowedFd<'_>| {
         let metadata = File::from(stream.try_clone_to_owned().ok()?).metadata().ok()?;
         Some((metadata.dev(), metadata.ino()))

@@ -41,6 +41,10 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "keep_results_days" => {
             limits.keep_results = std::time::Duration::from_hours(24 * u64::from(count()?))
         }
+        "keep_undo_days" => {
+            limits.keep_undo = std::time::Duration::from_hours(24 * u64::from(count()?))
+        }
+        "undo_size" => limits.undo_bytes = size()?,
         "sessions" => limits.sessions = count()? as usize,
         "session_storage" => limits.session_bytes = size()?,
         "session_files" => limits.session_files = count()? as usize,

@@ -18,7 +18,7 @@ use skillpen_service::chat::{self, ModelSpec, Setup};
 use skillpen_service::{Access, Config, Error, Limits, Storage};
 
 use self::limits::set_limit;
-use self::tables::{CeilingTable, EnvironmentsTable, GrantTable, SandboxTable};
+use self::tables::{CeilingTable, EnvironmentsTable, GrantTable, ProjectTable, SandboxTable};
 
 pub struct Settings {
     /// Without its drivers.
@@ -40,6 +40,7 @@ struct Written {
     sandbox: SandboxTable,
     limits: toml::Table,
     environments: EnvironmentsTable,
+    project: ProjectTable,
     access: Access,
     ceiling: CeilingTable,
     skills: BTreeMap<String, GrantTable>,
@@ -103,6 +104,14 @@ impl Settings {
                 .check()
                 .map_err(|error| invalid(format!("agents.{name}: {error}. {}", error.hint)))?;
         }
+        if let Some(pattern) = written.project.withhold.iter().find(|it| {
+            it.contains(['?', '[', '{', '!'])
+                || it.trim_start_matches("**/").trim_end_matches("/**").contains("**")
+        }) {
+            return Err(invalid(format!(
+                "project.withhold: in `{pattern}`, only a single * has a meaning"
+            )));
+        }
         let chat = chat::Settings {
             models: written.models,
             agents: written.agents,
@@ -134,6 +143,8 @@ impl Settings {
             servers,
             skills_folder: None,
             workspace_folder: None,
+            withhold: written.project.withhold,
+            serves_others: false,
             shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
             is_serving: false,
             templates: written.templates,

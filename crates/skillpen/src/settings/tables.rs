@@ -37,6 +37,12 @@ pub(super) struct EnvironmentsTable {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub(super) struct ProjectTable {
+    pub withhold: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct CeilingTable {
     network: Policy,
     timeout_seconds: Option<toml::Value>,
@@ -51,6 +57,7 @@ pub(super) struct GrantTable {
     packages: Vec<String>,
     programs: Vec<String>,
     min_level: Option<Level>,
+    workspace: bool,
     timeout_seconds: Option<toml::Value>,
     memory: Option<toml::Value>,
 }
@@ -67,7 +74,16 @@ impl CeilingTable {
 
 impl GrantTable {
     pub fn grant(self) -> Result<Grant, String> {
-        let Self { network, env, packages, programs, min_level, timeout_seconds, memory } = self;
+        let Self {
+            network,
+            env,
+            packages,
+            programs,
+            min_level,
+            workspace,
+            timeout_seconds,
+            memory,
+        } = self;
         let timeout_seconds = amount("timeout_seconds", timeout_seconds, units::seconds)?
             .map(|timeout| timeout.as_secs_f64());
         let grant = Grant {
@@ -76,6 +92,7 @@ impl GrantTable {
             packages,
             programs,
             min_level,
+            workspace,
             timeout_seconds,
             memory_bytes: amount("memory", memory, units::memory)?,
         };

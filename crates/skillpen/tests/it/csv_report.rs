@@ -54,7 +54,7 @@ fn what_is_ambiguous_is_not_guessed() {
 fn text_from_the_file_stays_text_in_the_page_and_the_chart() {
     let world = World::new();
     report(&world, b"<i>,n\n<script>&,1\n", &["--out", "page.html"]).ok();
-    for text in [world.read("project/page.html"), world.read("project/skillpen-out/chart.svg")] {
+    for text in [world.read("project/page.html"), world.read("project/chart.svg")] {
         assert!(
             text.contains("<svg")
                 && text.contains("&lt;script&gt;&amp;")

@@ -1,5 +1,4 @@
-use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
+//! Runs outside a project, where a script sees only what is named.
 
 use crate::support::World;
 
@@ -21,101 +20,96 @@ fn a_script_sees_only_what_its_arguments_name() {
     ]);
     assert_eq!(
         ran.ok(),
-        "./data ./data/.b ./data/a ./in.csv ./opt.txt ./out\n/workspace/in.csv data/ out/new/chart.png --style=opt.txt a word"
+        format!(
+            "./data ./data/.b ./data/a ./in.csv ./opt.txt ./out\n{absolute} data/ out/new/chart.png --style=opt.txt a word"
+        )
     );
     assert_eq!(ran.stderr, "");
 }
 
 #[test]
-fn named_paths_go_back_in_place_and_all_else_to_skillpen_out() {
-    let script = "echo new | tee in.txt .env named.txt Makefile >/dev/null; rm kept.txt; mkdir -p dir/.vscode dir/empty .git/hooks
-        echo new | tee dir/a dir/.vscode/tasks.json .git/hooks/pre-commit >/dev/null; ln -s /etc/passwd link; exit 4";
-    let world = World::with_script(script);
-    for file in ["in.txt", ".env", "kept.txt", "Makefile"] {
-        world.write(&format!("project/{file}"), "old");
-    }
-    let ran = world.run(&[
-        "go.sh",
-        "--file",
-        ".env",
-        "--file",
-        "kept.txt",
-        "--",
-        "in.txt",
-        "named.txt",
-        "dir",
-    ]);
-    let expected = [
-        ".env=old",
-        "Makefile=old",
-        "dir/a=new",
-        "dir/empty/",
-        "in.txt=new",
-        "kept.txt=old",
-        "named.txt=new",
-        "skillpen-out/.env=new",
-        "skillpen-out/Makefile=new",
-        "skillpen-out/dir/.vscode/tasks.json=new",
-    ];
-    assert_eq!((ran.code, world.tree("project")), (4, expected.map(String::from).to_vec()));
-    ran.says("modified in.txt")
-        .says("created skillpen-out/Makefile")
-        .says("under .git")
-        .says("link did not come back")
-        .says("kept.txt was deleted");
-}
-
-#[test]
-fn a_workspace_gets_all_changes_but_links_and_git() {
-    let script = "cat alias .git/config; rm -r gone swap; mkdir swap; echo new | tee edit .hidden swap/in .git/config .GIT >/dev/null; ln -s edit link; chmod +x edit";
-    let world = World::with_script(script);
-    for file in ["edit", "gone/deep/file", "swap", "same", ".git/config"] {
-        world.write(&format!("project/work/{file}"), "old\n");
-    }
-    world.link("project/work/alias", "same");
-    std::fs::set_permissions(world.path("project/work/edit"), PermissionsExt::from_mode(0o640))
-        .unwrap();
+fn new_files_land_in_place_and_an_unseen_file_is_never_replaced() {
+    let world = World::with_script(
+        "mkdir -p out; echo new | tee in.txt made out/made Makefile >/dev/null; exit 4",
+    );
+    world
+        .write("project/in.txt", "old")
+        .write("project/Makefile", "old")
+        .write("project/out/old", "old");
+    let ran = world.run(&["go.sh", "--", "in.txt"]);
     assert_eq!(
-        world.run(&["go.sh", "--workspace", "work"]).says("deleted work/gone/deep/file").ok(),
-        "old\nold"
+        ran.says("created made, out/made; modified in.txt")
+            .says("held Makefile, because you have a file there")
+            .code,
+        4
     );
     assert_eq!(
-        world.tree("project/work"),
-        [".git/config=old", ".hidden=new", "alias@", "edit=new", "same=old", "swap/in=new"]
-    );
-    assert_eq!(
-        world.path("project/work/edit").metadata().unwrap().permissions().mode() & 0o777,
-        0o750
+        world.tree("project"),
+        ["Makefile=old", "in.txt=new", "made=new", "out/made=new", "out/old=old"]
     );
 }
 
 #[test]
-fn a_file_that_changed_on_the_host_meanwhile_is_not_replaced() {
-    for mode in [&["--workspace", "."][..], &["--", "edited", "deleted", "appeared"]] {
-        let world = World::with_script(
-            "echo up; read; echo script | tee edited appeared >/dev/null; rm deleted",
-        );
-        world.write("project/edited", "old").write("project/deleted", "old");
-        let mut child =
-            world.command(&[&["run", "../skill", "go.sh"], mode].concat()).spawn().unwrap();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        for file in ["edited", "deleted", "appeared"] {
-            world.write(&format!("project/{file}"), "user");
-        }
-        assert!(
-            String::from_utf8(child.wait_with_output().unwrap().stderr)
-                .unwrap()
-                .contains("changed on the host meanwhile")
-        );
-        let expected = [
-            "appeared=user",
-            "deleted=user",
-            "edited=user",
-            "skillpen-out/appeared=script",
-            "skillpen-out/edited=script",
-        ];
-        assert_eq!(world.tree("project"), expected);
-    }
+fn a_run_that_was_given_nothing_says_so() {
+    let world = World::with_script("ls");
+    world.write("project/a", "a");
+    assert_eq!(
+        world.run(&["go.sh", "--", "word"]).says("given no files").says("--workspace .").ok(),
+        ""
+    );
+    assert_eq!(world.run(&["go.sh", "--", "a"]).stderr, "");
+}
+
+#[test]
+fn a_new_file_elsewhere_comes_back_and_shows_nothing_of_its_folder() {
+    let world = World::with_script(
+        "cd \"$(dirname \"$1\")\"; ls -A; echo made | tee \"$1\" beside >/dev/null",
+    );
+    let new = world.write("a/private", "x").text_path("a/new.txt");
+    assert_eq!(
+        world
+            .run(&["go.sh", "--file", &new, "--", &new])
+            .says("beside, because it is outside")
+            .ok(),
+        ""
+    );
+    assert_eq!(world.tree("a"), ["new.txt=made", "private=x"]);
+}
+
+#[test]
+fn a_file_from_elsewhere_that_no_argument_names_goes_by_its_last_name() {
+    let world = World::with_script("cat in.txt /workspace/in.txt");
+    world.write("a/in.txt", "a");
+    assert_eq!(world.run(&["go.sh", "--file", "../a/in.txt"]).ok(), "aa");
+    assert_eq!(world.tree("project"), [""; 0]);
+}
+
+#[test]
+fn a_temporary_file_comes_back_only_if_it_is_new_regular_and_named() {
+    let script = r#"echo named >"$1"; echo new >"$2"; ln -s /etc/passwd "$3"; echo planted >"$4"
+        echo cache >/tmp/cache; echo said >"/tmp/the chart.svg"; ln -s /etc /tmp/link; echo home >~/out.pdf
+        echo "Saved /tmp/the chart.svg, $HOME/out.pdf and /tmp/link/passwd, not /tmp/absent.""#;
+    let world = World::with_script(script);
+    let folder = tempfile::tempdir_in("/tmp").unwrap();
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    std::fs::write(path("old"), "old").unwrap();
+    std::fs::create_dir(world.path("own")).unwrap();
+    std::os::unix::fs::symlink("nowhere", path("dangling")).unwrap();
+    let names = ["new", "old", "link", "dangling"].map(path);
+    let args =
+        [&["run", "../skill", "go.sh", "--json", "--"][..], &names.each_ref().map(String::as_str)]
+            .concat();
+    let result =
+        crate::support::finish(world.command(&args).env("TMPDIR", world.path("own")), b"").json();
+
+    let found = world.tree(folder.path().to_str().unwrap());
+    assert_eq!(found, ["dangling@", "new=named", "old=old"], "{result:#}");
+    let own = format!("own/skillpen-{}", result["execution_id"].as_str().unwrap());
+    let kept = world.tree(&own);
+    assert!(kept.len() == 2 && kept.contains(&"the chart.svg=said".into()), "{kept:?}");
+    let notices = result["notices"].to_string();
+    assert!(notices.contains(&world.text_path(&format!("{own}/the chart.svg"))), "{notices}");
+    assert!(notices.contains("/home/user/out.pdf is in the skill's state"), "{notices}");
 }
 
 #[test]
@@ -127,11 +121,6 @@ fn links_on_the_host_lead_nothing_in_or_out() {
     world.link("project/file", "../outside/secret").link("project/dir", world.path("outside"));
     assert_eq!(world.run(&["go.sh", "--", "file", "dir", "dir/new"]).says("--file file").ok(), "");
     assert_eq!(world.run(&["go.sh", "--workspace", "."]).ok(), "");
-    assert_eq!(world.tree("outside"), ["secret=secret"]);
-
-    std::fs::remove_dir_all(world.path("project/skillpen-out")).unwrap();
-    world.link("project/skillpen-out", "../outside");
-    assert_eq!(world.run(&["go.sh"]).says("could not be saved").code, 125);
     assert_eq!(world.tree("outside"), ["secret=secret"]);
 }
 
@@ -168,28 +157,10 @@ fn a_file_elsewhere_needs_the_file_flag() {
 }
 
 #[test]
-fn a_new_file_elsewhere_comes_back_and_shows_nothing_of_its_folder() {
-    let world = World::with_script("ls -A \"$(dirname \"$1\")\"; echo made >\"$1\"");
-    let new = world.write("a/private", "x").text_path("a/new.txt");
-    world.run(&["go.sh", "--", &new]).says(&format!("--file {new}\n"));
-    assert_eq!(world.run(&["go.sh", "--file", &new, "--", &new]).ok(), "");
-    assert_eq!(world.tree("a"), ["new.txt=made", "private=x"]);
-}
-
-#[test]
 fn files_that_are_joined_by_commas_are_handed_over() {
     let world = World::with_script("list=${1#*=}; cat ${list//,/ }");
     world.write("project/a.csv", "a").write("project/data/b.csv", "b");
     assert_eq!(world.run(&["go.sh", "--", "--inputs=a.csv,data/b.csv"]).ok(), "ab");
-}
-
-#[test]
-fn a_file_that_is_said_to_be_saved_in_scratch_space_is_reported() {
-    let world =
-        World::with_script("touch /tmp/cache ~/out.pdf; echo Saved ~/out.pdf, not /tmp/absent.");
-    let notices = &world.run(&["go.sh", "--json"]).json()["notices"];
-    assert_eq!(notices.as_array().unwrap().len(), 1, "{notices}");
-    assert!(notices[0].as_str().unwrap().contains("/out.pdf stayed in the sandbox"));
 }
 
 #[test]
@@ -204,27 +175,12 @@ fn an_argument_found_only_in_the_skill_resolves_there() {
         world.run(&["go.sh", "--", "assets/a", "assets/b", "--x={baseDir}/assets/a", "templates"]);
     assert_eq!(
         ran.ok(),
-        "/skills/demo/assets/a assets/b --x=/skills/demo/assets/a templates\nskill project skill t"
+        format!(
+            "{0}/assets/a assets/b --x={0}/assets/a templates\nskill project skill t",
+            world.text_path("skill")
+        )
     );
     assert_eq!(world.tree("project"), ["assets/b=project"]);
-}
-
-#[test]
-fn a_dot_hands_over_the_folder_without_its_dot_files_or_the_right_to_plant() {
-    let world = World::with_script("ls -A; echo new | tee a conftest.py >/dev/null");
-    world.write("project/a", "old").write("project/.env", "key");
-    assert_eq!(world.run(&["go.sh", "--", "."]).says("without .env").ok(), "a");
-    assert_eq!(world.tree("project"), [".env=key", "a=new", "skillpen-out/conftest.py=new"]);
-}
-
-#[test]
-fn skillpens_own_data_is_never_handed_over() {
-    let world = World::with_script("ls");
-    world.write("data/config.toml", "");
-    assert_eq!(
-        world.run(&["go.sh", "--workspace", ".."]).says("skillpen's own data").ok(),
-        "project\nskill"
-    );
 }
 
 #[test]

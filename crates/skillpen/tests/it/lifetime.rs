@@ -20,14 +20,16 @@ fn start(world: &World, word: &str) -> Child {
 }
 
 #[test]
-fn ctrl_c_ends_the_whole_sandbox_and_keeps_its_files() {
+fn ctrl_c_ends_the_whole_sandbox_and_holds_its_files() {
     for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
         let (world, word) = (World::new(), unique_word());
         let mut child = start(&world, &word);
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(status));
         assert_eq!(processes_with(&word).len(), 0);
-        assert_eq!(world.tree("project"), ["skillpen-out/partial=kept"]);
+        assert_eq!(world.tree("project"), [""; 0]);
+        world.skillpen(&["apply", "--yes"]).ok();
+        assert_eq!(world.tree("project"), ["partial=kept"]);
     }
 }
 

@@ -33,7 +33,8 @@ fn doctor_finds_every_check_held() {
 fn streams_and_status_pass_through_without_a_cap() {
     let world = World::with_script("cat; echo warning >&2; exit 3");
     let input = "0123456789\n".repeat(200_000);
-    let ran = finish(&mut world.command(&["run", "../skill", "go.sh"]), input.as_bytes());
+    let ran =
+        finish(&mut world.command(&["run", "../skill", "go.sh", "--", "."]), input.as_bytes());
     assert!(ran.stdout == input);
     assert_eq!((ran.code, ran.stderr.as_str()), (3, "warning\n"));
 }
@@ -58,7 +59,8 @@ fn the_json_result_has_the_documented_shape() {
     let expected = json!({
         "skill_id": "demo", "script_path": "go.sh", "runtime": "bash", "status": "succeeded", "exit_code": 0, "error_kind": null,
         "hint": null, "stderr": "", "stdout_truncated": false, "stderr_truncated": false,
-        "files": [{"path": "made.txt", "change": "created", "size": 3, "sha256": sha256, "host_path": "skillpen-out/made.txt"}],
+        "files": [{"path": "made.txt", "change": "created", "size": 3, "sha256": sha256, "host_path": "made.txt", "kind": "file", "state": "applied"}],
+        "withheld": [],
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(result.get(key), Some(value), "{key}");
@@ -104,11 +106,7 @@ fn a_timeout_exits_124_and_the_memory_limit_137() {
     for cgroups in ["auto", "off"] {
         world.write("data/config.toml", format!("[sandbox]\ncgroups = '{cgroups}'"));
         assert_eq!(
-            world
-                .run(&["hog.py", "--memory", "64M"])
-                .says("64 MiB")
-                .says("skillpen-out/partial")
-                .code,
+            world.run(&["hog.py", "--memory", "64M"]).says("64 MiB").says("held partial").code,
             137
         );
     }
@@ -117,7 +115,7 @@ fn a_timeout_exits_124_and_the_memory_limit_137() {
 #[test]
 fn the_script_gets_only_the_variables_and_descriptors_that_it_is_given() {
     let world = World::with_script(
-        "cat /proc/*/environ /proc/1/cmdline 2>&- | grep -c hunter[2]; echo $GIVEN $SKILL_DIR; [ -e /dev/fd/7 ] || echo closed",
+        "cat /proc/*/environ /proc/1/cmdline 2>&- | grep -c hunter[2]; echo $GIVEN ${SKILL_DIR##*/}; [ -e /dev/fd/7 ] || echo closed",
     );
     let shell =
         r#"exec "$0" run ../skill go.sh --env GIVEN=a=b --config ../hunter2.toml 7</dev/null"#;
@@ -126,7 +124,7 @@ fn the_script_gets_only_the_variables_and_descriptors_that_it_is_given() {
         world.prepare("bash", &["-c", shell, binary().to_str().unwrap()]).env("TOKEN", "hunter2"),
         b"",
     );
-    assert_eq!(ran.ok(), "0\na=b /skills/demo\nclosed");
+    assert_eq!(ran.ok(), "0\na=b skill\nclosed");
 }
 
 #[test]
@@ -145,7 +143,7 @@ fn the_callers_terminal_is_out_of_reach() {
     };
     assert_eq!(in_terminal(&["bash", "../skill/go.sh"]).ok(), "reached");
     assert_eq!(
-        in_terminal(&[binary().to_str().unwrap(), "run", "../skill", "go.sh"]).ok(),
+        in_terminal(&[binary().to_str().unwrap(), "run", "../skill", "go.sh", "--", "."]).ok(),
         "absent"
     );
 }

@@ -26,7 +26,7 @@ fn bound(flags: &str) -> Internet {
 /// What the servers got from `code`, with `<placeholder>` for the one that the script had.
 fn sent(internet: &Internet, code: &str) -> (Ran, Vec<String>) {
     let ran = internet.python(GRANT, &format!("{KEY}open('placeholder', 'w').write(key)\n{code}"));
-    let placeholder = internet.read("project/skillpen-out/placeholder");
+    let placeholder = internet.read("project/placeholder");
     assert!(placeholder.starts_with("skillpen_placeholder_"), "{placeholder}");
     let requests = internet.requests();
     (ran, requests.iter().map(|line| line.replace(&placeholder, "<placeholder>")).collect())

@@ -203,7 +203,7 @@ fn a_desktop_client_works_in_the_users_folder_and_cannot_leave_it() {
             "cat link/secret; rm gone; echo b >>a.txt; mkdir d; echo n >d/new; ln -s /etc l; echo evil >.git/config",
         ),
     );
-    assert!(ran.contains("No such file") && ran.contains(".git/config were not saved"), "{ran}");
+    assert!(ran.contains("No such file") && ran.contains("held .git/config"), "{ran}");
     world.write("project/a.txt", "by hand");
     assert!(call("skill_run_script", script("cat a.txt .git/config")).contains("by handgit"));
     for (tool, path) in
@@ -211,7 +211,7 @@ fn a_desktop_client_works_in_the_users_folder_and_cannot_leave_it() {
     {
         let refusal = call(tool, json!({ "path": path, "content": "x" }));
         assert!(
-            refusal.starts_with("INVALID_REQUEST") || refusal.starts_with("ACCESS_DENIED"),
+            refusal.starts_with("NOT_FOUND") || refusal.starts_with("ACCESS_DENIED"),
             "{refusal}"
         );
     }

@@ -338,7 +338,7 @@ fn the_command_line_has_sessions_too_and_they_expire() {
     let in_session =
         |words: &[&str]| world.run(&[&["go.sh", "--session", "s", "--"], words].concat());
     in_session(&["echo edited >>$2; echo h >~/h; sleep 600 >/dev/null 2>&1 &", "data.csv"])
-        .says("modified data.csv (12 B) in the session s")
+        .says("modified data.csv in the session s")
         .ok();
     world.skillpen(&["session", "upload", "s", "more"]).ok();
     assert_eq!(in_session(&["cat $2 ~/h more/b.txt | xargs", "data.csv"]).ok(), "host edited h b");

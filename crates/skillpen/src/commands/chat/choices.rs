@@ -74,7 +74,8 @@ impl Choices {
                     ));
                 }
             };
-        config.workspace_folder = self.workspace.as_deref().map(workspace_folder).transpose()?;
+        config.workspace_folder =
+            self.workspace.as_deref().map(|it| workspace_folder(it, config)).transpose()?;
         for folder in &self.subagents {
             let folder = Some(existing("--subagents", folder)?).filter(|folder| folder.is_dir());
             let folder = folder.ok_or_else(|| {

@@ -104,7 +104,7 @@ fn a_failed_delete_hides_no_result_and_is_made_good_later() {
     let cube = Cube::new("echo kept | tee out.txt", "");
     cube.fault("undeletable");
     assert_eq!(cube.world.run(&["go.sh"]).ok(), "kept");
-    assert_eq!(cube.world.read("project/skillpen-out/out.txt"), "kept\n");
+    assert_eq!(cube.world.read("project/out.txt"), "kept\n");
     assert_eq!(cube.about_newest("GET"), 200);
     std::fs::remove_file(cube.world.path("cube/undeletable")).unwrap();
     cube.world.skillpen(&["gc"]).ok();

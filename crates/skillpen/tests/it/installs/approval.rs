@@ -39,7 +39,7 @@ fn a_terminal_is_shown_the_plan_and_only_a_yes_installs() {
     mirror.write("skill/go.py", PLAIN);
     let answer = |keys| {
         let mut command = mirror.around(&["python3", "../internet/terminal.py", keys]);
-        finish(command.arg(binary()).args(["run", "../skill", "go.py"]), b"")
+        finish(command.arg(binary()).args(["run", "../skill", "go.py", "--", "."]), b"")
     };
     for (keys, status) in [("n\n", 125), ("\n", 125), ("\x04", 125), ("\x03", 130)] {
         assert_eq!(answer(keys).says("[GUESS").says("Install? [y/N]").code, status, "{keys:?}");

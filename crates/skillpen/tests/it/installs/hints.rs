@@ -72,5 +72,5 @@ fn a_wrapper_that_calls_uv_run_works_offline() {
 fn a_hosted_assistants_folders_lead_to_the_working_directory() {
     let world = World::with_script("cp /mnt/user-data/uploads/in /mnt/user-data/outputs/out");
     world.write("project/in", "text").run(&["go.sh", "--file", "in"]).ok();
-    assert_eq!(world.read("project/skillpen-out/out"), "text");
+    assert_eq!(world.read("project/out"), "text");
 }

@@ -31,13 +31,14 @@ pub fn lend_installers(world: &World) -> PathBuf {
     maker.write("skill/tools.sh", "npm --version; git --version");
     for script in ["repack.py", "tools.sh"] {
         let mut command = maker.command(&["run", &maker.text_path("skill"), script, "--yes"]);
-        finish(command.env("SKILLPEN_HOME", seed.join("data")).current_dir(&seed), b"").ok();
+        finish(command.env("SKILLPEN_HOME", seed.join("data")), b"").ok();
     }
     fs::create_dir_all(world.path("data")).unwrap();
     let mut copy = Command::new("cp");
     copy.arg("-a").arg(seed.join("data/environments")).arg(world.path("data"));
     assert!(copy.status().unwrap().success());
-    seed.join("skillpen-out")
+    fs::rename(maker.path("project"), world.path("wheels")).unwrap();
+    world.path("wheels")
 }
 
 struct Mirror(Internet);

@@ -9,7 +9,7 @@ fn install_and_run_offline(world: &Internet, cases: &[(&str, &str, &str)]) {
     for (script, code, output) in cases {
         world.write(&format!("skill/{script}"), code);
         assert_eq!(World::run(world, &[script, "--yes"]).ok(), *output, "{script}");
-        let again = world.run(&[script]);
+        let again = world.run(&[script, "--", "."]);
         assert_eq!((again.ok(), again.stderr.as_str()), (*output, ""), "{script}");
         assert_eq!(world.lookups(), [""; 0]);
     }

@@ -38,7 +38,9 @@ fn a_folder_of_format_1_opens_whole() {
     assert_eq!(ann.output("greet"), "second calm 13");
 
     let url = format!("{EXECUTIONS}/{}", known["execution"]["execution_id"].as_str().unwrap());
-    let execution = ann.get(&url).ok();
+    let mut execution = ann.get(&url).ok();
+    let file = execution["files"][0].as_object_mut().unwrap();
+    assert_eq!(json!([file.remove("kind"), file.remove("state")]), json!(["file", "applied"]));
     for (field, value) in known["execution"].as_object().unwrap() {
         assert_eq!(execution[field], *value, "{field}");
     }

@@ -1,0 +1,115 @@
+//! The files that a script is not shown. docs/projects.md has the same table.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::folders::is_dependency_folder;
+use crate::git;
+use crate::host::Host;
+use crate::pattern::{Pattern, any_matches};
+
+const DOT_ENV: &str =
+    ".env .env.* .env-* .env_* *.env .envrc .envrc.* .flaskenv .dev.vars .dev.vars.*";
+
+const FILES: &str = "
+    id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk *.ppk *.p8 *.p12 *.pfx *.jks
+    *.keystore *.kdbx master.key credentials/*.key
+    .npmrc .yarnrc.yml .pypirc .netrc _netrc .pgpass .my.cnf .git-credentials .htpasswd .s3cfg .boto
+    .vault-token .dockercfg .terraformrc .sentryclirc .docker/config.json .kube/config kubeconfig
+    *.kubeconfig .cargo/credentials* .gem/credentials gh/hosts.yml .codex/auth.json
+    credentials.json .credentials.json client_secret*.json service-account*.json
+    service_account*.json serviceaccount*.json *-adminsdk-*.json
+    secrets.json secrets.yaml secrets.yml secrets.toml .secrets *.tfvars *.tfvars.json *.tfstate
+    *.tfstate.backup";
+
+/// All that is in them is secret.
+const FOLDERS: &str = ".ssh .aws .azure .gnupg .secrets .password-store .config/gcloud";
+
+/// Certificates, slides and source files have these names too, so the content decides.
+const MAYBE_KEYS: &str = "*.pem *.key *.asc *_key *-key *_rsa *_ecdsa *_ed25519 id_*";
+
+const TEMPLATES: &str =
+    "*example* *sample* *template* *.tmpl *.tpl *.dist *.defaults *.schema *.d.ts";
+
+#[derive(Debug, Clone)]
+pub struct Secrets {
+    dot_env: Vec<Pattern>,
+    files: Vec<Pattern>,
+    folders: Vec<Pattern>,
+    maybe_keys: Vec<Pattern>,
+    templates: Vec<Pattern>,
+    /// From the settings. They match files and folders, and templates too.
+    added: Vec<Pattern>,
+}
+
+impl Secrets {
+    pub fn new(added: &[String]) -> Self {
+        Self {
+            dot_env: Pattern::list(DOT_ENV),
+            files: Pattern::list(FILES),
+            folders: Pattern::list(FOLDERS),
+            maybe_keys: Pattern::list(MAYBE_KEYS),
+            templates: Pattern::list(TEMPLATES),
+            added: added.iter().map(|text| Pattern::new(text)).collect(),
+        }
+    }
+
+    /// Whether a script would be kept from all or some of a file in the folder `base`.
+    pub fn withholds(&self, base: &Path, file: &Path) -> bool {
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return false };
+        let has_credentials = || {
+            let is_config =
+                git::is_config(file) && (git::is_git_folder(folder) || name != "config");
+            is_config && Host::default().read(file).is_ok_and(|text| git::redact(&text).is_some())
+        };
+        let lower = name.to_ascii_lowercase();
+        let is_secret = self.covers(base, folder)
+            || self.is_secret_file(folder, lower.as_encoded_bytes(), || has_private_key(file))
+            || has_credentials();
+        is_secret
+            && !folder.ancestors().take_while(|above| *above != base).any(is_dependency_folder)
+    }
+
+    /// Whether all in a folder is secret.
+    pub(crate) fn covers(&self, base: &Path, folder: &Path) -> bool {
+        folder.ancestors().take_while(|above| *above != base).any(|it| self.is_secret_folder(it))
+    }
+
+    pub(crate) fn is_secret_folder(&self, folder: &Path) -> bool {
+        any_matches(&self.folders, folder) || any_matches(&self.added, folder)
+    }
+
+    /// `name` is in lower case.
+    pub(crate) fn is_secret_file(
+        &self,
+        folder: &Path,
+        name: &[u8],
+        has_key: impl FnOnce() -> bool,
+    ) -> bool {
+        let is_in = |patterns: &[Pattern]| patterns.iter().any(|it| it.matches_in(folder, name));
+        is_in(&self.added)
+            || (is_in(&self.dot_env) || is_in(&self.files)) && !is_in(&self.templates)
+            || is_in(&self.maybe_keys) && has_key()
+    }
+
+    pub(crate) fn is_dot_env(&self, path: &Path) -> bool {
+        any_matches(&self.dot_env, path) && !any_matches(&self.templates, path)
+    }
+}
+
+pub(crate) fn has_private_key(path: &Path) -> bool {
+    const ENOUGH: u64 = 64 << 10;
+    let mut start = Vec::new();
+    let read = Host::default().open(path).and_then(|it| it.take(ENOUGH).read_to_end(&mut start));
+    let has = |words: &str| memchr::memmem::find(&start, words.as_bytes()).is_some();
+    // A `.key` file has no fixed format, but Keynote's slides are a zip.
+    let is_bare_key = path.extension().is_some_and(|extension| extension == "key")
+        && !start.starts_with(b"PK")
+        && !has("PUBLIC KEY");
+    read.is_err() || is_bare_key || has("PRIVATE KEY-----") || has("PRIVATE KEY BLOCK-----")
+}
+
+/// What a script reads in a withheld file. It is a comment in most of their formats.
+pub(crate) fn placeholder(path: &Path) -> Vec<u8> {
+    format!("# skillpen withheld {path:?} from this script. Only --file gives it.\n").into_bytes()
+}

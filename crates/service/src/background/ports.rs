@@ -1,0 +1,101 @@
+//! Publishes the ports that a sandbox listens on, on this machine's loopback.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use skillpen_sandbox::Sandbox;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::run::{Network, Venue};
+
+const MOST_PORTS: usize = 32;
+const MOST_CONNECTIONS: usize = 256;
+const LONGEST_TABLE: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub inside: u16,
+    /// It is another if the same one is taken.
+    pub host: u16,
+}
+
+#[derive(Default)]
+pub(super) struct Ports(BTreeMap<u16, (Port, AbortOnDropHandle<()>)>);
+
+impl Ports {
+    /// Tells whether anything has changed.
+    pub async fn update(&mut self, venue: &Arc<Venue>) -> bool {
+        let (listening, before) = (listening(venue.sandbox(), &venue.network).await, self.list());
+        self.0.retain(|port, _| listening.contains(port));
+        for inside in listening.into_iter().take(MOST_PORTS) {
+            if !self.0.contains_key(&inside)
+                && let Some((host, listener)) = listen(inside).await
+            {
+                let relay =
+                    AbortOnDropHandle::new(tokio::spawn(relay(listener, venue.clone(), inside)));
+                self.0.insert(inside, (Port { inside, host }, relay));
+            }
+        }
+        before != self.list()
+    }
+
+    pub fn list(&self) -> Vec<Port> {
+        self.0.values().map(|(port, _)| *port).collect()
+    }
+}
+
+/// The TCP ports on which the scripts' own processes listen.
+pub(crate) async fn listening(sandbox: &dyn Sandbox, network: &Network) -> BTreeSet<u16> {
+    const LISTEN: &str = "0A";
+    let mut tables = String::new();
+    for path in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        if let Ok(file) = sandbox.open(path).await {
+            let _ = file.take(LONGEST_TABLE).read_to_string(&mut tables).await;
+        }
+    }
+    let ports = tables.lines().filter_map(|line| {
+        let fields: Vec<_> = line.split_whitespace().take(4).collect();
+        let (address, port) =
+            fields.get(1).filter(|_| fields.get(3) == Some(&LISTEN))?.split_once(':')?;
+        // The guest stands in for granted hosts at other addresses.
+        let is_local = ["0100007F", "01000000"].iter().any(|it| address.ends_with(it))
+            || address.bytes().all(|it| it == b'0');
+        u16::from_str_radix(port, 16).ok().filter(|_| is_local)
+    });
+    ports.filter(|port| !network.leads_out(*port)).collect()
+}
+
+async fn listen(port: u16) -> Option<(u16, TcpListener)> {
+    // Root could take a port that the machine's own services are trusted for.
+    let wanted = if port < 1024 { 0 } else { port };
+    let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, wanted)).await {
+        Ok(listener) => listener,
+        Err(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.ok()?,
+    };
+    Some((listener.local_addr().ok()?.port(), listener))
+}
+
+async fn relay(listener: TcpListener, venue: Arc<Venue>, port: u16) {
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((mut outside, _)) = listener.accept().await else {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        let venue = venue.clone();
+        connections.spawn(async move {
+            outside.set_nodelay(true)?;
+            let mut inside = venue.sandbox().dial(port).await?;
+            tokio::io::copy_bidirectional(&mut outside, &mut inside).await
+        });
+    }
+}

@@ -1,0 +1,218 @@
+//! `run` and `exec`.
+
+mod detach;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use skillpen_sandbox::{Ending, Resource, Streams};
+use skillpen_service::{
+    Background, Consent, Error, Execution, FileState, HostFiles, RunRequest, Service,
+    WorkspaceChoice,
+};
+
+use super::changes::{current_folder, summary};
+use super::stdio;
+use crate::cli::{Approval, Common, GrantFlags};
+use crate::output::{self, REFUSED};
+use crate::terminal::Terminal;
+use crate::wiring::{self, Early};
+
+const TIMED_OUT: u8 = 124;
+const KILLED: u8 = 137;
+const STATUSES: &str = "The exit status is the script's own, or 124 on a timeout, 137 at the memory limit, \
+    and 125 when skillpen refuses or fails.";
+
+#[derive(Args)]
+#[command(after_help = STATUSES)]
+pub struct Run {
+    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or sandbox-smoke or csv-report
+    skill: PathBuf,
+    /// The script's path in the skill
+    script: String,
+    /// The script's arguments
+    #[arg(last = true, value_name = "ARG")]
+    args: Vec<OsString>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Args)]
+#[command(after_help = STATUSES)]
+pub struct Exec {
+    /// Give the command this skill's packages, modules and grant
+    #[arg(long)]
+    skill: Option<PathBuf>,
+    /// A program and its arguments, or one line for bash in quotes
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Args)]
+struct Flags {
+    /// Use this folder as the project, even with a network [default: the git work tree around you]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Show only the files that arguments or --file name
+    #[arg(long, conflicts_with = "workspace")]
+    no_workspace: bool,
+    /// Also give this secret file, or this file or folder from outside the project
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Hold every change until `skillpen apply`
+    #[arg(long)]
+    hold: bool,
+    /// Work on a copy of the project, in which folders can be renamed
+    #[arg(long)]
+    copy: bool,
+    /// Keep the sandbox while it has processes, with its ports on 127.0.0.1. This counts as a network
+    #[arg(long, conflicts_with = "timeout")]
+    background: bool,
+    /// Run in this session, where files and the skill's HOME stay for later runs
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["workspace", "hold", "copy", "background"])]
+    session: Option<String>,
+    #[command(flatten)]
+    grant: GrantFlags,
+    #[command(flatten)]
+    approval: Approval,
+    /// Install nothing, and run the script with what is here
+    #[arg(long, conflicts_with = "yes")]
+    no_install: bool,
+    /// The kind of sandbox [default: auto]
+    #[arg(long, value_name = "NAME")]
+    driver: Option<String>,
+}
+
+pub fn run(
+    common: &Common,
+    Run { skill, script, args, flags }: &Run,
+    early: Early,
+) -> Result<ExitCode, Error> {
+    let request = flags.request(common, Some(skill.clone()), args)?;
+    start(common, RunRequest { script: Some(script.clone()), ..request }, early)
+}
+
+pub fn exec(
+    common: &Common,
+    Exec { skill, command, flags }: &Exec,
+    early: Early,
+) -> Result<ExitCode, Error> {
+    start(common, flags.request(common, skill.clone(), command)?, early)
+}
+
+impl Flags {
+    fn request(
+        &self,
+        common: &Common,
+        skill: Option<PathBuf>,
+        args: &[OsString],
+    ) -> Result<RunRequest, Error> {
+        let workspace = match &self.workspace {
+            Some(folder) => WorkspaceChoice::Folder(folder.clone()),
+            None if self.no_workspace => WorkspaceChoice::None,
+            None => WorkspaceChoice::Project,
+        };
+        let (paths, hold, copy) = (self.file.clone(), self.hold, self.copy);
+        Ok(RunRequest {
+            skill,
+            script: None,
+            args: args.to_vec(),
+            grant: self.grant.grant()?,
+            consent: if self.no_install { Consent::Withheld } else { self.approval.consent() },
+            files: HostFiles { current_folder: current_folder()?, workspace, paths, hold, copy },
+            session: self.session.clone(),
+            background: self.background,
+            driver: self.driver.clone(),
+            stdio: stdio::describe(common.json),
+        })
+    }
+}
+
+fn start(common: &Common, request: RunRequest, early: Early) -> Result<ExitCode, Error> {
+    let waiter = detach::Waiter::of_this_process();
+    if request.background && waiter.is_none() {
+        drop(early);
+        return detach::start_keeper();
+    }
+    let (service, terminal) = (wiring::service(common, early)?, Terminal::default());
+    let driver = request.driver.clone();
+    wiring::block_on(async {
+        let (ran, mut interrupted) = {
+            let mut interrupted = Box::pin(terminal.interrupted());
+            (
+                perform(&service, request, &terminal, common.json, &mut interrupted).await,
+                interrupted,
+            )
+        };
+        let status = match ran {
+            Ok((execution, background)) => {
+                let status = tell(&execution, &terminal, common.json);
+                if let Some((background, waiter)) = background.zip(waiter) {
+                    waiter.leave(status);
+                    background.keep(&service, &mut interrupted).await;
+                }
+                status
+            }
+            Err(mut error) => {
+                common.repeat_in_hint(&mut error, driver.as_deref());
+                output::refuse(&error, common.json);
+                terminal.status_after_signal().unwrap_or(REFUSED)
+            }
+        };
+        service.drain(Duration::MAX).await;
+        Ok(status.into())
+    })
+}
+
+async fn perform(
+    service: &Service,
+    request: RunRequest,
+    terminal: &Terminal,
+    as_json: bool,
+    cancel: impl Future<Output = ()> + Send,
+) -> Result<(Execution, Option<Background>), Error> {
+    let is_emulated = request.driver.as_deref().or(service.driver()) == Some("virtual");
+    let writers = match as_json {
+        true => [(); 2].map(|()| Ok(Box::new(tokio::io::sink()) as _)),
+        false => [stdio::writer(io::stdout()), stdio::writer(io::stderr())],
+    };
+    let [stdout, stderr] = writers.map(|writer| writer.map_err(wiring::internal));
+    let stdin = &mut stdio::stdin(is_emulated || request.background);
+    let streams = Streams { stdin, stdout: &mut stdout?, stderr: &mut stderr? };
+    service.run(request, streams, terminal, cancel).await
+}
+
+/// Returns the exit status.
+fn tell(execution: &Execution, terminal: &Terminal, as_json: bool) -> u8 {
+    if let Some(summary) =
+        summary(execution.files.iter().filter(|file| file.state == FileState::Applied))
+    {
+        output::say(&match &execution.session {
+            Some(session) => format!("{summary} in the session {session}"),
+            None => format!("{summary}. To take that back, run: skillpen undo"),
+        });
+    }
+    execution.notices.iter().skip(terminal.notices_shown()).for_each(|notice| output::say(notice));
+    if as_json {
+        output::json(execution);
+    } else if let Some(hint) =
+        execution.hint.as_ref().filter(|hint| !execution.notices.contains(hint))
+    {
+        hint.lines().for_each(output::say);
+    }
+    let Some(ending) = &execution.ending else { return REFUSED };
+    match *ending {
+        Ending::Exited(0) if execution.lost_files => REFUSED,
+        Ending::Exhausted(Resource::Memory, _) | Ending::Exhausted(_, None) => KILLED,
+        Ending::Exited(status) | Ending::Exhausted(_, Some(status)) => status,
+        Ending::TimedOut => TIMED_OUT,
+        Ending::Cancelled => terminal.status_after_signal().unwrap_or(REFUSED),
+        Ending::Lost(_) => REFUSED,
+    }
+}

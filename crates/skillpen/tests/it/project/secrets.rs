@@ -1,0 +1,148 @@
+use serde_json::json;
+
+use super::{Project, paths_in, with_view_and_copy};
+
+const KEY: &str = "-----BEGIN PRIVATE KEY-----\nSECRET";
+const SEARCH: &str = "grep -RIl SECRET . | sort | xargs";
+
+fn with_secrets(project: &Project) {
+    let secret = [
+        ".env",
+        "backend/.env.local",
+        "a/b/prod.env",
+        "a/.ssh/config",
+        ".aws/credentials",
+        "web/.npmrc",
+        ".netrc",
+        "id_rsa",
+        "target/.ENV",
+        "own/token.txt",
+        "real.txt",
+    ];
+    let plain = [".env.example", "cert.pem", "node_modules/dep/.env", "api_key"];
+    secret
+        .iter()
+        .chain(&plain)
+        .for_each(|path| _ = project.write(&format!("project/{path}"), "SECRET\n"));
+    project
+        .write("project/tls/server.pem", KEY)
+        .write("project/deploy_key", KEY)
+        .link("project/.env.prod", "real.txt");
+    project.write("data/config.toml", "[project]\nwithhold = ['own']");
+    project.host("git remote add origin https://me:SECRET@example.com/a.git; git config http.extraHeader 'Bearer SECRET'");
+}
+
+#[test]
+fn secret_files_are_withheld_at_any_depth_and_in_every_mode() {
+    with_view_and_copy(|project| {
+        with_secrets(&project);
+        let dependency = if project.has_views() { " ./node_modules/dep/.env" } else { "" };
+        let plain = "./.env.example ./api_key ./cert.pem";
+        let ran = project.sh(SEARCH);
+        assert_eq!(
+            ran.says("withheld").says("--file .aws/credentials").ok(),
+            format!("{plain}{dependency}")
+        );
+        assert_eq!(project.sh("git remote get-url origin").ok(), "https://example.com/a.git");
+        assert_eq!(project.sh_with(SEARCH, &["--no-workspace", "--", ".", ".env"]).ok(), plain);
+        assert_eq!(
+            project.sh_with("cat .env a/.ssh/config", &["--file", ".env", "--file", "a/.ssh"]).ok(),
+            "SECRET\nSECRET"
+        );
+        assert_eq!(
+            project.sh_with("grep -rl SECRET backend || true", &["--file", "backend"]).ok(),
+            ""
+        );
+    });
+    let project = Project::new();
+    with_secrets(&project);
+    let in_session = project.sh_with(SEARCH, &["--session", "s", "--", "backend", ".env.example"]);
+    assert_eq!(in_session.says("--file backend/.env.local").ok(), "./.env.example");
+}
+
+#[test]
+fn only_the_files_that_may_have_been_opened_are_named() {
+    with_view_and_copy(|project| {
+        project.write("project/.env", "SECRET").write("project/b/.env", "SECRET");
+        let withheld = |script| project.sh_with(script, &["--json"]).json()["withheld"].clone();
+        let expected = if project.has_views() {
+            json!([[], ["b/.env"]])
+        } else {
+            json!([[".env", "b/.env"], [".env", "b/.env"]])
+        };
+        assert_eq!(json!([withheld("ls -lR; git status"), withheld("cat b/.env")]), expected);
+    });
+}
+
+#[test]
+fn git_sees_a_withheld_file_as_unchanged() {
+    for version in [2, 4] {
+        with_view_and_copy(|project| {
+            project.host(&format!("echo SECRET >.env; echo a >a; git add -A; git commit -qm first; git update-index --index-version {version}; echo MORE >>.env"));
+            assert_eq!(
+                project.sh("git status -s; echo b >a; git add -A; git commit -qm second").ok(),
+                ""
+            );
+            assert_eq!(
+                project.host(
+                    "git show --format=%s --name-only; git status -s; git ls-files -v; cat .env"
+                ),
+                "second\n\na\n M .env\nH .env\nH a\nSECRET\nMORE"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_change_to_a_withheld_file_is_held_and_applying_it_loses_no_secret() {
+    with_view_and_copy(|project| {
+        project
+            .write("project/.env", "A=1")
+            .write("project/old/.env", "B=2")
+            .write("project/old/code", "c");
+        let before = project.files();
+        assert_eq!(
+            project.paths("held", "echo C=3 >>.env; rm -r old"),
+            [".env", "old/.env", "old/code"]
+        );
+        assert_eq!(project.files(), before);
+
+        let result =
+            project.sh_with("echo C=3 >>.env; mv old new; cat .env >report", &["--json"]).json();
+        assert_eq!(paths_in(&result, "held"), [".env", "new/.env", "old/.env", "old/code"]);
+        project.skillpen(&["apply", "--yes"]).ok();
+        let files = project.files();
+        assert_eq!(files[..3], [".env=A=1 C=3", "new/.env=B=2", "new/code=c"]);
+        assert!(files.len() == 4 && !files[3].contains("A=1"), "{files:?}");
+    });
+}
+
+#[test]
+fn a_script_cannot_pass_a_folder_off_as_dependencies_to_see_its_secrets() {
+    with_view_and_copy(|project| {
+        project.write("project/backend/.env", "SECRET");
+        assert_eq!(project.paths("held", "touch backend/pyvenv.cfg"), ["backend/pyvenv.cfg"]);
+        assert_eq!(project.sh(SEARCH).ok(), "");
+    });
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_gives_away_no_secret() {
+    with_view_and_copy(|project| {
+        project.host("mkdir closed; echo SECRET >closed/.env; chmod 100 closed");
+        let ran = project.sh_with("chmod 700 closed; cat closed/.env", &["--hold"]);
+        project.host("chmod 700 closed");
+        assert!(!ran.stdout.contains("SECRET") && ran.stderr.contains("closed"), "{ran:#?}");
+    });
+}
+
+#[test]
+fn the_settings_file_is_never_shown() {
+    with_view_and_copy(|project| {
+        project.write("project/own.toml", "# SECRET");
+        assert_eq!(
+            project.sh_with(SEARCH, &["--config", "own.toml", "--file", "own.toml"]).ok(),
+            ""
+        );
+    });
+}

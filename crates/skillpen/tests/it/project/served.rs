@@ -1,0 +1,83 @@
+//! `mcp serve --workspace`
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use super::Project;
+use crate::served::{modern, result_of};
+use crate::support::binary;
+
+#[test]
+fn scripts_and_tools_follow_the_rules_of_a_run() {
+    let project = Project::new();
+    project
+        .write("skill/go.sh", "eval \"$1\"")
+        .write("project/deep/.env", "SECRET")
+        .write("project/node_modules/dep", "dep");
+    project.host("mkdir -m 700 keys; echo k >keys/a; chmod 600 keys/a; echo rows >a.csv");
+    let args = ["mcp", "serve", "--skills", "../skill", "--workspace", "."];
+    let mut server = project.prepare(binary(), &args).stderr(Stdio::null()).spawn().unwrap();
+    let (mut input, mut output) =
+        (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+    let mut call = |name: &str, arguments: Value| {
+        let params = modern(json!({ "name": name, "arguments": arguments }));
+        writeln!(
+            input,
+            "{}",
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
+        )
+        .unwrap();
+        result_of(serde_json::from_str(&output.next().unwrap().unwrap()).unwrap())
+    };
+    let script = |command: &str| json!({ "skill": "demo", "script": "go.sh", "args": [command], "timeout_seconds": 2 });
+
+    let ran = call(
+        "skill_run_script",
+        script(
+            "pwd; cat node_modules/dep; cat deep/.env >>deep/.env.copy; mv keys keys2; echo x >AGENTS.md; git add a.csv >/dev/null; git rm -q --cached a.csv",
+        ),
+    );
+    let result = &ran["structuredContent"];
+    assert_eq!(
+        (&result["stdout"], &result["withheld"]),
+        (&json!(project.text_path("project") + "\ndep"), &json!(["deep/.env"])),
+        "{ran:#}"
+    );
+    assert!(!ran.to_string().contains("SECRET"), "{ran:#}");
+    project.skillpen(&["apply", "--discard", "--yes"]).ok();
+    call("skill_run_script", script("[ -d keys ] && mv keys keys2; echo x >AGENTS.md"));
+    assert_eq!(
+        (
+            project.mode("keys2"),
+            project.mode("keys2/a"),
+            project.path("project/AGENTS.md").exists()
+        ),
+        (0o700, 0o600, false)
+    );
+
+    call("skill_run_script", script(": >a.csv; sleep 60"));
+    let next = call(
+        "skill_run_script",
+        script("cat a.csv; ls AGENTS.md; echo x >>$SKILL_DIR/seen; echo >$0"),
+    );
+    assert_eq!(next["structuredContent"]["stdout"], "rows\n");
+    assert_eq!(
+        call("skill_run_script", script("cat $SKILL_DIR/seen"))["structuredContent"]["stdout"],
+        "x\n"
+    );
+
+    for (tool, words) in [("read", "withheld"), ("write", "held"), ("grep", "not searched")] {
+        let answer = call(tool, json!({ "path": if tool == "grep" { "deep" } else { "deep/.env" }, "content": "x", "pattern": "SEC" })).to_string();
+        assert!(answer.contains(words) && !answer.contains("SECRET"), "{answer}");
+    }
+    call("write", json!({ "path": "a.csv", "content": "by the tool" }));
+    project.skillpen(&["undo", "--yes"]).ok();
+    assert_eq!(
+        [project.read("project/a.csv"), project.read("project/deep/.env")],
+        ["rows\n", "SECRET"]
+    );
+    drop(input);
+    assert!(server.wait().unwrap().success());
+}

@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use super::Project;
+use crate::support::{binary, finish};
+
+#[test]
+fn a_terminal_gets_colours_but_no_clipboard_title_or_question() {
+    let project = Project::new();
+    let script = r"SCRIPT=[ -t 1 ] && [ -t 2 ] && printf '\e[31mred\e[0m\r\e[K50%%\e]52;c;aGk=\a\e]0;title\a\e[6n end'";
+    let args = ["run", "../skill", "go.sh", "--env", script];
+    let mut command =
+        project.world.prepare("python3", &["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+    let shown = finish(command.arg(binary()).args(args), b"").stdout;
+    assert!(shown.starts_with("\x1b[31mred\x1b[0m\r\x1b[K50% end\x1b[0m"), "{shown:?}");
+    assert_eq!(project.sh(r"[ -t 1 ] || printf '\e]0;title\a'").stdout, "\x1b]0;title\x07");
+}
+
+#[test]
+fn ctrl_z_stops_the_sandbox_too() {
+    let (project, word) = (Project::new(), skillpen_sandbox::suite::unique_word());
+    let child =
+        project.start(&format!("exec bash -c 'sleep 0.2; echo up; read; echo done' {word}"));
+    let pid = Pid::from_child(&child);
+    let is_stopped = || {
+        let states = project.host(&format!("for process in $(grep -las '[-]c.*{word}' /proc/[0-9]*/cmdline); do cat ${{process%/*}}/stat || true; done"));
+        states.lines().any(|line| line.contains("(bash) T"))
+    };
+    assert!(!is_stopped());
+    kill_process(pid, Signal::TSTP).unwrap();
+    assert!(waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
+    assert!((0..500).any(|_| is_stopped() || {
+        std::thread::sleep(Duration::from_millis(10));
+        false
+    }));
+    kill_process(pid, Signal::CONT).unwrap();
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"done\n");
+}
