@@ -6,6 +6,7 @@ import argparse
 import os
 import random
 import statistics
+import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
@@ -26,15 +27,23 @@ def write_skill(folder: Path, files: dict[str, str]) -> Path:
     return folder
 
 
+def git_project(folder: Path) -> Path:
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    return folder
+
+
 @dataclass
 class Subject:
     name: str
     command: list[str]
+    folder: Path | None = None
     millis: list[float] = field(default_factory=list)
     peak_bytes: int = 0
 
     def run(self) -> float:
         streams = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1)]
+        if self.folder:
+            os.chdir(self.folder)
         started = time.perf_counter()
         pid = os.posix_spawnp(self.command[0], self.command, os.environ, file_actions=streams)
         _, status, usage = os.wait4(pid, 0)

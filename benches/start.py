@@ -7,7 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from measure import Subject, interleave, parser_for, print_ratios, write_skill
+from measure import Subject, git_project, interleave, parser_for, print_ratios, write_skill
 
 
 def own_root(script: Path) -> list[str]:
@@ -30,6 +30,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SKILLPEN_HOME"] = f"{folder}/home"
         skill = write_skill(Path(folder, "hello"), {"hello.sh": "echo hello\n"})
+        os.chdir(git_project(Path(folder, "project")))
         script = skill / "hello.sh"
         run = [str(options.binary), "run", str(skill), script.name]
         bwrap, bash = ["bwrap", "--unshare-all"], ["bash", str(script)]

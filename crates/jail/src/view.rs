@@ -79,7 +79,7 @@ pub(crate) fn mount(
         add(&upper.join(path), entry)?;
     }
     let options = CString::new(format!(
-        "lowerdir={},upperdir={},workdir={},userxattr,index=off,metacopy=off",
+        "lowerdir={},upperdir={},workdir={},userxattr,index=off,metacopy=off,xino=off",
         lower_path.display(),
         upper.display(),
         work.display()

@@ -37,3 +37,9 @@ pub(crate) fn holds_builds(name: &OsStr) -> bool {
 fn is_one_of(name: &OsStr, names: &str) -> bool {
     names.split(' ').any(|known| name.eq_ignore_ascii_case(known))
 }
+
+#[cfg(test)]
+#[test]
+fn the_manual_has_each_name() {
+    crate::tests::assert_documented(&[DEPENDENCIES, BUILDS]);
+}

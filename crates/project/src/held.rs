@@ -323,3 +323,9 @@ fn adds_install_script(old: &[u8], new: &[u8]) -> bool {
         new["scripts"].get(name).is_some_and(|script| old["scripts"].get(name) != Some(script))
     })
 }
+
+#[cfg(test)]
+#[test]
+fn the_manual_has_each_pattern() {
+    crate::tests::assert_documented(&TABLE.map(|(_, patterns)| patterns));
+}

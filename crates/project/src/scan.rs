@@ -51,6 +51,10 @@ impl Scanner<'_> {
     /// Adds a file, or a folder with all in it.
     pub fn add(&self, top: &Path, scan: &mut Scan) {
         let Ok(metadata) = top.symlink_metadata() else { return };
+        if self.secrets.is_some() && self.selection.bounds.is_private(top) {
+            scan.private.insert(top.to_owned());
+            return;
+        }
         let base = self.selection.base();
         let place = match (self.secrets, top.parent()) {
             (None, _) => Place::Unsearched,
@@ -165,7 +169,15 @@ impl Scanner<'_> {
         } else if lower == ".gitconfig" || lower == ".gitmodules" {
             scan.git_configs.push(path());
         }
-        scan.links.extend(kind.is_symlink().then(path));
+        if kind.is_symlink() {
+            let is_secret = place == Place::Plain && secrets.is_secret_folder(&path());
+            let is_shown = |real: &PathBuf| {
+                real.is_dir() && self.selection.shows(real) && !given.contains(real)
+            };
+            let target = is_secret.then(real).flatten().filter(is_shown);
+            ahead.extend(target.map(|real| (real, Place::Secret)));
+            scan.links.push(path());
+        }
     }
 
     /// Git would take the files that it tracks for deleted.

@@ -113,3 +113,9 @@ pub(crate) fn has_private_key(path: &Path) -> bool {
 pub(crate) fn placeholder(path: &Path) -> Vec<u8> {
     format!("# skillpen withheld {path:?} from this script. Only --file gives it.\n").into_bytes()
 }
+
+#[cfg(test)]
+#[test]
+fn the_manual_has_each_pattern() {
+    crate::tests::assert_documented(&[DOT_ENV, FILES, FOLDERS, MAYBE_KEYS, TEMPLATES]);
+}

@@ -71,6 +71,10 @@ impl Selection {
         path.ancestors().any(|above| self.named.contains(above))
     }
 
+    pub(crate) fn shows(&self, path: &Path) -> bool {
+        self.is_project && path.starts_with(&self.root) || self.is_named(path)
+    }
+
     pub fn is_given(&self, path: &Path) -> bool {
         path.ancestors().any(|above| self.given.contains(above))
     }

@@ -26,6 +26,13 @@ pub(crate) fn crash_if_due() {
     }
 }
 
+pub(crate) fn assert_documented(lists: &[&str]) {
+    let manual = include_str!("../../../docs/projects.md");
+    for pattern in lists.iter().flat_map(|list| list.split_whitespace()) {
+        assert!(manual.contains(&format!("`{pattern}`")), "{pattern}");
+    }
+}
+
 fn crashing_after(steps: usize, work: impl FnOnce()) {
     STEPS_LEFT.set(Some(steps));
     let outcome = catch_unwind(AssertUnwindSafe(work));

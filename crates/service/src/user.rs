@@ -22,8 +22,8 @@ const VARIABLES: [&str; 9] = [
 ];
 const GIT_SETTINGS: &str =
     r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile))$";
-/// Inside, files have another owner and device. Housekeeping would only rewrite what the host has.
-const GIT_DEFAULTS: &str = "[core]\ncheckStat = minimal\n[safe]\ndirectory = *\n[gc]\nauto = 0\n[maintenance]\nauto = false\n";
+/// Inside, files have another owner, device and time of change. Housekeeping would only rewrite what the host has.
+const GIT_DEFAULTS: &str = "[core]\ncheckStat = minimal\ntrustCtime = false\n[safe]\ndirectory = *\n[gc]\nauto = 0\n[maintenance]\nauto = false\n";
 const OWN_FOLDER: &str = "/opt/skillpen/user";
 const ZONES: &str = "/usr/share/zoneinfo";
 

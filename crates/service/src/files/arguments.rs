@@ -75,7 +75,13 @@ impl Handover {
             // With a network, `.` would be the project by another name.
             let is_project = self.hidden.is_some() && host == self.selection().root;
             if !is_project {
-                self.selection().named.insert(host.clone());
+                // The name of a link on the way may be what marks the file as secret.
+                let typed = self.exchange.start.join(given);
+                let links = typed.ancestors().filter(|path| path.is_symlink());
+                let links =
+                    links.filter_map(|it| Some(real_path(it.parent()?).join(it.file_name()?)));
+                let links: Vec<_> = links.filter(|link| self.is_in_reach(link)).collect();
+                self.selection().named.extend(links.into_iter().chain([host.clone()]));
             } else if !self.says_why_hidden {
                 self.notices.push(format!(
                     "The script has a network, so `{}` does not show it the project. To give it both, leave out --no-workspace and add: --workspace .",

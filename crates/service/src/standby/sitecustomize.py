@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 HERE = os.path.dirname(__file__)
-SCRATCH = ("/workspace/", "/home/user/", "/tmp/", "/dev/shm/", "/var/tmp/")
+WORKSPACE = (os.getcwd() + "/", "/workspace/")
+SCRATCH = (*WORKSPACE, "/home/user/", "/tmp/", "/dev/shm/", "/var/tmp/")
 MOST_PATHS = 500
 ONLY_AST = 0x400
 # An import that does one of these would do it too early.
@@ -139,7 +140,7 @@ def rehearse(script: str) -> "tuple[int, list[str]]":
             paths.update([listed + "/."] if listed in paths else [])
         elif event == "open" or event in CHANGES:
             changes = event != "open" or args[2] & WRITING
-            if note(args[0]).startswith("/workspace/") and changes:
+            if note(args[0]).startswith(WORKSPACE) and changes:
                 faults.append(event)
         elif event == "exec" and getattr(args[0], "co_filename", "").startswith("/skills/"):
             if args[0].co_filename != script or args[0] not in statements:

@@ -28,6 +28,7 @@ fn with_secrets(project: &Project) {
         .write("project/tls/server.pem", KEY)
         .write("project/deploy_key", KEY)
         .link("project/.env.prod", "real.txt");
+    project.write("project/linked/a", "SECRET").link("project/.gnupg", "linked");
     project.write("data/config.toml", "[project]\nwithhold = ['own']");
     project.host("git remote add origin https://me:SECRET@example.com/a.git; git config http.extraHeader 'Bearer SECRET'");
 }
@@ -43,6 +44,10 @@ fn secret_files_are_withheld_at_any_depth_and_in_every_mode() {
             ran.says("withheld").says("--file .aws/credentials").ok(),
             format!("{plain}{dependency}")
         );
+        for link in [".env.prod", ".gnupg/a"] {
+            let ran = project.sh_with("cat $1", &["--no-workspace", "--", link]);
+            assert!(ran.says("withheld").ok().starts_with("# skillpen withheld"));
+        }
         assert_eq!(project.sh("git remote get-url origin").ok(), "https://example.com/a.git");
         assert_eq!(project.sh_with(SEARCH, &["--no-workspace", "--", ".", ".env"]).ok(), plain);
         assert_eq!(
@@ -137,7 +142,12 @@ fn a_folder_that_cannot_be_listed_gives_away_no_secret() {
 }
 
 #[test]
-fn the_settings_file_is_never_shown() {
+fn skillpens_own_files_are_never_shown() {
+    let project = Project::new();
+    project.write("data/key", "SECRET");
+    for args in [["--", "data/key"], ["--file", "data/key"]] {
+        assert_eq!(project.sh_in("", "cat data/key", &args).says("own data").stdout, "");
+    }
     with_view_and_copy(|project| {
         project.write("project/own.toml", "# SECRET");
         assert_eq!(
