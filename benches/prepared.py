@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Subject, interleave, parser_for, write_skill
+from measure import Subject, git_project, interleave, parser_for, write_skill
 
 # The scripts do nothing. Without -S, a bare Python would spend time on the host's own site-packages.
 SHEBANGS = {"main.py": "#!/usr/bin/python3 -S\n", "main.mjs": "#!/usr/bin/env node\nexport {};\n"}
@@ -28,6 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         home, binary, pairs = Path(folder, "home"), str(options.binary), []
         os.environ["SKILLPEN_HOME"] = str(home)
+        os.chdir(git_project(Path(folder, "project")))
         for number, (script, shebang) in enumerate(SHEBANGS.items()):
             bare = write_skill(Path(folder, f"bare-{number}"), {script: shebang})
             prepared = write_skill(Path(folder, f"prepared-{number}"), {script: shebang + NEEDS[script]})

@@ -40,7 +40,7 @@ def main() -> None:
             Subject("bwrap, the host's root", [*bwrap, "--ro-bind", "/", "/", *bash]),
             baseline,
             Subject("skillpen run", run),
-            Subject("skillpen run, with a network", [*run, "--network", "api.example.com"]),
+            Subject("skillpen run, with a network", [*run, "--workspace", ".", "--network", "api.example.com"]),
         ]
         interleave(subjects, options.rounds, options.pause)
     print_ratios(subjects, baseline)

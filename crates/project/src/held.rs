@@ -17,14 +17,15 @@ use crate::pattern::{Pattern, any_matches};
 use crate::shares::Shares;
 
 pub(crate) const GIT_SETTINGS: &str = "git would run or obey it";
+const AGENT: &str = "a coding agent would load it";
 const LOADED_UNASKED: &str = "an interpreter or a test runner would load it unasked";
 const NEW_REPOSITORY: &str = "it would make a git repository, whose settings git would obey";
 
 /// Each pattern covers what lies below it too.
 const TABLE: [(&str, &str); 7] = [
     (
-        "a coding agent would load it",
-        ".claude .claude.json .claude-plugin .codex .gemini .cursor .agents .agent .opencode .pi
+        AGENT,
+        ".claude .claude.json .codex .gemini .cursor .agents .agent .opencode .pi
         .copilot .windsurf .cline .roo .kiro .continue .junie .amazonq .goose .qwen .factory
         CLAUDE.md CLAUDE.local.md AGENTS.md AGENTS.override.md AGENT.md GEMINI.md QWEN.md
         opencode.json opencode.jsonc .cursorrules .windsurfrules .clinerules .roomodes .goosehints
@@ -62,6 +63,13 @@ const TABLE: [(&str, &str); 7] = [
     ),
 ];
 
+/// Skills keep their notes in the other folders of `.claude`, from which nothing is loaded.
+const LOADED_FROM_CLAUDE: &str = "agents agent-memory* commands hooks memory output-styles plugins projects rules \
+    scheduled* skills themes workflows worktrees";
+const NOTES: &str = "*.md *.txt *.log *.json *.jsonl *.csv";
+/// What has a plugin's manifest start programs.
+const PLUGIN_PROGRAMS: [&str; 4] = ["hooks", "mcpServers", "lspServers", "monitors"];
+
 /// npm, pnpm and yarn run these on a plain install.
 const INSTALL_SCRIPTS: [&str; 9] = [
     "preinstall",
@@ -86,6 +94,7 @@ pub(crate) struct Rules<'a> {
     /// Paths that are held under another name, through a link or git's settings.
     aliases: Vec<(PathBuf, &'static str)>,
     programs: Vec<PathBuf>,
+    notes: Vec<Pattern>,
     host: RefCell<Host>,
     folders: RefCell<HashMap<PathBuf, Folder>>,
 }
@@ -96,6 +105,10 @@ enum Folder {
     Plain,
     /// Packages that only new code uses. They are full of manifests and compiled files.
     NewDependencies,
+    /// `.claude` itself.
+    Claude,
+    /// A folder in it that is not loaded.
+    Notes,
     Held(&'static str),
 }
 
@@ -116,6 +129,7 @@ impl<'a> Rules<'a> {
             base: selection.base(),
             table: TABLE.iter().map(|(reason, text)| (*reason, Pattern::list(text))).collect(),
             aliases: Vec::new(),
+            notes: Pattern::list(NOTES),
             // Debian's `.profile` adds it as soon as it exists.
             programs: programs
                 .chain(selection.bounds.home.iter().map(|it| it.join("bin")))
@@ -155,6 +169,21 @@ impl<'a> Rules<'a> {
         let own = if is_folder(&self.on_host(path)) { self.folder(path) } else { place };
         if let (Folder::Held(reason), _) | (_, Folder::Held(reason)) = (place, own) {
             return Some(reason);
+        }
+        match (place, own) {
+            (Folder::Claude | Folder::Notes, _) | (_, Folder::Claude | Folder::Notes)
+                if is_new_folder || after.is_none() && is_folder(&self.on_host(path)) =>
+            {
+                return self.by_place(path);
+            }
+            (Folder::Claude, _) => return Some(AGENT),
+            (Folder::Notes, _)
+                if !any_matches(&self.notes, path)
+                    || after.is_some_and(|it| it.size().is_none()) =>
+            {
+                return Some(AGENT);
+            }
+            _ => {}
         }
         let is_waived = |reason: &&str| {
             *reason == LOADED_UNASKED
@@ -217,6 +246,8 @@ impl<'a> Rules<'a> {
             text()
                 .is_none_or(|new| adds_install_script(&old, &new))
                 .then_some("it changes a script that runs on install")
+        } else if path.parent()?.ends_with(".claude-plugin") {
+            text().is_none_or(|text| names_programs(&text)).then_some(AGENT)
         } else {
             // PyTorch's models end in `.pth` too, and are not text.
             let is_path_file = name.as_encoded_bytes().ends_with(b".pth")
@@ -236,6 +267,8 @@ impl<'a> Rules<'a> {
         };
         if name == ".git" || name == "head" {
             Some(NEW_REPOSITORY)
+        } else if name == ".claude-plugin" || link.parent()?.ends_with(".claude-plugin") {
+            Some(AGENT)
         } else if name == "package.json" || self.shares.secrets.is_dot_env(link) {
             Some(LOADED_UNASKED)
         } else {
@@ -260,7 +293,12 @@ impl<'a> Rules<'a> {
             held @ Folder::Held(_) => held,
             _ if git::is_git_folder(folder) => Folder::Held(GIT_SETTINGS),
             _ if name.eq_ignore_ascii_case(".git") => Folder::Held(NEW_REPOSITORY),
+            Folder::Plain if name == ".claude" => Folder::Claude,
             _ if let Some(reason) = self.by_name(folder) => Folder::Held(reason),
+            Folder::Claude if any_matches(&Pattern::list(LOADED_FROM_CLAUDE), folder) => {
+                Folder::Held(AGENT)
+            }
+            Folder::Claude => Folder::Notes,
             Folder::Plain if holds_dependencies(name, has) => self.dependencies(folder, above),
             inherited => inherited,
         };
@@ -312,6 +350,14 @@ impl<'a> Rules<'a> {
     }
 }
 
+fn names_programs(manifest: &[u8]) -> bool {
+    // Written anew, it has no escapes that could hide a key.
+    let text = serde_json::from_slice::<Value>(manifest).map(|value| value.to_string());
+    text.map_or(true, |text| {
+        PLUGIN_PROGRAMS.iter().any(|key| text.contains(&format!("\"{key}\":")))
+    })
+}
+
 fn adds_install_script(old: &[u8], new: &[u8]) -> bool {
     let parse = |text: &[u8]| {
         serde_json::from_slice::<Value>(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text))
@@ -328,4 +374,5 @@ fn adds_install_script(old: &[u8], new: &[u8]) -> bool {
 #[test]
 fn the_manual_has_each_pattern() {
     crate::tests::assert_documented(&TABLE.map(|(_, patterns)| patterns));
+    crate::tests::assert_documented(&[LOADED_FROM_CLAUDE, NOTES]);
 }

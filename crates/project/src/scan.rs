@@ -172,7 +172,7 @@ impl Scanner<'_> {
         if kind.is_symlink() {
             let is_secret = place == Place::Plain && secrets.is_secret_folder(&path());
             let is_shown = |real: &PathBuf| {
-                real.is_dir() && self.selection.shows(real) && !given.contains(real)
+                real.is_dir() && self.selection.shows_some_of(real) && !given.contains(real)
             };
             let target = is_secret.then(real).flatten().filter(is_shown);
             ahead.extend(target.map(|real| (real, Place::Secret)));

@@ -71,8 +71,10 @@ impl Selection {
         path.ancestors().any(|above| self.named.contains(above))
     }
 
-    pub(crate) fn shows(&self, path: &Path) -> bool {
-        self.is_project && path.starts_with(&self.root) || self.is_named(path)
+    pub(crate) fn shows_some_of(&self, path: &Path) -> bool {
+        self.is_project && path.starts_with(&self.root)
+            || self.is_named(path)
+            || self.named.iter().any(|named| named.starts_with(path))
     }
 
     pub fn is_given(&self, path: &Path) -> bool {

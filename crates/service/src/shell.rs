@@ -88,7 +88,7 @@ pub(crate) fn add_runtimes(environments: &Environments, needs: &mut Needs) {
     add_new(&mut needs.companions, runtimes, |need| need.runtime.to_string());
 }
 
-/// Scripts made of the imports in the instructions' code.
+/// Scripts made of the imports in the instructions' code. Python finds the modules in `scripts` too.
 fn examples(package: &Package) -> BTreeMap<PackagePath, File> {
     let (body, mut language) = (package.body(), None);
     let (mut python, mut javascript) = (String::new(), String::new());
@@ -111,7 +111,8 @@ fn examples(package: &Package) -> BTreeMap<PackagePath, File> {
             _ => {}
         }
     }
-    let texts = [("SKILL.md (examples).py", python), ("SKILL.md (examples).js", javascript)];
+    let texts =
+        [("scripts/SKILL.md (examples).py", python), ("SKILL.md (examples).js", javascript)];
     texts
         .into_iter()
         .filter(|(_, text)| !text.is_empty())

@@ -35,6 +35,8 @@ fn a_command_imports_the_skills_modules_and_the_projects_own() {
         .write("project/beside.py", "WORD = 'beside'");
     let code = "import beside, helper, own_package\nfrom kit import greet\nprint(greet.WORD, helper.WORD, beside.WORD, own_package.WORD)";
     project.write("project/mine.py", code);
+    project
+        .write("skill/SKILL.md", project.read("skill/SKILL.md") + "```python\nimport helper\n```");
     let ran = exec(
         &project,
         &["--skill", "../skill", "--", "PYTHONPATH=$PYTHONPATH:src python3 mine.py"],

@@ -59,7 +59,7 @@ fn git_works_in_a_linked_worktree_and_in_a_submodule() {
             assert_eq!(project.sh_in(start, &script, &[]).ok(), format!("in {start}"));
             assert_eq!(
                 project.host(&format!(
-                    "cd ../{start}/{folder}; git log -1 --format=%s; git status -s; git fsck"
+                    "cd ../{start}/{folder}; git log -1 --format=%s; git status -s; git fsck --no-dangling"
                 )),
                 format!("in {start}")
             );

@@ -11,6 +11,10 @@ fn what_a_tool_would_run_by_itself_is_held() {
         ".claude/settings.json",
         ".claude/skills/a/SKILL.md",
         ".codex/config.toml",
+        ".claude/rules/a.md",
+        ".claude/notes/run.sh",
+        ".claude/notes/CLAUDE.md",
+        ".claude-plugin/plugin.json",
         ".cursor/rules/a.mdc",
         "AGENTS.md",
         "deep/claude.MD",
@@ -62,6 +66,20 @@ fn what_a_tool_would_run_by_itself_is_held() {
             !project.path("project/.claude").exists() && !project.path("project/tests").exists()
         );
     });
+}
+
+#[test]
+fn notes_and_plain_manifests_beside_an_agents_settings_are_applied() {
+    let project = Project::new();
+    let script = r#"mkdir -p .claude/notes .claude-plugin; echo x >.claude/notes/a.md; echo '{"name": "a"}' >.claude-plugin/plugin.json"#;
+    assert_eq!(
+        project.paths("applied", script),
+        [".claude/notes/a.md", ".claude-plugin/plugin.json"]
+    );
+    let script = r#"ln -s notes .claude/rules; ln -s a.md .claude/notes/b.md; echo '{"\u0068ooks": {}}' >.claude-plugin/plugin.json"#;
+    assert_eq!(project.paths("applied", script), [""; 0]);
+    assert_eq!(project.paths("applied", "rm -r .claude; ln -s notes .claude"), [""; 0]);
+    assert_eq!(project.paths("held", "rm -r .claude"), [""; 0]);
 }
 
 #[test]
