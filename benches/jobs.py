@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the documented jobs of 30 public skills in a git project, and checks what they print and write."""
+"""Runs the documented jobs of a set of 30 public skills in a git project, and checks what they print and write."""
 
 from __future__ import annotations
 
@@ -31,11 +31,12 @@ INTERPRETERS = {".py": "python", ".sh": "bash", ".js": "node", ".mjs": "node", "
 
 @dataclass
 class Job:
-    """jobs/jobs.toml explains the fields."""
+    """jobs/first.toml explains the fields."""
 
     collection: str
     skill: str
     run: list[str]
+    given: dict[str, str] = field(default_factory=dict)
     exec: bool = False
     stdin: str = ""
     exit: int = 0
@@ -79,6 +80,12 @@ class Fault:
     subjects: list[str]
 
 
+def write_files(project: Path, contents: dict[str, bytes]) -> None:
+    for path, content in contents.items():
+        (project / path).parent.mkdir(parents=True, exist_ok=True)
+        (project / path).write_bytes(content)
+
+
 def build_project(project: Path) -> None:
     def git(*arguments: str) -> None:
         variables = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
@@ -92,9 +99,7 @@ def build_project(project: Path) -> None:
     for step in tomllib.loads((DATA / "project.toml").read_text("utf-8"))["step"]:
         contents = {path: text.encode() for path, text in step["files"].items()}
         contents |= {path: (DATA / "media" / name).read_bytes() for path, name in step.get("media", {}).items()}
-        for path, content in contents.items():
-            (project / path).parent.mkdir(parents=True, exist_ok=True)
-            (project / path).write_bytes(content)
+        write_files(project, contents)
         if "commit" in step:
             git("add", "--all")
             git("commit", "--quiet", "--message", step["commit"])
@@ -126,7 +131,10 @@ def in_skillpen(options: argparse.Namespace, job: Job, places: Places, words: li
 def in_bubblewrap(options: argparse.Namespace, job: Job, places: Places, words: list[str]) -> Outcome:
     """The control: the whole project, packages that are there already, and nothing held back."""
     command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv"]
-    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/home/user"]
+    # The commands of one job share a home folder.
+    home = places.project.with_name("home")
+    home.mkdir(exist_ok=True)
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--bind", str(home), "/home/user"]
     for path in ["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/fonts", "/etc/ld.so.cache"]:
         command += ["--ro-bind-try", path, path]
     # Every module finds a node_modules at the root.
@@ -198,6 +206,7 @@ def attempt(options: argparse.Namespace, job: Job) -> tuple[str, list[str]]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir="/tmp") as tmp:
         places = Places(job.folder(options.collections), Path(folder).resolve() / "tidewatch", Path(tmp))
         build_project(places.project)
+        write_files(places.project, {path: text.encode() for path, text in job.given.items()})
         before, outcomes = snapshot(places.project), []
         for line in job.run:
             words = [places.fill(word) for word in shlex.split(line)]
@@ -212,6 +221,7 @@ def attempt(options: argparse.Namespace, job: Job) -> tuple[str, list[str]]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("collections", type=lambda path: Path(path).resolve(), help="checkouts, named OWNER+NAME")
+    parser.add_argument("--set", choices=["first", "second"], default="second", help="which jobs (default: second)")
     parser.add_argument("--only", metavar="NAME", action="append", help="a skill, as NAME or OWNER/NAME")
     parser.add_argument("--home", type=Path, help="a SKILLPEN_HOME to keep, in place of a temporary one")
     parser.add_argument("--verbose", action="store_true", help="show what the scripts print")
@@ -222,7 +232,7 @@ def main() -> None:
     if options.control and not (options.venv and options.node_modules and shutil.which("bwrap")):
         parser.error("--control needs --venv, --node-modules and bubblewrap")
 
-    table = tomllib.loads((DATA / "jobs.toml").read_text("utf-8"))
+    table = tomllib.loads((DATA / f"{options.set}.toml").read_text("utf-8"))
     jobs = [Job(**job) for job in table["job"]]
     if options.only:
         jobs = [job for job in jobs if {job.name, Path(job.skill).name} & set(options.only)]
