@@ -29,6 +29,7 @@ pub use error::JailError;
 pub use launcher::{Launcher, serve_on_stdin};
 pub use network::lower_all_but_loopback;
 pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, UpperEntry, namespace_ids};
+pub use seccomp::{Rename, Renames};
 pub use spawn::{Init, Occupant};
 pub use sys::{on_new_terminal, reaped_usage, reset_signals};
 pub use view::VIEW_STEP;

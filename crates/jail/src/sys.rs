@@ -188,13 +188,46 @@ pub(crate) fn owner_of(namespace: BorrowedFd<'_>) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn install_filter(program: &[libc::sock_filter]) -> io::Result<()> {
+    install_with(program, 0).map(drop)
+}
+
+/// For the calling thread and what it starts. Returns the descriptor that is told of their calls.
+pub(crate) fn install_listener(program: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    // With the second flag, a signal does not fail a call that is being answered.
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let listener = install_with(program, flags)?;
+    // SAFETY: the kernel has just opened it, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
+}
+
+pub(crate) fn receive_call(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    const RECEIVE: u32 = 0xc050_2100;
+    // SAFETY: it holds only integers, for which zero is valid.
+    let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel writes one `seccomp_notif`.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), RECEIVE as _, &raw mut call) }.into())?;
+    Ok(call)
+}
+
+pub(crate) fn answer_call(
+    listener: BorrowedFd<'_>,
+    answer: libc::seccomp_notif_resp,
+) -> io::Result<()> {
+    const SEND: u32 = 0xc018_2101;
+    // SAFETY: the kernel reads one `seccomp_notif_resp`.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), SEND as _, &raw const answer) }.into())
+        .map(drop)
+}
+
+fn install_with(program: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<libc::c_long> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // SAFETY: the kernel copies `len` instructions from `program` and writes to neither.
     let status = unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const header)
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const header)
     };
-    checked(status).map(drop)
+    checked(status)
 }
 
 /// The processor time, and the largest resident size in bytes, of the children reaped so far.

@@ -11,7 +11,7 @@ use crate::held::Rules;
 use crate::history::WriteBack;
 use crate::host::{Found, Host};
 use crate::node::{Node, is_folder};
-use crate::record::{Change, GitPart, State};
+use crate::record::{Change, GitPart, Risk, State};
 use crate::secrets::placeholder;
 use crate::shares::Shares;
 use crate::write::CHANGED_MEANWHILE;
@@ -91,10 +91,11 @@ fn compare(
             hard_linked.insert(path.clone());
         }
         let state = conflict.map_or(State::Applied, |reason| State::Held(reason.to_owned()));
+        let risk = (conflict == Some(CHANGED_MEANWHILE)).then_some(Risk::Edit);
         let (inode, before) = found.map(|found| (found.inode, found.node)).unzip();
         changes.push((
             inode,
-            Change { path: path.clone(), before, after: after.clone(), state, git: None },
+            Change { path: path.clone(), before, after: after.clone(), state, git: None, risk },
         ));
     }
     // Where case does not count, a file that was renamed from `a` to `A` has both names.
@@ -158,6 +159,7 @@ fn restore_secrets(changes: &mut [Change], shares: &Shares, content: &Content) -
     let (mut host, base) = (Host::default(), shares.selection.base());
     let touched: HashSet<_> = changes.iter().map(|change| change.path.clone()).collect();
     let withheld: Vec<_> = shares.withheld.iter().filter(|_| !touched.is_empty()).collect();
+    let mut restored = HashSet::new();
     for change in changes.iter_mut().filter(|_| !withheld.is_empty()) {
         let is_withheld = shares.withheld.contains(&change.path);
         let has_old_name = withheld
@@ -186,16 +188,21 @@ fn restore_secrets(changes: &mut [Change], shares: &Shares, content: &Content) -
                     (at + mark.len() < text.len() && !real.ends_with(b"\n")).then_some(b'\n'),
                 );
                 text.splice(at..at + mark.len(), real);
+                restored.insert((*path).clone());
             }
         }
         if is_withheld && text == given && git::is_config(&change.path) {
             text = git::unredact(&text, &host.read(&change.path)?);
+            restored.extend((text != given).then(|| change.path.clone()));
         }
         if text != given {
             change.after = Some(content.put(&text[..], file)?);
             change.hold("it would get the content of a withheld file");
         }
     }
+    let is_lost =
+        |it: &&mut Change| shares.withheld.contains(&it.path) && !restored.contains(&it.path);
+    changes.iter_mut().filter(is_lost).for_each(|change| change.risk = Some(Risk::Secret));
     Ok(())
 }
 
@@ -247,8 +254,12 @@ fn hold_whole_folders(changes: &mut [Change], reason_of: impl Fn(&Change) -> Opt
         {
             change.hold(&reason);
         }
-        if let Some(reason) = reason_of(change) {
-            within.iter_mut().for_each(|other| other.hold(&reason));
+        if change.is_held() {
+            let reason = match change.removes_folder() {
+                true => "its folder has another change that is held",
+                false => "its folder is held",
+            };
+            within.iter_mut().for_each(|other| other.hold(reason));
         }
     }
 }
@@ -263,7 +274,10 @@ fn keep_originals(changes: &mut [Change], content: &Content, mut room: u64) {
             continue;
         };
         match content.keep(&mut host, &change.path, before.clone()) {
-            Ok(_) if host.node(&change.path) != Some(before) => change.hold(CHANGED_MEANWHILE),
+            Ok(_) if host.node(&change.path) != Some(before) => {
+                change.hold(CHANGED_MEANWHILE);
+                change.risk = Some(Risk::Edit);
+            }
             Ok(kept) => (room, change.before) = (left, Some(kept)),
             Err(error) => change.hold(&format!("the original could not be kept: {error}")),
         }

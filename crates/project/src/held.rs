@@ -57,11 +57,15 @@ const TABLE: [(&str, &str); 7] = [
     (
         LOADED_UNASKED,
         "conftest.py sitecustomize.py usercustomize.py sitecustomize usercustomize *.pyc pytest.ini
-        .pytest.ini .pdbrc .mocharc* jest.config.* vitest.config.* vitest.workspace.* bunfig.toml
+        .pytest.ini pytest.toml .pytest.toml .pdbrc .mocharc* jest.config.* vitest.config.* vitest.workspace.* bunfig.toml
         .npmrc .yarnrc .yarnrc.yml .yarn/plugins .yarn/releases .pnp.cjs .pnpmfile.cjs binding.gyp
         .rspec .irbrc .pryrc .Rprofile .Renviron .gdbinit .lldbinit .cargo/config* .mvn",
     ),
 ];
+
+/// Programs that the tools of the code beside them run. A new app may well come with its own.
+const TOOL_SETTINGS: &str = "vite.config.* playwright.config.* cypress.config.* karma.conf.* babel.config.* \
+    .babelrc.*js eslint.config.* .eslintrc.*js prettier.config.* .prettierrc.*js";
 
 /// Skills keep their notes in the other folders of `.claude`, from which nothing is loaded.
 const LOADED_FROM_CLAUDE: &str = "agents agent-memory* commands hooks memory output-styles plugins projects rules \
@@ -95,6 +99,7 @@ pub(crate) struct Rules<'a> {
     aliases: Vec<(PathBuf, &'static str)>,
     programs: Vec<PathBuf>,
     notes: Vec<Pattern>,
+    tool_settings: Vec<Pattern>,
     host: RefCell<Host>,
     folders: RefCell<HashMap<PathBuf, Folder>>,
 }
@@ -130,6 +135,7 @@ impl<'a> Rules<'a> {
             table: TABLE.iter().map(|(reason, text)| (*reason, Pattern::list(text))).collect(),
             aliases: Vec::new(),
             notes: Pattern::list(NOTES),
+            tool_settings: Pattern::list(TOOL_SETTINGS),
             // Debian's `.profile` adds it as soon as it exists.
             programs: programs
                 .chain(selection.bounds.home.iter().map(|it| it.join("bin")))
@@ -246,6 +252,8 @@ impl<'a> Rules<'a> {
             text()
                 .is_none_or(|new| adds_install_script(&old, &new))
                 .then_some("it changes a script that runs on install")
+        } else if any_matches(&self.tool_settings, path) {
+            self.has_code(path.parent()?).then_some(LOADED_UNASKED)
         } else if path.parent()?.ends_with(".claude-plugin") {
             text().is_none_or(|text| names_programs(&text)).then_some(AGENT)
         } else {
@@ -269,7 +277,10 @@ impl<'a> Rules<'a> {
             Some(NEW_REPOSITORY)
         } else if name == ".claude-plugin" || link.parent()?.ends_with(".claude-plugin") {
             Some(AGENT)
-        } else if name == "package.json" || self.shares.secrets.is_dot_env(link) {
+        } else if name == "package.json"
+            || any_matches(&self.tool_settings, link)
+            || self.shares.secrets.is_dot_env(link)
+        {
             Some(LOADED_UNASKED)
         } else {
             (!self.resolve(&link.parent()?.join(target)).is_some_and(stays_in))
@@ -307,14 +318,18 @@ impl<'a> Rules<'a> {
     }
 
     fn dependencies(&self, folder: &Path, above: &Path) -> Folder {
-        let beside = self.host.borrow_mut().children(above).unwrap_or_default();
         if self.on_host(folder).is_some() {
             Folder::Held("it is in a dependency folder")
-        } else if beside.iter().any(|name| !name.as_encoded_bytes().starts_with(b".")) {
+        } else if self.has_code(above) {
             Folder::Held("it is a new dependency folder beside existing code")
         } else {
             Folder::NewDependencies
         }
+    }
+
+    fn has_code(&self, folder: &Path) -> bool {
+        let names = self.host.borrow_mut().children(folder).unwrap_or_default();
+        names.iter().any(|name| !name.as_encoded_bytes().starts_with(b"."))
     }
 
     /// Where a path leads once all edits are made.
@@ -374,5 +389,5 @@ fn adds_install_script(old: &[u8], new: &[u8]) -> bool {
 #[test]
 fn the_manual_has_each_pattern() {
     crate::tests::assert_documented(&TABLE.map(|(_, patterns)| patterns));
-    crate::tests::assert_documented(&[LOADED_FROM_CLAUDE, NOTES]);
+    crate::tests::assert_documented(&[LOADED_FROM_CLAUDE, NOTES, TOOL_SETTINGS]);
 }

@@ -10,7 +10,7 @@ use crate::content::make_private_folder;
 use crate::history::History;
 use crate::host::flush;
 use crate::node::is_folder;
-use crate::record::{GitPart, Record, State};
+use crate::record::{GitPart, Record, Risk, State};
 use crate::write::{self, Step, crash_point};
 
 #[derive(Serialize, Deserialize)]
@@ -107,7 +107,11 @@ impl History {
             change.state = match (failure, is_undo) {
                 (None, false) | (Some(_), true) => State::Applied,
                 (None, true) => State::Undone,
-                (Some(reason), false) => State::Held(reason),
+                (Some(reason), false) => {
+                    change.risk =
+                        change.risk.or((reason == write::CHANGED_MEANWHILE).then_some(Risk::Edit));
+                    State::Held(reason)
+                }
             };
         }
         crash_point();

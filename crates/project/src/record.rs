@@ -42,6 +42,19 @@ pub struct Change {
     pub state: State,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<GitPart>,
+    /// If there is one, a person must name the path to apply the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub risk: Option<Risk>,
+}
+
+/// What applying a held change would cost.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Risk {
+    /// One that was made on the host during the run.
+    Edit,
+    /// The content of a withheld file.
+    Secret,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -8,10 +8,10 @@ use crate::history::History;
 use crate::host::Host;
 use crate::journal::Journal;
 use crate::node::is_folder;
-use crate::record::{Change, GitPart, Record, State};
+use crate::record::{Change, GitPart, Record, Risk, State};
 
 const EDITED: &str = "it was changed after the run";
-const GIT_MOVED: &str = "git's history or index was changed after the run";
+const GIT_MOVED: &str = "git's history or index has changed since the run began";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
@@ -107,17 +107,40 @@ impl History {
             // Only a path that is named for itself may replace a later edit.
             let is_forced = action == Action::Discard
                 || action == Action::Apply && paths.contains(&change.path);
-            if is_forced || self.is_untouched(&mut host, &record.about.id, change, action) {
-                chosen.push(at);
-            } else {
-                has_git_moved |= change.git.is_some();
-                skipped.push((change.path.clone(), EDITED.to_owned()));
+            let objection = match change.risk.filter(|_| change.is_held()) {
+                _ if is_forced => None,
+                Some(Risk::Edit) => Some("you changed it while the script ran"),
+                Some(Risk::Secret) => Some("its secret content would be lost"),
+                None => (!self.is_untouched(&mut host, &record.about.id, change, action))
+                    .then_some(EDITED),
+            };
+            has_git_moved |= objection.is_some() && change.git.is_some();
+            match objection {
+                Some(reason) => skipped.push((change.path.clone(), reason.to_owned())),
+                None => chosen.push(at),
             }
         }
-        // Refs, logs and the index make sense only together.
-        for at in chosen.extract_if(.., |at| has_git_moved && record.changes[*at].git.is_some()) {
-            skipped.push((record.changes[at].path.clone(), GIT_MOVED.to_owned()));
+        // Refs, logs and the index make sense only together. Work that was stashed needs them too.
+        let is_tied = |at: &mut usize| {
+            record.changes[*at].git.is_some() || action == Action::Apply && paths.is_empty()
+        };
+        for at in chosen.extract_if(.., |at| has_git_moved && is_tied(at)) {
+            let change = &record.changes[at];
+            skipped.extend(
+                (change.git != Some(GitPart::Object))
+                    .then(|| (change.path.clone(), GIT_MOVED.to_owned())),
+            );
         }
+        let stays =
+            |folder: &Change| skipped.iter().any(|(path, _)| path.starts_with(&folder.path));
+        let is_removed = |it: &Change| {
+            if action == Action::Undo {
+                it.makes_folder() && it.before.is_none()
+            } else {
+                it.removes_folder() && it.after.is_none()
+            }
+        };
+        chosen.retain(|at| !(is_removed(&record.changes[*at]) && stays(&record.changes[*at])));
         (chosen, skipped)
     }
 

@@ -31,6 +31,9 @@ const MAYBE_KEYS: &str = "*.pem *.key *.asc *_key *-key *_rsa *_ecdsa *_ed25519 
 const TEMPLATES: &str =
     "*example* *sample* *template* *.tmpl *.tpl *.dist *.defaults *.schema *.d.ts";
 
+/// A name with one of these at its end is judged without it.
+const BACKUPS: [&str; 6] = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
+
 #[derive(Debug, Clone)]
 pub struct Secrets {
     dot_env: Vec<Pattern>,
@@ -86,8 +89,14 @@ impl Secrets {
         name: &[u8],
         has_key: impl FnOnce() -> bool,
     ) -> bool {
+        let whole = name;
+        let name = BACKUPS
+            .iter()
+            .find_map(|end| name.strip_suffix(end.as_bytes()).filter(|it| !it.is_empty()))
+            .unwrap_or(name);
         let is_in = |patterns: &[Pattern]| patterns.iter().any(|it| it.matches_in(folder, name));
         is_in(&self.added)
+            || self.added.iter().any(|it| it.matches_in(folder, whole))
             || (is_in(&self.dot_env) || is_in(&self.files)) && !is_in(&self.templates)
             || is_in(&self.maybe_keys) && has_key()
     }
@@ -110,12 +119,13 @@ pub(crate) fn has_private_key(path: &Path) -> bool {
 }
 
 /// What a script reads in a withheld file. It is a comment in most of their formats.
-pub(crate) fn placeholder(path: &Path) -> Vec<u8> {
+pub fn placeholder(path: &Path) -> Vec<u8> {
     format!("# skillpen withheld {path:?} from this script. Only --file gives it.\n").into_bytes()
 }
 
 #[cfg(test)]
 #[test]
 fn the_manual_has_each_pattern() {
+    crate::tests::assert_documented(&BACKUPS);
     crate::tests::assert_documented(&[DOT_ENV, FILES, FOLDERS, MAYBE_KEYS, TEMPLATES]);
 }

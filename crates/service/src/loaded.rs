@@ -47,6 +47,8 @@ pub(crate) struct Loaded {
     pub has_short_timeout: bool,
     /// Where a sandbox has it, if not below `/skills`.
     pub place: Option<String>,
+    /// Its secret files that scripts are kept from, with their paths on the host.
+    pub withheld: HashMap<String, PathBuf>,
     /// What a command line needs besides the skill's own packages.
     pub command_needs: Option<Arc<Needs>>,
     via: Via,
@@ -85,6 +87,7 @@ impl Loaded {
             notices: Vec::new(),
             has_short_timeout: false,
             place: None,
+            withheld: HashMap::new(),
             command_needs: None,
             via,
         }

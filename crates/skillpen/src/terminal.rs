@@ -103,13 +103,16 @@ pub fn window() -> Window {
 
 /// For a command that has shown its plan.
 pub fn require_consent(question: &str) -> Result<(), Error> {
-    match crate::wiring::block_on(async { Ok(confirm(question).await) })? {
-        true => Ok(()),
-        false => Err(Error::invalid(
-            "nothing was changed, since nobody agreed to it",
-            "To go ahead without being asked, add --yes.",
-        )),
+    if crate::wiring::block_on(async { Ok(confirm(question).await) })? {
+        return Ok(());
     }
+    Err(match keyboard() {
+        Some(_) => Error::invalid("you did not agree", "Nothing was changed."),
+        None => Error::invalid(
+            "there is no terminal to ask on, so nothing was changed",
+            "To go ahead, add --yes.",
+        ),
+    })
 }
 
 /// `false` too where there is nobody to ask.

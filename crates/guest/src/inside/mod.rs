@@ -11,6 +11,7 @@ mod meter;
 mod network;
 pub mod pod;
 mod processes;
+mod renames;
 mod streams;
 mod survey;
 mod watches;
@@ -49,6 +50,7 @@ pub enum Role {
 
 /// Serves the host until it closes the stream.
 pub fn serve(stream: OwnedFd) -> io::Result<()> {
+    renames::emulate();
     serve_as(Role::Init, stream.try_clone()?, stream)
 }
 

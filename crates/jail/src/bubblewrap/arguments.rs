@@ -87,9 +87,7 @@ impl Arguments {
     fn file(&mut self, path: &Path, content: &[u8], executable: bool) -> io::Result<()> {
         let mut file = File::from(memfd_create("item", MemfdFlags::empty())?);
         file.write_all(content).and_then(|()| file.rewind())?;
-        if executable {
-            self.add(&[&"--perms", &"0755"]);
-        }
+        self.add(&[&"--perms", &if executable { "0755" } else { "0644" }]);
         self.add(&[&"--file", &file.as_raw_fd().to_string(), &path]);
         self.contents.push(file);
         Ok(())

@@ -3,6 +3,7 @@
 //! Calls with the same verdict form ranges, which the program finds by binary search. The kernel
 //! loads that several times faster than one comparison for each call.
 
+mod renames;
 mod rules;
 
 use libc::{
@@ -10,6 +11,7 @@ use libc::{
     SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, sock_filter,
 };
 
+pub use self::renames::{Rename, Renames};
 use self::rules::{Test, Verdict};
 use crate::plan::Bounds;
 

@@ -10,7 +10,7 @@ use super::{common_folder, is_git_folder};
 use crate::content::Content;
 use crate::host::Host;
 use crate::node::{Node, is_folder};
-use crate::record::{Change, GitPart, State};
+use crate::record::{Change, GitPart, Risk, State};
 use crate::shares::Shares;
 use crate::write::CHANGED_MEANWHILE;
 
@@ -134,6 +134,7 @@ fn rewrite_index(
         (None, None) if now_bytes.is_none() => State::Applied,
         _ => State::Held(CHANGED_MEANWHILE.into()),
     };
+    change.risk = change.is_held().then_some(Risk::Edit);
     let (bytes, added) = new.write_over(now.as_ref());
     staged.extend(added.iter().map(|it| (it.path().to_owned(), it.mode(), hex::encode(it.object))));
     // Git doubts the entries that are as new as their index, and must go on doubting them.

@@ -1,5 +1,6 @@
 //! Moves the user's files and a skill's state into one sandbox and back, once or many times.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use skillpen_project::{About, Change, Draft, History, Share, Shares};
@@ -33,6 +34,8 @@ pub(crate) struct Exchange {
     most_bytes: u64,
     state: Option<StateFolder>,
     skill: Option<SkillFolder>,
+    /// From a copy of the skill, so nobody can tell whether they were opened.
+    withheld_from_skill: Vec<PathBuf>,
     notices: Vec<String>,
 }
 
@@ -49,6 +52,7 @@ impl Exchange {
             most_bytes: service.config.limits.sandbox.scratch_bytes,
             state: None,
             skill: None,
+            withheld_from_skill: Vec::new(),
             notices: Vec::new(),
         }
     }
@@ -84,6 +88,11 @@ impl Exchange {
         let may_move = session.is_none();
         self.skill = SkillFolder::place(skill, &mut self.shares, &self.start, placement, may_move);
         self.state = Some(state);
+    }
+
+    pub fn note_withheld_from_skill<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+        let is_copied = self.skill.as_ref().is_none_or(|skill| !skill.is_in_project);
+        self.withheld_from_skill.extend(paths.filter(|_| is_copied).cloned());
     }
 
     pub fn keep_home(&mut self) {
@@ -231,7 +240,8 @@ impl Exchange {
     }
 
     fn note_withheld(&self, draft: &Draft, returned: &mut Returned) {
-        let paths = self.shares.withheld(draft);
+        let of_skill = self.withheld_from_skill.iter().cloned();
+        let paths: BTreeSet<_> = self.shares.withheld(draft).into_iter().chain(of_skill).collect();
         returned.withheld = paths.iter().map(|path| self.shown(path)).collect();
         let can_be_given = paths.iter().find(|path| !self.shares.selection.bounds.is_private(path));
         let fix = match can_be_given.map(|path| quoted(&self.shown(path))) {
@@ -280,16 +290,24 @@ impl Exchange {
         self.notices.iter().cloned().chain(notices).collect()
     }
 
-    /// Where the files that a script says it wrote in its HOME are on the host.
-    pub fn notices_of_home(&self, output: &str) -> Vec<String> {
-        let Some(home) = self.state.as_ref().map(StateFolder::home) else { return Vec::new() };
-        let kept = super::temporary::paths_in(output, HOME).into_iter().filter_map(|inside| {
-            let path = real_path(&home.join(inside.strip_prefix(HOME).ok()?));
-            (path.starts_with(&home) && path.is_file()).then(|| {
-                format!("{} is in the skill's state, at {}", inside.display(), path.display())
+    /// Where the files that a script says it wrote are on the host, if they became its state.
+    pub fn notices_of_state(&self, output: &str) -> Vec<String> {
+        let Some(state) = &self.state else { return Vec::new() };
+        let beside = self.skill.as_ref().map(|skill| (skill.inside.as_str(), state.new_files()));
+        let places = [(HOME, state.home())].into_iter().chain(beside);
+        let kept = places.flat_map(|(inside, folder)| {
+            super::temporary::paths_in(output, inside).into_iter().filter_map(move |printed| {
+                let path = real_path(&folder.join(printed.strip_prefix(inside).ok()?));
+                (path.starts_with(&folder) && path.exists()).then(|| {
+                    format!("{} is in the skill's state, at {}", printed.display(), path.display())
+                })
             })
         });
         kept.take(8).collect()
+    }
+
+    pub fn all_withheld(&self) -> impl Iterator<Item = &PathBuf> {
+        self.shares.all_withheld().chain(&self.withheld_from_skill)
     }
 
     pub fn history(&self) -> &History {

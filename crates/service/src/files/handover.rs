@@ -75,6 +75,7 @@ impl Handover {
                 .filter(|_| mode != Mode::Session && (!has_network || skill.grant.workspace)),
         };
         let is_kept_back = has_network && !skill.grant.workspace && mode != Mode::Session;
+        let own_folder = project.clone().or(around.clone());
         let hidden = around.filter(|_| project.is_none() && is_kept_back);
         let says_why_hidden = hidden.is_some() && files.workspace == WorkspaceChoice::Project;
         let root = project.clone().unwrap_or(here.clone());
@@ -111,6 +112,7 @@ impl Handover {
             file_hint: None,
         };
         files.paths.iter().try_for_each(|path| handover.give(path))?;
+        handover.withhold_from_skill(service, skill, own_folder);
         if says_why_hidden {
             let cause =
                 if skill.grant.has_network() { "has a network" } else { "runs in the background" };
@@ -124,6 +126,30 @@ impl Handover {
 
     pub(super) fn selection(&mut self) -> &mut Selection {
         &mut self.exchange.shares.selection
+    }
+
+    /// A skill that lies in the project, or that the user stands in, may have the user's secrets in
+    /// its folder. Elsewhere they are the skill's own.
+    fn withhold_from_skill(
+        &mut self,
+        service: &Service,
+        skill: &mut Loaded,
+        project: Option<PathBuf>,
+    ) {
+        let selection = &self.exchange.shares.selection;
+        let is_shared = |real: &PathBuf| {
+            selection.root.starts_with(real)
+                || project.as_ref().is_some_and(|it| real.starts_with(it))
+        };
+        let Some(real) = skill.folder_on_host().filter(is_shared) else { return };
+        let secrets = service.secret_files();
+        let files =
+            skill.package().files.keys().map(|path| (path.to_string(), real.join(path.as_str())));
+        let is_withheld = |(_, host): &(String, PathBuf)| {
+            !selection.given.contains(&real_path(host)) && secrets.withholds(&real, host)
+        };
+        skill.withheld = files.filter(is_withheld).collect();
+        self.exchange.note_withheld_from_skill(skill.withheld.values());
     }
 
     /// `--file`
@@ -230,9 +256,13 @@ impl Handover {
         });
         let files = described.collect();
         let withheld: Vec<_> =
-            self.exchange.shares.all_withheld().map(|path| self.exchange.shown(path)).collect();
+            self.exchange.all_withheld().map(|path| self.exchange.shown(path)).collect();
         let notices = withheld.first().map(|first| {
-            format!("{} did not go into the session, since it may be secret. To give one, add: --file {}", listed(&withheld), quoted(first))
+            format!(
+                "Secrets in {} were withheld from the session. To give one, add: --file {}",
+                listed(&withheld),
+                quoted(first)
+            )
         });
         Ok((files, notices.into_iter().chain(self.exchange.scan_notices()).collect()))
     }
@@ -272,7 +302,7 @@ impl Workspace for Handover {
         }
         let mut returned = self.exchange.write_back(draft, ended, self.hold);
         returned.notices.extend(notices.into_iter().chain(self.given_nothing.take()));
-        returned.notices.extend(self.exchange.notices_of_home(ended.output));
+        returned.notices.extend(self.exchange.notices_of_state(ended.output));
         Returned { hint: self.file_hint.clone(), ..returned }
     }
 }
@@ -283,9 +313,10 @@ fn view_notice(ended: &Ended<'_>) -> Option<String> {
     let is_root_refused = rustix::process::geteuid().is_root()
         && *ended.ending != Ending::Exited(0)
         && says(&["Permission denied", "EACCES"]);
-    let cause = if says(&["ross-device link", "EXDEV"]) {
-        "A view of the project cannot rename a folder that the project already had"
-    } else if says(&["Value too large for defined data type", "EOVERFLOW"]) {
+    if says(&["ross-device link", "EXDEV"]) {
+        return Some("Nothing can be renamed between /tmp and the project, which are two file systems. If the script renamed a folder of the project, add: --copy".into());
+    }
+    let cause = if says(&["Value too large for defined data type", "EOVERFLOW"]) {
         "A view of the project cannot change files of another owner or group"
     } else if is_root_refused {
         "The script is not root, so it cannot change a read-only file. In a view of the project, it cannot change another owner's files either"

@@ -95,7 +95,7 @@ impl Reporter<'_> {
         (0..changes.len()).filter(|at| is_told(*at)).map(|at| self.file(&changes[at])).collect()
     }
 
-    fn file(&self, Change { path, before, after, state, git }: &Change) -> FileReport {
+    fn file(&self, Change { path, before, after, state, git, .. }: &Change) -> FileReport {
         let (state, reason) = match state {
             State::Applied => (FileState::Applied, None),
             State::Held(reason) => (FileState::Held, Some(reason.clone())),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
-use skillpen_project::{Host, Node, Selection, Share, Shares, is_spare_folder};
+use skillpen_project::{Host, Node, Selection, Share, Shares, is_spare_folder, placeholder};
 use skillpen_sandbox::{Cover, Item, Placement, SandboxSpec};
 use skillpen_skill::Package;
 
@@ -21,9 +21,9 @@ pub(super) struct SkillFolder {
     contents: Arc<Contents>,
     /// Its real path, or else its path inside.
     root: PathBuf,
-    inside: String,
+    pub inside: String,
     /// The project's share shows it, so git finds it as it is.
-    is_in_project: bool,
+    pub is_in_project: bool,
     /// The user stands in it, so what a script writes there is output.
     is_workplace: bool,
     share: usize,
@@ -41,9 +41,6 @@ impl SkillFolder {
         may_move: bool,
     ) -> Option<Self> {
         let (real, root) = (skill.folder_on_host(), shares.selection.root.clone());
-        let own_files = || {
-            skill.package().files.keys().filter_map(|path| Some(real.as_ref()?.join(path.as_str())))
-        };
         let is_workplace = real.as_ref().is_some_and(|real| start.starts_with(real));
         // There, its other files may well be the output of an earlier run.
         let names = skill.package().files.keys().map(|path| path.as_str());
@@ -63,10 +60,6 @@ impl SkillFolder {
                 && real.starts_with(&root)
                 && !real.ancestors().take_while(|it| *it != root).any(is_spare_folder)
         });
-        if is_in_project && !is_workplace {
-            // A skill has always seen all of its own files.
-            shares.selection.given.extend(own_files());
-        }
         let is_apart = |real: &PathBuf| {
             !(root.starts_with(real) || shares.selection.is_project && real.starts_with(&root))
         };
@@ -96,6 +89,10 @@ impl SkillFolder {
         for (path, item) in spec.items.extract_if(.., is_own) {
             let node = host.look(path.as_ref()).ok().flatten().map(|found| found.node);
             let cover = match (item, node) {
+                // The project's share withholds it.
+                (Item::File { content, .. }, Some(_)) if content == placeholder(path.as_ref()) => {
+                    continue;
+                }
                 (Item::File { content, .. }, Some(Node::File { size, mode, .. }))
                     if size == content.len() as u64
                         && (mode & 0o100 != 0 || !content.starts_with(b"#!")) =>

@@ -32,7 +32,7 @@ impl Temporary {
     pub fn expect(&mut self, path: &Path) -> bool {
         let is_empty = || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let is_temporary = self.folder_of(path).is_some();
-        self.named.extend((is_temporary && !path.is_file()).then(|| path.to_owned()));
+        self.named.extend(is_temporary.then(|| path.to_owned()));
         // What is there already may be meant as input.
         is_temporary && (!path.exists() || is_empty())
     }

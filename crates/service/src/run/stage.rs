@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use skillpen_environments::Provision;
 use skillpen_sandbox::{HOME, Item, Limits, SandboxSpec, WORKSPACE};
-use skillpen_skill::{Package, Runtime, Script};
+use skillpen_skill::{Runtime, Script};
 
 use crate::Service;
 use crate::loaded::Loaded;
@@ -39,7 +39,7 @@ impl Service {
         let mut limits = self.config.limits.sandbox;
         limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
         let mut spec = SandboxSpec {
-            items: files(package, &folder),
+            items: files(skill, &folder),
             mounts: Vec::new(),
             private_paths: self.private_paths(),
             limits,
@@ -91,13 +91,16 @@ pub(crate) fn links(skill: &Loaded, script: &Script<'_>) -> Vec<(String, Item)> 
 }
 
 /// The package with its scripts made runnable.
-fn files(package: &Package, folder: &str) -> Vec<(String, Item)> {
+fn files(skill: &Loaded, folder: &str) -> Vec<(String, Item)> {
+    let package = skill.package();
     let staged = package.files.iter().map(|(path, file)| {
         let script = package.script(path.as_str());
         let executable =
             file.executable || script.is_some() || file.content.starts_with(b"\x7fELF");
         let content =
             script.and_then(|script| script.repaired()).unwrap_or_else(|| file.content.clone());
+        let withheld = skill.withheld.get(path.as_str());
+        let content = withheld.map_or(content, |host| skillpen_project::placeholder(host).into());
         (format!("{folder}/{path}"), Item::File { content, executable })
     });
     staged.collect()

@@ -115,7 +115,7 @@ fn carry_out(
                 plan.run
             ));
         }
-        terminal::require_consent(&format!("{verb} them?"))?;
+        terminal::require_consent("Go ahead?")?;
     }
     let review = Review { run: Some(plan.execution_id), ..review };
     let report = service.carry_out(&wiring::operator(), &review, action)?;
@@ -133,7 +133,10 @@ fn outcome(report: &RunChanges, done: &str, action: Action) -> Vec<String> {
         .iter()
         .map(|it| format!("{} was left as it is, because {}.", it.path, it.reason));
     let advice = (action == Action::Apply && !report.skipped.is_empty()).then(|| {
-        format!("To replace a later edit, name its path: skillpen apply {} PATH", report.run)
+        format!(
+            "To apply such a change all the same, name its path: skillpen apply {} PATH",
+            report.run
+        )
     });
     [first].into_iter().chain(skipped).chain(advice).collect()
 }

@@ -106,7 +106,7 @@ fn a_temporary_file_comes_back_only_if_it_is_new_regular_and_named() {
     assert_eq!(found, ["dangling@", "new=named", "old=old"], "{result:#}");
     let own = format!("own/skillpen-{}", result["execution_id"].as_str().unwrap());
     let kept = world.tree(&own);
-    assert!(kept.len() == 2 && kept.contains(&"the chart.svg=said".into()), "{kept:?}");
+    assert!(kept.len() == 3 && kept.contains(&"the chart.svg=said".into()), "{kept:?}");
     let notices = result["notices"].to_string();
     assert!(notices.contains(&world.text_path(&format!("{own}/the chart.svg"))), "{notices}");
     assert!(notices.contains("/home/user/out.pdf is in the skill's state"), "{notices}");

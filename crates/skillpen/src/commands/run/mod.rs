@@ -68,7 +68,7 @@ struct Flags {
     /// Hold every change until `skillpen apply`
     #[arg(long)]
     hold: bool,
-    /// Work on a copy of the project, in which folders can be renamed
+    /// Work on a copy of the project, in place of a copy-on-write view
     #[arg(long)]
     copy: bool,
     /// Keep the sandbox while it has processes, with its ports on 127.0.0.1. This counts as a network

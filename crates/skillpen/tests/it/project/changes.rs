@@ -106,6 +106,7 @@ fn a_file_that_changed_on_the_host_meanwhile_is_held() {
                 .unwrap()
                 .contains("changed on the host meanwhile")
         );
+        assert_eq!(project.skillpen(&["apply", "--yes"]).code, 1);
         let mut files = project.files();
         files.retain(|file| file != "folder/a=old");
         assert_eq!(

@@ -142,3 +142,15 @@ fn the_hosts_git_status_is_no_conflict_but_its_git_add_is() {
         });
     }
 }
+
+#[test]
+fn applying_a_run_does_not_drop_a_commit_that_was_made_meanwhile() {
+    with_view_and_copy(|project| {
+        committed(&project);
+        let child = project.start("echo b >a; git commit -qam script; echo up; read");
+        project.host("git commit -q --allow-empty -m own");
+        child.wait_with_output().unwrap();
+        assert_eq!(project.skillpen(&["apply", "--yes"]).code, 1);
+        assert_eq!(project.host(STATE), "first own\nmain");
+    });
+}

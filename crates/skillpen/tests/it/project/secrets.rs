@@ -156,3 +156,45 @@ fn skillpens_own_files_are_never_shown() {
         );
     });
 }
+
+#[test]
+fn a_skill_in_the_project_brings_no_secret_with_it() {
+    with_view_and_copy(|project| {
+        project
+            .write("skill/.env", "SECRET")
+            .write("skill/.env~", "SECRET")
+            .write("skill/a.pem.old", KEY);
+        project.host("cp -a ../skill/. .; cp -a ../skill within");
+        let script = "SCRIPT=cd $SKILL_DIR; cat .env .env~ a.pem.old";
+        for skill in [".", "within"] {
+            let run = |flags: &[&str]| {
+                project.skillpen(
+                    &[&["run", skill, "go.sh", "--env", script], project.flags, flags].concat(),
+                )
+            };
+            for flags in [&[][..], &["--network", "example.com"], &["--no-workspace"]] {
+                assert!(!run(flags).says("withheld").ok().contains("SECRET"), "{skill} {flags:?}");
+                let given = format!("{skill}/.env");
+                assert!(run(&[flags, &["--file", &given]].concat()).ok().starts_with("SECRET#"));
+            }
+            let in_session =
+                project.skillpen(&["run", skill, "go.sh", "--env", script, "--session", "s"]);
+            assert!(!in_session.says("withheld").ok().contains("SECRET"));
+        }
+        assert!(project.sh("cat $SKILL_DIR/.env").ok().contains("SECRET"));
+    });
+}
+
+#[test]
+fn a_secret_is_removed_or_replaced_only_if_its_path_is_named() {
+    with_view_and_copy(|project| {
+        project.host(
+            "git commit -q --allow-empty -m first; echo SECRET | tee .env .env.local; echo new >b",
+        );
+        project.sh("git stash -u; echo N=1 >.env").ok();
+        assert_eq!(project.skillpen(&["apply", "--yes"]).code, 1);
+        assert_eq!(project.files(), [".env.local=SECRET", ".env=SECRET"]);
+        project.skillpen(&["apply", "--yes", ".env"]).ok();
+        assert_eq!(project.read("project/.env"), "N=1\n");
+    });
+}

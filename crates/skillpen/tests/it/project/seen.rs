@@ -120,15 +120,13 @@ fn a_project_with_a_mount_in_it_is_copied() {
 }
 
 #[test]
-fn a_folder_that_a_view_cannot_rename_is_renamed_in_a_copy() {
+fn a_folder_of_the_project_can_be_renamed() {
     with_view_and_copy(|project| {
-        project.write("project/old/a", "a");
-        let ran = project.sh("perl -e 'rename \"old\", \"new\" or die $!'");
-        if project.has_views() {
-            assert_ne!(ran.says("cannot rename a folder").says("--copy").code, 0);
-        } else {
-            assert_eq!((ran.code, project.files()), (0, vec!["new/a=a".to_owned()]));
-        }
+        project.host("mkdir -p old/deep src full; echo a >old/deep/a; echo b | tee src/b full/c; ln -s deep old/link; chmod 750 old; git add src");
+        let script = r#"perl -e 'rename "old", "new" or die $!; rename "new", "full" and die'; cd full; git mv ../src ../lib"#;
+        project.sh(script).ok();
+        assert_eq!(project.files(), ["full/c=b", "lib/b=b", "new/deep/a=a", "new/link@"]);
+        assert_eq!((project.mode("new"), project.host("git ls-files")), (0o750, "lib/b".into()));
     });
 }
 

@@ -73,7 +73,6 @@ fn a_skill_in_the_project_keeps_state_apart_and_looks_unchanged_to_git() {
     with_view_and_copy(|project| {
         project
             .write("skill/count.txt", "")
-            .write("skill/.env", "OWN=1\n")
             .write("skill/helper.sh", "#!/bin/sh\r\necho helper\r\n");
         project.host("mkdir -p .claude/skills; cp -r ../skill .claude/skills/demo; git add -A; git commit -qm first");
         let run = |script: &str| {
@@ -85,10 +84,7 @@ fn a_skill_in_the_project_keeps_state_apart_and_looks_unchanged_to_git() {
                 .concat(),
             )
         };
-        assert_eq!(
-            run("git status -s; cat $SKILL_DIR/.env; /skills/demo/helper.sh").ok(),
-            "OWN=1\nhelper"
-        );
+        assert_eq!(run("git status -s; /skills/demo/helper.sh").ok(), "helper");
         assert_eq!([run(COUNT).ok(), run(COUNT).ok()], ["1 1 1", "2 2 2"]);
         run("echo >>$SKILL_DIR/go.sh").says("held .claude/skills/demo/go.sh").ok();
         assert_eq!(project.host("git status -s"), "");
@@ -124,4 +120,12 @@ fn a_link_in_the_state_leads_nothing_onto_the_host() {
     // A script with this word in it gets a link to its skill below ~/.claude.
     project.write("skill/go.sh", "echo skills").sh("").ok();
     assert_eq!(project.tree("target"), [".keep="]);
+}
+
+#[test]
+fn output_that_became_state_is_named_with_its_real_path() {
+    let ran = Project::new().sh(
+        "mkdir $SKILL_DIR/out; echo r >$SKILL_DIR/out/r.html; echo Saved $SKILL_DIR/out/r.html.",
+    );
+    ran.says("r.html is in the skill's state, at").says("/new/out/r.html");
 }
