@@ -44,6 +44,7 @@ class Job:
     files: dict[str, list[str]] = field(default_factory=dict)
     gone: list[str] = field(default_factory=list)
     also: list[str] = field(default_factory=list)
+    reads: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -198,7 +199,8 @@ def judge(job: Job, outcomes: list[Outcome], faults: list[Fault]) -> tuple[str, 
         return TOLD, [f"exit {last.status}: {(last.stderr or last.stdout).strip()[-200:]}", *remarks]
     if not faults:
         return (FINISHED, remarks) if last.status == job.exit else (SILENT, [f"exit 0, not {job.exit}", *remarks])
-    explained = [any(fnmatch(line, f"*{subject}*") for subject in fault.subjects for line in said) for fault in faults]
+    causes = [[*fault.subjects, *job.reads] for fault in faults]
+    explained = [any(fnmatch(line, f"*{subject}*") for subject in subjects for line in said) for subjects in causes]
     return TOLD if all(explained) else SILENT, remarks
 
 
