@@ -93,9 +93,10 @@ impl Share {
         }
         for path in outdated {
             sandbox.remove(&self.inside_of(&path)).await?;
-            self.known
-                .extract_if(path.clone().., |other, _| other.starts_with(&path))
-                .for_each(drop);
+            let later = self.known.range(path.clone()..).map(|(other, _)| other);
+            let within: Vec<_> =
+                later.take_while(|other| other.starts_with(&path)).cloned().collect();
+            within.iter().for_each(|other| drop(self.known.remove(other)));
         }
         let due = wanted.iter().filter(|(path, origin)| !self.is_current(path, origin.as_ref()));
         let gifts: Vec<_> = due.map(|(path, origin)| self.give(sandbox, path, origin)).collect();

@@ -1,11 +1,14 @@
 //! Walks the folders that a script is to see. It reads names alone, since a look at every file
 //! would cost more than most runs.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, FileType};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
 
 use crate::folders::{holds_builds, holds_dependencies};
 use crate::git::{self, Repository};
@@ -20,6 +23,8 @@ pub(crate) struct Scanner<'a> {
     pub skipped: &'a [PathBuf],
     /// For a copy: how many entries to list at most. One more tells that there are too many.
     pub listing: Option<usize>,
+    /// For each repository that has been asked, the folders in which it tracks files.
+    pub tracked: RefCell<HashMap<PathBuf, HashSet<PathBuf>>>,
 }
 
 #[derive(Default)]
@@ -32,7 +37,7 @@ pub(crate) struct Scan {
     pub links: Vec<PathBuf>,
     /// Dependency and build folders that a copy does without.
     pub left_out: BTreeSet<PathBuf>,
-    /// Nobody can tell what secrets they hold.
+    /// They are not shown, since nobody can tell what secrets they hold.
     pub unreadable: BTreeSet<PathBuf>,
     pub private: BTreeSet<PathBuf>,
     /// For a view: folders that the user can write to only by being root, with their modes.
@@ -155,6 +160,12 @@ impl Scanner<'_> {
                 };
             return ahead.push((path, place));
         }
+        // One file of another user's must not keep a whole project from being copied.
+        let is_copied = self.listing.is_some() && kind.is_file() && self.selection.is_project;
+        if is_copied && rustix::fs::access(path(), Access::READ_OK).is_err() {
+            scan.unreadable.insert(path());
+            return;
+        }
         scan.entries.extend(self.listing.map(|_| path()));
         let Some(secrets) = self.secrets.filter(|_| place != Place::Unsearched) else { return };
         let lower = name.to_ascii_lowercase();
@@ -183,9 +194,13 @@ impl Scanner<'_> {
     /// Git would take the files that it tracks for deleted.
     fn is_wanted(&self, folder: &Path) -> bool {
         let named = &self.selection.named;
+        let is_tracked = |repository: Repository| {
+            let mut tracked = self.tracked.borrow_mut();
+            let folders = tracked.entry(repository.own.clone());
+            folders.or_insert_with(|| repository.tracked_folders()).contains(folder)
+        };
         named.iter().any(|named| named.starts_with(folder))
-            || self.selection.is_project
-                && Repository::around(folder).is_some_and(|it| it.tracks_below(folder))
+            || self.selection.is_project && Repository::around(folder).is_some_and(is_tracked)
     }
 }
 

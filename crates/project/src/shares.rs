@@ -165,6 +165,7 @@ impl Shares {
                 secrets: (share.extent != Extent::Own).then_some(&self.secrets),
                 skipped: &skipped,
                 listing: share.view.is_none().then_some(self.limits.entries),
+                tracked: Default::default(),
             };
             let mut scan = Scan::default();
             match share.extent {

@@ -109,10 +109,6 @@ impl<'a> Index<'a> {
         self.entries.iter().map(Entry::key).eq(other.entries.iter().map(Entry::key))
     }
 
-    pub fn has_below(&self, folder: &Path) -> bool {
-        self.entries.iter().any(|entry| entry.path().starts_with(folder))
-    }
-
     /// Writes these entries, and returns those that `old` lacks too. Those that it has keep its
     /// flags and times, and the rest get none, so no flag or time can hide an edit from git.
     pub fn write_over(&self, old: Option<&Index<'_>>) -> (Vec<u8>, Vec<&Entry<'a>>) {

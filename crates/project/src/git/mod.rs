@@ -5,6 +5,7 @@ mod config;
 mod index;
 mod parts;
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -42,10 +43,13 @@ impl Repository {
             .then(|| Self { top: top.to_owned(), own, common })
     }
 
-    pub fn tracks_below(&self, folder: &Path) -> bool {
+    /// Those that have a tracked file somewhere below them.
+    pub fn tracked_folders(&self) -> HashSet<PathBuf> {
         let bytes = fs::read(self.own.join("index")).unwrap_or_default();
-        let below = folder.strip_prefix(&self.top).unwrap_or(folder);
-        index::Index::parse(&bytes).is_some_and(|index| index.has_below(below))
+        let entries = index::Index::parse(&bytes).map(|index| index.entries).unwrap_or_default();
+        let folders: HashSet<_> =
+            entries.iter().flat_map(|it| it.path().ancestors().skip(1)).collect();
+        folders.into_iter().map(|folder| self.top.join(folder)).collect()
     }
 }
 

@@ -273,7 +273,7 @@ impl Exchange {
             (
                 shares.unreadable().collect(),
                 "The script does not see",
-                "You cannot list what is in there.",
+                "You have no right to read that.",
             ),
             (shares.private().collect(), "The script does not see", "That is skillpen's own data."),
             (

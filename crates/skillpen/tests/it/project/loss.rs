@@ -17,13 +17,22 @@ fn a_kill_while_writing_back_is_made_good_by_the_next_command() {
             project.host(&format!("cd {folder}; stat -c '%n %a' * | cksum; cat * | cksum"))
         };
         let before = sums("old");
-        let mut child = project.start("mv old new; echo done");
-        while !project.path("project/new").exists() {
-            assert_eq!(child.try_wait().unwrap(), None);
-        }
-        kill_process(Pid::from_child(&child), signal).unwrap();
-        assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
-        project.skillpen(&["ps"]).says("has now been completed").ok();
+        // On a busy machine, it may have finished before the signal comes.
+        let was_interrupted = (0..10).any(|_| {
+            project.host("[ -e old ] || mv new old");
+            // The tests may have been started with `nohup`.
+            let line = r#"$SIG{HUP} = "DEFAULT"; exec $ENV{SKILLPEN}, qw(exec -- mv old new)"#;
+            let mut child = project.prepare("perl", &["-e", line]).spawn().unwrap();
+            while child.try_wait().unwrap().is_none() {
+                if project.path("project/new").exists() {
+                    kill_process(Pid::from_child(&child), signal).unwrap();
+                    break;
+                }
+            }
+            let was_killed = child.wait().unwrap().signal() == Some(signal.as_raw());
+            project.skillpen(&["ps"]).stderr.contains("has now been completed") && was_killed
+        });
+        assert!(was_interrupted);
         assert_eq!((project.host("ls -A"), sums("new")), (".git\nnew".into(), before.clone()));
         project.skillpen(&["undo", "--yes"]).ok();
         assert_eq!((project.host("ls -A"), sums("old")), (".git\nold".into(), before));

@@ -166,3 +166,12 @@ fn a_script_can_write_in_a_read_only_folder_only_if_its_user_can() {
         );
     });
 }
+
+#[test]
+fn a_file_that_cannot_be_read_does_not_stop_a_run() {
+    with_view_and_copy(|project| {
+        project.host("echo a >a; touch closed; chmod 0 closed");
+        assert_eq!(project.sh("cat a").ok(), "a");
+        assert!(project.path("project/closed").exists());
+    });
+}
