@@ -9,4 +9,4 @@ mkdir "$place/data" "$place/shout"
 printf '[sandbox]\ndriver = "virtual"\nmin_level = "emulated"\n' >"$place/data/config.toml"
 printf -- '---\nname: shout\ndescription: Says it louder.\n---\n' >"$place/shout/SKILL.md"
 echo 'echo hello | tr a-z A-Z' >"$place/shout/go.sh"
-"$@" run "$place/shout" go.sh </dev/null | grep -x HELLO
+"$@" run "$place/shout" go.sh --no-workspace </dev/null | grep -x HELLO
