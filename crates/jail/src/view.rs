@@ -52,7 +52,8 @@ pub(crate) fn open_for_root(plan: &JailPlan<'_>) -> Result<Vec<OwnedFd>, JailErr
             fs::write(file("gid_map"), format!("{} {NOBODY} 1", top.gid()))?;
             File::open(file("ns/user"))
         })?;
-        sys::map_owners(tree.as_fd(), mapping.as_fd())?;
+        let refused = |error| io::Error::other(format!("root cannot map owners there: {error}"));
+        sys::map_owners(tree.as_fd(), mapping.as_fd()).map_err(refused)?;
         Ok(Some(tree))
     };
     let views = plan.entries.iter().filter_map(|(_, entry)| match entry {
