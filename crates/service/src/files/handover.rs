@@ -88,7 +88,7 @@ impl Handover {
         });
         let mut exchange = Exchange::new(service, shares, here.clone());
         exchange.start = if here.starts_with(&root) { here } else { root };
-        // Before there were projects, it was the folder that the script starts in.
+        // Scripts that name `/workspace` mean the folder that they start in.
         if !matches!(files.workspace, WorkspaceChoice::Folder(_)) {
             exchange.workspace = exchange.start.clone();
         }
