@@ -1,6 +1,5 @@
 //! Start-up is most of a short run, and loading is most of start-up.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
@@ -12,16 +11,6 @@ fn main() {
         if is_native() && glibc_minor().is_some_and(|minor| minor >= 36) {
             println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
         }
-        let is_ordered = target("ARCH") == "x86_64" && variable("PROFILE") == "release";
-        // mold and gold cannot read hot.ld, and GNU ld all but hangs on it.
-        if is_ordered
-            && !has_chosen_linker()
-            && let Some(folder) = toolchains_lld()
-        {
-            println!("cargo::rustc-link-arg-bins=-B{}", folder.display());
-            println!("cargo::rustc-link-arg-bins=-fuse-ld=lld");
-            println!("cargo::rustc-link-arg-bins=-T{}/hot.ld", variable("CARGO_MANIFEST_DIR"));
-        }
     }
 }
 
@@ -31,18 +20,6 @@ fn variable(name: &str) -> String {
 
 fn is_native() -> bool {
     variable("HOST") == variable("TARGET")
-}
-
-fn has_chosen_linker() -> bool {
-    !variable("RUSTC_LINKER").is_empty() || variable("CARGO_ENCODED_RUSTFLAGS").contains("link")
-}
-
-/// rustup's toolchains have one. A distribution's may not.
-fn toolchains_lld() -> Option<PathBuf> {
-    let said = Command::new(variable("RUSTC")).args(["--print", "target-libdir"]).output().ok()?;
-    let programs = Path::new(str::from_utf8(&said.stdout).ok()?.trim()).with_file_name("bin");
-    let is_there = |name: &str| programs.join(name).exists();
-    (is_there("rust-lld") && is_there("gcc-ld/ld.lld")).then(|| programs.join("gcc-ld"))
 }
 
 fn glibc_minor() -> Option<u32> {
