@@ -33,8 +33,7 @@ assert_no_children() {
 }
 
 echo "-- As root, in the top cgroup"
-CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage PATH=/usr/bin:/bin SKILLPEN_TEST_REQUIRE_CGROUPS=1 \
-  "$stage/it" drivers::suite::native lifetime
+PATH=/usr/bin:/bin SKILLPEN_TEST_REQUIRE_CGROUPS=1 run_tests staged_tests drivers::suite::native lifetime
 assert_no_children "$top"
 
 echo "-- As an ordinary user with no cgroup"

@@ -30,3 +30,44 @@ become_ordinary_user() {
     env -u XDG_CACHE_HOME -u XDG_DATA_HOME PATH=/usr/bin:/bin HOME="$stage/home" \
     CARGO_BIN_EXE_skillpen="$stage/skillpen" CARGO_MANIFEST_DIR="$stage" CARGO_TARGET_TMPDIR="$stage/home" "$@"
 }
+
+# These three take the arguments of a test binary.
+cargo_tests() { cargo test --workspace --test it --quiet -- "$@"; }
+staged_tests() { CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage "$stage/it" "$@"; }
+ordinary_users_tests() { (become_ordinary_user "$stage/it" "$@"); }
+
+# run_tests TESTS ARGUMENT... runs a test binary, or one of the three above. A test binary passes when a
+# filter selects nothing, as it would after a module is renamed, so this fails in that case.
+run_tests() {
+  local tests=$1 arguments=("${@:2}") options=() filters=() filter
+  shift
+  while (($#)); do
+    case $1 in
+      --skip)
+        selects_tests "$tests" --include-ignored "$2" || return
+        options+=("$1" "$2") && shift
+        ;;
+      --color | --format | --test-threads) shift ;;
+      -*) options+=("$1") ;;
+      *) filters+=("$1") ;;
+    esac
+    shift
+  done
+  for filter in "${filters[@]:-}"; do
+    selects_tests "$tests" "${options[@]}" "$filter" || return
+  done
+  "$tests" "${arguments[@]}"
+}
+
+selects_tests() {
+  local listed ignored=
+  listed=$("$@" --list) || return
+  # The list also has the ignored tests that would not be run.
+  if [[ " $* " != *" --ignored "* && " $* " != *" --include-ignored "* ]]; then
+    ignored=$("$@" --list --ignored) || return
+  fi
+  if [[ $(grep ': test$' <<<"$listed") == "$(grep ': test$' <<<"$ignored")" ]]; then
+    echo "No test is selected by: ${*:2}" >&2
+    return 1
+  fi
+}

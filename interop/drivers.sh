@@ -29,5 +29,5 @@ if [[ ${1:-} == -- ]]; then
   "${@:2}"
   exit
 fi
-CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage "$stage/it" --ignored --skip kubernetes "${@:-drivers::}"
-(become_ordinary_user "$stage/it" --ignored drivers::suite::bubblewrap)
+run_tests staged_tests --ignored --skip kubernetes "${@:-drivers::}"
+run_tests ordinary_users_tests --ignored drivers::suite::bubblewrap

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The model adapters against llama.cpp and the official SDKs, and against each provider whose key is set.
 set -euo pipefail
+source interop/common.sh
 
 kept=$PWD/target/models
 [[ -x $kept/llama/bin/llama-server ]] || micromamba create -q -y -p "$kept/llama" -c conda-forge 'llama.cpp=*=cpu*'
@@ -24,4 +25,4 @@ for provider in anthropic openai; do
   key=${provider^^}_API_KEY
   if [[ -n ${!key:-} ]]; then tests+=("chat::live::$provider"); else echo "not run: $provider, since $key is not set"; fi
 done
-cargo test --workspace --test it -- --ignored --test-threads 1 "${tests[@]}"
+run_tests cargo_tests --ignored --test-threads 1 "${tests[@]}"

@@ -4,4 +4,4 @@ set -euo pipefail
 source interop/common.sh
 
 stage_tests
-(become_ordinary_user "$stage/it" "$@")
+run_tests ordinary_users_tests "$@"

@@ -38,4 +38,4 @@ import json, sys
 for artifact in map(json.loads, sys.stdin):
     if "crates/skillpen/" in artifact.get("manifest_path", "") and artifact["target"]["kind"] == ["test"]:
         print(artifact["executable"])')
-CARGO_MANIFEST_DIR=$PWD/crates/skillpen SKILLPEN_TEST_REQUIRE_CGROUPS=1 "$tests" project:: files:: run:: lifetime:: drivers::
+CARGO_MANIFEST_DIR=$PWD/crates/skillpen SKILLPEN_TEST_REQUIRE_CGROUPS=1 run_tests "$tests" project:: files:: run:: lifetime:: drivers::

@@ -3,6 +3,7 @@
 #
 #   interop/kubernetes/in-cluster.sh STAGE RUNTIME_IMAGE [FILTER... | -- COMMAND...]
 set -euo pipefail
+source interop/common.sh
 stage=$1 image=$2
 shift 2
 
@@ -22,16 +23,15 @@ index=$!
 trap 'kill "$index"' EXIT
 for name in $(compgen -e | grep -iE '^(pip|uv)_|_proxy$'); do unset "$name"; done
 export UV_DEFAULT_INDEX=http://localhost:8000 SKILLPEN_TEST_KUBECONFIG=$KUBECONFIG SKILLPEN_TEST_NODE=$NODE_IP
-export CARGO_BIN_EXE_skillpen=$stage/skillpen CARGO_MANIFEST_DIR=$stage
 
 case ${1:-} in
   --) "${@:2}" ;;
   '')
     echo "-- The driver"
     # Each test mostly waits for a pod.
-    "$stage/it" --ignored --test-threads 4 kubernetes
+    run_tests staged_tests --ignored --test-threads 4 kubernetes
     echo "-- The chart"
     interop/kubernetes/chart.sh "$stage" "$image"
     ;;
-  *) "$stage/it" --ignored "$@" ;;
+  *) run_tests staged_tests --ignored "$@" ;;
 esac
