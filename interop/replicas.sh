@@ -13,4 +13,4 @@ run_tests cargo_tests --ignored replicas::failures::under_load
 # The rest use no store, or run in a network of their own.
 SKILLPEN_TEST_SHARED=1 run_tests cargo_tests serving:: sessions:: session_tools:: console:: e2b:: \
   chat::conversations:: chat::terminal:: hosting::catalogue:: hosting::pins:: hosting::remote::
-run_tests cargo_tests --ignored replicas --skip under_load
+run_tests cargo_tests --ignored replicas serving::formats:: --skip under_load
