@@ -106,11 +106,10 @@ impl Store {
             return Ok(row);
         }
         let id = uuid::Uuid::new_v4().simple().to_string();
-        // SQLite may have blobs in its folder from before there was this row.
         let blobs_in = match bucket {
-            _ if !self.is_shared() => FOLDER,
             Some(bucket) => bucket.of(&id).mark().await.map(|()| BUCKET)?,
-            None => fs::write(self.home.join(MARK), &id).map(|()| FOLDER)?,
+            None if self.is_shared() => fs::write(self.home.join(MARK), &id).map(|()| FOLDER)?,
+            None => FOLDER,
         };
         let insertion = sqlx::query("INSERT INTO installation VALUES ($1, $2, $3)");
         insertion

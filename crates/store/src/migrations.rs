@@ -5,17 +5,11 @@ use sqlx::{AssertSqlSafe, Executor};
 use crate::database::{Database, now};
 use crate::{Result, StoreError};
 
-/// A database's format is the number of these that it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[
-    include_str!("../migrations/1-first.sql"),
-    include_str!("../migrations/2-sessions.sql"),
-    include_str!("../migrations/3-paused-sandboxes.sql"),
-    include_str!("../migrations/4-servers.sql"),
-    include_str!("../migrations/5-conversations.sql"),
-    include_str!("../migrations/6-console.sql"),
-    include_str!("../migrations/7-replicas.sql"),
-];
-const KNOWN: i64 = MIGRATIONS.len() as i64;
+/// The format that the first migration makes. No earlier one was released.
+const OLDEST: i64 = 7;
+/// Each raises the format by one. A released one is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/7-schema.sql")];
+const KNOWN: i64 = OLDEST + MIGRATIONS.len() as i64 - 1;
 const FORMAT: &str = "SELECT COALESCE(MAX(version), 0) FROM migrations";
 
 impl Database {
@@ -30,9 +24,15 @@ impl Database {
         if found > KNOWN {
             return Err(StoreError::Newer { found, known: KNOWN });
         }
+        if (1..OLDEST).contains(&found) {
+            return Err(StoreError::Setting {
+                problem: format!("the data has format {found}, and the oldest that skillpen reads is {OLDEST}"),
+                fix: "It is from before the first release. Start anew, with another SKILLPEN_HOME or database.",
+            });
+        }
         // Ranges of paths and of actions rely on the order of bytes, which is SQLite's.
         let text = if self.is_postgres { " TEXT COLLATE \"C\"" } else { " TEXT" };
-        for (version, migration) in (1_i64..).zip(MIGRATIONS).skip(found as usize) {
+        for (version, migration) in (OLDEST..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
             transaction.execute(AssertSqlSafe(migration.replace(" TEXT", text))).await?;
             let note = sqlx::query("INSERT INTO migrations VALUES ($1, $2)");
             note.bind(version).bind(now()).execute(&mut *transaction).await?;

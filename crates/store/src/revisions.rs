@@ -21,7 +21,6 @@ pub struct Summary {
     pub for_people: bool,
     pub tools: Vec<Value>,
     /// Whether it names remote MCP servers.
-    #[serde(default)]
     pub has_servers: bool,
 }
 
