@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use crate::database::{placeholders, through_outage};
+use crate::database::{placeholders, retry_during_outage};
 use crate::journal::Batch;
 use crate::tallies::Tallies;
 use crate::{AuditEvent, Keys, Purpose, Result, Store};
@@ -32,7 +32,7 @@ pub(crate) type Row = (i64, String, i64, String, String, String, String, String,
 impl Store {
     /// Moves the journal's events into the log.
     pub async fn chain_audit(&self) -> Result<()> {
-        through_outage(|| self.chain_journal()).await
+        retry_during_outage(|| self.chain_journal()).await
     }
 
     async fn chain_journal(&self) -> Result<()> {
@@ -122,7 +122,7 @@ impl Store {
         sqlx::query("DELETE FROM audit_head").execute(&mut *connection).await?;
         let head =
             sqlx::query("INSERT INTO audit_head VALUES ($1, $2, $3)").bind(sequence).bind(&hash);
-        head.bind(seal_of(&self.keys, sequence, &hash)).execute(connection).await?;
+        head.bind(sign_head(&self.keys, sequence, &hash)).execute(connection).await?;
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl Store {
         let head: Option<(i64, String, String)> =
             sqlx::query_as("SELECT * FROM audit_head").fetch_optional(connection).await?;
         Ok(head.map_or((0, String::new(), true), |(sequence, hash, signature)| {
-            let is_signed = seal_of(&self.keys, sequence, &hash) == signature;
+            let is_signed = sign_head(&self.keys, sequence, &hash) == signature;
             (sequence, hash, is_signed)
         }))
     }
@@ -142,7 +142,7 @@ pub(crate) fn link(keys: &Keys, previous: &str, row: &Row) -> String {
     keys.sign(Purpose::Audit, covered.to_string().as_bytes())
 }
 
-pub(crate) fn seal_of(keys: &Keys, sequence: i64, hash: &str) -> String {
+pub(crate) fn sign_head(keys: &Keys, sequence: i64, hash: &str) -> String {
     keys.sign(Purpose::Audit, format!("head {sequence} {hash}").as_bytes())
 }
 

@@ -17,7 +17,7 @@ use crate::{Result, StoreError};
 
 /// A blob is written before the row that names it, perhaps by another process.
 const GRACE: Duration = Duration::from_hours(1);
-const DRAFTS: &str = "drafts";
+const TEMPORARY: &str = "drafts";
 const AT_ONCE: usize = 8;
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Blobs {
 
 pub struct BlobWriter {
     blobs: Blobs,
-    draft: NamedTempFile,
+    file: NamedTempFile,
     hasher: Sha256,
 }
 
@@ -111,9 +111,9 @@ impl Blobs {
     }
 
     pub fn writer(&self) -> Result<BlobWriter> {
-        fs::create_dir_all(self.folder.join(DRAFTS))?;
-        let draft = NamedTempFile::new_in(self.folder.join(DRAFTS))?;
-        Ok(BlobWriter { blobs: self.clone(), draft, hasher: Sha256::new() })
+        fs::create_dir_all(self.folder.join(TEMPORARY))?;
+        let file = NamedTempFile::new_in(self.folder.join(TEMPORARY))?;
+        Ok(BlobWriter { blobs: self.clone(), file, hasher: Sha256::new() })
     }
 
     pub fn read(&self, hash: &str) -> Result<Bytes> {
@@ -179,7 +179,7 @@ fn missing(hash: &str) -> StoreError {
 
 impl BlobWriter {
     pub fn finish(self) -> Result<String> {
-        self.draft.as_file().sync_data()?;
+        self.file.as_file().sync_data()?;
         self.finish_unsynced()
     }
 
@@ -189,11 +189,11 @@ impl BlobWriter {
         fs::create_dir_all(self.blobs.folder.join(&hash[..2]))?;
         let path = self.blobs.path(&hash)?;
         // A blob that is safe on the disk must not give way to one that is not yet.
-        let size = self.draft.as_file().metadata()?.len();
+        let size = self.file.as_file().metadata()?.len();
         let is_kept = fs::metadata(&path).is_ok_and(|kept| kept.len() == size)
             && self.blobs.read(&hash).is_ok();
         if !is_kept || self.blobs.touch(&hash).is_err() {
-            self.draft.persist(path).map_err(|failure| failure.error)?;
+            self.file.persist(path).map_err(|failure| failure.error)?;
         }
         Ok(hash)
     }
@@ -201,12 +201,12 @@ impl BlobWriter {
 
 impl Write for BlobWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.draft.write(bytes)?;
+        let count = self.file.write(bytes)?;
         self.hasher.update(&bytes[..count]);
         Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.draft.flush()
+        self.file.flush()
     }
 }

@@ -88,11 +88,11 @@ impl Bucket {
     }
 
     pub async fn is_marked(&self) -> Result<bool> {
-        Ok(self.look(&self.prefix.clone().join(MARK)).await?.is_some())
+        Ok(self.head(&self.prefix.clone().join(MARK)).await?.is_some())
     }
 
     pub async fn has(&self, hash: &str) -> Result<bool> {
-        Ok(self.look(&self.path(hash)).await?.is_some())
+        Ok(self.head(&self.path(hash)).await?.is_some())
     }
 
     /// Also if it is there, since its age must start anew.
@@ -128,7 +128,7 @@ impl Bucket {
         let delete_if_unused = async |object: ObjectMeta| -> Result<u64> {
             let is_used = object.location.filename().is_some_and(|hash| used.contains(hash));
             // It may have been put again since this page of the list was made.
-            if is_used || !is_old(&object) || !self.look(&object.location).await?.iter().any(is_old)
+            if is_used || !is_old(&object) || !self.head(&object.location).await?.iter().any(is_old)
             {
                 return Ok(0);
             }
@@ -140,7 +140,7 @@ impl Bucket {
         sizes.try_fold(0, async |freed, size| Ok(freed + size)).await
     }
 
-    async fn look(&self, path: &Path) -> Result<Option<ObjectMeta>> {
+    async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
         match self.objects.head(path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?)),

@@ -50,9 +50,9 @@ impl Database {
             .await?;
         let database = Self { pool, is_postgres: false };
         if !database.is_current().await {
-            // Changing the journal mode does not wait its turn as other statements do.
-            let turn = File::open(home)?;
-            let _turn = crate::blocking(move || Ok(turn.lock().map(|()| turn)?)).await?;
+            // Changing the journal mode does not wait for a lock as other statements do.
+            let folder = File::open(home)?;
+            let _lock = crate::blocking(move || Ok(folder.lock().map(|()| folder)?)).await?;
             database.pool.execute("PRAGMA journal_mode = WAL").await?;
             database.migrate().await?;
         }
@@ -84,7 +84,7 @@ impl Database {
     }
 
     /// With one connection of its own, which no load keeps waiting.
-    pub fn apart(&self) -> Self {
+    pub fn with_own_connection(&self) -> Self {
         Self { pool: postgres_pool((*self.pool.connect_options()).clone(), 1), ..*self }
     }
 
@@ -117,7 +117,7 @@ pub(crate) fn locking(subject: &str) -> String {
 }
 
 /// Tries again through a restart of the database. Doing it twice must be the same as doing it once.
-pub(crate) async fn through_outage<T, F: Future<Output = Result<T>>>(
+pub(crate) async fn retry_during_outage<T, F: Future<Output = Result<T>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T> {
     let began = Instant::now();
@@ -131,9 +131,9 @@ pub(crate) async fn through_outage<T, F: Future<Output = Result<T>>>(
     }
 }
 
-fn pool_options(greeting: &'static str) -> AnyPoolOptions {
+fn pool_options(setup: &'static str) -> AnyPoolOptions {
     AnyPoolOptions::new().test_before_acquire(false).after_connect(move |connection, _| {
-        Box::pin(async move { connection.execute(greeting).await.map(drop) })
+        Box::pin(async move { connection.execute(setup).await.map(drop) })
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::database::{now, through_outage};
+use crate::database::{now, retry_during_outage};
 use crate::{Result, Store};
 
 pub struct StoredExecution {
@@ -49,7 +49,7 @@ impl Store {
         let statement = "INSERT INTO executions VALUES ($1, $2, $3, $4, $5, $6, $7) \
             ON CONFLICT (id) DO UPDATE SET idempotency_key = $3, blobs = $6, record = $7";
         self.blobs.publish(execution.blobs.iter().cloned().collect()).await?;
-        through_outage(|| self.put_execution(statement, execution)).await.map(drop)
+        retry_during_outage(|| self.put_execution(statement, execution)).await.map(drop)
     }
 
     pub async fn execution(&self, owner: &str, id: &str) -> Result<Option<String>> {

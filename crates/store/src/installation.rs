@@ -79,7 +79,7 @@ impl Store {
         };
         let (id, key_check, blobs_in) = match found {
             Some(row) => row,
-            None => store.found(bucket.as_ref()).await?,
+            None => store.initialise(bucket.as_ref()).await?,
         };
         if key_check != store.key_check() {
             return Err(StoreError::Setting {
@@ -87,7 +87,7 @@ impl Store {
                 fix: "Set SKILLPEN_KEY to the first replica's: its own SKILLPEN_KEY, or else its file `key`.",
             });
         }
-        store.settle_blobs(&id, &blobs_in, bucket.map(|bucket| bucket.of(&id))).await?;
+        store.open_blobs(&id, &blobs_in, bucket.map(|bucket| bucket.of(&id))).await?;
         Ok(store)
     }
 
@@ -100,7 +100,7 @@ impl Store {
         self.keys.sign(Purpose::Audit, b"key check")
     }
 
-    async fn found(&self, bucket: Option<&Bucket>) -> Result<Row> {
+    async fn initialise(&self, bucket: Option<&Bucket>) -> Result<Row> {
         let mut transaction = self.database.write("installation").await?;
         if let Some(row) = find(&mut *transaction).await? {
             return Ok(row);
@@ -122,7 +122,7 @@ impl Store {
         Ok((id, self.key_check(), blobs_in.to_owned()))
     }
 
-    async fn settle_blobs(&mut self, id: &str, are_in: &str, bucket: Option<Bucket>) -> Result<()> {
+    async fn open_blobs(&mut self, id: &str, are_in: &str, bucket: Option<Bucket>) -> Result<()> {
         let refuse = |problem: &str, fix| Err(StoreError::Setting { problem: problem.into(), fix });
         let has_folder = || {
             !self.is_shared() || fs::read_to_string(self.home.join(MARK)).is_ok_and(|it| it == id)

@@ -30,11 +30,11 @@ pub struct AuditEvent {
 #[derive(Clone)]
 pub struct Journal(PathBuf);
 
-/// Holds the turn to chain events until it is dropped.
+/// Holds the lock for chaining events until it is dropped.
 pub(crate) struct Batch {
     pub lines: io::Split<io::BufReader<File>>,
     path: PathBuf,
-    _turn: File,
+    _lock: File,
 }
 
 impl Journal {
@@ -69,8 +69,8 @@ impl Journal {
 
     /// What a crash left half done, or else all that has been appended.
     pub(crate) fn take(&self) -> Result<Option<Batch>> {
-        let turn = File::open(&self.0)?;
-        turn.lock()?;
+        let folder = File::open(&self.0)?;
+        folder.lock()?;
         let path = self.0.join(TAKEN);
         if !path.exists() {
             match std::fs::rename(self.0.join(FILE), &path) {
@@ -85,7 +85,7 @@ impl Journal {
         Ok(Some(Batch {
             lines: io::BufRead::split(io::BufReader::new(file), b'\n'),
             path,
-            _turn: turn,
+            _lock: folder,
         }))
     }
 }

@@ -29,10 +29,10 @@ impl Keys {
     pub(crate) fn open(home: &Path, must_exist: bool, offered: Option<&Self>) -> Result<Self> {
         let path = home.join(FILE);
         if !must_exist && !path.exists() {
-            let mut draft = tempfile::NamedTempFile::new_in(home)?;
-            writeln!(draft, "{}", hex::encode(offered.map_or_else(random, |keys| keys.1)))?;
-            draft.as_file().sync_all()?;
-            match draft.persist_noclobber(&path) {
+            let mut file = tempfile::NamedTempFile::new_in(home)?;
+            writeln!(file, "{}", hex::encode(offered.map_or_else(random, |keys| keys.1)))?;
+            file.as_file().sync_all()?;
+            match file.persist_noclobber(&path) {
                 Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error)?,
                 _ => File::open(home)?.sync_all()?,
             }

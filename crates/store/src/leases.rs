@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::replicas::{USUAL_LEASE, lock};
+use parking_lot::Mutex;
+
+use crate::replicas::USUAL_LEASE;
 use crate::{Peer, Replica, Result, Store, StoreError};
 
 pub struct Lease {
@@ -19,10 +21,10 @@ pub enum Holder {
 }
 
 #[derive(Default)]
-pub(crate) struct Held {
+pub(crate) struct HeldLeases {
     leases: Mutex<HashMap<String, Weak<Lease>>>,
-    /// A name is claimed and given up in turns, or a late release could undo a new claim.
-    turns: [tokio::sync::Mutex<()>; 32],
+    /// Claims and releases of one name do not overlap, or a late release could undo a new claim.
+    locks: [tokio::sync::Mutex<()>; 32],
     hasher: RandomState,
 }
 
@@ -64,7 +66,7 @@ impl Store {
 
 impl Replica {
     async fn claim(self: &Arc<Self>, name: &str) -> Result<Option<Arc<Lease>>> {
-        let _turn = self.held.turn(name).lock().await;
+        let _guard = self.held.lock_for(name).lock().await;
         if let Some(lease) = self.held.get(name) {
             return Ok(Some(lease));
         }
@@ -80,16 +82,16 @@ impl Replica {
                 Err(StoreError::Expelled)
             }
             done => Ok((done?.rows_affected() > 0).then(|| {
-                lock(&self.held.leases).insert(name.to_owned(), Arc::downgrade(&lease));
+                self.held.leases.lock().insert(name.to_owned(), Arc::downgrade(&lease));
                 lease
             })),
         }
     }
 
     async fn release(&self, name: &str) -> Result<()> {
-        let _turn = self.held.turn(name).lock().await;
+        let _guard = self.held.lock_for(name).lock().await;
         if self.held.get(name).is_none() {
-            lock(&self.held.leases).remove(name);
+            self.held.leases.lock().remove(name);
             let deletion = sqlx::query("DELETE FROM leases WHERE name = $1 AND replica = $2");
             deletion.bind(name).bind(&self.id).execute(&self.database.pool).await?;
         }
@@ -97,13 +99,13 @@ impl Replica {
     }
 }
 
-impl Held {
+impl HeldLeases {
     fn get(&self, name: &str) -> Option<Arc<Lease>> {
-        lock(&self.leases).get(name)?.upgrade()
+        self.leases.lock().get(name)?.upgrade()
     }
 
-    fn turn(&self, name: &str) -> &tokio::sync::Mutex<()> {
-        &self.turns[self.hasher.hash_one(name) as usize % self.turns.len()]
+    fn lock_for(&self, name: &str) -> &tokio::sync::Mutex<()> {
+        &self.locks[self.hasher.hash_one(name) as usize % self.locks.len()]
     }
 }
 

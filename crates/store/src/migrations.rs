@@ -26,13 +26,17 @@ impl Database {
         }
         if (1..OLDEST).contains(&found) {
             return Err(StoreError::Setting {
-                problem: format!("the data has format {found}, and the oldest that skillpen reads is {OLDEST}"),
+                problem: format!(
+                    "the data has format {found}, and the oldest that skillpen reads is {OLDEST}"
+                ),
                 fix: "It is from before the first release. Start anew, with another SKILLPEN_HOME or database.",
             });
         }
         // Ranges of paths and of actions rely on the order of bytes, which is SQLite's.
         let text = if self.is_postgres { " TEXT COLLATE \"C\"" } else { " TEXT" };
-        for (version, migration) in (OLDEST..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+        for (version, migration) in
+            (OLDEST..).zip(MIGRATIONS).filter(|(version, _)| *version > found)
+        {
             transaction.execute(AssertSqlSafe(migration.replace(" TEXT", text))).await?;
             let note = sqlx::query("INSERT INTO migrations VALUES ($1, $2)");
             note.bind(version).bind(now()).execute(&mut *transaction).await?;

@@ -1,16 +1,17 @@
 //! The processes that share a PostgreSQL database. Each renews a row of its own. One that fails to
 //! is expelled by the others, which ends its leases, and from then on it can change nothing.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::{Any, AssertSqlSafe, Transaction};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::database::Database;
-use crate::leases::Held;
+use crate::leases::HeldLeases;
 use crate::{Result, Store, StoreError};
 
 pub const USUAL_LEASE: Duration = Duration::from_secs(10);
@@ -29,8 +30,8 @@ pub struct Replica {
     pub id: String,
     pub expelled: CancellationToken,
     pub(crate) database: Database,
-    pub(crate) held: Held,
-    pub(crate) farewells: TaskTracker,
+    pub(crate) held: HeldLeases,
+    pub(crate) cleanup_tasks: TaskTracker,
     _renewing: AbortOnDropHandle<()>,
 }
 
@@ -38,23 +39,24 @@ pub struct Replica {
 pub(crate) struct Membership {
     current: Mutex<Weak<Replica>>,
     joining: tokio::sync::Mutex<()>,
-    farewells: TaskTracker,
+    cleanup_tasks: TaskTracker,
 }
 
 impl Store {
     /// If this process is a replica already, it stays the one that it is.
     pub async fn join(&self, address: &str, span: Duration) -> Result<Arc<Replica>> {
-        let _turn = self.membership.joining.lock().await;
+        let _guard = self.membership.joining.lock().await;
         if let Some(replica) = self.replica() {
             return Ok(replica);
         }
-        let (id, database) = (uuid::Uuid::new_v4().simple().to_string(), self.database.apart());
-        // The database may only just be back, so the silent get a span to be heard from.
+        let (id, database) =
+            (uuid::Uuid::new_v4().simple().to_string(), self.database.with_own_connection());
+        // The database may only just be back, so expired replicas get one span to renew their rows.
         let began = Instant::now();
-        while began.elapsed() < span && is_any_silent(&database).await? {
+        while began.elapsed() < span && is_any_expired(&database).await? {
             tokio::time::sleep(span / 10).await;
         }
-        expel_silent(&database, span).await?;
+        remove_expired(&database, span).await?;
         sqlx::query(AssertSqlSafe(format!("INSERT INTO replicas VALUES ($1, $2, {NOW} + $3)")))
             .bind(&id)
             .bind(address)
@@ -67,22 +69,22 @@ impl Store {
             id,
             expelled,
             database: self.database.clone(),
-            held: Held::default(),
-            farewells: self.membership.farewells.clone(),
+            held: HeldLeases::default(),
+            cleanup_tasks: self.membership.cleanup_tasks.clone(),
             _renewing: AbortOnDropHandle::new(renewing),
         });
-        *lock(&self.membership.current) = Arc::downgrade(&replica);
+        *self.membership.current.lock() = Arc::downgrade(&replica);
         Ok(replica)
     }
 
     /// For a process that is about to end, so that the others need not wait for its leases to lapse.
     pub async fn leave(&self) {
-        let farewells = &self.membership.farewells;
+        let cleanup_tasks = &self.membership.cleanup_tasks;
         if let Some(replica) = self.replica() {
-            replica.resign();
+            replica.deregister();
         }
-        farewells.close();
-        let _ = timeout(Duration::from_secs(5), farewells.wait()).await;
+        cleanup_tasks.close();
+        let _ = timeout(Duration::from_secs(5), cleanup_tasks.wait()).await;
     }
 
     /// Those that take requests, in a fixed order.
@@ -113,12 +115,12 @@ impl Store {
     }
 
     pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
-        lock(&self.membership.current).upgrade()
+        self.membership.current.lock().upgrade()
     }
 }
 
 impl Replica {
-    fn resign(&self) {
+    fn deregister(&self) {
         let (pool, id) = (self.database.pool.clone(), self.id.clone());
         self.in_background(async move {
             let _ = sqlx::query("DELETE FROM replicas WHERE id = $1").bind(id).execute(&pool).await;
@@ -128,18 +130,23 @@ impl Replica {
     /// Without a runtime the process is ending, and its row lapses.
     pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.farewells.spawn_on(work, &runtime);
+            self.cleanup_tasks.spawn_on(work, &runtime);
         }
     }
 }
 
 impl Drop for Replica {
     fn drop(&mut self) {
-        self.resign();
+        self.deregister();
     }
 }
 
-async fn keep_renewing(database: Database, id: String, span: Duration, out: CancellationToken) {
+async fn keep_renewing(
+    database: Database,
+    id: String,
+    span: Duration,
+    expelled: CancellationToken,
+) {
     let renew = async || {
         let update = format!("UPDATE replicas SET expires_at = {NOW} + $2 WHERE id = $1");
         let update = sqlx::query(AssertSqlSafe(update)).bind(&id).bind(span.as_millis() as i64);
@@ -149,9 +156,9 @@ async fn keep_renewing(database: Database, id: String, span: Duration, out: Canc
     loop {
         // The pool's own tries grow far apart, and would miss the time after a restart.
         match timeout(span / 2, renew()).await {
-            Ok(Ok(false)) => return out.cancel(),
+            Ok(Ok(false)) => return expelled.cancel(),
             Ok(Ok(true)) if reachable_since.elapsed() > span => {
-                let _ = timeout(span / 4, expel_silent(&database, span)).await;
+                let _ = timeout(span / 4, remove_expired(&database, span)).await;
             }
             Ok(Ok(true)) => {}
             // What keeps this replica from the database may keep the others too.
@@ -161,13 +168,13 @@ async fn keep_renewing(database: Database, id: String, span: Duration, out: Canc
     }
 }
 
-async fn is_any_silent(database: &Database) -> Result<bool> {
+async fn is_any_expired(database: &Database) -> Result<bool> {
     let query = format!("SELECT 1 FROM replicas WHERE expires_at < {NOW} LIMIT 1");
     Ok(sqlx::query(AssertSqlSafe(query)).fetch_optional(&database.pool).await?.is_some())
 }
 
 /// A restart may be too quick for this replica to notice, so the database's own age counts too.
-async fn expel_silent(database: &Database, span: Duration) -> Result<()> {
+async fn remove_expired(database: &Database, span: Duration) -> Result<()> {
     let deletion = format!(
         "DELETE FROM replicas WHERE id IN (SELECT id FROM replicas WHERE expires_at < {NOW} \
          AND EXTRACT(EPOCH FROM clock_timestamp() - pg_postmaster_start_time()) * 1000 > $1 \
@@ -175,8 +182,4 @@ async fn expel_silent(database: &Database, span: Duration) -> Result<()> {
     );
     let deletion = sqlx::query(AssertSqlSafe(deletion)).bind(span.as_millis() as i64);
     Ok(deletion.execute(&database.pool).await.map(drop)?)
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,8 +5,9 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::Token;
 
@@ -17,36 +18,40 @@ pub(crate) struct TokenCache {
     /// Grows by a byte with each revocation, in whichever process.
     revocations: PathBuf,
     /// By hash.
-    known: Mutex<HashMap<String, (Moment, Token)>>,
+    entries: Mutex<HashMap<String, (ReadStamp, Token)>>,
 }
 
 /// Taken before the database is read, so that a revocation in between is not missed.
 #[derive(Clone, Copy)]
-pub(crate) struct Moment {
+pub(crate) struct ReadStamp {
     at: Instant,
     revocations: u64,
 }
 
 impl TokenCache {
     pub fn new(home: &Path) -> Self {
-        Self { revocations: home.join("revocations"), known: Mutex::default() }
+        Self { revocations: home.join("revocations"), entries: Mutex::default() }
     }
 
-    pub fn now(&self) -> Moment {
-        Moment {
+    pub fn now(&self) -> ReadStamp {
+        ReadStamp {
             at: Instant::now(),
             revocations: self.revocations.metadata().map_or(0, |file| file.len()),
         }
     }
 
-    pub fn get(&self, hash: &str, now: Moment) -> Option<Token> {
+    pub fn get(&self, hash: &str, now: ReadStamp) -> Option<Token> {
         let is_fresh =
-            |then: &Moment| then.revocations == now.revocations && now.at - then.at < FRESH_FOR;
-        self.known().get(hash).filter(|(then, _)| is_fresh(then)).map(|(_, token)| token.clone())
+            |then: &ReadStamp| then.revocations == now.revocations && now.at - then.at < FRESH_FOR;
+        self.entries
+            .lock()
+            .get(hash)
+            .filter(|(then, _)| is_fresh(then))
+            .map(|(_, token)| token.clone())
     }
 
-    pub fn keep(&self, hash: &str, then: Moment, token: &Token) {
-        self.known().insert(hash.to_owned(), (then, token.clone()));
+    pub fn insert(&self, hash: &str, then: ReadStamp, token: &Token) {
+        self.entries.lock().insert(hash.to_owned(), (then, token.clone()));
     }
 
     pub fn note_revocation(&self) -> io::Result<()> {
@@ -56,9 +61,5 @@ impl TokenCache {
             .mode(0o600)
             .open(&self.revocations)?
             .write_all(b".")
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<String, (Moment, Token)>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -84,7 +84,7 @@ impl Store {
         let query =
             sqlx::query_as("SELECT record, revoked_at FROM tokens WHERE hash = $1").bind(hash);
         let token = parse_all(query.fetch_all(&self.database.pool).await?)?.pop();
-        Ok(token.inspect(|token| self.tokens.keep(hash, moment, token)))
+        Ok(token.inspect(|token| self.tokens.insert(hash, moment, token)))
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {

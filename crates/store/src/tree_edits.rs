@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use sqlx::AnyConnection;
 
-use crate::database::{now, through_outage};
+use crate::database::{now, retry_during_outage};
 use crate::{Entry, Result, Store, StoreError};
 
 /// PostgreSQL indexes no much longer text.
@@ -59,7 +59,7 @@ impl Store {
             _ => None,
         });
         self.blobs.publish(blobs.collect()).await?;
-        through_outage(|| self.try_edits(tree, edits, quota)).await
+        retry_during_outage(|| self.try_edits(tree, edits, quota)).await
     }
 
     async fn try_edits(

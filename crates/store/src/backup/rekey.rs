@@ -5,7 +5,7 @@ use std::io::Write;
 
 use sqlx::AnyConnection;
 
-use crate::audit::{Row, link, seal_of};
+use crate::audit::{Row, link, sign_head};
 use crate::{Entry, Keys, Result, Store, secrets};
 
 /// No larger file is ever sealed.
@@ -87,8 +87,8 @@ impl Store {
         }
         sqlx::query("UPDATE audit_head SET hash = $1, signature = $2 WHERE signature = $3")
             .bind(&new_hash)
-            .bind(seal_of(new, last, &new_hash))
-            .bind(seal_of(&self.keys, last, &old_hash))
+            .bind(sign_head(new, last, &new_hash))
+            .bind(sign_head(&self.keys, last, &old_hash))
             .execute(connection)
             .await?;
         Ok(())

@@ -23,23 +23,23 @@ pub struct Backup {
 impl Backup {
     pub async fn read(input: impl Read, home: &Path) -> Result<Self> {
         let folder = super::scratch_in(home)?;
-        let unfit = |problem: &dyn std::fmt::Display| StoreError::Setting {
+        let invalid = |problem: &dyn std::fmt::Display| StoreError::Setting {
             problem: format!("that is not a whole backup: {problem}"),
             fix: "Give a file that `skillpen backup` wrote. Nothing was changed.",
         };
         unpack(input, folder.path()).map_err(|error| match StoreError::from(error) {
-            StoreError::Disk(error) => unfit(&error),
+            StoreError::Disk(error) => invalid(&error),
             other => other,
         })?;
         if let Some(name) =
             [keys::FILE, database::FILE].iter().find(|it| !folder.path().join(it).is_file())
         {
-            return Err(unfit(&format!("it has no `{name}`")));
+            return Err(invalid(&format!("it has no `{name}`")));
         }
         let store = Store::open(folder.path(), &Storage::default()).await?;
         store.chain_audit().await?;
         for hash in store.blobs_in_use().await? {
-            store.blobs.open_sound(&hash).await.map_err(|error| unfit(&error))?;
+            store.blobs.open_sound(&hash).await.map_err(|error| invalid(&error))?;
         }
         Ok(Self { store, _folder: folder })
     }
