@@ -99,6 +99,12 @@ fn each_record_of_format_7_still_works_and_does_so_after_a_backup() {
         let lengths = [&admin, &ann].map(|client| text_of(&client.tool("pin__length", json!({}))));
         assert_eq!(lengths, ["21", "6"]);
         assert_eq!(admin.get("/api/v1/audit/verify").ok()["intact"], true);
+        // No route shows a model's probe, and only a model at the old address would use it.
+        sql(
+            &world,
+            "CREATE TEMP TABLE counted (probes BIGINT CHECK (probes = 1));
+             INSERT INTO counted SELECT COUNT(*) FROM model_probes WHERE honours = 1",
+        );
     }
 }
 
