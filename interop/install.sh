@@ -39,5 +39,6 @@ runs_skills "${uvx[@]}"
 "${uvx[@]}" doctor --apparmor-profile | grep "^profile skillpen \"$UV_CACHE_DIR/[^/]*/\*/bin/skillpen\""
 
 cd "$top"
-cargo install --git "file://$top" skillpen --locked --debug --root "$place/cargo" --target-dir "$top/target" --quiet
+cargo install --git "file://$top" skillpen --locked --debug --root "$place/cargo" --target-dir "$top/target" --quiet \
+  --config .cargo/config.toml
 runs_skills "$place/cargo/bin/skillpen"

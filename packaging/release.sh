@@ -2,7 +2,7 @@
 # Builds the wheel, the archive and their checksums for this machine. Needs maturin and python3.
 set -euo pipefail
 
-profile=release
+profile=dist
 if [[ ${1:-} == --debug ]]; then
   profile=dev
   shift

@@ -7,8 +7,8 @@ FROM ${RUST} AS guest
 COPY source /source
 WORKDIR /source
 RUN target=$(rustc --print host-tuple) \
- && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --package skillpen-guest --target "$target" \
- && cp "target/$target/release/skillpen-guest" /
+ && RUSTFLAGS='-C target-feature=+crt-static' cargo build --profile dist --package skillpen-guest --target "$target" \
+ && cp "target/$target/dist/skillpen-guest" /
 
 FROM ${BASE}
 RUN apt-get update \

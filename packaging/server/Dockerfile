@@ -9,7 +9,7 @@ ARG BINARY=compiled
 
 FROM ${RUST} AS compiled
 COPY . /source
-RUN cargo install --locked --path /source/crates/skillpen --root /built && mv /built/bin/skillpen /
+RUN cargo install --locked --profile dist --path /source/crates/skillpen --root /built && mv /built/bin/skillpen /
 
 FROM scratch AS given
 COPY skillpen /
