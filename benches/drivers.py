@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a served run on each driver. Run it after `interop/drivers.sh --` or `interop/kubernetes.sh CLUSTER --`."""
+"""Times a served run on each driver. Run it after `interop/drivers.sh --` or `interop/kubernetes.sh --`."""
 
 from __future__ import annotations
 

@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
 # Tests each way in which skillpen gets a v2 cgroup.
 #
-#   interop/cgroup-v2.sh VM_COMMAND...
+#   interop/cgroup-v2.sh [VM_COMMAND...]
 #
 # VM_COMMAND must run its arguments as root on a throwaway machine that has cgroup v2, sees this
 # machine's files, and does not run systemd: the test makes cgroups at the top, and adds a user.
+# The default is interop/on-stock-kernel.sh.
 set -euo pipefail
 source interop/common.sh
 
-if [[ ${1:?give the command that starts the machine} != --inside ]]; then
+if [[ ${1:-} != --inside ]]; then
+  apt-get install -y -qq --no-install-recommends dbus-user-session systemd >/dev/null
   stage_tests
-  "$@" interop/cgroup-v2.sh --inside "$stage"
+  "${@:-interop/on-stock-kernel.sh}" interop/cgroup-v2.sh --inside "$stage"
   exit
 fi
 

@@ -1,19 +1,19 @@
 #!/usr/bin/env bash
 # The kubernetes driver and the Helm chart in a real cluster, and the files of packaging/.
 #
-#   interop/kubernetes.sh CLUSTER [FILTER...]      runs the tests, or only some of the driver's
-#   interop/kubernetes.sh CLUSTER -- COMMAND...    runs a command beside the same cluster
+#   interop/kubernetes.sh [FILTER...]      runs the tests, or only some of the driver's
+#   interop/kubernetes.sh -- COMMAND...    runs a command beside the same cluster
 #
-# `CLUSTER [--image ARCHIVE]... COMMAND...` must run a command as root beside a throwaway cluster on
-# this machine that has those images, enforces no NetworkPolicy, and calls its runtime runc. The
-# command must get KUBECONFIG, kubectl, and the node's private network, with its address in NODE_IP.
+# SKILLPEN_TEST_CLUSTER may name another program than interop/in-test-cluster.sh to start the cluster.
+# Called with `[--image ARCHIVE]... COMMAND...`, it must run the command as root beside a throwaway
+# cluster on this machine that has those images, enforces no NetworkPolicy, and calls its runtime runc.
+# The command must get KUBECONFIG, kubectl, and the node's private network, with its address in NODE_IP.
 set -euo pipefail
 source interop/common.sh
 source interop/runtime.sh
-cluster=${1:?give the command that starts the cluster}
+cluster=${SKILLPEN_TEST_CLUSTER:-interop/in-test-cluster.sh}
 
-apt-get install -y -qq --no-install-recommends catatonit containerd containernetworking-plugins debootstrap \
-  iproute2 openssl podman runc runsc systemd >/dev/null
+apt-get install -y -qq --no-install-recommends debootstrap openssl podman runc runsc systemd >/dev/null
 start_engine_with_runtime
 micromamba create -q -y -p "$stage/tools" -c conda-forge kubernetes-helm docker-compose >/dev/null
 export PATH=$stage/tools/bin:$PATH
@@ -33,4 +33,4 @@ sed "s|/usr/local/bin|$stage|" packaging/systemd/skillpen.service >"$stage/skill
 warnings=$(systemd-analyze verify --recursive-errors=no "$stage/skillpen.service" 2>&1) || { echo "$warnings"; exit 1; }
 if grep skillpen.service <<<"$warnings"; then exit 1; fi
 
-"$cluster" --image "$stage/images.tar" interop/kubernetes/in-cluster.sh "$stage" "$(runtime_image)" "${@:2}"
+"$cluster" --image "$stage/images.tar" interop/kubernetes/in-cluster.sh "$stage" "$(runtime_image)" "$@"

@@ -1,9 +1,14 @@
 #!/usr/bin/env bash
 # Runs the README's first two commands as they are written, in a fresh clone, as a user with no
 # privileges. Root then runs the tests of cgroups and of the project, which work differently for it.
+#
+#   interop/readme.sh [FILE]
+#
+# The binary is copied to FILE, so that other suites need not build it again.
 set -euo pipefail
 source interop/common.sh
 export SKILLPEN_TEST_REQUIRE_VIEWS=1
+copy=${1:+$(realpath -m "$1")}
 
 stage=$(mktemp -d /var/tmp/skillpen-readme.XXXXXX)
 trap 'rm -rf "$stage"' EXIT
@@ -31,6 +36,7 @@ for command in "${commands[@]}"; do
   echo "\$ $command (at $SECONDS s)"
   as_ordinary_user bash -ec "$command"
 done
+[[ -z $copy ]] || cp target/debug/skillpen "$copy"
 
 echo "As root (at $SECONDS s)"
 tests=$(as_ordinary_user cargo test --workspace --no-run --message-format json | /usr/bin/python3 -c '
