@@ -1,7 +1,6 @@
 //! The loop: ask the model, run its calls, and go on until it has none.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -155,13 +154,13 @@ impl Budget {
     }
 
     pub fn spend(&self, usage: Usage) {
-        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spent = self.spent.lock();
         *spent = (spent.0 + 1, spent.1 + usage);
     }
 
     /// The requests to models so far, and their tokens.
     pub fn spent(&self) -> (u32, Usage) {
-        *self.spent.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.spent.lock()
     }
 
     pub fn is_spent(&self) -> bool {

@@ -1,12 +1,10 @@
 //! Holds a sandbox to the limits that no kernel does, by looking often.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use skillpen_guest::Sample;
 use skillpen_sandbox::{Enforcement, Limits, Receipt, Resource};
-
-use crate::lock;
 
 /// Looks come ever more seldom, down to this share of the pace, while nothing uses the processor.
 const IDLE_SLOWDOWN: u32 = 10;
@@ -97,7 +95,7 @@ impl Watchdog {
     }
 
     pub fn record(&self, sample: &Sample, memory: Option<u64>) -> Seen {
-        let mut most = lock(&self.most);
+        let mut most = self.most.lock();
         most.memory_bytes = most.memory_bytes.max(memory);
         most.cpu_time = most.cpu_time.max(sample.cpu_time);
         most.threads = most.threads.max(sample.threads);

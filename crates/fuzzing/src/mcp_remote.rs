@@ -2,12 +2,13 @@
 //! modern Streamable HTTP. Each further step is a response: a line with `GET` or `POST`, a status, a
 //! media type and a session, and then the body.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use axum::http::{Method, Request, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::json;
 use skillpen_mcp::{Call, Fault, List, Object, Transport, Upstream, Web, WebBody, raw};
 
@@ -60,7 +61,7 @@ impl Web for Script {
                 return response(b"POST 202");
             }
         }
-        let (mut unused, method) = (self.0.lock().unwrap(), request.method().as_str().as_bytes());
+        let (mut unused, method) = (self.0.lock(), request.method().as_str().as_bytes());
         let next = unused.iter().position(|step| step.starts_with(method));
         response(&unused.remove(next.ok_or(Fault::Closed)?))
     }

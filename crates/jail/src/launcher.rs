@@ -9,8 +9,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Pid;
 
@@ -50,7 +50,7 @@ impl Launcher {
     pub fn launch(&self, cgroup: Option<BorrowedFd<'_>>) -> Result<Cell, JailError> {
         let (ours, theirs) = UnixStream::pair().step("open a stream to the sandbox")?;
         let descriptors: Vec<_> = [Some(theirs.as_fd()), cgroup].into_iter().flatten().collect();
-        let requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let requests = self.requests.lock();
         channel::send(&requests, &(), &descriptors).step("reach the launcher")?;
         Ok(Cell::from_launcher(ours))
     }
@@ -58,9 +58,8 @@ impl Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        let requests = self.requests.get_mut().unwrap_or_else(PoisonError::into_inner);
         // Either fails only if the launcher is gone already.
-        let _ = requests.shutdown(Shutdown::Both);
+        let _ = self.requests.get_mut().shutdown(Shutdown::Both);
         let _ = self.process.wait();
     }
 }

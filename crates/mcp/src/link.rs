@@ -3,8 +3,9 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -49,7 +50,7 @@ struct Running(Arc<Link>, u64);
 impl Link {
     pub fn with_client(client: Client) -> Arc<Self> {
         let link = Self::default();
-        link.state().client = Some(Arc::new(client));
+        link.state.lock().client = Some(Arc::new(client));
         Arc::new(link)
     }
 
@@ -62,7 +63,7 @@ impl Link {
         params: Object,
         outbox: mpsc::Sender<Message>,
     ) -> impl Future<Output = Option<Message>> + use<> {
-        let (cancel, mut state) = (self.closed.child_token(), self.state());
+        let (cancel, mut state) = (self.closed.child_token(), self.state.lock());
         state.counter += 1;
         let running = Running(self.clone(), state.counter);
         state.running.insert(running.1, (id.get().to_owned(), cancel.clone()));
@@ -99,7 +100,8 @@ impl Link {
     pub fn hear(&self, handler: &dyn Handler, message: Message) {
         match message {
             Message::Notification { method, params } if method == "notifications/cancelled" => {
-                let (state, wanted) = (self.state(), params.raw("requestId").map(|id| id.get()));
+                let (state, wanted) =
+                    (self.state.lock(), params.raw("requestId").map(|id| id.get()));
                 state
                     .running
                     .values()
@@ -113,19 +115,19 @@ impl Link {
     }
 
     pub fn client(&self) -> Option<Arc<Client>> {
-        self.state().client.clone()
+        self.state.lock().client.clone()
     }
 
     pub fn log_level(&self) -> &'static str {
-        self.state().log_level.unwrap_or(LOG_LEVELS[0])
+        self.state.lock().log_level.unwrap_or(LOG_LEVELS[0])
     }
 
     pub fn subscriptions(&self) -> MutexGuard<'_, Subscriptions> {
-        self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner)
+        self.subscriptions.lock()
     }
 
     pub fn expect_answer(&self) -> (Raw, oneshot::Receiver<Answer>) {
-        let ((sender, receiver), mut state) = (oneshot::channel(), self.state());
+        let ((sender, receiver), mut state) = (oneshot::channel(), self.state.lock());
         state.asked.retain(|_, asker| !asker.is_closed());
         state.counter += 1;
         let id = state.counter;
@@ -136,26 +138,24 @@ impl Link {
     }
 
     pub fn take_answer(&self, id: &Raw, outcome: Answer) {
-        if let Some(asker) = id.get().parse().ok().and_then(|id| self.state().asked.remove(&id)) {
+        if let Some(asker) =
+            id.get().parse().ok().and_then(|id| self.state.lock().asked.remove(&id))
+        {
             let _ = asker.send(outcome);
         }
     }
 
     /// No answer will come to what has been asked, or is asked later.
     pub fn hang_up(&self) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.has_hung_up = true;
         state.asked.clear();
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.state().running.remove(&self.1);
+        self.0.state.lock().running.remove(&self.1);
     }
 }
 
@@ -196,7 +196,7 @@ fn set_log_level(call: &Call) -> Answer {
     let level = LOG_LEVELS.into_iter().find(|level| *level == wanted).ok_or_else(|| {
         RpcError::invalid_params(format!("`level` is one of {}", LOG_LEVELS.join(", ")))
     })?;
-    call.peer.link.state().log_level = Some(level);
+    call.peer.link.state.lock().log_level = Some(level);
     Ok(raw(&json!({})))
 }
 

@@ -2,9 +2,10 @@
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -61,7 +62,7 @@ impl Notes {
 
     pub fn add(&self, line: &str) {
         let line = line[..line.floor_char_boundary(Self::LONGEST)].replace(char::is_control, "?");
-        let mut lines = self.lock();
+        let mut lines = self.0.lock();
         if lines.len() <= Self::MOST && !lines.contains(&line) {
             let is_full = lines.len() == Self::MOST;
             lines.push(if is_full { Self::MORE.to_owned() } else { line });
@@ -69,15 +70,11 @@ impl Notes {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     pub fn clear(&self) {
-        self.lock().clear();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().clear();
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +20,7 @@ use bollard::query_parameters::AttachContainerOptions;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, Stream, StreamExt};
+use parking_lot::Mutex;
 use skillpen_guest::Peer;
 use skillpen_sandbox::{Level, LevelSource, Limits, MountKind, SandboxError, SandboxSpec};
 use tokio::io::AsyncWrite;
@@ -27,10 +28,10 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, refused, remove};
+use crate::CgroupUse;
 use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders, with_room_for_gvisor};
 use crate::static_guest::IN_IMAGE;
 use crate::watchdog::with_guest;
-use crate::{CgroupUse, lock};
 
 const GUEST_USER: &str = "1000:1000";
 const KEEPER_USER: &str = "999:999";
@@ -288,7 +289,7 @@ async fn greet(
     let stdout = output.map(move |piece| match piece.map_err(io::Error::other)? {
         LogOutput::StdOut { message } => Ok::<_, io::Error>(message),
         other => {
-            *lock(&heard) = other.into_bytes();
+            *heard.lock() = other.into_bytes();
             Ok(Bytes::new())
         }
     });
@@ -296,7 +297,7 @@ async fn greet(
         SandboxError::Lost(reason) => SandboxError::unavailable(
             format!(
                 "the container did not start: {reason}. {}",
-                String::from_utf8_lossy(&lock(&complaint)).trim()
+                String::from_utf8_lossy(&complaint.lock()).trim()
             ),
             "Its image must come from `skillpen image build`, or be a layer on that.",
         ),

@@ -25,7 +25,7 @@ pub(super) struct Engine {
     /// Held while an environment is copied.
     pub copying: tokio::sync::Mutex<()>,
     /// The volume of each environment that has been found.
-    pub volumes: std::sync::Mutex<HashMap<PathBuf, String>>,
+    pub volumes: parking_lot::Mutex<HashMap<PathBuf, String>>,
 }
 
 impl Engine {

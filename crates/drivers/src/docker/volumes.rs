@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::container::{ENVIRONMENTS, Shape, Source};
 use super::engine::{Engine, refused};
-use crate::lock;
 use crate::static_guest::IN_IMAGE;
 
 /// On the volume that marks a copy as whole.
@@ -24,7 +23,7 @@ const COPYING: Limits =
 
 impl Engine {
     pub async fn volume_of(&self, mount: &Mount) -> Result<String, SandboxError> {
-        let known = lock(&self.volumes).get(&mount.source).cloned();
+        let known = self.volumes.lock().get(&mount.source).cloned();
         if let Some(volume) = known {
             return Ok(volume);
         }
@@ -35,7 +34,7 @@ impl Engine {
             Some(volume) => volume,
             None => self.copy(&mount.source, &mark).await?,
         };
-        lock(&self.volumes).insert(mount.source.clone(), volume.clone());
+        self.volumes.lock().insert(mount.source.clone(), volume.clone());
         Ok(volume)
     }
 

@@ -1,16 +1,16 @@
 //! The provider's agent in one sandbox. The API key is never sent to it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::{Buf, BytesMut};
+use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HOST};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 
 use super::control::{NOT_YET, Provider, Refusal, Ticket, persist};
-use crate::lock;
 
 const PORT: &str = "49983";
 const LONGEST_EVENT: usize = 16 << 20;
@@ -37,7 +37,7 @@ pub(super) enum Event {
 
 impl Envd {
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let (Provider { client, address, .. }, ticket) = (&*self.provider, lock(&self.ticket));
+        let (Provider { client, address, .. }, ticket) = (&*self.provider, self.ticket.lock());
         let domain =
             ticket.domain.as_ref().filter(|domain| !domain.is_empty()).unwrap_or(&address.domain);
         let host = format!("{PORT}-{}.{domain}", self.id);

@@ -14,9 +14,9 @@ use super::E2bSettings;
 use super::control::{LEASE, Provider};
 use super::envd::Envd;
 use super::stream::{Gate, Stream};
+use crate::CgroupUse;
 use crate::kept::{Enclosure, Kept, Launched, Vessel};
 use crate::static_guest::IN_IMAGE;
-use crate::{CgroupUse, lock};
 
 const UPLOADED: &str = "/opt/skillpen/guest";
 /// Each look is a call to the provider.
@@ -167,7 +167,7 @@ impl Vessel for Machine {
             let resuming = async {
                 let ticket = envd.provider.resume(&envd.id).await?;
                 if ticket.envd_access_token.is_some() {
-                    *lock(&envd.ticket) = ticket;
+                    *envd.ticket.lock() = ticket;
                 }
                 envd.await_boot().await?;
                 futures_util::future::try_join_all(self.streams.iter().map(Stream::attach)).await

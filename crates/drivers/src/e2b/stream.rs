@@ -1,7 +1,8 @@
 //! A process's stdin and stdout as a byte stream, which outlasts a pause.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use skillpen_guest::Peer;
 use skillpen_sandbox::SandboxError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, WriteHalf};
@@ -10,7 +11,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::control::Refusal;
 use super::envd::{Envd, Event, Events};
-use crate::lock;
 
 const MOST_AT_ONCE: usize = 512 << 10;
 
@@ -69,7 +69,7 @@ impl Stream {
             Err(SandboxError::Lost(reason)) => Err(SandboxError::unavailable(
                 format!(
                     "the guest did not start: {reason}. {}",
-                    String::from_utf8_lossy(&lock(&stream.inward.complaint)).trim()
+                    String::from_utf8_lossy(&stream.inward.complaint.lock()).trim()
                 ),
                 "The guest must be static, and built for the provider's kind of processor.",
             )),
@@ -78,7 +78,7 @@ impl Stream {
     }
 
     pub fn detach(&self) {
-        *lock(&self.receiving) = None;
+        *self.receiving.lock() = None;
     }
 
     pub async fn attach(&self) -> Result<(), Refusal> {
@@ -88,13 +88,13 @@ impl Stream {
     /// What a broken stream dropped cannot be had again, so that ends the connection.
     fn receive(&self, mut events: Events) {
         let inward = self.inward.clone();
-        *lock(&self.receiving) = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        *self.receiving.lock() = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Ok(Some(event)) = events.next().await {
                 match event {
                     Event::Stdout(bytes) => {
                         drop(inward.output.lock().await.write_all(&bytes).await)
                     }
-                    Event::Stderr(bytes) => *lock(&inward.complaint) = bytes,
+                    Event::Stderr(bytes) => *inward.complaint.lock() = bytes,
                     Event::Started(_) => {}
                 }
             }

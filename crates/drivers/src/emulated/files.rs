@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bashkit::{FileSystem, FileType, FsLimits, InMemoryFs, MountableFs, ReadOnlyFs};
+use parking_lot::Mutex;
 use skillpen_sandbox::{
     FileAttributes, Item, Kind, Listed, Listing, SCRATCH, SandboxError, SandboxSpec, Survey,
 };
 use xxhash_rust::xxh3::xxh3_128;
-
-use crate::lock;
 
 const SKILLS: &str = "/skills";
 const PAGE: u64 = 4096;
@@ -89,12 +88,12 @@ impl Files {
     }
 
     pub async fn make_folder(&self, path: &Path) -> Result<(), SandboxError> {
-        lock(&self.seen).insert(path.into(), None);
+        self.seen.lock().insert(path.into(), None);
         self.system.mkdir(path, true).await.map_err(failure(path))
     }
 
     async fn make_room(&self, path: &Path) -> Result<(), SandboxError> {
-        lock(&self.seen).insert(path.into(), None);
+        self.seen.lock().insert(path.into(), None);
         self.system.mkdir(path.parent().unwrap_or("/".as_ref()), true).await.map_err(failure(path))
     }
 
@@ -179,7 +178,7 @@ impl Files {
         let is_below = |path: &PathBuf, _: &mut _| {
             path.parent().is_some_and(|parent| parent.starts_with(folder))
         };
-        let mut before: BTreeMap<_, _> = lock(&self.seen).extract_if(.., is_below).collect();
+        let mut before: BTreeMap<_, _> = self.seen.lock().extract_if(.., is_below).collect();
         let mut survey = Survey::default();
         for listed in self.list(folder, usize::MAX).await?.entries {
             let path = format!("{folder}/{}", String::from_utf8_lossy(&listed.path));
@@ -191,7 +190,7 @@ impl Files {
             if before.remove(Path::new(&path)).flatten() != now {
                 survey.present.push((listed, fingerprint));
             }
-            lock(&self.seen).insert(path.into(), now);
+            self.seen.lock().insert(path.into(), now);
         }
         let gone = before.keys().filter_map(|path| path.strip_prefix(folder).ok());
         survey.gone = gone.map(|path| path.as_os_str().as_encoded_bytes().to_vec()).collect();

@@ -8,10 +8,11 @@ mod shell;
 use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use skillpen_sandbox::{
     Command, Driver, Enforcement, FileAttributes, Level, LevelSource, Limits, Listing, Process,
     Receipt, Resource, Sandbox, SandboxError, SandboxSpec, Survey, System, Usage,
@@ -20,7 +21,6 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use self::files::Files;
 use self::shell::Job;
-use crate::lock;
 
 pub struct VirtualDriver;
 
@@ -87,17 +87,17 @@ impl Sandbox for Emulation {
     async fn spawn(&self, command: &Command) -> Result<Process, SandboxError> {
         let (job, process) =
             shell::start(command, &self.files, self.limits, self.reached.clone()).await?;
-        lock(&self.jobs).insert(process.id, job);
+        self.jobs.lock().insert(process.id, job);
         Ok(process)
     }
 
     async fn end_processes(&self) -> Result<u32, SandboxError> {
-        lock(&self.jobs).clear();
+        self.jobs.lock().clear();
         Ok(0)
     }
 
     async fn release(&self, process: u64, _kill: bool) -> Result<u32, SandboxError> {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         jobs.remove(&process);
         Ok(jobs.len() as u32)
     }
@@ -116,7 +116,7 @@ impl Sandbox for Emulation {
     }
 
     fn usage(&self) -> Usage {
-        Usage { reached: *lock(&self.reached), ..Usage::default() }
+        Usage { reached: *self.reached.lock(), ..Usage::default() }
     }
 
     async fn measure(&self) {}

@@ -1,13 +1,14 @@
 //! One command of the emulated shell, on a thread of its own.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bashkit::{Bash, ExecOptions, ExecutionLimits, LimitExceeded, SessionLimits, StreamData};
 use bytes::Bytes;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use skillpen_sandbox::{Command, Exit, Limits, Process, Resource, SandboxError};
 use tokio::io::{AsyncRead, AsyncReadExt, DuplexStream};
 use tokio::sync::{mpsc, oneshot};
@@ -15,7 +16,6 @@ use tokio_util::io::StreamReader;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::files::{Files, is_full};
-use crate::lock;
 
 /// The interpreter recurses.
 const STACK_BYTES: usize = 64 << 20;
@@ -172,7 +172,7 @@ async fn run(
 impl Outputs {
     fn write(&self, stdout: &[u8], stderr: &[u8]) {
         if is_full(&String::from_utf8_lossy(stderr)) {
-            lock(&self.reached).get_or_insert(Resource::Scratch);
+            self.reached.lock().get_or_insert(Resource::Scratch);
         }
         for (pipe, bytes) in [(&self.stdout, stdout), (&self.stderr, stderr)] {
             let _ = pipe.send(Bytes::copy_from_slice(bytes));
@@ -180,7 +180,7 @@ impl Outputs {
     }
 
     fn stop_at(&self, resource: Resource) -> u8 {
-        *lock(&self.reached) = Some(resource);
+        *self.reached.lock() = Some(resource);
         KILLED
     }
 }

@@ -8,10 +8,10 @@ mod observe;
 mod pool;
 mod stock;
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use skillpen_guest::{Boundary, Look, Peer, Sample};
 use skillpen_sandbox::{
     Enforcement, Level, LevelSource, Limits, Mount, Receipt, Resource, SCRATCH, SandboxError, Usage,
@@ -20,7 +20,7 @@ use skillpen_sandbox::{
 use self::counters::Counters;
 pub(crate) use self::pool::Pool;
 use crate::watchdog::{Budget, Watchdog, overfills};
-use crate::{CgroupUse, lock, value};
+use crate::{CgroupUse, value};
 
 /// The container, the pod or the machine itself. Dropping it ends it, though perhaps not at once.
 #[async_trait]
@@ -138,7 +138,7 @@ impl Kept {
                 anonymous.saturating_sub(sample.scratch_bytes + self.start.resident_bytes);
             Usage::default()
         } else if is_pod {
-            Usage { cpu_time: None, ..self.counters.usage(&lock(&self.told)) }
+            Usage { cpu_time: None, ..self.counters.usage(&self.told.lock()) }
         } else {
             self.counters.usage(&sight.files)
         };
@@ -149,7 +149,7 @@ impl Kept {
 
         let seen = self.watchdog.record(&sample, None);
         let is_full = sample.scratch_is_full || overfills(&sample, limits.scratch_bytes);
-        *lock(&self.usage) = Usage {
+        *self.usage.lock() = Usage {
             cpu_time: Some(seen.cpu_time),
             memory_peak_bytes: counted.memory_peak_bytes.or(seen.memory_bytes),
             reached: counted.reached.or(is_full.then_some(Resource::Scratch)),
@@ -163,7 +163,7 @@ impl Kept {
             return true;
         }
         let look = Look { files: self.counters.files(), ..Look::default() };
-        self.launched.guest.look(look).await.map(|sight| *lock(&self.told) = sight.files).is_ok()
+        self.launched.guest.look(look).await.map(|sight| *self.told.lock() = sight.files).is_ok()
     }
 }
 
@@ -179,14 +179,14 @@ impl Boundary for Kept {
     }
 
     fn usage(&self) -> Usage {
-        *lock(&self.usage)
+        *self.usage.lock()
     }
 
     async fn measure(&self) {
         let has_guest = self.hear_guest().await;
         let is_whole = self.look().await.is_some() && has_guest;
         if !is_whole && self.launched.vessel.ran_out_of_memory().await {
-            lock(&self.usage).reached = Some(Resource::Memory);
+            self.usage.lock().reached = Some(Resource::Memory);
         }
     }
 

@@ -1,9 +1,9 @@
 //! Containers or pods that are started ahead, in the shapes that were asked for last.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use skillpen_guest::Boundary;
 use skillpen_sandbox::{Mount, Sandbox, SandboxError, SandboxSpec};
 use tokio::task::JoinHandle;
@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Kept;
-use crate::lock;
 
 /// Starting a container keeps a core busy, which the run that has just begun needs more.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -55,7 +54,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     }
 
     fn take(&self, shape: &Shape) -> impl Future<Output = Option<Kept>> + use<Shape> {
-        let mut spares = lock(&self.spares);
+        let mut spares = self.spares.lock();
         let spare =
             spares.iter().position(|spare| spare.shape == *shape).and_then(|at| spares.remove(at));
         async {
@@ -79,7 +78,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
             hurry.run_until_cancelled(tokio::time::sleep(HEAD_START)).await;
             if closed.is_cancelled() { None } else { launch.await.ok() }
         });
-        lock(&self.spares).push_back(Spare { shape: shape.clone(), wanted, started });
+        self.spares.lock().push_back(Spare { shape: shape.clone(), wanted, started });
         self.trim(self.most);
     }
 
@@ -91,7 +90,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     }
 
     fn trim(&self, most: usize) {
-        let mut spares = lock(&self.spares);
+        let mut spares = self.spares.lock();
         let excess = spares.len().saturating_sub(most);
         for spare in spares.drain(..excess) {
             self.endings.spawn(async {

@@ -4,15 +4,15 @@
 //! Once that passes, the job fails and is deleted, and they go with it. So nobody sweeps, and no
 //! replica has to judge whether another is alive.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use skillpen_sandbox::SandboxError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, Kind};
-use crate::lock;
 
 /// Later pods get a new lease, so that one whose deletion failed does not stay as long as a server.
 const OPEN_FOR: Duration = Duration::from_secs(600);
@@ -60,7 +60,7 @@ impl Lease {
 
     pub fn takes_more_pods(&self) -> bool {
         let age = self.begun.age();
-        age < OPEN_FOR && lock(&self.renewed_at).is_some_and(|at| age < at + self.term / 2)
+        age < OPEN_FOR && self.renewed_at.lock().is_some_and(|at| age < at + self.term / 2)
     }
 
     /// The last holder ends it.
@@ -87,6 +87,6 @@ async fn renew(
         if let Err(error) = &renewal {
             tracing::warn!(%error, "the lease of the sandboxes' pods was not renewed");
         }
-        *lock(&renewed_at) = renewal.ok().map(|()| age);
+        *renewed_at.lock() = renewal.ok().map(|()| age);
     }
 }

@@ -1,9 +1,10 @@
 //! One pod, from the request for it until it is deleted.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use skillpen_guest::Peer;
 use skillpen_sandbox::SandboxError;
@@ -13,7 +14,6 @@ use super::api::{Api, Kind};
 use super::lease::Lease;
 use super::status;
 use crate::kept::Vessel;
-use crate::lock;
 
 /// For a guest to kill its processes, and for a kubelet to tell how a container ended.
 const LAST_NEWS: Duration = Duration::from_secs(5);
@@ -74,7 +74,7 @@ impl Pod {
     }
 
     fn deletion(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let (lease, api, name) = (lock(&self.lease).take()?, self.api.clone(), self.name.clone());
+        let (lease, api, name) = (self.lease.lock().take()?, self.api.clone(), self.name.clone());
         Some(async move {
             api.delete(Kind::Pod, &name).await;
             lease.let_go().await;

@@ -11,9 +11,10 @@ mod observe;
 use std::os::fd::AsFd;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use skillpen_guest::Meter;
 use skillpen_jail::bubblewrap::{OCCUPANT_ARGUMENT, USHER_ARGUMENT, occupy, usher};
 use skillpen_jail::{Bounds, Cell};
@@ -71,19 +72,19 @@ impl NativeDriver {
         let (spare, host) = (self.spare.clone(), self.host.clone());
         tokio::task::spawn_blocking(move || {
             // The lock on the host also keeps two of these from each launching one.
-            let host = host.lock().unwrap_or_else(PoisonError::into_inner);
-            if spare.lock().is_ok_and(|spare| spare.is_none()) {
+            let host = host.lock();
+            if spare.lock().is_none() {
                 let vacant = host.as_ref().and_then(|host| host.launch().ok());
-                *spare.lock().unwrap_or_else(PoisonError::into_inner) = vacant;
+                *spare.lock() = vacant;
             }
         });
     }
 
     fn vacant(&self) -> Result<Vacant, skillpen_jail::JailError> {
-        if let Some(vacant) = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(vacant) = self.spare.lock().take() {
             return Ok(vacant);
         }
-        match &mut *self.host.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *self.host.lock() {
             Some(host) => host.launch(),
             none => none.insert(Host::open(&self.program, self.cgroups)?).launch(),
         }

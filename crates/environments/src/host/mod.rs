@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use skillpen_skill::{Runtime, Version};
 
 pub use self::inventory::Inventory;
@@ -68,7 +69,7 @@ impl HostPrograms {
             .iter()
             .flat_map(|name| self.search_path.iter().map(move |folder| (name, folder.join(name))));
         // Held throughout, so that two threads do not ask one slow shim the same question.
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.lock();
         candidates.find_map(|(name, path)| {
             known
                 .entry(path)

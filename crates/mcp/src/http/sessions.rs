@@ -1,8 +1,10 @@
 //! Legacy clients' sessions. Many clients never end theirs, so the oldest make room.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::link::Link;
 
@@ -20,7 +22,7 @@ struct Session {
 
 impl Sessions {
     pub fn open(&self, owner: &str, link: Arc<Link>) -> String {
-        let (id, mut all) = (uuid::Uuid::new_v4().simple().to_string(), self.all());
+        let (id, mut all) = (uuid::Uuid::new_v4().simple().to_string(), self.0.lock());
         let is_greedy =
             all.values().filter(|session| session.owner == owner).count() >= MOST_FOR_ONE_OWNER;
         if is_greedy || all.len() >= MOST {
@@ -38,19 +40,15 @@ impl Sessions {
 
     /// Knowing an id gives nobody else the session.
     pub fn find(&self, owner: &str, id: &str) -> Option<Arc<Link>> {
-        let mut all = self.all();
+        let mut all = self.0.lock();
         let session = all.get_mut(id).filter(|session| session.owner == owner)?;
         session.used = Instant::now();
         Some(session.link.clone())
     }
 
     pub fn close(&self, id: &str) {
-        if let Some(session) = self.all().remove(id) {
+        if let Some(session) = self.0.lock().remove(id) {
             session.link.closed.cancel();
         }
-    }
-
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Session>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Fault, Upstream, lock, notification, object};
+use super::{Fault, Upstream, notification, object};
 use crate::era::{LEGACY, MODERN, SERVER_KEY};
 use crate::{Era, Raw};
 
@@ -47,7 +47,7 @@ impl Upstream {
             .collect();
         if !changing.is_empty() {
             let exchange = self.listen(changing.into()).await?;
-            lock(&self.listening).insert(None, exchange);
+            self.listening.lock().insert(None, exchange);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Fault, Upstream, lock};
+use super::{Fault, Upstream};
 use crate::http::headers::wrapped;
 use crate::mirrored::Mirrored;
 use crate::{Object, RpcError};
@@ -62,7 +62,7 @@ impl Upstream {
                 Some(cursor) => params["cursor"] = cursor.into(),
                 None => {
                     if list == List::Tools {
-                        *lock(&self.mirrored) = items.iter().filter_map(mirrored_by).collect();
+                        *self.mirrored.lock() = items.iter().filter_map(mirrored_by).collect();
                     }
                     return Ok(items);
                 }
@@ -72,7 +72,7 @@ impl Upstream {
     }
 
     pub(super) fn mirrored_headers(&self, params: &Object) -> Vec<(String, String)> {
-        let tools = lock(&self.mirrored);
+        let tools = self.mirrored.lock();
         let mirrored = params.get::<String>("name").and_then(|name| tools.get(&name));
         let header = |mirrored: &Mirrored| {
             Some((mirrored.header.clone(), wrapped(&mirrored.value(params)?)))

@@ -11,9 +11,10 @@ mod switchboard;
 mod web;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use url::Url;
@@ -139,7 +140,7 @@ impl Upstream {
                 let mut exchange = self.listen(json!({ "resourceSubscriptions": [uri] })).await?;
                 match exchange.next().await {
                     Event::Done(Err(fault)) => return Err(fault),
-                    _ => lock(&self.listening).insert(Some(uri.to_owned()), exchange),
+                    _ => self.listening.lock().insert(Some(uri.to_owned()), exchange),
                 };
                 Ok(())
             }
@@ -149,7 +150,7 @@ impl Upstream {
     pub fn unsubscribe(&self, uri: &str) {
         match self.era() {
             Era::Legacy => self.board.tell("resources/unsubscribe", object(&json!({ "uri": uri }))),
-            Era::Modern => drop(lock(&self.listening).remove(&Some(uri.to_owned()))),
+            Era::Modern => drop(self.listening.lock().remove(&Some(uri.to_owned()))),
         }
     }
 
@@ -202,8 +203,4 @@ fn object(value: &Value) -> Object {
 
 fn notification(method: &str, params: &Value) -> Message {
     Message::Notification { method: method.to_owned(), params: object(params) }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

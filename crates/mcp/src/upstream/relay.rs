@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::switchboard::{Event, Exchange, Origin, Question};
-use super::{Fault, Upstream, lock};
+use super::{Fault, Upstream};
 use crate::era::{self, CAPABILITIES_KEY, INFO_KEY, LOG_LEVEL_KEY, MODERN, VERSION_KEY};
 use crate::{Call, Era, Object, Raw, RpcError, raw};
 
@@ -63,7 +63,7 @@ impl Upstream {
     /// Whether a call waits for a client to come back with an answer. Those that waited too long
     /// are cancelled.
     pub fn has_parked_calls(&self) -> bool {
-        let mut parked = lock(&self.parked);
+        let mut parked = self.parked.lock();
         parked.retain(|_, call| call.since.elapsed() < PATIENCE);
         !parked.is_empty()
     }
@@ -159,7 +159,7 @@ impl Upstream {
         result.set("resultType", "input_required");
         result.set("inputRequests", &BTreeMap::from([(QUESTION, request)]));
         result.set("requestState", &state);
-        let mut parked = lock(&self.parked);
+        let mut parked = self.parked.lock();
         if parked.values().filter(|other| other.owner == call.owner).count() >= MOST_PARKED {
             return Err(Fault::Other(format!(
                 "has {MOST_PARKED} questions that await your answer"
@@ -177,7 +177,7 @@ impl Upstream {
         state: &str,
         patience: Duration,
     ) -> Result<Raw, Fault> {
-        let found = lock(&self.parked).remove(state).filter(|parked| parked.owner == owner);
+        let found = self.parked.lock().remove(state).filter(|parked| parked.owner == owner);
         let gone = "the call that this requestState belongs to has ended; call again without it";
         let parked = found.ok_or_else(|| Fault::Rpc(RpcError::invalid_params(gone)))?;
         let answers: Object = call.params.get("inputResponses").unwrap_or_default();

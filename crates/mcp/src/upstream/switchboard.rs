@@ -1,13 +1,14 @@
 //! Gives every request an id of our own, and brings what the server says to the right caller.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Observer, lock, notification};
+use super::{Fault, Observer, notification};
 use crate::era::SUBSCRIPTION_KEY;
 use crate::{Client, Message, Object, Raw, RpcError, Skipped, raw};
 
@@ -100,7 +101,7 @@ impl Switchboard {
         headers: Vec<(String, String)>,
     ) -> Result<Exchange, Fault> {
         let place = self.closed.run_until_cancelled(self.outbox.reserve()).await;
-        let ((sender, events), mut state) = (mpsc::unbounded_channel(), lock(&self.state));
+        let ((sender, events), mut state) = (mpsc::unbounded_channel(), self.state.lock());
         let place = place.and_then(Result::ok).filter(|_| !self.closed.is_cancelled());
         let place = place.ok_or(Fault::Closed)?;
         state.counter += 1;
@@ -122,7 +123,7 @@ impl Switchboard {
 
     /// A request whose answer does not matter.
     pub fn tell(&self, method: &str, params: Object) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.counter += 1;
         self.post(Message::Request { id: raw(&state.counter), method: method.to_owned(), params });
     }
@@ -134,16 +135,16 @@ impl Switchboard {
 
     pub fn close(&self) {
         self.closed.cancel();
-        let pending = std::mem::take(&mut lock(&self.state).pending);
+        let pending = std::mem::take(&mut self.state.lock().pending);
         drop(pending);
     }
 
     pub fn is_pending(&self, id: u64) -> bool {
-        lock(&self.state).pending.contains_key(&id)
+        self.state.lock().pending.contains_key(&id)
     }
 
     pub fn finish(&self, id: u64, outcome: Result<Raw, Fault>) {
-        let pending = lock(&self.state).pending.remove(&id);
+        let pending = self.state.lock().pending.remove(&id);
         if let Some(pending) = pending {
             let _ = pending.events.send((Event::Done(outcome), None));
         }
@@ -206,7 +207,7 @@ impl Switchboard {
         if subscription.is_some() {
             params.set("_meta", &meta);
         }
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let by_id = |id: Option<&serde_json::value::RawValue>| state.pending.get(&number(id?)?);
         let is_news = method.ends_with("/list_changed") || method.ends_with("/resources/updated");
         let addressee = match method.as_str() {
@@ -233,7 +234,7 @@ impl Switchboard {
         if question._room.is_none() {
             return question.refuse("too many requests are waiting for an answer");
         }
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let is_able = |client: &Client| client.lacks(&question.method, &question.params).is_none();
         match state.caller(cause, is_able) {
             Ok(Some(pending)) => drop(pending.events.send((Event::Question(question), None))),
@@ -280,7 +281,7 @@ impl Exchange {
     }
 
     pub fn set_parked(&self, is_parked: bool) {
-        if let Some(pending) = lock(&self.board.state).pending.get_mut(&self.id) {
+        if let Some(pending) = self.board.state.lock().pending.get_mut(&self.id) {
             pending.is_parked = is_parked;
         }
     }
@@ -288,7 +289,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let pending = lock(&self.board.state).pending.remove(&self.id);
+        let pending = self.board.state.lock().pending.remove(&self.id);
         if pending.is_some() && self.can_be_cancelled {
             self.board
                 .post(notification("notifications/cancelled", &json!({ "requestId": self.id })));

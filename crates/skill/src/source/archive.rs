@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
@@ -139,7 +140,7 @@ impl Archive {
     }
 
     fn read_entry(&self, index: usize, most: u64) -> io::Result<Vec<u8>> {
-        let mut zip = self.zip.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut zip = self.zip.lock();
         let entry = zip.by_index(index).map_err(|error| match error {
             ZipError::Io(error) => error,
             unsupported => io::Error::other(format!(
@@ -166,7 +167,7 @@ impl Tree for Archive {
     }
 
     fn info(&self, path: &str) -> io::Result<FileInfo> {
-        let zip = self.zip.lock().unwrap_or_else(PoisonError::into_inner);
+        let zip = self.zip.lock();
         let entry = zip.by_index_data(self.entry(path)?.index)?;
         Ok(FileInfo {
             size: entry.size(),
