@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use skillpen_service::Error;
+use unicode_width::UnicodeWidthStr;
 
 pub const REFUSED: u8 = 125;
 
@@ -69,19 +70,18 @@ pub fn show<L: IntoIterator<Item = String>>(
     ExitCode::SUCCESS
 }
 
-/// Pads each column but the last to its widest cell.
+/// Pads each column but the last to its widest cell, as a terminal shows it.
 pub fn table<const COLUMNS: usize>(
     heads: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> Vec<String> {
     let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
-    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    let width = |cell: &str| printable(cell).width();
+    let widths: [usize; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| width(&row[column])).max().unwrap_or(0));
+    let pad = |(cell, to): (&String, usize)| format!("{cell}{}", " ".repeat(to - width(cell)));
     let line = |row: &[String; COLUMNS]| {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ").trim_end().to_owned()
+        row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
 }
@@ -98,4 +98,11 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+#[test]
+fn columns_line_up_after_wide_combining_and_escaped_characters() {
+    let rows = ["日本語", "cafe\u{301}", "a\tb"].map(|name| [name.to_owned(), "x".to_owned()]);
+    let shown: Vec<_> = table(["NAME", "N"], rows).iter().map(|line| printable(line)).collect();
+    assert_eq!(shown, ["NAME    N", "日本語  x", "cafe\u{301}    x", r"a\tb    x"]);
 }
