@@ -1,21 +1,19 @@
 //! The steps from a shape to a pod that is confined, observed and given its environments.
 
-use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde_json::Value;
-use skillpen_guest::{Boundary, Peer};
-use skillpen_sandbox::{
-    Level, LevelSource, Limits, Mount, MountKind, STOCKED, SandboxError, SandboxSpec,
-};
-use tokio::sync::Mutex;
+use skillpen_guest::{Boundary, NOT_REACHED, Peer};
+use skillpen_sandbox::{Level, LevelSource, Mount, SandboxError};
+use tokio::sync::{Mutex, OnceCell};
 
 use super::api::Api;
 use super::lease::Lease;
-use super::manifest::{GUEST, KEEPER};
+use super::manifest::{GUEST, KEEPER, Manifests};
 use super::pod::Pod;
 use super::probe::Probe;
+use super::shape::Shape;
 use super::{KubernetesSettings, exec, status};
 use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders};
 use crate::static_guest::IN_IMAGE;
@@ -24,42 +22,14 @@ use crate::{CgroupUse, Owner};
 /// Each look passes through the API server.
 const PACE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, PartialEq)]
-pub(super) struct Shape {
-    pub limits: Limits,
-    /// A spare is sent these while it waits.
-    environments: Vec<Mount>,
-    pub writable: Vec<String>,
-}
-
-impl Shape {
-    pub fn of(spec: &SandboxSpec) -> Result<Self, SandboxError> {
-        let is_stocked = |path: &Path| STOCKED.iter().any(|folder| path.starts_with(folder));
-        let is_impossible = |mount: &&Mount| {
-            mount.kind == MountKind::Declared || mount.writable && !is_stocked(&mount.target)
-        };
-        if let Some(mount) = spec.mounts.iter().find(is_impossible) {
-            return Err(SandboxError::unavailable(
-                format!("a pod cannot mount {}", mount.source.display()),
-                "Use a driver on this machine for a server with mounts.",
-            ));
-        }
-        let fixed = spec.mounts.iter().filter(|mount| mount.kind == MountKind::Fixed);
-        let writable = spec.mounts.iter().filter(|mount| mount.writable);
-        Ok(Self {
-            limits: spec.limits,
-            environments: fixed.cloned().collect(),
-            writable: writable.map(|mount| mount.target.to_string_lossy().into_owned()).collect(),
-        })
-    }
-}
-
 pub(super) struct Cluster {
     api: Api,
-    pub settings: KubernetesSettings,
+    settings: KubernetesSettings,
     cgroups: CgroupUse,
-    pub owner: Owner,
-    pub probe: Probe,
+    owner: Owner,
+    probe: Probe,
+    /// Set once a pod outside the policy has reached the probe.
+    probe_is_reachable: OnceCell<()>,
     /// The pods hold it, so a process that has none leaves nothing in the cluster.
     lease: Mutex<Weak<Lease>>,
 }
@@ -72,11 +42,12 @@ impl Cluster {
     ) -> Result<Self, SandboxError> {
         let api = Api::connect(&settings).await?;
         let probe = Probe::listen(settings.probe_address, &api).await?;
-        Ok(Self { api, settings, cgroups, owner, probe, lease: Mutex::default() })
+        let (probe_is_reachable, lease) = Default::default();
+        Ok(Self { api, settings, cgroups, owner, probe, probe_is_reachable, lease })
     }
 
     pub async fn launch(&self, shape: &Shape) -> Result<Kept, SandboxError> {
-        let mut pod = self.create(self.sandbox_pod(shape)).await?;
+        let mut pod = self.create(self.manifests().sandbox_pod(shape)).await?;
         let (guest, keeper) = match self.enter(&pod).await {
             Ok(peers) => peers,
             Err(error) => {
@@ -117,7 +88,11 @@ impl Cluster {
         Ok(kept)
     }
 
-    pub async fn create(&self, manifest: Value) -> Result<Pod, SandboxError> {
+    fn manifests(&self) -> Manifests<'_> {
+        Manifests { settings: &self.settings, owner: &self.owner }
+    }
+
+    async fn create(&self, manifest: Value) -> Result<Pod, SandboxError> {
         Pod::create(&self.api, self.lease().await?, manifest).await
     }
 
@@ -127,7 +102,7 @@ impl Cluster {
             return Ok(lease);
         }
         let term = Duration::from_secs(self.settings.lease_seconds.into());
-        let lease = Arc::new(Lease::take(&self.api, &self.lease_job(), term).await?);
+        let lease = Arc::new(Lease::take(&self.api, &self.manifests().lease_job(), term).await?);
         *last = Arc::downgrade(&lease);
         Ok(lease)
     }
@@ -140,7 +115,33 @@ impl Cluster {
         running.and(control)?;
         let greet = |container| exec::greet(&self.api, &pod.name, container);
         let (guest, keeper) = tokio::try_join!(greet(GUEST), greet(KEEPER))?;
-        self.require_closed_network(&keeper).await?;
+        self.probe.require_closed_network(&keeper, self.settings.close_network).await?;
         Ok((guest, keeper))
+    }
+
+    /// A sandbox's failure to connect proves a policy only if a pod without one gets through.
+    async fn require_reachable_listener(&self) -> Result<(), SandboxError> {
+        if self.settings.close_network {
+            return Ok(());
+        }
+        let address = self.probe.address;
+        let control = async || {
+            let pod = self.create(self.manifests().control_pod(address)).await?;
+            let has_dialled = |pod: &_| {
+                status::exit_status(pod).filter(|status| [0, NOT_REACHED.into()].contains(status))
+            };
+            let status = pod.await_start(self.settings.start_seconds, has_dialled).await;
+            pod.end().await;
+            match status? {
+                0 => Ok(()),
+                _ => Err(SandboxError::unavailable(
+                    format!(
+                        "no pod reaches skillpen at {address}, so no NetworkPolicy can be tested"
+                    ),
+                    "Set sandbox.kubernetes.probe_address to an address that pods without a policy reach, or set close_network = true.",
+                )),
+            }
+        };
+        self.probe_is_reachable.get_or_try_init(control).await.copied()
     }
 }

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 use skillpen_sandbox::{Level, Limits, STOCKED};
 
-use super::cluster::{Cluster, Shape};
+use super::KubernetesSettings;
+use super::shape::Shape;
+use crate::Owner;
 use crate::kept::scratch_folders;
 use crate::static_guest::IN_IMAGE;
 
@@ -18,7 +20,12 @@ const ROLE: &str = "skillpen-role";
 /// For each container but the guest's. The files that the keeper writes pass through its memory.
 const HELPER_MEMORY: u64 = 256 << 20;
 
-impl Cluster {
+pub(super) struct Manifests<'a> {
+    pub settings: &'a KubernetesSettings,
+    pub owner: &'a Owner,
+}
+
+impl Manifests<'_> {
     pub fn sandbox_pod(&self, shape: &Shape) -> Value {
         // One file system, so that the kernel holds the folders' sum.
         let scratch = || scratch_folders().map(|folder| mount("scratch", &folder, false));
@@ -70,7 +77,7 @@ impl Cluster {
     }
 
     fn pod(&self, role: &str, containers: impl IntoIterator<Item = Value>) -> Value {
-        let settings = &self.settings;
+        let settings = self.settings;
         let name = format!("skillpen-{role}-{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
         let mut labels = self.owner.labels();
         labels.insert(ROLE.into(), role.into());

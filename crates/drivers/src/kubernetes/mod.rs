@@ -8,6 +8,7 @@ mod manifest;
 mod pod;
 mod probe;
 mod settings;
+mod shape;
 mod status;
 
 use std::sync::Arc;
@@ -16,8 +17,9 @@ use async_trait::async_trait;
 use skillpen_sandbox::{Driver, Level, MountKind, Sandbox, SandboxError, SandboxSpec, System};
 use tokio::sync::OnceCell;
 
-use self::cluster::{Cluster, Shape};
+use self::cluster::Cluster;
 pub use self::settings::KubernetesSettings;
+use self::shape::Shape;
 use crate::kept::Pool;
 use crate::{CgroupUse, Owner};
 

@@ -5,16 +5,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use skillpen_guest::{Look, NOT_REACHED, Peer};
+use skillpen_guest::{Look, Peer};
 use skillpen_sandbox::SandboxError;
 use tokio::net::{TcpListener, TcpStream, UdpSocket, lookup_host};
-use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
-use super::cluster::Cluster;
-use super::status;
-use crate::kept::Vessel;
 use crate::static_guest::IN_IMAGE;
 
 /// A network plugin may take a moment to apply a policy to a new pod.
@@ -23,9 +19,7 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(700);
 
 /// A listener that no sandbox may reach. It hangs up on every caller.
 pub(super) struct Probe {
-    address: SocketAddr,
-    /// Set once a pod outside the policy has reached it.
-    is_reachable: OnceCell<()>,
+    pub address: SocketAddr,
     _accepting: AbortOnDropHandle<()>,
 }
 
@@ -52,60 +46,22 @@ impl Probe {
                 }
             }
         });
-        Ok(Self {
-            address,
-            is_reachable: OnceCell::new(),
-            _accepting: AbortOnDropHandle::new(accepting),
-        })
-    }
-}
-
-/// In a pod, that is the pod's own. Connecting a datagram socket sends nothing.
-async fn address_towards((host, port): &(String, u16)) -> io::Result<IpAddr> {
-    let server = lookup_host((&**host, *port)).await?.next().ok_or(io::ErrorKind::NotFound)?;
-    let any: IpAddr =
-        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).await?;
-    socket.connect(server).await?;
-    Ok(socket.local_addr()?.ip())
-}
-
-impl Cluster {
-    /// A sandbox's failure to connect proves a policy only if a pod without one gets through.
-    pub async fn require_reachable_listener(&self) -> Result<(), SandboxError> {
-        if self.settings.close_network {
-            return Ok(());
-        }
-        let Probe { address, is_reachable, .. } = &self.probe;
-        let control = async || {
-            let pod = self.create(self.control_pod(*address)).await?;
-            let has_dialled = |pod: &_| {
-                status::exit_status(pod).filter(|status| [0, NOT_REACHED.into()].contains(status))
-            };
-            let status = pod.await_start(self.settings.start_seconds, has_dialled).await;
-            pod.end().await;
-            match status? {
-                0 => Ok(()),
-                _ => Err(SandboxError::unavailable(
-                    format!(
-                        "no pod reaches skillpen at {address}, so no NetworkPolicy can be tested"
-                    ),
-                    "Set sandbox.kubernetes.probe_address to an address that pods without a policy reach, or set close_network = true.",
-                )),
-            }
-        };
-        is_reachable.get_or_try_init(control).await.copied()
+        Ok(Self { address, _accepting: AbortOnDropHandle::new(accepting) })
     }
 
-    pub async fn require_closed_network(&self, keeper: &Peer) -> Result<(), SandboxError> {
-        let address = self.probe.address;
+    pub async fn require_closed_network(
+        &self,
+        keeper: &Peer,
+        forbid_routes: bool,
+    ) -> Result<(), SandboxError> {
+        let address = self.address;
         let open = |sign: &str| {
             SandboxError::unavailable(
                 format!("the pod's network is open, so nothing was run in it: {sign}"),
                 "Deny all traffic of pods labelled skillpen-role=sandbox. If the cluster enforces no NetworkPolicy, set sandbox.kubernetes.close_network = true.",
             )
         };
-        if self.settings.close_network && has_routes(keeper).await? {
+        if forbid_routes && has_routes(keeper).await? {
             return Err(open("it still has a route"));
         }
         for _ in 0..TRIES {
@@ -121,6 +77,16 @@ impl Cluster {
         }
         Err(open(&format!("it reached skillpen at {address}")))
     }
+}
+
+/// In a pod, that is the pod's own. Connecting a datagram socket sends nothing.
+async fn address_towards((host, port): &(String, u16)) -> io::Result<IpAddr> {
+    let server = lookup_host((&**host, *port)).await?.next().ok_or(io::ErrorKind::NotFound)?;
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(server).await?;
+    Ok(socket.local_addr()?.ip())
 }
 
 async fn has_routes(keeper: &Peer) -> Result<bool, SandboxError> {
