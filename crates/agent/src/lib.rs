@@ -1,6 +1,7 @@
 //! Model adapters, and the loop that lets a model use tools. It knows nothing of rights or storage:
 //! a [`Toolbox`] and a [`Journal`] stand for those.
 
+mod budget;
 mod calls;
 mod compact;
 mod event;
@@ -10,19 +11,22 @@ mod model;
 mod size;
 mod subagent;
 mod turn;
+mod usage;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+pub use self::budget::Budget;
 pub use self::event::Event;
 pub use self::mentions::mentions;
 pub use self::message::{Message, Outcome, Part, Said, ToolCall, unanswered};
-pub use self::model::{Model, ModelError, ModelSpec, Reply, Request, Stop, Usage};
+pub use self::model::{Model, ModelError, ModelSpec, Reply, Request, Stop};
 pub use self::size::{abridged, tokens_in};
 pub use self::subagent::{Subagent, TASK, TaskRequest, task_tool};
-pub use self::turn::{Agent, Budget, Ending, Failure, LOAD_SKILL};
+pub use self::turn::{Agent, Ending, Failure, Journal, LOAD_SKILL};
+pub use self::usage::Usage;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct ToolSpec {
@@ -40,17 +44,6 @@ pub trait Toolbox: Sync {
 
     /// Only for a listed tool, with an object for its arguments. It is dropped on a cancel.
     async fn call(&self, call: &ToolCall) -> Outcome;
-}
-
-/// Where one history is kept, and its events go.
-#[async_trait]
-pub trait Journal: Sync {
-    fn tell(&self, event: Event);
-
-    /// The message is safe once this returns.
-    async fn append(&self, message: &Message) -> Result<(), Failure>;
-
-    async fn replace(&self, history: &[Message]) -> Result<(), Failure>;
 }
 
 pub fn digest(value: &impl Serialize) -> String {

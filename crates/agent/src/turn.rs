@@ -1,19 +1,30 @@
 //! The loop: ask the model, run its calls, and go on until it has none.
 
-use parking_lot::Mutex;
+use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::size::context_tokens;
 use crate::{
-    Event, Journal, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolSpec, Toolbox,
-    Usage, tokens_in,
+    Budget, Event, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolSpec, Toolbox,
+    tokens_in,
 };
 
 pub const LOAD_SKILL: &str = "skill_load";
 /// Each time halves the window that is believed in.
 const MOST_OVERFLOWS: u32 = 5;
+
+/// Where one history is kept, and its events go.
+#[async_trait]
+pub trait Journal: Sync {
+    fn tell(&self, event: Event);
+
+    /// The message is safe once this returns.
+    async fn append(&self, message: &Message) -> Result<(), Failure>;
+
+    async fn replace(&self, history: &[Message]) -> Result<(), Failure>;
+}
 
 pub struct Agent<'a> {
     pub model: &'a Model,
@@ -26,13 +37,6 @@ pub struct Agent<'a> {
     pub budget: &'a Budget,
     /// The model is made to load these skills first. It must be known to honour `tool_choice`.
     pub forced_loads: Vec<String>,
-}
-
-/// One turn's. Its subagents spend the same tokens, and each has as many steps of its own.
-pub struct Budget {
-    steps: u32,
-    tokens: u64,
-    spent: Mutex<(u32, Usage)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -146,24 +150,4 @@ impl Agent<'_> {
 /// Whether there is anything besides notes and the request that is being worked on.
 pub(crate) fn cut_is_possible(history: &[Message]) -> bool {
     history.iter().filter(|message| !matches!(message, Message::Note(_))).nth(1).is_some()
-}
-
-impl Budget {
-    pub fn new(steps: u32, tokens: u64) -> Self {
-        Self { steps, tokens, spent: Mutex::default() }
-    }
-
-    pub fn spend(&self, usage: Usage) {
-        let mut spent = self.spent.lock();
-        *spent = (spent.0 + 1, spent.1 + usage);
-    }
-
-    /// The requests to models so far, and their tokens.
-    pub fn spent(&self) -> (u32, Usage) {
-        *self.spent.lock()
-    }
-
-    pub fn is_spent(&self) -> bool {
-        self.spent().1.total() >= self.tokens
-    }
 }

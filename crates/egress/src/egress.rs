@@ -1,26 +1,20 @@
-//! One sandbox's gateway.
+//! The state of one sandbox's outbound traffic: its policy, its secrets and what was refused.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use skillpen_sandbox::{Destination, Door, Duplex, Gateway, Notes};
+use skillpen_sandbox::Notes;
 
 use crate::dial::{self, DialError, Dialled};
-use crate::policy::{Denial, Host, Hosts, LOCALHOST, Target};
+use crate::policy::{Denial, Host, Target};
 use crate::secrets::Secrets;
-use crate::{EgressError, Mask, Outside, Policy, Secret, http, tunnel};
-
-/// Above the ports that the kernel picks by itself, and unlikely to be a script's choice.
-pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 61080);
+use crate::{EgressError, Mask, Outside, Policy, Secret};
 
 pub struct Egress {
     pub(crate) policy: Policy,
     pub(crate) outside: Arc<Outside>,
     pub(crate) secrets: Secrets,
-    refused: Notes,
+    pub(crate) refused: Notes,
     pub(crate) problems: Notes,
 }
 
@@ -88,65 +82,6 @@ pub(crate) struct Failure {
     pub message: String,
     /// By skillpen's rules, as against a fault on the way.
     pub refused: bool,
-}
-
-#[async_trait]
-impl Gateway for Egress {
-    fn network(&self) -> String {
-        self.policy.to_string()
-    }
-
-    /// The proxy, and each granted address, since no lookup comes before a connection to one.
-    fn doors(&self) -> Vec<Door> {
-        let mut doors = BTreeMap::from([(PROXY, Destination::Proxy)]);
-        for pattern in self.policy.patterns() {
-            let Hosts::One(host) = &pattern.hosts else { continue };
-            let addresses = match host {
-                _ if host.is_localhost() => &LOCALHOST,
-                // An IPv6 link-local address cannot be bound without naming a link.
-                Host::Address(IpAddr::V6(address)) if address.is_unicast_link_local() => continue,
-                Host::Address(address) => std::slice::from_ref(address),
-                Host::Name(_) => continue,
-            };
-            for &port in pattern.ports.opened() {
-                let to = Destination::Host { host: host.bare(), port };
-                doors.extend(addresses.iter().map(|&address| ((address, port).into(), to.clone())));
-            }
-        }
-        doors.into_iter().map(|(address, to)| Door { address, to }).collect()
-    }
-
-    fn ports(&self, name: &str) -> Vec<u16> {
-        let host = Host::parse(name);
-        let patterns = self.policy.patterns();
-        let patterns = patterns.filter(|pattern| host.iter().any(|host| pattern.hosts.cover(host)));
-        let ports: BTreeSet<u16> =
-            patterns.flat_map(|pattern| pattern.ports.opened()).copied().collect();
-        if ports.is_empty() {
-            self.refused.add(name);
-        }
-        ports.into_iter().collect()
-    }
-
-    async fn carry(self: Arc<Self>, to: Destination, client: Box<dyn Duplex>) {
-        match to {
-            Destination::Proxy => http::serve_proxy(self, client).await,
-            Destination::Host { host, port } => {
-                if let Ok(target) = self.parse_target(&host, port) {
-                    tunnel::from_door(self, target, client).await;
-                }
-            }
-        }
-    }
-
-    fn forget_refusals(&self) {
-        self.refused.clear();
-        self.problems.clear();
-    }
-
-    fn refused_hosts(&self) -> Vec<String> {
-        self.refused.lines().iter().map(|host| self.mask().text(host)).collect()
-    }
 }
 
 impl fmt::Debug for Egress {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use skillpen_sandbox::{Item, SandboxSpec};
 
-use crate::egress::PROXY;
+use crate::PROXY;
 use crate::{Egress, EgressError};
 
 /// Inside a sandbox with a network: the host's roots, and the sandbox's own CA if it has one.

@@ -8,14 +8,15 @@ mod egress;
 mod equip;
 mod error;
 mod http;
+mod listeners;
 mod outside;
 mod policy;
 mod secrets;
-mod tunnel;
 
-pub use egress::{Egress, PROXY};
+pub use egress::Egress;
 pub use equip::CA_BUNDLE;
 pub use error::EgressError;
+pub use listeners::PROXY;
 pub use outside::Outside;
 pub use policy::Policy;
 pub use secrets::{Binding, Mask, MaskedWriter, Secret};

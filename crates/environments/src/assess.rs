@@ -5,9 +5,9 @@ use skillpen_skill::{
     conda_package_for,
 };
 
-use crate::install::{NpmOrder, Order, PythonOrder, find_uv};
 use crate::provision::Provision;
-use crate::tool::{Supply, Tool};
+use crate::request::{NpmOrder, Order, PythonOrder};
+use crate::tool::{Supply, Tool, find_uv};
 use crate::{Ecosystem, Environments, Lack, Planned, User, browser};
 
 /// The first that strips types.

@@ -11,8 +11,8 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::install::Order;
 use crate::recipe::{Recipe, digest};
+use crate::request::Order;
 use crate::shelf::{Entry, Environment, Shelf, open_to_all};
 use crate::tool::Supply;
 use crate::{Assessment, Environments, Provision, User};

@@ -11,6 +11,7 @@ mod plan;
 mod provision;
 mod recipe;
 mod registry;
+mod request;
 mod shelf;
 mod tool;
 
@@ -33,7 +34,7 @@ pub use self::provision::Provision;
 pub use self::recipe::Ecosystem;
 use self::registry::{Host, NpmSettings};
 use self::shelf::Shelf;
-pub use self::shelf::{Collected, Freed};
+pub use self::shelf::{Collected, Freed, User};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -58,14 +59,6 @@ impl Default for Settings {
             size_bytes: 20 << 30,
         }
     }
-}
-
-/// The script for which an environment is kept.
-#[derive(Debug, Clone, Copy)]
-pub struct User<'a> {
-    /// What stands for its skill, such as a folder's path.
-    pub owner: &'a str,
-    pub script: &'a str,
 }
 
 /// The host's own settings are read only when something is missing.

@@ -1,12 +1,12 @@
 //! Where a runtime or a program comes from: the host if it can, and otherwise conda-forge.
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use skillpen_sandbox::Mount;
 use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
 
-use crate::install::find_uv;
 use crate::recipe::Recipe;
 use crate::shelf::{Entry, Environment};
 use crate::{Environments, Inventory, Program};
@@ -14,6 +14,8 @@ use crate::{Environments, Inventory, Program};
 /// Best first. A Python that is a little behind the newest has the most wheels.
 pub(crate) const PYTHONS: [u32; 8] = [12, 13, 11, 14, 10, 15, 9, 8];
 const NODES: [u32; 5] = [24, 22, 26, 20, 18];
+/// The first with flat indexes and `pylock.toml` as they are used here.
+const OLDEST_UV: Version = Version(0, 8);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Tool {
@@ -196,5 +198,31 @@ impl Environments {
             Some((environment, entry)) => Supply::Here(Tool::installed(&order, entry, environment)),
             None => Supply::Order(order),
         }
+    }
+}
+
+pub(crate) fn find_uv(environments: &Environments) -> Supply {
+    let on_host = environments.host_uv.get_or_init(|| {
+        environments.programs.find(&["uv"], |uv| {
+            if uv.image.is_some() {
+                return uv.version >= Some(OLDEST_UV);
+            }
+            let output = Command::new(&uv.path)
+                .arg("--version")
+                .current_dir("/")
+                .stdin(Stdio::null())
+                .output();
+            output.is_ok_and(|output| {
+                String::from_utf8_lossy(&output.stdout)
+                    .split_whitespace()
+                    .nth(1)
+                    .and_then(Version::parse)
+                    >= Some(OLDEST_UV)
+            })
+        })
+    });
+    match on_host {
+        Some(uv) => Supply::Here(uv.clone().into()),
+        None => environments.conda(CondaOrder::new(&format!("uv >={OLDEST_UV}"), "uv")),
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::content::{Content, digest};
 use crate::draft::{Basis, Draft, Edit};
 use crate::git;
+use crate::git_changes::{check_incoming, sort_changes};
 use crate::held::Rules;
 use crate::history::WriteBack;
 use crate::host::{Found, Host};
@@ -34,7 +35,7 @@ pub(crate) fn decide(
     draft.add_missing_folders();
     let (content, hold) = (&draft.content, hold.or((!draft.gaps.is_empty()).then_some(INCOMPLETE)));
     let (mut changes, hard_linked) = compare(&draft.edits, shares)?;
-    let repositories = git::sort_changes(&mut changes, shares, content)?;
+    let repositories = sort_changes(&mut changes, shares, content)?;
     drop_blocked_removals(&mut changes);
     if changes.is_empty() {
         return Ok(WriteBack::default());
@@ -51,7 +52,7 @@ pub(crate) fn decide(
         }
     }
     restore_secrets(&mut changes, shares, content)?;
-    git::check_arrivals(&mut changes, &repositories, &rules, content);
+    check_incoming(&mut changes, &repositories, &rules, content);
     changes.iter_mut().for_each(|change| hold.into_iter().for_each(|reason| change.hold(reason)));
     spread_holds(&mut changes);
     keep_originals(&mut changes, content, room);

@@ -152,7 +152,8 @@ impl<'a> Rules<'a> {
                 names.find_map(|it| rules.by_name(it)).or(is_hook.then_some(GIT_SETTINGS))?;
             Some((rules.resolve(link)?, reason))
         });
-        let obeyed = git::obeyed_paths(shares)
+        let git_folders = shares.list.iter().flat_map(|share| &share.scan.git_folders);
+        let obeyed = git::obeyed_paths(&shares.selection.root, git_folders)
             .into_iter()
             .filter_map(|it| Some((rules.resolve(&it)?, GIT_SETTINGS)));
         // A skill folder may well be a link to the project itself.

@@ -11,6 +11,7 @@ mod diff;
 mod draft;
 mod folders;
 mod git;
+mod git_changes;
 mod held;
 mod history;
 mod host;

@@ -10,7 +10,7 @@ mod needs;
 mod package;
 mod path;
 mod placeholder;
-mod python;
+mod runtime;
 mod script;
 mod source;
 mod tables;
@@ -26,7 +26,8 @@ pub use needs::{
 };
 pub use package::{File, Package};
 pub use path::PackagePath;
-pub use script::{Runtime, Script, Shebang};
+pub use runtime::Runtime;
+pub use script::{Script, Shebang};
 pub use source::{Reading, Source};
 pub use tables::{conda_package_for, npm_package_for, python_package_for};
 pub use version::{Version, VersionRange};

@@ -8,7 +8,6 @@ mod probe;
 mod rounds;
 mod schema;
 mod spec;
-mod usage;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -24,9 +23,8 @@ use url::Url;
 pub use self::error::ModelError;
 use self::spec::Api;
 pub use self::spec::ModelSpec;
-pub use self::usage::Usage;
 use crate::size::context_tokens;
-use crate::{Event, Message, Said, ToolCall, ToolSpec, digest, tokens_in};
+use crate::{Event, Message, Said, ToolCall, ToolSpec, Usage, digest, tokens_in};
 
 /// With its framing, which can be a hundred times the text.
 const LARGEST_STREAM: u64 = 128 << 20;

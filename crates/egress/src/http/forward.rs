@@ -16,11 +16,11 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinSet;
 
-use super::{Body, Origin, Session, Stop, response, websocket};
+use super::{Body, Session, Stop, response, tunnel, websocket};
+use crate::Mask;
 use crate::dial::{self, DialError, Dialled};
 use crate::egress::Failure;
-use crate::policy::HTTP;
-use crate::{Mask, tunnel};
+use crate::policy::{HTTP, Origin};
 
 /// A connection to an origin, kept for the session's next request.
 pub(super) struct Upstream {

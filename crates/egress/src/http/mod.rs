@@ -2,6 +2,7 @@
 
 mod forward;
 mod response;
+mod tunnel;
 mod websocket;
 
 use std::io;
@@ -20,18 +21,13 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
 use self::forward::Upstream;
+pub(crate) use self::tunnel::from_door;
+use crate::Egress;
 use crate::dial::Stream;
 use crate::egress::Failure;
-use crate::policy::{HTTP, HTTPS, Host, Target};
-use crate::{Egress, tunnel};
+use crate::policy::{HTTP, HTTPS, Host, Origin, Target};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Origin {
-    pub target: Target,
-    pub tls: bool,
-}
 
 /// One connection from a script.
 struct Session {
@@ -62,7 +58,7 @@ pub(crate) fn serve_proxy(egress: Arc<Egress>, client: Stream) -> BoxFuture<'sta
     serve(Session { egress, origin: None, dialled: None, upstream: None, sequel: None }, client)
 }
 
-pub(crate) fn serve_origin(
+fn serve_origin(
     egress: Arc<Egress>,
     origin: Origin,
     client: Stream,

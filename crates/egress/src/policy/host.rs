@@ -22,6 +22,12 @@ pub(crate) struct Target {
     pub port: u16,
 }
 
+#[derive(Clone, PartialEq)]
+pub(crate) struct Origin {
+    pub target: Target,
+    pub tls: bool,
+}
+
 impl Host {
     pub fn parse(text: &str) -> Option<Self> {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));

@@ -13,7 +13,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use self::address::Reach;
-pub(crate) use self::host::{HTTP, HTTPS, Host, LOCALHOST, Target};
+pub(crate) use self::host::{HTTP, HTTPS, Host, LOCALHOST, Origin, Target};
 pub(crate) use self::pattern::{Hosts, Pattern, Ports};
 use crate::EgressError;
 

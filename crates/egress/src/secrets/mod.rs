@@ -19,8 +19,7 @@ pub use self::mask::Mask;
 pub(crate) use self::mask::Masking;
 pub use self::writer::MaskedWriter;
 use crate::EgressError;
-use crate::http::Origin;
-use crate::policy::{Host, Target};
+use crate::policy::{Host, Origin, Target};
 
 #[derive(Debug, Clone)]
 pub struct Secret {

@@ -13,10 +13,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 
-pub(crate) use self::npm::NpmOrder;
-pub(crate) use self::python::{PythonOrder, find_uv};
+use crate::request::Order;
 use crate::shelf::{Entry, Environment};
-use crate::tool::Supply;
 use crate::{Assessment, Environments, InstallError};
 
 /// Where installers run, and who is watching.
@@ -29,13 +27,6 @@ pub trait Workshop: Sync {
 
     /// Whether progress bars may be drawn on stderr.
     fn has_terminal(&self) -> bool;
-}
-
-#[derive(Debug)]
-pub(crate) enum Order {
-    Tool { supply: Supply, optional: bool },
-    Python(Box<PythonOrder>),
-    Npm(Box<NpmOrder>),
 }
 
 /// Keeps new environments from `gc` until their use is on record.

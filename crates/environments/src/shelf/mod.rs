@@ -23,6 +23,7 @@ use skillpen_skill::Version;
 
 pub use self::collect::{Collected, Freed};
 pub(crate) use self::staging::{Staging, open_to_all, remove_tree, size_of_tree};
+pub use self::uses::User;
 use crate::recipe::Recipe;
 
 const FORMAT: &str = "v1";

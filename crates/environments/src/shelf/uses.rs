@@ -8,8 +8,15 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Environment, Shelf, children, read_json, write_json};
-use crate::User;
 use crate::recipe::{Recipe, digest};
+
+/// The script for which an environment is kept.
+#[derive(Debug, Clone, Copy)]
+pub struct User<'a> {
+    /// What stands for its skill, such as a folder's path.
+    pub owner: &'a str,
+    pub script: &'a str,
+}
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Use {

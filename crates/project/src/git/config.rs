@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Repository, git, output};
-use crate::shares::Shares;
 
 pub(crate) const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 
@@ -74,14 +73,15 @@ fn redact_line(number: usize, line: &[u8]) -> Vec<u8> {
 }
 
 /// The hook folders, included settings and programs that the project's repositories name.
-pub(crate) fn obeyed_paths(shares: &Shares) -> Vec<PathBuf> {
+pub(crate) fn obeyed_paths<'a>(
+    root: &Path,
+    git_folders: impl Iterator<Item = &'a PathBuf>,
+) -> Vec<PathBuf> {
     const NAMES: &str = r"^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$";
-    let folders = shares.list.iter().flat_map(|share| &share.scan.git_folders);
-    let nested = folders
+    let nested = git_folders
         .filter(|folder| folder.ends_with(".git"))
         .filter_map(|it| Repository::at(it.parent()?));
-    let mut repositories: Vec<_> =
-        Repository::around(&shares.selection.root).into_iter().chain(nested).collect();
+    let mut repositories: Vec<_> = Repository::around(root).into_iter().chain(nested).collect();
     repositories.dedup_by(|one, other| one.own == other.own);
     let mut paths = Vec::new();
     for Repository { top, own, common } in repositories {

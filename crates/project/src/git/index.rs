@@ -21,13 +21,13 @@ const LONGEST_NAME: usize = 4096;
 /// Version 4 stores only how each name differs from the last, so a small file can claim far more.
 const MOST_NAME_BYTES: usize = 256 << 20;
 
-pub(super) struct Index<'a> {
+pub(crate) struct Index<'a> {
     pub entries: Vec<Entry<'a>>,
     hash_size: usize,
 }
 
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     stat: &'a [u8],
     pub object: &'a [u8],
     flags: u16,
@@ -160,7 +160,7 @@ fn with_checksum(mut bytes: Vec<u8>, hash_size: usize) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn read(index: &File) -> Option<Vec<u8>> {
+pub(crate) fn read(index: &File) -> Option<Vec<u8>> {
     let mut bytes = vec![0; index.metadata().ok()?.len() as usize];
     index.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
 }

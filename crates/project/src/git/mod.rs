@@ -1,9 +1,7 @@
-//! What git needs in a sandbox, and what may come back of its folder.
+//! What git needs in a sandbox, and how to read the host's repositories.
 
-mod arrivals;
 mod config;
-mod index;
-mod parts;
+pub(crate) mod index;
 
 use std::collections::HashSet;
 use std::fs;
@@ -11,10 +9,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-pub(crate) use self::arrivals::check_arrivals;
 pub(crate) use self::config::{CONFIGS, is_config, obeyed_paths, redact, unredact};
 pub(crate) use self::index::{assume_unchanged, same_entries};
-pub(crate) use self::parts::sort_changes;
 
 /// All paths are real ones.
 pub(crate) struct Repository {
@@ -53,7 +49,7 @@ impl Repository {
     }
 }
 
-fn common_folder(own: &Path) -> PathBuf {
+pub(crate) fn common_folder(own: &Path) -> PathBuf {
     line_of(&own.join("commondir"))
         .and_then(|path| follow(own, &path))
         .unwrap_or_else(|| own.to_owned())
@@ -89,7 +85,7 @@ pub(crate) fn looks_like_head(text: &[u8]) -> bool {
 }
 
 /// The host's git, for plumbing that runs nothing and fetches nothing.
-fn git(folder: &Path) -> Command {
+pub(crate) fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GIT_"))
@@ -103,7 +99,7 @@ fn git(folder: &Path) -> Command {
 }
 
 /// Fails if git does, or if it has more than `most` bytes to say.
-fn output(command: &mut Command, input: &[u8], most: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn output(command: &mut Command, input: &[u8], most: u64) -> io::Result<Vec<u8>> {
     let mut child = command.spawn()?;
     let (stdin, stdout, mut bytes) = (child.stdin.take(), child.stdout.take(), Vec::new());
     std::thread::scope(|scope| {

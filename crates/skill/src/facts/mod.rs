@@ -2,11 +2,12 @@
 
 mod inline_code;
 mod javascript;
+pub(crate) mod python;
 mod ruby;
 mod shell;
 mod syntax;
 
-use crate::{Runtime, VersionRange, python};
+use crate::{Runtime, VersionRange};
 
 /// Larger files are data or generated code.
 pub(crate) const LARGEST: usize = 512 << 10;

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::pattern;
-use crate::{Finding, Runtime, Script, python};
+use crate::facts::python;
+use crate::{Finding, Runtime, Script};
 
 /// How arguments enter a language, how they pass to a variable, and where text becomes code.
 struct Language {

@@ -16,24 +16,27 @@ use crate::{File, Finding, Package, Script, Survey};
 
 /// All of a package's findings, by file and line. `strict` makes errors of the spec's rules.
 pub fn lint(package: &Package, strict: bool) -> Vec<Finding> {
-    findings(&Survey::new(package), strict)
+    Survey::new(package).lint(strict)
 }
 
-pub(crate) fn findings(survey: &Survey<'_>, strict: bool) -> Vec<Finding> {
-    let package = survey.package;
-    let mut findings = package.findings.clone();
-    findings.extend(undeclared::find(survey));
-    findings.extend(references::missing_scripts(package));
-    for (path, file) in &package.files {
-        let Some(text) = text_of(file) else { continue };
-        let mut found = vec![hidden::find(&text), downloads::find(&text)];
-        if let Some(script) = Script::recognize(path, file) {
-            found.extend([badly_saved(&script), evaluation::find(&script, &text)]);
+impl Survey<'_> {
+    /// As [`lint`], but what it reads serves [`Self::needs`] too.
+    pub fn lint(&self, strict: bool) -> Vec<Finding> {
+        let package = self.package;
+        let mut findings = package.findings.clone();
+        findings.extend(undeclared::find(self));
+        findings.extend(references::missing_scripts(package));
+        for (path, file) in &package.files {
+            let Some(text) = text_of(file) else { continue };
+            let mut found = vec![hidden::find(&text), downloads::find(&text)];
+            if let Some(script) = Script::recognize(path, file) {
+                found.extend([badly_saved(&script), evaluation::find(&script, &text)]);
+            }
+            findings.extend(found.into_iter().flatten().map(|finding| finding.in_file(path)));
         }
-        findings.extend(found.into_iter().flatten().map(|finding| finding.in_file(path)));
+        findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        findings.into_iter().filter_map(|finding| finding.judged(strict)).collect()
     }
-    findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-    findings.into_iter().filter_map(|finding| finding.judged(strict)).collect()
 }
 
 fn text_of(file: &File) -> Option<Cow<'_, str>> {

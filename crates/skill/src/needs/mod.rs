@@ -2,6 +2,7 @@
 
 mod declared;
 mod local;
+mod names;
 mod npm;
 mod programs;
 mod pypi;
@@ -51,6 +52,9 @@ impl Evidence {
         Self { file: file.to_string(), line: Some(line), reason: reason.into() }
     }
 }
+
+/// A range of versions, and what asks for it.
+type Limit = (VersionRange, Evidence);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RuntimeNeed {

@@ -1,6 +1,6 @@
 //! From JavaScript imports to npm packages, by the most trusted source that names each.
 
-use super::declared::{self, Ecosystem};
+use super::declared::Ecosystem;
 use super::reach::{Reach, Seen};
 use super::{Basis, NpmProject, Requirement, Survey};
 use crate::facts::Certainty::{Always, Optional};
@@ -16,7 +16,7 @@ pub(super) fn project<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Option<N
     let launches = launches.filter_map(|seen| Some((launched(seen)?.name, seen)));
     let mut imports = imports.chain(launches).peekable();
     let manifest = survey.manifest(imports.peek()?.1.code.entry);
-    let hints = declared::hints(reach, Ecosystem::Npm);
+    let hints = reach.hints(Ecosystem::Npm);
     let mut packages = Vec::new();
     for (name, seen) in imports.take(MOST) {
         let manifests = || survey.manifest(seen.code.path).into_iter().chain(manifest);

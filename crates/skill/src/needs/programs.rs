@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::names::is_program_name;
 use super::reach::{Reach, Seen};
 use super::{Basis, ProgramNeed, Survey, local};
 use crate::Runtime;
@@ -44,13 +45,6 @@ pub(super) fn calls<'s>(reach: &'s Reach<'s>) -> impl Iterator<Item = (&'s str, 
         };
         (is_program_name(name) && !functions.contains(name)).then_some((name, seen))
     })
-}
-
-pub(super) fn is_program_name(name: &str) -> bool {
-    name.len() <= 64
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.contains(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
 }
 
 /// The program that a Python library is a front for.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::declared::{self, Declarations, Ecosystem};
+use super::declared::{Declarations, Ecosystem};
 use super::reach::{Reach, Seen};
 use super::requirement::normalize;
 use super::{Basis, Requirement, Survey};
@@ -33,7 +33,7 @@ pub(super) fn requirements<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec
     }
     let imports = imports(reach);
     let Some((_, first)) = imports.first() else { return list };
-    let hints = declared::hints(reach, Ecosystem::Python);
+    let hints = reach.hints(Ecosystem::Python);
     let mut wants_files = false;
     for (module, seen) in &imports {
         let root = python_root(module);

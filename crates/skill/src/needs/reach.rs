@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::declared::{Ecosystem, installs};
 use super::{Evidence, Requirement, Survey, local};
 use crate::facts::Certainty::{self, Always, Optional, Sometimes};
 use crate::facts::{Facts, Kind, LARGEST, Mention, Name};
@@ -72,6 +73,14 @@ impl<'s> Reach<'s> {
     pub fn imports(&'s self) -> impl Iterator<Item = Seen<'s>> {
         let all = self.foreign.iter().map(|(index, import)| self.seen(&self.code[*index], import));
         all.filter(|seen| seen.certainty > Optional)
+    }
+
+    /// What a script's own docstrings, comments and messages say to install.
+    pub fn hints(&'s self, ecosystem: Ecosystem) -> Vec<Requirement> {
+        let lines = self.all(Kind::Hint).take(100);
+        let all =
+            lines.flat_map(|it| installs(it.code.path, it.mention.line, &it.mention.name, true));
+        all.filter_map(|install| install.package(ecosystem).cloned()).collect()
     }
 
     pub fn gems(&'s self) -> Vec<Requirement> {

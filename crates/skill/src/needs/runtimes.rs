@@ -1,14 +1,11 @@
 //! Which runtimes a script needs, and in which versions.
 
 use super::reach::Reach;
-use super::{Evidence, RuntimeNeed, Survey, programs};
+use super::{Evidence, Limit, RuntimeNeed, Survey, programs};
 use crate::facts::Certainty::Optional;
 use crate::facts::Kind;
 use crate::path::{ancestors, split};
 use crate::{PackagePath, Runtime, Script, Version, VersionRange};
-
-/// A range of versions, and what asks for it.
-pub(super) type Limit = (VersionRange, Evidence);
 
 /// The first Node that can strip types.
 const TYPESCRIPT: Version = Version(22, 0);

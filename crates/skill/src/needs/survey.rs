@@ -6,7 +6,7 @@ use super::{
     Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reach, runtimes, variables,
 };
 use crate::facts::Facts;
-use crate::{Finding, Package, PackagePath, Runtime, Script};
+use crate::{Package, PackagePath, Runtime, Script};
 
 /// A package with all that has been learnt of it. Each file is read when it is first wanted.
 pub struct Survey<'a> {
@@ -50,11 +50,6 @@ impl<'a> Survey<'a> {
             companions,
             python,
         }
-    }
-
-    /// As [`crate::lint`], but what it reads serves [`Self::needs`] too.
-    pub fn lint(&self, strict: bool) -> Vec<Finding> {
-        crate::lint::findings(self, strict)
     }
 
     /// What the header asks for on behalf of the whole skill, which may have no script.

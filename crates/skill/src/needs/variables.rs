@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::names::is_variable_name;
 use super::reach::Reach;
 use super::{Survey, VariableNeed};
 use crate::facts::Certainty::{Always, Optional};
@@ -17,12 +18,6 @@ const AMBIENT: Words = Words(
      LOCALAPPDATA USERPROFILE PROGRAMFILES SYSTEMROOT WINDIR COMSPEC PATHEXT DISPLAY",
 );
 const MOST: usize = 200;
-
-pub(super) fn is_variable_name(name: &str) -> bool {
-    name.len() <= 128
-        && name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
 
 pub(super) fn of<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec<VariableNeed> {
     let is_ambient = |name: &str| {

@@ -12,11 +12,12 @@ use skillpen_skill::Requirement;
 use super::Job;
 use super::python::names;
 use super::step::{Complaint, Reach, Step, UNNAMED};
-use crate::recipe::{Ecosystem, Recipe, digest};
+use crate::InstallError;
+use crate::recipe::digest;
 use crate::registry::NpmSettings;
+use crate::request::{NpmOrder, npm_of, spec_of};
 use crate::shelf::{self, About, Entry, Environment, Staging};
-use crate::tool::{CondaOrder, Supply, Tool};
-use crate::{Environments, InstallError, User};
+use crate::tool::Tool;
 
 const NPMRC: &str = "/opt/skillpen/install/npmrc";
 const LOCK: &str = "package-lock.json";
@@ -31,60 +32,6 @@ const RUN_NOTHING: [(&str, &str); 5] = [
     ("npm_config_allow_git", "none"),
     ("npm_config_allow_remote", "none"),
 ];
-
-#[derive(Debug)]
-pub(crate) struct NpmOrder {
-    pub requirements: Vec<Requirement>,
-    /// The text of the skill's own lock.
-    pub lock: Option<String>,
-    pub node: Supply,
-    pub git: Option<Supply>,
-    pub flavour: String,
-}
-
-impl NpmOrder {
-    pub fn recipe(&self) -> Recipe {
-        // Compiled addons work with one major version of Node.
-        let node = self.node.version().map_or(0, |version| version.0);
-        let setting = format!("node {node} {}{}", digest(self.lock.as_deref()), self.flavour);
-        Recipe {
-            ecosystem: Ecosystem::Npm,
-            setting,
-            specs: self.requirements.iter().map(spec_of).collect(),
-        }
-    }
-
-    /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(
-        &self,
-        shelf: &shelf::Shelf,
-        user: Option<User<'_>>,
-    ) -> Option<(Entry, Arc<Environment>)> {
-        let essential: Vec<_> =
-            self.requirements.iter().filter(|wanted| wanted.essential).map(spec_of).collect();
-        shelf.candidates(self.recipe(), essential, user).next()
-    }
-
-    /// The Node that installs: the script's own, unless that came without npm.
-    pub fn installer(&self, environments: &Environments) -> Supply {
-        match &self.node {
-            Supply::Here(node) if npm_of(node).is_none() => environments
-                .conda(CondaOrder::node(node.version.map_or(0, |version| version.0).max(20))),
-            node => node.clone(),
-        }
-    }
-}
-
-fn spec_of(requirement: &Requirement) -> String {
-    format!("{}@{}", requirement.name, requirement.spec)
-}
-
-fn npm_of(node: &Tool) -> Option<PathBuf> {
-    let mut places = ["lib/node_modules/npm/bin/npm-cli.js", "share/nodejs/npm/bin/npm-cli.js"]
-        .map(|place| node.prefix().join(place))
-        .into_iter();
-    places.find(|path| node.has(path))
-}
 
 struct Npm<'a> {
     job: &'a Job<'a>,

@@ -7,50 +7,16 @@ mod uv;
 
 use std::sync::Arc;
 
-use skillpen_skill::{Requirement, VersionRange};
+use skillpen_skill::Requirement;
 
 use self::uv::Uv;
-pub(crate) use self::uv::find_uv;
 use super::Job;
 use super::step::{Reach, Step};
-use crate::recipe::{Ecosystem, Recipe, digest};
+use crate::InstallError;
+use crate::recipe::digest;
+use crate::request::PythonOrder;
 use crate::shelf::{self, About, Entry, Environment};
-use crate::tool::{CondaOrder, Supply};
-use crate::{InstallError, User};
-
-#[derive(Debug)]
-pub(crate) struct PythonOrder {
-    pub requirements: Vec<Requirement>,
-    pub versions: VersionRange,
-    pub base: Supply,
-    /// For a requirement that is a git URL.
-    pub git: Option<Supply>,
-}
-
-impl PythonOrder {
-    pub fn recipe(&self) -> Recipe {
-        let specs = self.requirements.iter().map(|requirement| requirement.spec.clone()).collect();
-        Recipe { ecosystem: Ecosystem::Python, setting: self.base.identity(), specs }
-    }
-
-    /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(
-        &self,
-        shelf: &shelf::Shelf,
-        user: Option<User<'_>>,
-    ) -> Option<(Entry, Arc<Environment>)> {
-        let essential = self
-            .requirements
-            .iter()
-            .filter(|wanted| wanted.essential)
-            .map(|wanted| wanted.spec.clone());
-        shelf.candidates(self.recipe(), essential.collect(), user).find(|(_, environment)| {
-            let About { python, base, .. } = &environment.about;
-            python.is_some_and(|version| self.versions.contains(version))
-                && base.as_ref().is_none_or(|base| shelf.open(base).is_some())
-        })
-    }
-}
+use crate::tool::{CondaOrder, find_uv};
 
 impl Job<'_> {
     pub(super) async fn python(

@@ -2,51 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use skillpen_skill::Version;
 use url::Url;
 
+use crate::InstallError;
 use crate::install::Job;
 use crate::install::step::{Complaint, Reach, Step, UNNAMED};
 use crate::registry::PythonSettings;
 use crate::shelf::Staging;
-use crate::tool::{CondaOrder, Supply, Tool};
-use crate::{Environments, InstallError};
+use crate::tool::Tool;
 
-/// The first with flat indexes and `pylock.toml` as they are used here.
-const OLDEST: Version = Version(0, 8);
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
 const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
-
-pub(crate) fn find_uv(environments: &Environments) -> Supply {
-    let on_host = environments.host_uv.get_or_init(|| {
-        environments.programs.find(&["uv"], |uv| {
-            if uv.image.is_some() {
-                return uv.version >= Some(OLDEST);
-            }
-            let output = Command::new(&uv.path)
-                .arg("--version")
-                .current_dir("/")
-                .stdin(Stdio::null())
-                .output();
-            output.is_ok_and(|output| {
-                String::from_utf8_lossy(&output.stdout)
-                    .split_whitespace()
-                    .nth(1)
-                    .and_then(Version::parse)
-                    >= Some(OLDEST)
-            })
-        })
-    });
-    match on_host {
-        Some(uv) => Supply::Here(uv.clone().into()),
-        None => environments.conda(CondaOrder::new(&format!("uv >={OLDEST}"), "uv")),
-    }
-}
 
 pub(super) struct Uv<'a> {
     pub job: &'a Job<'a>,

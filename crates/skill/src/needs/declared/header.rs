@@ -3,10 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::Ecosystem;
-use crate::needs::programs::is_program_name;
-use crate::needs::runtimes::Limit;
-use crate::needs::variables::is_variable_name;
-use crate::needs::{Basis, Evidence, ProgramNeed, Requirement, VariableNeed};
+use crate::needs::names::{is_program_name, is_variable_name};
+use crate::needs::{Basis, Evidence, Limit, ProgramNeed, Requirement, VariableNeed};
 use crate::tables::conda_package_for;
 use crate::{Package, Runtime, VersionRange};
 

@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::{MOST, passed_over};
 use crate::facts::LARGEST;
-use crate::needs::runtimes::Limit;
-use crate::needs::{Basis, Evidence, Requirement};
+use crate::needs::{Basis, Evidence, Limit, Requirement};
 use crate::text::line_at;
 use crate::{PackagePath, VersionRange};
 

@@ -8,10 +8,9 @@ mod requirements;
 
 pub(super) use self::header::Stated;
 pub(super) use self::manifest::Manifest;
-pub(super) use self::prose::{Ecosystem, Install, hints, prose};
+pub(super) use self::prose::{Ecosystem, Install, installs, prose};
 pub(super) use self::pyproject::inline;
-use super::runtimes::Limit;
-use super::{Evidence, Requirement};
+use super::{Evidence, Limit, Requirement};
 use crate::Package;
 use crate::facts::LARGEST;
 

@@ -1,7 +1,6 @@
 //! Installers' commands in text that was written for a reader.
 
-use crate::facts::{Kind, install_lines};
-use crate::needs::reach::Reach;
+use crate::facts::install_lines;
 use crate::needs::{Basis, Evidence, Requirement};
 use crate::tables::Words;
 use crate::{Package, PackagePath};
@@ -77,14 +76,12 @@ pub(in crate::needs) fn prose(package: &Package) -> Vec<Install> {
     found
 }
 
-/// What a script's own docstrings, comments and messages say to install.
-pub(in crate::needs) fn hints<'s>(reach: &'s Reach<'s>, ecosystem: Ecosystem) -> Vec<Requirement> {
-    let lines = reach.all(Kind::Hint).take(100);
-    let all = lines.flat_map(|it| installs(it.code.path, it.mention.line, &it.mention.name, true));
-    all.filter_map(|install| install.package(ecosystem).cloned()).collect()
-}
-
-fn installs(path: &PackagePath, number: usize, line: &str, pins: bool) -> Vec<Install> {
+pub(in crate::needs) fn installs(
+    path: &PackagePath,
+    number: usize,
+    line: &str,
+    pins: bool,
+) -> Vec<Install> {
     let line = line[..line.floor_char_boundary(2000)].replace("\\\"", "\"").replace("\\n", "`");
     let mut found = Vec::new();
     for span in line.split('`') {

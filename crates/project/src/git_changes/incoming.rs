@@ -11,10 +11,10 @@ use std::process::Command;
 
 use jiff::Timestamp;
 
-use super::parts::Tracked;
-use super::{git, output};
+use super::Tracked;
 use crate::content::{Content, make_private_folder};
 use crate::copy::below;
+use crate::git::{git, output};
 use crate::held::{GIT_SETTINGS, Rules};
 use crate::host::Host;
 use crate::node::Node;
@@ -32,7 +32,7 @@ struct Quarantine<'a> {
 }
 
 /// Holds a repository's changes if they bring in a path that would be held.
-pub(crate) fn check_arrivals(
+pub(crate) fn check_incoming(
     changes: &mut [Change],
     repositories: &BTreeMap<PathBuf, Vec<Tracked>>,
     rules: &Rules<'_>,

@@ -6,10 +6,10 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_rustls::LazyConfigAcceptor;
 
+use super::serve_origin;
 use crate::Egress;
 use crate::dial::Stream;
-use crate::http::{self, Origin};
-use crate::policy::{HTTP, Host, LOCALHOST, Target};
+use crate::policy::{HTTP, Host, LOCALHOST, Origin, Target};
 
 const BUFFER: usize = 64 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -17,13 +17,13 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// For a client that connected straight to the address that stands for `target`.
 pub(crate) async fn from_door(egress: Arc<Egress>, target: Target, client: Stream) {
     if target.port == HTTP && matches!(egress.outside.proxy_for(&target, true), Ok(Some(_))) {
-        http::serve_origin(egress, Origin { target, tls: false }, client, None).await;
+        serve_origin(egress, Origin { target, tls: false }, client, None).await;
     } else if let Ok(dialled) = egress.dial(&target, false).await {
         carry(egress, target, client, dialled.stream).await;
     }
 }
 
-pub(crate) async fn carry(egress: Arc<Egress>, target: Target, client: Stream, server: Stream) {
+pub(super) async fn carry(egress: Arc<Egress>, target: Target, client: Stream, server: Stream) {
     if !egress.secrets.are_bound_to(&target) {
         return splice(client, server).await;
     }
@@ -37,13 +37,13 @@ pub(crate) async fn carry(egress: Arc<Egress>, target: Target, client: Stream, s
     if opening.first() == Some(&TLS_HANDSHAKE) {
         terminate_tls(egress, target, client, server).await;
     } else if looks_like_http(&opening) {
-        http::serve_origin(egress, Origin { target, tls: false }, client, Some(server)).await;
+        serve_origin(egress, Origin { target, tls: false }, client, Some(server)).await;
     } else {
         splice(client, server).await;
     }
 }
 
-pub(crate) async fn splice(mut client: Stream, mut server: Stream) {
+pub(super) async fn splice(mut client: Stream, mut server: Stream) {
     // Whichever end breaks off, the other learns of it by being closed.
     let _ =
         tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await;
@@ -76,7 +76,7 @@ async fn terminate_tls(egress: Arc<Egress>, mut target: Target, client: Stream, 
     match hello.into_stream(config).await {
         Ok(client) => {
             let origin = Origin { target, tls: true };
-            http::serve_origin(egress, origin, Box::new(client), Some(server)).await;
+            serve_origin(egress, origin, Box::new(client), Some(server)).await;
         }
         Err(error) => egress.problems.add(&format!(
             "The script broke off TLS to {target} ({error}). To use a bound secret, it must speak HTTP/1.1 and trust the certificates in SSL_CERT_FILE."

@@ -1,13 +1,16 @@
 //! Sorts the changes in a git folder into those that come back, those that mean nothing, and the
 //! rest, which the rules hold.
 
+mod incoming;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::index::{self, Index};
-use super::{common_folder, is_git_folder};
+pub(crate) use self::incoming::check_incoming;
 use crate::content::Content;
+use crate::git::index::{self, Index};
+use crate::git::{common_folder, is_git_folder};
 use crate::host::Host;
 use crate::node::{Node, is_folder};
 use crate::record::{Change, GitPart, Risk, State};
@@ -33,7 +36,7 @@ pub(crate) fn sort_changes(
     shares: &Shares,
     content: &Content,
 ) -> io::Result<BTreeMap<PathBuf, Vec<Tracked>>> {
-    let (mut arrivals, mut known) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+    let (mut incoming, mut known) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
     for mut change in std::mem::take(changes) {
         let mut above = change.path.ancestors().skip(1);
         let folder = above.find(|folder| {
@@ -56,11 +59,11 @@ pub(crate) fn sort_changes(
                 Class::Part(part) => Some(part),
             };
         if change.git.is_some() {
-            arrivals.entry(common_folder(&folder)).or_default().extend(staged);
+            incoming.entry(common_folder(&folder)).or_default().extend(staged);
         }
         changes.push(change);
     }
-    Ok(arrivals)
+    Ok(incoming)
 }
 
 fn classify(path: &Path, change: &Change) -> Class {
