@@ -105,7 +105,7 @@ print(processes(), socket.gethostname())";
 }
 
 pub async fn scripts_are_not_root_and_cannot_become_it(subject: &Subject) {
-    let (sandbox, word) = (subject.start().await, unique_word());
+    let sandbox = subject.start().await;
     let code = "
 print(attempt(lambda: os.setuid(0)) != 'ok', attempt(lambda: socket.sethostname('other')) != 'ok')
 status = dict(line.split(':', 1) for line in open('/proc/self/status'))
@@ -119,11 +119,10 @@ print(change(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
     // Where the keeper has no user of its own, Landlock keeps the content, and not the mode.
     let mode = if subject.walls == Walls::Machine { "ok" } else { "sealed" };
     assert_eq!(seen.join(" "), format!("True True 0 0 0 1 sealed sealed sealed sealed ok {mode}"));
-    // Its processes are none of the host's.
-    if subject.walls == Walls::Gvisor {
-        return;
-    }
+}
 
+pub async fn scripts_are_not_the_hosts_root(subject: &Subject) {
+    let (sandbox, word) = (subject.start().await, unique_word());
     let _process = leave_running(subject, sandbox.as_ref(), "print(); time.sleep(60)", &word).await;
     let [process] = &processes_with(&word)[..] else { panic!("the host sees the process once") };
     let status = std::fs::read_to_string(process.join("status")).expect("it is running");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Subject, Walls, run};
+use super::{Subject, run};
 use crate::{Ending, Enforcement, Resource};
 
 fn assert_reached(ending: &Ending, resource: Resource) {
@@ -98,11 +98,9 @@ pub async fn scratch_space_is_limited(subject: &Subject) {
         )
         .await;
     assert_reached(&ran.outcome.ending, Resource::Scratch);
+}
 
-    // It tells no count of files. Its cgroup bounds the memory that they take.
-    if subject.walls == Walls::Gvisor {
-        return;
-    }
+pub async fn the_number_of_files_is_limited(subject: &Subject) {
     let sandbox = subject.start().await;
     let ran = subject
         .run(

@@ -185,7 +185,26 @@ macro_rules! driver_suite {
             shell::surveys_tell_what_changed_since_the_last,
         );
     };
+    (gvisor: $(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(@common $(#[$attribute])* for $subject);
+
+        /// What gVisor gives no way to check. A run with `--ignored` must skip this module.
+        mod unsupported {
+            use super::*;
+            $crate::driver_suite!(@one [ignore = "the host does not see the processes inside gVisor"]
+                $subject, invariants::scripts_are_not_the_hosts_root);
+            $crate::driver_suite!(@one [ignore = "gVisor does not count files; its cgroup bounds their memory"]
+                $subject, limits::the_number_of_files_is_limited);
+        }
+    };
     ($(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(@common $(#[$attribute])* for $subject);
+        $crate::driver_suite!(@each [$($attribute)*] $subject,
+            invariants::scripts_are_not_the_hosts_root,
+            limits::the_number_of_files_is_limited,
+        );
+    };
+    (@common $(#[$attribute:meta])* for $subject:expr) => {
         $crate::driver_suite!(shell: $(#[$attribute])* for $subject);
         $crate::driver_suite!(@each [$($attribute)*] $subject,
             invariants::a_spec_that_cannot_be_enforced_is_refused,

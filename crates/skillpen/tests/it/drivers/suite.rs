@@ -96,7 +96,7 @@ mod runc {
 
 mod gvisor {
     use super::*;
-    driver_suite!(#[ignore = "interop/drivers.sh"] for container("runsc", CgroupUse::Auto, Walls::Gvisor));
+    driver_suite!(gvisor: #[ignore = "interop/drivers.sh"] for container("runsc", CgroupUse::Auto, Walls::Gvisor));
 }
 
 mod kubernetes {
