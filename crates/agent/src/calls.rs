@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::{Agent, Event, Failure, Message, Outcome, Part, Stop, ToolCall, ToolSpec, abridged};
+use crate::{Agent, Event, Message, Outcome, Part, Stop, ToolCall, ToolSpec, TurnError, abridged};
 
 const AT_ONCE: usize = 16;
 const LARGEST_RESULT: usize = 128 << 10;
@@ -19,7 +19,7 @@ impl Agent<'_> {
         calls: &[ToolCall],
         stop: Stop,
         window: u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), TurnError> {
         let is_free = |call: &ToolCall| self.tool(call).is_none_or(|tool| !tool.is_ordered);
         // A byte for each token of the window is about a quarter of it.
         let room = (window as usize).clamp(2 << 10, LARGEST_RESULT);
@@ -37,7 +37,12 @@ impl Agent<'_> {
         Ok(())
     }
 
-    async fn run_call(&self, call: &ToolCall, stop: Stop, room: usize) -> Result<Message, Failure> {
+    async fn run_call(
+        &self,
+        call: &ToolCall,
+        stop: Stop,
+        room: usize,
+    ) -> Result<Message, TurnError> {
         let ToolCall { id, name, arguments } = call.clone();
         self.journal.tell(Event::ToolCall { call: id, name, arguments });
         let outcome = match (self.tool(call), call.object()) {

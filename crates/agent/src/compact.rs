@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::turn::cut_is_possible;
-use crate::{Agent, Event, Failure, Message, ModelError, Part, Request, abridged, tokens_in};
+use crate::{Agent, Event, Message, ModelError, Part, Request, TurnError, abridged, tokens_in};
 
 const INSTRUCTIONS: &str = "You summarise a conversation, so that its assistant can go on from the summary alone. \
     Keep the user's goals, wishes and limits, what was decided, done and found, the names of files, skills and tasks, and what is left to do. \
@@ -18,12 +18,12 @@ impl Agent<'_> {
         &self,
         history: &mut Vec<Message>,
         window: &mut u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), TurnError> {
         let (older, recent) = history.split_at(start_of_recent(history, *window / 5));
         // Notes would only come back as a summary and the briefing, unless much of them is out of date.
         let is_bare = older.iter().all(|message| matches!(message, Message::Note(_)))
             && older.iter().map(Message::tokens).sum::<u64>()
-                <= tokens_in(self.briefing) + *window / 4;
+                <= tokens_in(self.active_notes) + *window / 4;
         if !cut_is_possible(history) || is_bare {
             return Ok(());
         }
@@ -31,8 +31,9 @@ impl Agent<'_> {
         let mut compacted = vec![Message::Note(format!(
             "[skillpen] Earlier messages were replaced by this summary. Load a skill again if you need its instructions.\n\n{summary}"
         ))];
-        compacted
-            .extend((!self.briefing.is_empty()).then(|| Message::Note(self.briefing.to_owned())));
+        compacted.extend(
+            (!self.active_notes.is_empty()).then(|| Message::Note(self.active_notes.to_owned())),
+        );
         // The request that is being worked on stays word for word.
         if !recent.iter().any(is_user) {
             compacted.extend(older.iter().rfind(|message| is_user(message)).cloned());
@@ -51,7 +52,7 @@ impl Agent<'_> {
     }
 
     /// In as many pieces as the window calls for, each with the summary so far.
-    async fn summarise(&self, mut rest: &str, window: &mut u64) -> Result<String, Failure> {
+    async fn summarise(&self, mut rest: &str, window: &mut u64) -> Result<String, TurnError> {
         let mut summary = String::new();
         while !rest.is_empty() {
             // Half of the window at three bytes to a token, which holds for Korean too.

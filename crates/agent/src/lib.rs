@@ -21,11 +21,11 @@ use sha2::{Digest, Sha256};
 pub use self::budget::Budget;
 pub use self::event::Event;
 pub use self::mentions::mentions;
-pub use self::message::{Message, Outcome, Part, Said, ToolCall, unanswered};
+pub use self::message::{AssistantMessage, Message, Outcome, Part, ToolCall, unanswered};
 pub use self::model::{Model, ModelError, ModelSpec, Reply, Request, Stop};
 pub use self::size::{abridged, tokens_in};
 pub use self::subagent::{Subagent, TASK, TaskRequest, task_tool};
-pub use self::turn::{Agent, Ending, Failure, Journal, LOAD_SKILL};
+pub use self::turn::{Agent, Ending, Journal, LOAD_SKILL, TurnError};
 pub use self::usage::Usage;
 
 #[derive(Debug, Clone, Serialize)]

@@ -9,7 +9,7 @@ pub enum Message {
     User(Vec<Part>),
     /// skillpen's own words. Models get them in the user's role.
     Note(String),
-    Assistant(Said),
+    Assistant(AssistantMessage),
     Tool {
         call: String,
         outcome: Outcome,
@@ -28,7 +28,7 @@ pub enum Part {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Said {
+pub struct AssistantMessage {
     pub text: String,
     pub calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ pub struct Outcome {
     pub execution_id: Option<String>,
 }
 
-impl Said {
+impl AssistantMessage {
     pub fn text(text: String) -> Self {
         Self { text, ..Self::default() }
     }

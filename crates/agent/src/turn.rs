@@ -21,9 +21,9 @@ pub trait Journal: Sync {
     fn tell(&self, event: Event);
 
     /// The message is safe once this returns.
-    async fn append(&self, message: &Message) -> Result<(), Failure>;
+    async fn append(&self, message: &Message) -> Result<(), TurnError>;
 
-    async fn replace(&self, history: &[Message]) -> Result<(), Failure>;
+    async fn replace(&self, history: &[Message]) -> Result<(), TurnError>;
 }
 
 pub struct Agent<'a> {
@@ -31,7 +31,7 @@ pub struct Agent<'a> {
     pub reasoning_effort: Option<&'a str>,
     pub system: &'a str,
     /// All that notes have announced and that still holds. It follows a summary.
-    pub briefing: &'a str,
+    pub active_notes: &'a str,
     pub toolbox: &'a dyn Toolbox,
     pub journal: &'a dyn Journal,
     pub budget: &'a Budget,
@@ -52,7 +52,7 @@ pub enum Ending {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum TurnError {
     #[error(transparent)]
     Model(#[from] ModelError),
     #[error("the conversation could not be stored: {0}")]
@@ -60,7 +60,7 @@ pub enum Failure {
 }
 
 impl Agent<'_> {
-    pub async fn run(mut self, history: &mut Vec<Message>) -> Result<Ending, Failure> {
+    pub async fn run(mut self, history: &mut Vec<Message>) -> Result<Ending, TurnError> {
         let mut window = self.model.window();
         for step in 1..=self.budget.steps {
             if self.budget.is_spent() {
@@ -86,7 +86,7 @@ impl Agent<'_> {
         &mut self,
         history: &mut Vec<Message>,
         window: &mut u64,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, TurnError> {
         let mut overflows = 0;
         loop {
             if self.size(history) > *window / 5 * 4 {
@@ -140,7 +140,7 @@ impl Agent<'_> {
         &self,
         history: &mut Vec<Message>,
         message: Message,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), TurnError> {
         self.journal.append(&message).await?;
         history.push(message);
         Ok(())

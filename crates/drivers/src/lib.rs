@@ -3,11 +3,11 @@
 pub mod docker;
 pub mod e2b;
 pub mod emulated;
-mod kept;
 pub mod kubernetes;
 #[cfg(target_os = "linux")]
 pub mod native;
 mod owner;
+mod remote;
 pub mod static_guest;
 mod watchdog;
 mod without_cgroups;

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::policy::{Denial, HTTP, HTTPS, Host, LOCALHOST, Listed, Permit, ProxyPermit, Target};
-use crate::{EgressError, Outside, Policy};
+use crate::{EgressError, HostNetwork, Policy};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, a lookup of an outside name may never be answered.
@@ -47,19 +47,19 @@ pub(crate) enum DialError {
 
 pub(crate) async fn dial(
     policy: &Policy,
-    outside: &Outside,
+    host_network: &HostNetwork,
     target: &Target,
     is_plain_http: bool,
 ) -> Result<Dialled, DialError> {
     let listed = policy.listed(target)?;
     let dialling = async {
-        let Some(proxy) = outside.proxy_for(target, is_plain_http)? else {
+        let Some(proxy) = host_network.proxy_for(target, is_plain_http)? else {
             return Ok(Dialled { stream: direct(&listed).await?, http_proxy: None });
         };
         let resolved = timeout(PATIENCE_BEHIND_PROXY, resolve(&listed)).await;
         let permit =
             listed.permit_for_proxy(&resolved.ok().and_then(Result::ok).unwrap_or_default())?;
-        let stream = reach_proxy(outside, &proxy).await?;
+        let stream = reach_proxy(host_network, &proxy).await?;
         // Most proxies open tunnels to port 443 alone.
         if is_plain_http && permit.target() == target {
             return Ok(Dialled { stream, http_proxy: Some(proxy) });
@@ -71,12 +71,12 @@ pub(crate) async fn dial(
 
 /// Starts TLS, and checks the certificate against this machine's roots.
 pub(crate) async fn secure(
-    outside: &Outside,
+    host_network: &HostNetwork,
     stream: Stream,
     host: &Host,
 ) -> Result<Stream, DialError> {
     let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
-    let handshake = TlsConnector::from(outside.tls()?).connect(name, stream);
+    let handshake = TlsConnector::from(host_network.tls()?).connect(name, stream);
     Ok(Box::new(timeout(PATIENCE, handshake).await.map_err(io::Error::from)?.map_err(explained)?))
 }
 
@@ -125,7 +125,7 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<Stream> {
 }
 
 /// The operator chose the proxy, so its own address needs no permit.
-async fn reach_proxy(outside: &Outside, proxy: &Intercept) -> Result<Stream, DialError> {
+async fn reach_proxy(host_network: &HostNetwork, proxy: &Intercept) -> Result<Stream, DialError> {
     let (uri, is_tls) = (proxy.uri(), proxy.uri().scheme_str() == Some("https"));
     let host = uri.host().and_then(Host::parse);
     let host = host.ok_or_else(|| EgressError::Proxy("the proxy setting".into()))?;
@@ -137,7 +137,7 @@ async fn reach_proxy(outside: &Outside, proxy: &Intercept) -> Result<Stream, Dia
     let stream = stream
         .await
         .map_err(|error| io::Error::other(format!("the proxy {host}:{port}: {error}")))?;
-    if is_tls { secure(outside, stream, &host).await } else { Ok(stream) }
+    if is_tls { secure(host_network, stream, &host).await } else { Ok(stream) }
 }
 
 async fn open_tunnel(stream: Stream, proxy: &Intercept, permit: ProxyPermit) -> io::Result<Stream> {

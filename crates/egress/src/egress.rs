@@ -8,11 +8,11 @@ use skillpen_sandbox::Notes;
 use crate::dial::{self, DialError, Dialled};
 use crate::policy::{Denial, Host, Target};
 use crate::secrets::Secrets;
-use crate::{EgressError, Mask, Outside, Policy, Secret};
+use crate::{EgressError, HostNetwork, Mask, Policy, Secret};
 
 pub struct Egress {
     pub(crate) policy: Policy,
-    pub(crate) outside: Arc<Outside>,
+    pub(crate) host_network: Arc<HostNetwork>,
     pub(crate) secrets: Secrets,
     pub(crate) refused: Notes,
     pub(crate) problems: Notes,
@@ -23,11 +23,11 @@ impl Egress {
     pub fn new(
         policy: Policy,
         secrets: Vec<Secret>,
-        outside: Arc<Outside>,
+        host_network: Arc<HostNetwork>,
     ) -> Result<Arc<Self>, EgressError> {
         let secrets = Secrets::new(secrets)?;
         let (refused, problems) = Default::default();
-        Ok(Arc::new(Self { policy, outside, secrets, refused, problems }))
+        Ok(Arc::new(Self { policy, host_network, secrets, refused, problems }))
     }
 
     /// Hides the values of this sandbox's secrets.
@@ -46,12 +46,12 @@ impl Egress {
         &self,
         target: &Target,
         is_plain_http: bool,
-    ) -> Result<Dialled, Failure> {
-        let dialled = dial::dial(&self.policy, &self.outside, target, is_plain_http).await;
+    ) -> Result<Dialled, RequestError> {
+        let dialled = dial::dial(&self.policy, &self.host_network, target, is_plain_http).await;
         dialled.map_err(|error| self.record(target, error))
     }
 
-    pub(crate) fn record(&self, target: &Target, error: DialError) -> Failure {
+    pub(crate) fn record(&self, target: &Target, error: DialError) -> RequestError {
         let (message, refused) =
             (format!("{target} {error}."), matches!(error, DialError::Refused(_)));
         if refused {
@@ -65,20 +65,23 @@ impl Egress {
         // What a refused name resolves to is not for the script to learn.
         let message =
             if refused { format!("{target} is not granted to this sandbox.") } else { message };
-        Failure { message, refused }
+        RequestError { message, refused }
     }
 
     /// Records a host that is not even well-formed.
-    pub(crate) fn parse_target(&self, host: &str, port: u16) -> Result<Target, Failure> {
+    pub(crate) fn parse_target(&self, host: &str, port: u16) -> Result<Target, RequestError> {
         let parsed = Host::parse(host).map(|host| Target { host, port });
         parsed.ok_or_else(|| {
             self.refused.add(host);
-            Failure { message: "That is not a host's name or address.".to_owned(), refused: true }
+            RequestError {
+                message: "That is not a host's name or address.".to_owned(),
+                refused: true,
+            }
         })
     }
 }
 
-pub(crate) struct Failure {
+pub(crate) struct RequestError {
     pub message: String,
     /// By skillpen's rules, as against a fault on the way.
     pub refused: bool,

@@ -1,22 +1,22 @@
 //! Decides and carries outbound traffic, and puts secrets into it.
 //!
-//! A [`Policy`] says where a sandbox may connect, [`Outside`] knows how this machine gets there,
-//! and an [`Egress`] joins the two for one sandbox.
+//! A [`Policy`] says where a sandbox may connect, [`HostNetwork`] knows how this machine gets
+//! there, and an [`Egress`] joins the two for one sandbox.
 
+mod configure;
 mod dial;
 mod egress;
-mod equip;
 mod error;
+mod host_network;
 mod http;
 mod listeners;
-mod outside;
 mod policy;
 mod secrets;
 
+pub use configure::CA_BUNDLE;
 pub use egress::Egress;
-pub use equip::CA_BUNDLE;
 pub use error::EgressError;
+pub use host_network::HostNetwork;
 pub use listeners::PROXY;
-pub use outside::Outside;
 pub use policy::Policy;
 pub use secrets::{Binding, Mask, MaskedWriter, Secret};

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
+use skillpen_sandbox::{Destination, Duplex, Listener, SandboxNetwork};
 
 use crate::policy::{Host, Hosts, LOCALHOST};
 use crate::{Egress, http};
@@ -14,14 +14,14 @@ use crate::{Egress, http};
 pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2)), 61080);
 
 #[async_trait]
-impl Gateway for Egress {
-    fn network(&self) -> String {
+impl SandboxNetwork for Egress {
+    fn grant(&self) -> String {
         self.policy.to_string()
     }
 
     /// The proxy, and each granted address, since no lookup comes before a connection to one.
-    fn doors(&self) -> Vec<Door> {
-        let mut doors = BTreeMap::from([(PROXY, Destination::Proxy)]);
+    fn listeners(&self) -> Vec<Listener> {
+        let mut listeners = BTreeMap::from([(PROXY, Destination::Proxy)]);
         for pattern in self.policy.patterns() {
             let Hosts::One(host) = &pattern.hosts else { continue };
             let addresses = match host {
@@ -33,10 +33,11 @@ impl Gateway for Egress {
             };
             for &port in pattern.ports.opened() {
                 let to = Destination::Host { host: host.bare(), port };
-                doors.extend(addresses.iter().map(|&address| ((address, port).into(), to.clone())));
+                listeners
+                    .extend(addresses.iter().map(|&address| ((address, port).into(), to.clone())));
             }
         }
-        doors.into_iter().map(|(address, to)| Door { address, to }).collect()
+        listeners.into_iter().map(|(address, to)| Listener { address, to }).collect()
     }
 
     fn ports(&self, name: &str) -> Vec<u16> {
@@ -56,7 +57,7 @@ impl Gateway for Egress {
             Destination::Proxy => http::serve_proxy(self, client).await,
             Destination::Host { host, port } => {
                 if let Ok(target) = self.parse_target(&host, port) {
-                    http::from_door(self, target, client).await;
+                    http::from_listener(self, target, client).await;
                 }
             }
         }

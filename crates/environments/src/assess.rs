@@ -6,8 +6,8 @@ use skillpen_skill::{
 };
 
 use crate::provision::Provision;
-use crate::request::{NpmOrder, Order, PythonOrder};
-use crate::tool::{Supply, Tool, find_uv};
+use crate::request::{InstallRequest, NpmRequest, PythonRequest};
+use crate::tool::{Tool, ToolSource, find_uv};
 use crate::{Ecosystem, Environments, Lack, Planned, User, browser};
 
 /// The first that strips types.
@@ -29,7 +29,7 @@ pub struct Assessment {
     pub lacks: Vec<Lack>,
     /// What is here.
     pub provision: Provision,
-    pub(crate) orders: Vec<Order>,
+    pub(crate) requests: Vec<InstallRequest>,
 }
 
 impl Assessment {
@@ -41,7 +41,7 @@ impl Assessment {
                 Some(Lack { name: planned.name, evidence: planned.evidence? })
             }),
         );
-        self.orders.clear();
+        self.requests.clear();
     }
 
     /// Whether the script can start without the plan being carried out.
@@ -79,8 +79,8 @@ impl Environments {
         }
         let mut node = None;
         for (place, need) in runtimes.iter().enumerate() {
-            let supply = assessor.runtime(need, place == 0);
-            node = node.or(supply.filter(|_| need.runtime == Runtime::Node));
+            let source = assessor.runtime(need, place == 0);
+            node = node.or(source.filter(|_| need.runtime == Runtime::Node));
         }
         assessor.npm(node);
         assessor.programs();
@@ -97,42 +97,46 @@ impl Environments {
 }
 
 impl Assessor<'_> {
-    fn runtime(&mut self, need: &RuntimeNeed, is_entry: bool) -> Option<Supply> {
+    fn runtime(&mut self, need: &RuntimeNeed, is_entry: bool) -> Option<ToolSource> {
         let (environments, script) = (self.environments, self.request.script);
         let has_types = is_entry && need.runtime == Runtime::Node && script.is_typescript();
         let mut versions =
             if has_types { need.versions.intersect(NODE_WITH_TYPES) } else { need.versions };
         let named =
             script.shebang.as_ref().filter(|_| is_entry).map(|shebang| shebang.program.as_str());
-        let supply = environments.runtime(&need.runtime, versions, named).or_else(|| {
+        let source = environments.runtime(&need.runtime, versions, named).or_else(|| {
             // An upper bound that no release meets any more says only what its author last tried.
             versions.below = None;
             environments.runtime(&need.runtime, versions, named)
         });
         let name = format!("{}{versions}", need.runtime);
-        let Some(supply) = supply else {
+        let Some(source) = source else {
             self.found.lacks.push(Lack { name, evidence: need.evidence.clone() });
             return None;
         };
         let requirements = &self.request.needs.python;
-        let order =
-            (need.runtime == Runtime::Python && !requirements.is_empty()).then(|| PythonOrder {
+        let request =
+            (need.runtime == Runtime::Python && !requirements.is_empty()).then(|| PythonRequest {
                 requirements: requirements.clone(),
                 versions,
-                base: supply.clone(),
+                base: source.clone(),
                 git: self.git_for(requirements),
             });
-        if let Some((entry, environment)) =
-            order.as_ref().and_then(|order| order.find(&environments.shelf, self.request.user))
+        if let Some((entry, environment)) = request
+            .as_ref()
+            .and_then(|request| request.find(&environments.store, self.request.user))
         {
-            let base = environment.about.base.as_ref().and_then(|key| environments.shelf.open(key));
-            let on_host =
-                if let (None, Supply::Here(tool)) = (&base, &supply) { Some(tool) } else { None };
+            let base = environment.about.base.as_ref().and_then(|key| environments.store.open(key));
+            let on_host = if let (None, ToolSource::Available(tool)) = (&base, &source) {
+                Some(tool)
+            } else {
+                None
+            };
             self.found.provision.add_python(entry, environment, base, on_host, is_entry);
-            return Some(supply);
+            return Some(source);
         }
 
-        let tool = self.take(&supply, &name, Some(&need.evidence), false);
+        let tool = self.take(&source, &name, Some(&need.evidence), false);
         // For a caller who would rather run with what there is.
         let stand_in = || {
             environments.host_runtime(&need.runtime, VersionRange::default(), named).map(Tool::from)
@@ -140,16 +144,16 @@ impl Assessor<'_> {
         if let Some(tool) = tool.or_else(stand_in) {
             self.found.provision.add_runtime(&need.runtime, &tool, is_entry);
         }
-        if let Some(order) = order {
+        if let Some(request) = request {
             self.installer(&find_uv(environments));
-            order.git.iter().for_each(|git| self.installer(git));
+            request.git.iter().for_each(|git| self.installer(git));
             self.plan_packages(requirements, Ecosystem::Python, environments.python_source());
-            self.found.orders.push(Order::Python(Box::new(order)));
+            self.found.requests.push(InstallRequest::Python(Box::new(request)));
         }
-        Some(supply)
+        Some(source)
     }
 
-    fn npm(&mut self, node: Option<Supply>) {
+    fn npm(&mut self, node: Option<ToolSource>) {
         let (environments, package) = (self.environments, self.request.package);
         let Some(project) =
             self.request.needs.npm.as_ref().filter(|project| !project.packages.is_empty())
@@ -166,20 +170,20 @@ impl Assessor<'_> {
             .as_ref()
             .and_then(|path| package.files.get(path))
             .map(|file| file.text().into_owned());
-        let order = NpmOrder {
+        let request = NpmRequest {
             requirements: project.packages.clone(),
             lock,
             node,
             git: self.git_for(&project.packages),
             flavour: environments.flavour(),
         };
-        if let Some((entry, environment)) = order.find(&environments.shelf, self.request.user) {
+        if let Some((entry, environment)) = request.find(&environments.store, self.request.user) {
             return self.found.provision.add_npm(entry, environment, &project.folder);
         }
-        self.installer(&order.installer(environments));
-        order.git.iter().for_each(|git| self.installer(git));
+        self.installer(&request.installer(environments));
+        request.git.iter().for_each(|git| self.installer(git));
         self.plan_packages(&project.packages, Ecosystem::Npm, environments.npm_source());
-        self.found.orders.push(Order::Npm(Box::new(order)));
+        self.found.requests.push(InstallRequest::Npm(Box::new(request)));
     }
 
     fn programs(&mut self) {
@@ -211,8 +215,8 @@ impl Assessor<'_> {
             }
             seen.push(name);
             match self.environments.program(name, package) {
-                Some(supply) => {
-                    let tool = self.take(&supply, name, Some(evidence), !essential);
+                Some(source) => {
+                    let tool = self.take(&source, name, Some(evidence), !essential);
                     tool.iter().for_each(|tool| self.found.provision.add_program(name, tool));
                 }
                 None if essential => {
@@ -226,24 +230,24 @@ impl Assessor<'_> {
     /// Gives the tool if it is here, and otherwise puts it in the plan.
     fn take(
         &mut self,
-        supply: &Supply,
+        source: &ToolSource,
         name: &str,
         evidence: Option<&Evidence>,
         optional: bool,
     ) -> Option<Tool> {
-        let order = match supply {
-            Supply::Here(tool) => return Some(tool.clone()),
-            Supply::Order(order) => order,
+        let request = match source {
+            ToolSource::Available(tool) => return Some(tool.clone()),
+            ToolSource::Missing(request) => request,
         };
         let is_planned = |planned: &Planned| {
             planned.ecosystem == Ecosystem::Conda
-                && planned.spec == order.spec
+                && planned.spec == request.spec
                 && (optional || !planned.optional)
         };
         if !self.found.plan.iter().any(is_planned) {
             self.found.plan.push(Planned {
                 name: name.into(),
-                spec: order.spec.clone(),
+                spec: request.spec.clone(),
                 ecosystem: Ecosystem::Conda,
                 source: self.environments.conda_source(),
                 guess: false,
@@ -251,18 +255,18 @@ impl Assessor<'_> {
                 optional,
                 evidence: evidence.cloned(),
             });
-            self.found.orders.push(Order::Tool { supply: supply.clone(), optional });
+            self.found.requests.push(InstallRequest::Tool { source: source.clone(), optional });
         }
         None
     }
 
-    fn installer(&mut self, supply: &Supply) {
-        if let Supply::Order(order) = supply {
-            self.take(supply, &order.program, None, false);
+    fn installer(&mut self, source: &ToolSource) {
+        if let ToolSource::Missing(request) = source {
+            self.take(source, &request.program, None, false);
         }
     }
 
-    fn git_for(&self, requirements: &[Requirement]) -> Option<Supply> {
+    fn git_for(&self, requirements: &[Requirement]) -> Option<ToolSource> {
         let is_archive = |spec: &str| {
             [".whl", ".tar.gz", ".tgz", ".zip"].iter().any(|ending| spec.contains(ending))
         };

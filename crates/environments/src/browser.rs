@@ -6,8 +6,8 @@ use serde::Deserialize;
 use skillpen_sandbox::Item;
 use skillpen_skill::Requirement;
 
+use crate::local_store::{Environment, Staging};
 use crate::provision::{CHOSEN, Provision};
-use crate::shelf::{Environment, Staging};
 use crate::{Assessment, Environments, Lack};
 
 const NAMES: [&str; 5] =

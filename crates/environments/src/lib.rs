@@ -3,16 +3,16 @@
 
 mod assess;
 mod browser;
-mod depot;
 mod error;
 mod host;
 mod install;
+mod local_store;
 mod plan;
 mod provision;
 mod recipe;
 mod registry;
 mod request;
-mod shelf;
+mod shared_store;
 mod tool;
 
 use std::fs::File;
@@ -25,16 +25,16 @@ use skillpen_egress::Policy;
 use skillpen_skill::{Runtime, VersionRange};
 
 pub use self::assess::{Assessment, Request};
-pub use self::depot::{Depot, Packer, Parcel};
 pub use self::error::InstallError;
 pub use self::host::{HostPrograms, Inventory, Program};
-pub use self::install::{Installed, Workshop};
+pub use self::install::{InstallContext, Installed};
+use self::local_store::LocalStore;
+pub use self::local_store::{Collected, Freed, User};
 pub use self::plan::{Lack, Planned, describe};
 pub use self::provision::Provision;
 pub use self::recipe::Ecosystem;
 use self::registry::{Host, NpmSettings};
-use self::shelf::Shelf;
-pub use self::shelf::{Collected, Freed, User};
+pub use self::shared_store::{Packer, SharedRecord, SharedStore};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -65,7 +65,7 @@ impl Default for Settings {
 pub struct Environments {
     home: PathBuf,
     settings: Settings,
-    shelf: Shelf,
+    store: LocalStore,
     programs: HostPrograms,
     host: OnceLock<Host>,
     host_uv: OnceLock<Option<Program>>,
@@ -80,7 +80,7 @@ impl Environments {
         Self {
             home: home.to_owned(),
             settings,
-            shelf: Shelf::new(&home.join("environments")),
+            store: LocalStore::new(&home.join("environments")),
             programs: HostPrograms::new(home.join("cache/interpreters")),
             host: OnceLock::new(),
             host_uv: OnceLock::new(),
@@ -90,7 +90,7 @@ impl Environments {
         }
     }
 
-    /// The same shelf, for sandboxes that have an image's programs.
+    /// The same local store, for sandboxes that have an image's programs.
     pub fn for_image(&self, inventory: Inventory) -> Self {
         let mut environments = Self::new(&self.home, self.settings.clone());
         environments.programs.image = Some(inventory.into());
@@ -111,7 +111,7 @@ impl Environments {
         if provision.entries.is_empty() {
             Ok(())
         } else {
-            self.shelf.record_use(user, self.flavour(), &provision.entries)
+            self.store.record_use(user, self.flavour(), &provision.entries)
         }
     }
 
@@ -121,7 +121,7 @@ impl Environments {
         let recipes = provision.entries.iter().map(|entry| &entry.recipe);
         recipes
             .filter(|recipe| recipe.ecosystem != Ecosystem::Conda)
-            .map(|recipe| self.shelf.forget(recipe).map(|()| recipe.id()))
+            .map(|recipe| self.store.forget(recipe).map(|()| recipe.id()))
             .collect()
     }
 
@@ -138,15 +138,15 @@ impl Environments {
         {
             // Environments link to these files, so only what shrinks the whole counts as freed.
             let size = || {
-                shelf::size_of_tree(&self.downloads())
-                    + shelf::size_of_tree(&self.home.join("environments"))
+                local_store::size_of_tree(&self.downloads())
+                    + local_store::size_of_tree(&self.home.join("environments"))
             };
             let before = size();
             std::fs::read_dir(self.downloads())?
-                .try_for_each(|entry| shelf::remove_tree(&entry?.path()))?;
+                .try_for_each(|entry| local_store::remove_tree(&entry?.path()))?;
             downloads = before.saturating_sub(size());
         }
-        let collected = self.shelf.collect(recent, exists)?;
+        let collected = self.store.collect(recent, exists)?;
         Ok(Collected { freed_bytes: collected.freed_bytes + downloads, ..collected })
     }
 

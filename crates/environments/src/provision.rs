@@ -7,7 +7,7 @@ use std::sync::Arc;
 use skillpen_sandbox::{Item, Mount, SandboxSpec};
 use skillpen_skill::{Runtime, Version};
 
-use crate::shelf::{Entry, Environment};
+use crate::local_store::{Entry, Environment};
 use crate::tool::Tool;
 
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
@@ -56,7 +56,7 @@ impl Provision {
         !self.entries.is_empty()
     }
 
-    /// Furnishes a sandbox that has the skill at `skill`, and returns the variables to set.
+    /// Adds itself to a spec that has the skill at `skill`, and returns the variables to set.
     pub fn apply(&self, spec: &mut SandboxSpec, skill: &str) -> Vec<(String, String)> {
         spec.mounts.extend(self.host_paths.iter().cloned().map(Mount::in_place));
         spec.mounts.extend(self.environments.iter().map(|environment| environment.mount()));

@@ -5,59 +5,63 @@ use std::sync::Arc;
 
 use skillpen_skill::{Requirement, VersionRange};
 
+use crate::local_store::{About, Entry, Environment, LocalStore};
 use crate::recipe::{Ecosystem, Recipe, digest};
-use crate::shelf::{About, Entry, Environment, Shelf};
-use crate::tool::{CondaOrder, Supply, Tool};
+use crate::tool::{CondaRequest, Tool, ToolSource};
 use crate::{Environments, User};
 
 #[derive(Debug)]
-pub(crate) enum Order {
-    Tool { supply: Supply, optional: bool },
-    Python(Box<PythonOrder>),
-    Npm(Box<NpmOrder>),
+pub(crate) enum InstallRequest {
+    Tool { source: ToolSource, optional: bool },
+    Python(Box<PythonRequest>),
+    Npm(Box<NpmRequest>),
 }
 
 #[derive(Debug)]
-pub(crate) struct PythonOrder {
+pub(crate) struct PythonRequest {
     pub requirements: Vec<Requirement>,
     pub versions: VersionRange,
-    pub base: Supply,
+    pub base: ToolSource,
     /// For a requirement that is a git URL.
-    pub git: Option<Supply>,
+    pub git: Option<ToolSource>,
 }
 
-impl PythonOrder {
+impl PythonRequest {
     pub fn recipe(&self) -> Recipe {
         let specs = self.requirements.iter().map(|requirement| requirement.spec.clone()).collect();
         Recipe { ecosystem: Ecosystem::Python, setting: self.base.identity(), specs }
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(&self, shelf: &Shelf, user: Option<User<'_>>) -> Option<(Entry, Arc<Environment>)> {
+    pub fn find(
+        &self,
+        store: &LocalStore,
+        user: Option<User<'_>>,
+    ) -> Option<(Entry, Arc<Environment>)> {
         let essential = self
             .requirements
             .iter()
             .filter(|wanted| wanted.essential)
             .map(|wanted| wanted.spec.clone());
-        shelf.candidates(self.recipe(), essential.collect(), user).find(|(_, environment)| {
+        store.candidates(self.recipe(), essential.collect(), user).find(|(_, environment)| {
             let About { python, base, .. } = &environment.about;
             python.is_some_and(|version| self.versions.contains(version))
-                && base.as_ref().is_none_or(|base| shelf.open(base).is_some())
+                && base.as_ref().is_none_or(|base| store.open(base).is_some())
         })
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct NpmOrder {
+pub(crate) struct NpmRequest {
     pub requirements: Vec<Requirement>,
     /// The text of the skill's own lock.
     pub lock: Option<String>,
-    pub node: Supply,
-    pub git: Option<Supply>,
+    pub node: ToolSource,
+    pub git: Option<ToolSource>,
     pub flavour: String,
 }
 
-impl NpmOrder {
+impl NpmRequest {
     pub fn recipe(&self) -> Recipe {
         // Compiled addons work with one major version of Node.
         let node = self.node.version().map_or(0, |version| version.0);
@@ -70,17 +74,21 @@ impl NpmOrder {
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.
-    pub fn find(&self, shelf: &Shelf, user: Option<User<'_>>) -> Option<(Entry, Arc<Environment>)> {
+    pub fn find(
+        &self,
+        store: &LocalStore,
+        user: Option<User<'_>>,
+    ) -> Option<(Entry, Arc<Environment>)> {
         let essential: Vec<_> =
             self.requirements.iter().filter(|wanted| wanted.essential).map(spec_of).collect();
-        shelf.candidates(self.recipe(), essential, user).next()
+        store.candidates(self.recipe(), essential, user).next()
     }
 
     /// The Node that installs: the script's own, unless that came without npm.
-    pub fn installer(&self, environments: &Environments) -> Supply {
+    pub fn installer(&self, environments: &Environments) -> ToolSource {
         match &self.node {
-            Supply::Here(node) if npm_of(node).is_none() => environments
-                .conda(CondaOrder::node(node.version.map_or(0, |version| version.0).max(20))),
+            ToolSource::Available(node) if npm_of(node).is_none() => environments
+                .conda(CondaRequest::node(node.version.map_or(0, |version| version.0).max(20))),
             node => node.clone(),
         }
     }

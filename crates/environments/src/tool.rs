@@ -7,8 +7,8 @@ use std::sync::Arc;
 use skillpen_sandbox::Mount;
 use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
 
+use crate::local_store::{Entry, Environment};
 use crate::recipe::Recipe;
-use crate::shelf::{Entry, Environment};
 use crate::{Environments, Inventory, Program};
 
 /// Best first. A Python that is a little behind the newest has the most wheels.
@@ -28,7 +28,7 @@ pub(crate) struct Tool {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct CondaOrder {
+pub(crate) struct CondaRequest {
     pub spec: String,
     pub program: String,
     pub version: Option<Version>,
@@ -36,9 +36,9 @@ pub(crate) struct CondaOrder {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Supply {
-    Here(Tool),
-    Order(CondaOrder),
+pub(crate) enum ToolSource {
+    Available(Tool),
+    Missing(CondaRequest),
 }
 
 impl From<Program> for Tool {
@@ -54,10 +54,10 @@ impl From<Program> for Tool {
 }
 
 impl Tool {
-    pub fn installed(order: &CondaOrder, entry: Entry, environment: Arc<Environment>) -> Self {
+    pub fn installed(request: &CondaRequest, entry: Entry, environment: Arc<Environment>) -> Self {
         Self {
-            path: format!("{}/bin/{}", environment.inside(), order.program),
-            version: order.version,
+            path: format!("{}/bin/{}", environment.inside(), request.program),
+            version: request.version,
             host_paths: Vec::new(),
             installed: Some((entry, environment)),
             image: None,
@@ -92,32 +92,32 @@ impl Tool {
     }
 }
 
-impl Supply {
+impl ToolSource {
     pub fn version(&self) -> Option<Version> {
         match self {
-            Self::Here(tool) => tool.version,
-            Self::Order(order) => order.version,
+            Self::Available(tool) => tool.version,
+            Self::Missing(request) => request.version,
         }
     }
 
     /// The same before and after it is installed.
     pub fn identity(&self) -> String {
         match self {
-            Self::Here(Tool { installed: Some((entry, _)), .. }) => {
+            Self::Available(Tool { installed: Some((entry, _)), .. }) => {
                 entry.recipe.specs.iter().chain([&entry.recipe.setting]).cloned().collect()
             }
-            Self::Here(tool) => format!(
+            Self::Available(tool) => format!(
                 "{} {:?}{}",
                 tool.path,
                 tool.version.map(|Version(major, minor)| [major, minor]),
                 tool.image.as_ref().map(|image| image.flavour()).unwrap_or_default()
             ),
-            Self::Order(order) => format!("{}{}", order.spec, order.flavour),
+            Self::Missing(request) => format!("{}{}", request.spec, request.flavour),
         }
     }
 }
 
-impl CondaOrder {
+impl CondaRequest {
     pub fn new(spec: &str, program: &str) -> Self {
         Self { spec: spec.into(), program: program.into(), version: None, flavour: String::new() }
     }
@@ -142,25 +142,27 @@ impl Environments {
         runtime: &Runtime,
         versions: VersionRange,
         named: Option<&str>,
-    ) -> Option<Supply> {
+    ) -> Option<ToolSource> {
         if let Some(program) = self.host_runtime(runtime, versions, named) {
-            return Some(Supply::Here(program.into()));
+            return Some(ToolSource::Available(program.into()));
         }
         let choices = match runtime {
-            Runtime::Python => PYTHONS.map(|minor| CondaOrder::python(Version(3, minor))).to_vec(),
-            Runtime::Node => NODES.map(CondaOrder::node).to_vec(),
-            Runtime::Bun | Runtime::Ruby | Runtime::Bash => {
-                vec![CondaOrder::new(runtime.name(), runtime.name())]
+            Runtime::Python => {
+                PYTHONS.map(|minor| CondaRequest::python(Version(3, minor))).to_vec()
             }
-            Runtime::Other(name) => vec![CondaOrder::new(conda_package_for(name)?, name)],
+            Runtime::Node => NODES.map(CondaRequest::node).to_vec(),
+            Runtime::Bun | Runtime::Ruby | Runtime::Bash => {
+                vec![CondaRequest::new(runtime.name(), runtime.name())]
+            }
+            Runtime::Other(name) => vec![CondaRequest::new(conda_package_for(name)?, name)],
         };
         let fitting = choices
             .into_iter()
-            .filter(|order| order.version.is_none_or(|version| versions.contains(version)));
+            .filter(|request| request.version.is_none_or(|version| versions.contains(version)));
         // The best that is installed already, or else the best.
         fitting
-            .map(|order| self.conda(order))
-            .min_by_key(|supply| matches!(supply, Supply::Order(_)))
+            .map(|request| self.conda(request))
+            .min_by_key(|source| matches!(source, ToolSource::Missing(_)))
     }
 
     pub(crate) fn host_runtime(
@@ -183,25 +185,27 @@ impl Environments {
         self.programs.find(&named.into_iter().chain(usual).collect::<Vec<_>>(), fits)
     }
 
-    pub(crate) fn program(&self, name: &str, package: Option<&str>) -> Option<Supply> {
+    pub(crate) fn program(&self, name: &str, package: Option<&str>) -> Option<ToolSource> {
         match self.programs.find(&[name], |_| true) {
             None if (name, package) == ("uv", Some("uv")) => Some(find_uv(self)),
-            Some(program) => Some(Supply::Here(program.into())),
-            None => Some(self.conda(CondaOrder::new(package?, name))),
+            Some(program) => Some(ToolSource::Available(program.into())),
+            None => Some(self.conda(CondaRequest::new(package?, name))),
         }
     }
 
-    pub(crate) fn conda(&self, order: CondaOrder) -> Supply {
-        let order = CondaOrder { flavour: self.flavour(), ..order };
-        let entry = self.shelf.entry(&Recipe::conda(&order.spec, &order.flavour));
-        match entry.and_then(|entry| Some((self.shelf.open(&entry.key)?, entry))) {
-            Some((environment, entry)) => Supply::Here(Tool::installed(&order, entry, environment)),
-            None => Supply::Order(order),
+    pub(crate) fn conda(&self, request: CondaRequest) -> ToolSource {
+        let request = CondaRequest { flavour: self.flavour(), ..request };
+        let entry = self.store.entry(&Recipe::conda(&request.spec, &request.flavour));
+        match entry.and_then(|entry| Some((self.store.open(&entry.key)?, entry))) {
+            Some((environment, entry)) => {
+                ToolSource::Available(Tool::installed(&request, entry, environment))
+            }
+            None => ToolSource::Missing(request),
         }
     }
 }
 
-pub(crate) fn find_uv(environments: &Environments) -> Supply {
+pub(crate) fn find_uv(environments: &Environments) -> ToolSource {
     let on_host = environments.host_uv.get_or_init(|| {
         environments.programs.find(&["uv"], |uv| {
             if uv.image.is_some() {
@@ -222,7 +226,7 @@ pub(crate) fn find_uv(environments: &Environments) -> Supply {
         })
     });
     match on_host {
-        Some(uv) => Supply::Here(uv.clone().into()),
-        None => environments.conda(CondaOrder::new(&format!("uv >={OLDEST_UV}"), "uv")),
+        Some(uv) => ToolSource::Available(uv.clone().into()),
+        None => environments.conda(CondaRequest::new(&format!("uv >={OLDEST_UV}"), "uv")),
     }
 }

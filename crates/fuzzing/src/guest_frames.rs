@@ -22,7 +22,7 @@ use skillpen_sandbox::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-use self::protocol::{CallId, Failure, Flow, GuestFrame, HostFrame, Reply, Request};
+use self::protocol::{CallError, CallId, Flow, GuestFrame, HostFrame, Reply, Request};
 use crate::runtime::{finish_within, settle};
 use crate::{SEPARATOR, assert_leads_down, steps};
 
@@ -35,9 +35,9 @@ pub fn check(input: &[u8]) -> bool {
         let (ours, theirs) = tokio::io::duplex(1 << 20);
         tokio::spawn(play(theirs, input.to_vec()));
         let (reader, writer) = tokio::io::split(ours);
-        let gateway = Arc::new(NoNetwork::default());
+        let network = Arc::new(NoNetwork::default());
         let outcome = async {
-            let sandbox = connect(reader, writer, Box::new(NoBoundary), Some(gateway)).await?;
+            let sandbox = connect(reader, writer, Box::new(NoBoundary), Some(network)).await?;
             let ran = run(&*sandbox, input.len()).await;
             let hosts = sandbox.receipt().refused_hosts;
             assert!(hosts.len() <= 65 && !hosts.concat().contains(char::is_control), "{hosts:?}");
@@ -91,7 +91,7 @@ async fn play(mut host: DuplexStream, input: Vec<u8>) -> io::Result<()> {
             [kind @ (b'r' | b'n' | b'c' | b'x'), reply @ ..] => {
                 let call = next_call(&mut host, &mut waiting, *kind).await?;
                 let mut head = encoded(&GuestFrame::Reply(call, Ok(Reply::Done)));
-                head.truncate(head.len() - encoded(&Ok::<_, Failure>(Reply::Done)).len());
+                head.truncate(head.len() - encoded(&Ok::<_, CallError>(Reply::Done)).len());
                 framed(&[&head, reply].concat())
             }
             [b'f', frame @ ..] => framed(frame),
@@ -167,7 +167,7 @@ impl Boundary for NoBoundary {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let answer = |kind: u8, reply| [vec![kind], encoded(&Ok::<_, Failure>(reply))].concat();
+    let answer = |kind: u8, reply| [vec![kind], encoded(&Ok::<_, CallError>(reply))].concat();
     let reply = |reply| answer(b'r', reply);
     let flow = |stream, flow| [vec![b'f'], encoded(&GuestFrame::Flow(stream, flow))].concat();
     let file = |size| Kind::File { size, executable: false };
@@ -204,6 +204,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         reply(Reply::Survey(Survey::default())),
         reply(Reply::Statuses(Vec::new())),
     ];
-    let failure = Err::<Reply, _>(Failure { message: "no".into(), full: false });
+    let failure = Err::<Reply, _>(CallError { message: "no".into(), full: false });
     vec![run.join(SEPARATOR), [vec![b'r'], encoded(&failure)].concat()]
 }

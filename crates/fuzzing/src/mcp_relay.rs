@@ -45,7 +45,7 @@ async fn converse(input: &[u8]) -> [String; 3] {
     let is_legacy = !input.starts_with(b"m");
     let relaying = async {
         let opened =
-            Upstream::open(pipes, is_legacy, json!({}), Arc::new(Bystander), MESSAGE_BYTES);
+            Upstream::open(pipes, is_legacy, json!({}), Arc::new(NullObserver), MESSAGE_BYTES);
         let Ok(upstream) = opened.await.map(Arc::new) else { return };
         let serve = |owner, (from, to): (DuplexStream, DuplexStream)| {
             let relay = Arc::new(Relay { upstream: upstream.clone(), owner });
@@ -174,17 +174,17 @@ impl Handler for Relay {
     }
 }
 
-pub(crate) struct Bystander;
+pub(crate) struct NullObserver;
 
 #[async_trait]
-impl Observer for Bystander {
+impl Observer for NullObserver {
     fn clean(&self, text: String) -> String {
         text
     }
 
-    fn noise(&self, _: &str) {}
+    fn stray_output(&self, _: &str) {}
 
-    fn news(&self, _: &str, _: Object) {}
+    fn notified(&self, _: &str, _: Object) {}
 
     async fn ask(&self, method: &str, _: Object) -> Result<Raw, RpcError> {
         Err(RpcError::no_method(method))

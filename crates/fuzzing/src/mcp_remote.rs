@@ -10,9 +10,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
-use skillpen_mcp::{Call, Fault, List, Object, Transport, Upstream, Web, WebBody, raw};
+use skillpen_mcp::{Call, Fault, HttpBody, HttpSender, List, Object, Transport, Upstream, raw};
 
-use crate::mcp_relay::{Bystander, MESSAGE_BYTES, PATIENCE, sound_message, versioned};
+use crate::mcp_relay::{MESSAGE_BYTES, NullObserver, PATIENCE, sound_message, versioned};
 use crate::runtime::{finish_within, settle};
 use crate::steps;
 
@@ -21,11 +21,11 @@ const ORIGIN: &str = "https://server.example";
 pub fn check(input: &[u8]) -> bool {
     let steps = steps(input);
     let responses = steps[1..].iter().map(|step| step.to_vec()).collect();
-    let web = Arc::new(Script(Mutex::new(responses)));
+    let http = Arc::new(Script(Mutex::new(responses)));
     let url = url::Url::parse(&format!("{ORIGIN}/mcp")).unwrap();
     let transport = match steps[0] {
-        b"sse" => Transport::Sse(web, url),
-        _ => Transport::Streamable(web, url),
+        b"sse" => Transport::Sse(http, url),
+        _ => Transport::Streamable(http, url),
     };
     // Each response may ask for a pause before the next.
     finish_within(PATIENCE * steps.len() as u32, converse(transport, steps[0] == b"legacy"))
@@ -34,7 +34,7 @@ pub fn check(input: &[u8]) -> bool {
 }
 
 async fn converse(transport: Transport, is_legacy: bool) -> Result<(), Fault> {
-    let observer = Arc::new(Bystander);
+    let observer = Arc::new(NullObserver);
     let upstream = Upstream::open(transport, is_legacy, json!({}), observer, MESSAGE_BYTES).await?;
     let tools = upstream.list(List::Tools).await?;
     assert!(raw(&tools).get().len() <= MESSAGE_BYTES);
@@ -50,8 +50,8 @@ async fn converse(transport: Transport, is_legacy: bool) -> Result<(), Fault> {
 struct Script(Mutex<Vec<Vec<u8>>>);
 
 #[async_trait]
-impl Web for Script {
-    async fn send(&self, request: Request<Bytes>) -> Result<Response<WebBody>, Fault> {
+impl HttpSender for Script {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
         // Each request carries the server's keys.
         let url = url::Url::parse(&request.uri().to_string()).unwrap();
         assert_eq!(url.origin().ascii_serialization(), ORIGIN);
@@ -67,7 +67,7 @@ impl Web for Script {
     }
 }
 
-fn response(step: &[u8]) -> Result<Response<WebBody>, Fault> {
+fn response(step: &[u8]) -> Result<Response<HttpBody>, Fault> {
     let mut lines = step.split_inclusive(|byte| *byte == b'\n');
     let mut head =
         lines.next().unwrap_or_default().trim_ascii().split(|byte| *byte == b' ').skip(1);

@@ -43,7 +43,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::protocol::{Failure, Flow, GuestFrame, Reply};
+    use crate::protocol::{CallError, Flow, GuestFrame, Reply};
 
     fn frame() -> impl Strategy<Value = GuestFrame> {
         let bytes = || vec(any::<u8>(), 0..300);
@@ -55,7 +55,7 @@ mod tests {
                 .prop_map(|(id, data)| GuestFrame::Reply(id, Ok(Reply::Bytes(data.into())))),
             any::<(u64, String, bool)>().prop_map(|(id, message, full)| GuestFrame::Reply(
                 id,
-                Err(Failure { message, full })
+                Err(CallError { message, full })
             )),
         ]
     }

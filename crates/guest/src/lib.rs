@@ -11,4 +11,4 @@ mod protocol;
 pub use client::{Boundary, NOT_REACHED, Peer, connect};
 #[cfg(target_os = "linux")]
 pub use inside::{Meter, Role, pod, serve, serve_on_stdio};
-pub use protocol::{Confined, Confinement, Look, Sample, Sight, version};
+pub use protocol::{Confined, Confinement, Sample, SampleReport, SampleRequest, version};

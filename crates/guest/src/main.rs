@@ -5,7 +5,7 @@ fn run(words: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
     use std::io::{stdin, stdout};
 
     use skillpen_guest::{Role, archive, pod, serve_on_stdio, version};
-    use skillpen_jail::machine;
+    use skillpen_jail::vm;
 
     let is_root = rustix::process::geteuid().is_root();
     // Process 1 is safe from every signal for which it has no handler.
@@ -13,21 +13,21 @@ fn run(words: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match *words {
         ["serve"] => serve_on_stdio(Role::Init)?,
-        ["keep"] => serve_on_stdio(Role::Keeper)?,
+        ["keep"] => serve_on_stdio(Role::Sidecar)?,
         ["serve-machine"] => {
             if is_root {
-                machine::step_down()?;
+                vm::drop_root()?;
             }
-            serve_on_stdio(Role::Tenant)?;
+            serve_on_stdio(Role::Subreaper)?;
         }
         ["keep-machine", scratch_bytes] => {
             if is_root {
-                machine::furnish(&skillpen_sandbox::SCRATCH, scratch_bytes.parse()?)?;
+                vm::prepare_folders(&skillpen_sandbox::SCRATCH, scratch_bytes.parse()?)?;
             }
-            serve_on_stdio(Role::Keeper)?;
+            serve_on_stdio(Role::Sidecar)?;
         }
         ["serve-pod"] => pod::serve()?,
-        ["keep-pod"] => pod::keep()?,
+        ["keep-pod"] => pod::serve_sidecar()?,
         ["relay", container] => pod::relay(container)?,
         ["close-network"] => pod::close_network()?,
         ["dial", address] => pod::dial(address.parse()?),

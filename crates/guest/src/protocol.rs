@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_sandbox::{
-    Command, Destination, Door, Exit, FileAttributes, FileEvent, FileStatus, Labels, Listing,
+    Command, Destination, Exit, FileAttributes, FileEvent, FileStatus, Labels, Listener, Listing,
     Signal, Survey, Window,
 };
 
@@ -49,7 +49,7 @@ pub(crate) enum GuestFrame {
     Hello {
         version: String,
     },
-    Reply(CallId, Result<Reply, Failure>),
+    Reply(CallId, Result<Reply, CallError>),
     Flow(StreamId, Flow),
 }
 
@@ -118,8 +118,8 @@ pub(crate) enum Request {
         folder: String,
         most: usize,
     },
-    OpenDoors {
-        doors: Vec<Door>,
+    OpenListeners {
+        listeners: Vec<Listener>,
     },
     /// Decides the last name that was looked up, and is answered with the next.
     AwaitName {
@@ -129,9 +129,9 @@ pub(crate) enum Request {
     AwaitConnection {
         streams: [StreamId; 2],
     },
-    Act(Act),
+    Interactive(Operation),
     Confine(Confinement),
-    Look(Look),
+    Sample(SampleRequest),
 }
 
 /// For a guest that no jail has confined. It comes before any script.
@@ -140,18 +140,18 @@ pub struct Confinement {
     pub writable: Vec<String>,
     pub processes: Option<u64>,
     pub visible_memory_only: bool,
-    pub keeper: u32,
+    pub sidecar: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Confined {
     pub pid: u32,
     pub landlock: bool,
-    pub can_signal_keeper: bool,
+    pub can_signal_sidecar: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Look {
+pub struct SampleRequest {
     /// Folders on each file system that scripts can write to.
     pub scratch: Vec<String>,
     /// Only this user's processes count, and never the one that looks.
@@ -173,7 +173,7 @@ pub struct Sample {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Sight {
+pub struct SampleReport {
     pub sample: Sample,
     /// Empty for one that cannot be read.
     pub files: Vec<String>,
@@ -181,7 +181,7 @@ pub struct Sight {
 
 /// The calls of [`skillpen_sandbox::Interactive`]. One that fails is answered with `Refused`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Act {
+pub(crate) enum Operation {
     Launch { command: Command, terminal: Option<Window>, stdio: [StreamId; 3], exit: CallId },
     Signal { process: CallId, signal: Signal },
     Resize { process: CallId, window: Window },
@@ -219,11 +219,11 @@ pub(crate) enum Reply {
     /// With the system call's `errno`.
     Refused(i32),
     Confined(Confined),
-    Sight(Sight),
+    Sample(SampleReport),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct CallError {
     pub message: String,
     pub full: bool,
 }

@@ -1,4 +1,4 @@
-//! Messages with descriptors, between the host, the launcher and a cell that is not yet occupied.
+//! Messages with descriptors, between the host, the launcher and a jail that is starting.
 //! All three are trusted; the guest's own protocol starts only after the last of these messages.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};

@@ -1,4 +1,4 @@
-//! The steps of confinement, in order. A failure at any of them means that no occupant runs.
+//! The steps of confinement, in order. A failure at any of them means that no entrypoint runs.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,10 +11,10 @@ use rustix::thread::UnshareFlags;
 
 use crate::error::{JailError, Step};
 use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
-use crate::spawn::Occupant;
+use crate::spawn::Entrypoint;
 use crate::{channel, identity, landlock, network, root, seccomp, sys};
 
-pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
+pub(crate) fn confine_and_run(host: UnixStream, entrypoint: Entrypoint) -> io::Result<()> {
     // These come before the plan, so the slowest namespace is made while the host writes it.
     let apart = leave_shared_namespaces();
     // Both messages are read even after a failure, so that the host gets to hear of it.
@@ -30,13 +30,13 @@ pub(crate) fn occupy(host: UnixStream, occupant: Occupant) -> io::Result<()> {
         let (report, root) = confine(&writable, &bounds, message.descriptors)?;
         Ok((report, upper_layers.into_iter().chain(root).collect()))
     });
-    report_and_serve(host, confined, occupant)
+    report_and_serve(host, confined, entrypoint)
 }
 
 pub(crate) fn report_and_serve(
     host: UnixStream,
     confined: Result<(Report, Vec<OwnedFd>), JailError>,
-    occupant: Occupant,
+    entrypoint: Entrypoint,
 ) -> io::Result<()> {
     match confined {
         Ok((report, folders)) => {
@@ -45,7 +45,7 @@ pub(crate) fn report_and_serve(
         }
         Err(error) => return channel::send(&host, &Err::<Report, _>(error), &[]),
     }
-    occupant(host.into())
+    entrypoint(host.into())
 }
 
 fn leave_shared_namespaces() -> Result<(), JailError> {

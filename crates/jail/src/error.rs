@@ -2,7 +2,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-/// A step of confinement that failed. It crosses from the cell to the host as data.
+/// A step of confinement that failed. It crosses from the jail to the host as data.
 #[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 #[error("could not {step}: {cause}")]
 pub struct JailError {

@@ -1,4 +1,4 @@
-//! Who a cell is, inside and outside.
+//! A jail's user, inside and outside.
 
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, getegid, geteuid};
@@ -12,9 +12,9 @@ pub const SANDBOX_ID: u32 = 1000;
 pub(crate) const NOBODY: u32 = 65534;
 
 /// Runs in the parent, since only a parent may map an id other than the child's own.
-pub(crate) fn map_ids(cell: Pid) -> Result<(), JailError> {
+pub(crate) fn map_ids(jail: Pid) -> Result<(), JailError> {
     let write = |file: &str, text: &str| {
-        std::fs::write(format!("/proc/{}/{file}", cell.as_raw_pid()), text)
+        std::fs::write(format!("/proc/{}/{file}", jail.as_raw_pid()), text)
             .step("map the sandbox's user")
     };
     let (uid, gid) = if geteuid().is_root() {
@@ -36,7 +36,7 @@ pub(crate) fn become_user(id: u32) -> Result<(), JailError> {
     let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
     thread::set_thread_res_gid(gid, gid, gid).step("become the sandbox's group")?;
     thread::set_thread_res_uid(uid, uid, uid).step("become the sandbox's user")?;
-    // The change of user hid /proc/self. The occupant hides it again before it starts anything.
+    // The change of user hid /proc/self. The entrypoint hides it again before it starts anything.
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
         .step("become the sandbox's user")
 }

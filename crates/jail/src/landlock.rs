@@ -1,4 +1,4 @@
-//! A second lock on the file system, behind the mounts: only the cell's own root can be opened,
+//! A second lock on the file system, behind the mounts: only the jail's own root can be opened,
 //! even through a descriptor or a `/proc` link that leads elsewhere.
 
 use std::error::Error;

@@ -18,12 +18,12 @@ pub(crate) fn raise_loopback() -> Result<(), JailError> {
 }
 
 pub(crate) fn allow_low_ports() {
-    // The setting is this namespace's own. It lets the occupant listen on ports such as 53 and
-    // 443, and an occupant that needs them says so if it cannot.
+    // The setting is this namespace's own. It lets the entrypoint listen on ports such as 53 and
+    // 443, and an entrypoint that needs them says so if it cannot.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
-/// Gives loopback one more address. That adds no route: it leads only to listeners in the cell.
+/// Gives loopback one more address. That adds no route: it leads only to listeners in the jail.
 pub(crate) fn add_address(address: IpAddr) -> io::Result<()> {
     const LOOPBACK_INDEX: u32 = 1;
     let (family, octets) = match address {

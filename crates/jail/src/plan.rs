@@ -1,4 +1,4 @@
-//! What the host asks of a cell, and what the cell answers.
+//! What the host asks of a jail, and what the jail answers.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-/// The root that a cell builds. Nothing else of the host's file system is in it.
+/// The root that a jail builds. Nothing else of the host's file system is in it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JailPlan<'a> {
     pub hostname: &'a str,
@@ -90,8 +90,8 @@ fn as_bytes<S: serde::Serializer>(content: &&[u8], serializer: S) -> Result<S::O
     serializer.serialize_bytes(content)
 }
 
-/// The limits that a cell puts on itself. They follow the plan, so that the host can make the
-/// cgroups while the cell builds its root.
+/// The limits that a jail puts on itself. They follow the plan, so that the host can make the
+/// cgroups while the jail builds its root.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Bounds {
     pub processes: Option<u64>,
@@ -99,7 +99,7 @@ pub struct Bounds {
     pub visible_memory_only: bool,
 }
 
-/// What the cell saw of itself once confined, before any untrusted code ran.
+/// What the jail saw of itself once confined, before any untrusted code ran.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub namespaces: [u64; NAMESPACES.len()],

@@ -1,4 +1,4 @@
-//! Builds a cell's root on one tmpfs and leaves the host's.
+//! Builds a jail's root on one tmpfs and leaves the host's.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -174,7 +174,7 @@ impl Builder {
                 Ok(mount("tmpfs", path, "tmpfs", INERT, c"mode=755")?)
             }
             Ok(_) => Ok(mount_bind("dev/null", path)?),
-            // What the cell cannot reach now, it cannot reach with fewer rights either.
+            // What the jail cannot reach now, it cannot reach with fewer rights either.
             Err(error)
                 if matches!(
                     error.kind(),

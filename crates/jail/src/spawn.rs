@@ -1,4 +1,4 @@
-//! Clones a cell, and ends it.
+//! Clones a jail, and ends it.
 
 use std::fs::File;
 use std::io;
@@ -15,8 +15,8 @@ use crate::error::{JailError, Step};
 use crate::sys::{self, SingleThreaded};
 use crate::{confine, identity};
 
-/// What a cell runs once it is confined, as process 1, with its stream to the host.
-pub type Occupant = fn(OwnedFd) -> io::Result<()>;
+/// What a jail runs once it is confined, as process 1, with its stream to the host.
+pub type Entrypoint = fn(OwnedFd) -> io::Result<()>;
 
 /// A sandbox's process 1. Dropping this kills it, and so every other, and waits for their end.
 #[derive(Debug)]
@@ -40,20 +40,20 @@ impl Drop for Init {
     }
 }
 
-pub(crate) fn cell(
+pub(crate) fn clone_init(
     process: &SingleThreaded,
     stream: BorrowedFd<'_>,
     cgroup: Option<BorrowedFd<'_>>,
-    occupant: Occupant,
+    entrypoint: Entrypoint,
 ) -> Result<Init, JailError> {
-    let Some(pid) = process.clone_cell(cgroup).step("create namespaces")? else {
+    let Some(pid) = process.clone_jail(cgroup).step("create namespaces")? else {
         // The child must never return or unwind into the frames that it copied from its parent.
         let ran = catch_unwind(AssertUnwindSafe(|| {
-            confine::occupy(shed_the_host(process, stream)?.into(), occupant)
+            confine::confine_and_run(drop_host_state(process, stream)?.into(), entrypoint)
         }));
         sys::exit(if matches!(ran, Ok(Ok(()))) { 0 } else { 1 })
     };
-    // Without this handle the cell still ends, when its stream closes.
+    // Without this handle the jail still ends, when its stream closes.
     let init = Init { pid, pidfd: pidfd_open(pid, PidfdFlags::empty()).step("watch the sandbox")? };
     move_to_another_core(pid).step("start the sandbox")?;
     identity::map_ids(pid)?;
@@ -61,19 +61,19 @@ pub(crate) fn cell(
 }
 
 /// A new child often queues behind its parent, and would make its namespaces only once that waits.
-fn move_to_another_core(cell: Pid) -> io::Result<()> {
+fn move_to_another_core(jail: Pid) -> io::Result<()> {
     let Ok(allowed) = sched_getaffinity(None) else { return Ok(()) };
     let mut others = allowed;
     others.unset(sched_getcpu());
     // It fails where there is no other. Scripts get every core back.
-    if sched_setaffinity(Some(cell), &others).is_ok() {
-        sched_setaffinity(Some(cell), &allowed)?;
+    if sched_setaffinity(Some(jail), &others).is_ok() {
+        sched_setaffinity(Some(jail), &allowed)?;
     }
     Ok(())
 }
 
 /// Leaves behind the host's variables, arguments, terminal, signal settings and descriptors.
-pub(crate) fn shed_the_host(
+pub(crate) fn drop_host_state(
     process: &SingleThreaded,
     stream: BorrowedFd<'_>,
 ) -> io::Result<OwnedFd> {

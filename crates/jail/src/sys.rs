@@ -36,7 +36,7 @@ impl SingleThreaded {
 
     /// Forks into new user, pid and mount namespaces and, if given, a v2 cgroup. Returns the
     /// child's id in the parent, and `None` in the child.
-    pub fn clone_cell(&self, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Option<Pid>> {
+    pub fn clone_jail(&self, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Option<Pid>> {
         const CLONE_INTO_CGROUP: u64 = 1 << 33;
         let flags = (libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::CLONE_NEWNS) as u64;
         let signal = libc::SIGCHLD as u64;

@@ -1,4 +1,4 @@
-//! A copy-on-write view of a host folder: an overlay whose upper layer is on the cell's tmpfs.
+//! A copy-on-write view of a host folder: an overlay whose upper layer is on the jail's tmpfs.
 
 use std::ffi::{CString, OsString};
 use std::fs::{self, File, FileTimes, Permissions};

@@ -104,7 +104,7 @@ impl Peer {
         let _ = self.outbox.send(notification(method, params)).await;
     }
 
-    /// For news that a slow client can do without.
+    /// For a notification that a slow client can do without.
     pub fn try_notify(&self, method: &str, params: &impl Serialize) {
         let _ = self.outbox.try_send(notification(method, params));
     }

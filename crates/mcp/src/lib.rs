@@ -20,5 +20,5 @@ pub use self::message::{Message, Raw, RpcError, raw};
 pub use self::object::Object;
 pub use self::stdio::serve_stdio;
 pub use self::upstream::{
-    Fault, Introduction, List, Observer, Transport, Upstream, Web, WebBody, read_body,
+    Fault, HttpBody, HttpSender, Introduction, List, Observer, Transport, Upstream, read_body,
 };

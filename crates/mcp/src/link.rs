@@ -214,7 +214,7 @@ async fn listen(handler: &dyn Handler, id: &Raw, call: Call) -> Answer {
     let wanted: Vec<_> = SUBSCRIPTIONS.into_iter().filter(|(key, _)| asked[key] == true).collect();
     let mut granted: serde_json::Map<_, _> =
         wanted.iter().map(|(key, _)| ((*key).to_owned(), true.into())).collect();
-    let (outbox, mut news) = mpsc::channel(64);
+    let (outbox, mut notifications) = mpsc::channel(64);
     // A link of its own, so that its subscriptions end with it.
     let peer = Peer { outbox, link: Link::with_client(Client::clone(&call.client)) };
     for uri in asked["resourceSubscriptions"].as_array().into_iter().flatten() {
@@ -232,7 +232,7 @@ async fn listen(handler: &dyn Handler, id: &Raw, call: Call) -> Answer {
     call.peer.notify("notifications/subscriptions/acknowledged", &acknowledgement).await;
 
     let passing_on = async {
-        while let Some(message) = news.recv().await {
+        while let Some(message) = notifications.recv().await {
             if let Message::Notification { method, mut params } = message
                 && (method == "notifications/resources/updated"
                     || wanted.iter().any(|(_, wanted)| *wanted == method))

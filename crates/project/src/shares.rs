@@ -86,7 +86,7 @@ impl Shares {
     }
 
     /// Gives each share its place in a spec that has all else. Copies are filled by [`Self::push`].
-    pub fn furnish(&mut self, spec: &mut SandboxSpec, may_view: bool) -> Result<(), Error> {
+    pub fn add_to_spec(&mut self, spec: &mut SandboxSpec, may_view: bool) -> Result<(), Error> {
         let places: Vec<_> = self.list.iter().map(|share| share.inside.clone()).collect();
         let mut views = 0;
         for share in &mut self.list {

@@ -98,7 +98,7 @@ pub trait Sandbox: Interactive {
     async fn measure(&self);
 
     /// Nothing is asked of it for a while, so a driver may put it aside until it is thawed.
-    async fn rest(&self);
+    async fn suspend(&self);
 
     /// Brings the writable mounts that were copied back to the host, up to `most_bytes` each.
     async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError>;

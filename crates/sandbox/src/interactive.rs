@@ -90,11 +90,11 @@ pub struct FileStatus {
 pub struct FileEvent {
     /// Relative to the folder that is watched.
     pub name: String,
-    pub happening: Happening,
+    pub happening: FileEventKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Happening {
+pub enum FileEventKind {
     Created,
     Written,
     Removed,

@@ -3,8 +3,8 @@
 mod driver;
 mod error;
 mod files;
-mod gateway;
 mod interactive;
+mod network;
 mod path;
 mod process;
 mod receipt;
@@ -17,13 +17,13 @@ mod workspace;
 pub use driver::{Driver, Placement, Sandbox, System};
 pub use error::SandboxError;
 pub use files::{FileAttributes, Kind, Listed, Listing, Survey};
-pub use gateway::{Destination, Door, Duplex, Gateway, NoNetwork, Notes};
-pub use interactive::{FileEvent, FileStatus, Happening, Interactive, Labels, Signal, Window};
+pub use interactive::{FileEvent, FileEventKind, FileStatus, Interactive, Labels, Signal, Window};
+pub use network::{Destination, Duplex, Listener, NoNetwork, Notes, SandboxNetwork};
 pub use path::WorkPath;
 pub use process::{Command, Exit, Process, Screen};
 pub use receipt::{Enforcement, Level, LevelSource, Receipt, Resource, Usage};
 pub use spec::{
-    Cover, HOME, Item, Limits, Mount, MountKind, SCRATCH, STOCKED, SandboxSpec, View, WORKSPACE,
+    Cover, HOME, Item, Limits, Mount, MountKind, PROVISIONED, SCRATCH, SandboxSpec, View, WORKSPACE,
 };
 pub use supervise::{Ending, Outcome, Streams, Tenancy, oversee, supervise};
 pub use workspace::{

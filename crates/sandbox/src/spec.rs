@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use crate::Gateway;
+use crate::SandboxNetwork;
 
 /// The working directory of a run, or a link to it.
 pub const WORKSPACE: &str = "/workspace";
@@ -12,14 +12,14 @@ pub const HOME: &str = "/home/user";
 /// The folders that scripts can write to.
 pub const SCRATCH: [&str; 4] = [WORKSPACE, HOME, "/tmp", "/dev/shm"];
 /// The folders that any driver can fill.
-pub const STOCKED: [&str; 4] = ["/skills", "/env", "/opt/skillpen", "/mnt"];
+pub const PROVISIONED: [&str; 4] = ["/skills", "/env", "/opt/skillpen", "/mnt"];
 
 /// All that a sandbox holds and may use.
 #[derive(Debug, Clone)]
 pub struct SandboxSpec {
     /// What is in place from the start, by absolute path. It is read-only, unless it lies in
     /// [`WORKSPACE`], [`HOME`] or `/tmp`. Not every driver can put files outside those and
-    /// [`STOCKED`], and such a driver leaves out links there.
+    /// [`PROVISIONED`], and such a driver leaves out links there.
     pub items: Vec<(String, Item)>,
     pub mounts: Vec<Mount>,
     /// Only for a driver with [`crate::Placement::Views`].
@@ -29,7 +29,7 @@ pub struct SandboxSpec {
     pub private_paths: Vec<PathBuf>,
     pub limits: Limits,
     /// `None` is no network.
-    pub gateway: Option<Arc<dyn Gateway>>,
+    pub network: Option<Arc<dyn SandboxNetwork>>,
 }
 
 /// A file or folder of the host, shown inside.
@@ -91,7 +91,7 @@ impl SandboxSpec {
             views: Vec::new(),
             private_paths: Vec::new(),
             limits,
-            gateway: None,
+            network: None,
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Command, Process, Resource, Sandbox, SandboxError, Usage};
 
 /// How long a helper such as `tee` may go on writing after the command itself has ended.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 /// How long a sandbox gets to kill its processes, and a reader to take the output of a cut run.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 
@@ -97,7 +97,7 @@ pub async fn oversee(
     let duration = started.elapsed();
 
     if counted.is_some() {
-        let _ = timeout(LAST_WORDS, &mut output).await;
+        let _ = timeout(OUTPUT_GRACE, &mut output).await;
     }
     let _ = timeout(CLEAN_UP, sandbox.measure()).await;
     let mut usage = sandbox.usage();

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::fields::{Fields, raw};
 use super::rounds::{Answer, Piece, Round, pieces, rounds};
-use super::{Assembly, Listener, Model, Reply, Request, Stop, Usage, complete_calls};
+use super::{Listener, Model, Reply, ReplyBuilder, Request, Stop, Usage, complete_calls};
 use crate::message::Original;
-use crate::{Event, Said, ToolCall, digest};
+use crate::{AssistantMessage, Event, ToolCall, digest};
 
 pub(super) const VERSION: &str = "2026-10-21";
 const USUAL_OUTPUT_TOKENS: u64 = 16_384;
@@ -21,7 +21,7 @@ struct Blocks {
     counts: [u64; 4],
 }
 
-pub(super) fn begin(model: &Model, request: &Request<'_>) -> (Fields, Box<dyn Assembly>) {
+pub(super) fn begin(model: &Model, request: &Request<'_>) -> (Fields, Box<dyn ReplyBuilder>) {
     // A thinking block's signature covers all that came before it. Only compaction rewrites
     // messages, and that changes the first.
     let binding =
@@ -101,7 +101,7 @@ fn tool_use(call: &ToolCall) -> Fields {
         .with("input", call.sendable_arguments())
 }
 
-impl Assembly for Blocks {
+impl ReplyBuilder for Blocks {
     fn take(&mut self, data: &Value, listener: Listener<'_>) {
         match data["type"].as_str().unwrap_or_default() {
             "message_start" => self.count(&data["message"]["usage"]),
@@ -143,7 +143,7 @@ impl Assembly for Blocks {
                 whole.map_or_else(|| arguments.clone(), |input| json!(input).to_string());
             ToolCall { id: text_of(block, "id"), name: text_of(block, "name"), arguments }
         });
-        let mut said = Said { calls: calls.collect(), ..Said::default() };
+        let mut said = AssistantMessage { calls: calls.collect(), ..AssistantMessage::default() };
         complete_calls(&mut said.calls, stop);
 
         let (mut content, mut calls) = (Vec::new(), said.calls.iter());

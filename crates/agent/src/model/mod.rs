@@ -24,7 +24,7 @@ pub use self::error::ModelError;
 use self::spec::Api;
 pub use self::spec::ModelSpec;
 use crate::size::context_tokens;
-use crate::{Event, Message, Said, ToolCall, ToolSpec, Usage, digest, tokens_in};
+use crate::{AssistantMessage, Event, Message, ToolCall, ToolSpec, Usage, digest, tokens_in};
 
 /// With its framing, which can be a hundred times the text.
 const LARGEST_STREAM: u64 = 128 << 20;
@@ -50,7 +50,7 @@ pub struct Request<'a> {
 }
 
 pub struct Reply {
-    pub said: Said,
+    pub said: AssistantMessage,
     pub stop: Stop,
     pub usage: Usage,
 }
@@ -65,7 +65,7 @@ pub enum Stop {
 type Listener<'a> = &'a (dyn Fn(Event) + Sync);
 
 /// Puts a reply together from the events of its stream.
-trait Assembly: Send {
+trait ReplyBuilder: Send {
     fn take(&mut self, data: &Value, listener: Listener<'_>);
 
     /// `None` if the stream ended too soon. `is_done` is whether it said `[DONE]`.
@@ -150,7 +150,7 @@ impl Model {
         if let Some(key) = &self.key {
             sending = sending.bearer_auth(key.expose_secret());
         }
-        let (mut body, mut assembly) = match self.spec.api {
+        let (mut body, mut builder) = match self.spec.api {
             Api::Anthropic => {
                 sending = sending.header("anthropic-version", anthropic::VERSION);
                 anthropic::begin(self, request)
@@ -178,12 +178,12 @@ impl Model {
                 Ok(event) if !event["error"].is_null() => {
                     return Err(self.refusal_in_stream(&event, &data));
                 }
-                Ok(event) => assembly.take(&event, listener),
+                Ok(event) => builder.take(&event, listener),
                 Err(_) if is_done => {}
                 Err(error) => return Err(self.broken(&error)),
             }
         }
-        let reply = assembly.finish(is_done).ok_or_else(|| match stream.limit() {
+        let reply = builder.finish(is_done).ok_or_else(|| match stream.limit() {
             0 => ModelError::Rejected {
                 status: 200,
                 message: "its reply is past the limit of 128 MiB".into(),

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use super::fields::{Fields, raw};
 use super::rounds::{Answer, Piece, pieces, rounds, sendable_name};
-use super::{Assembly, Listener, Model, Reply, Request, Stop, Usage, complete_calls};
+use super::{Listener, Model, Reply, ReplyBuilder, Request, Stop, Usage, complete_calls};
 use crate::message::Original;
-use crate::{Event, Said, ToolCall, digest};
+use crate::{AssistantMessage, Event, ToolCall, digest};
 
 #[derive(Default)]
 struct Chunks {
     binding: String,
-    said: Said,
+    said: AssistantMessage,
     /// For each call: its index in the stream, and Gemini's signature of the thinking behind it.
     extras: Vec<(Value, Value)>,
     /// DeepSeek wants this back, and OpenRouter the details.
@@ -23,7 +23,7 @@ struct Chunks {
     usage: Usage,
 }
 
-pub(super) fn begin(model: &Model, request: &Request<'_>) -> (Fields, Box<dyn Assembly>) {
+pub(super) fn begin(model: &Model, request: &Request<'_>) -> (Fields, Box<dyn ReplyBuilder>) {
     let (binding, host) = (model.identity(), model.endpoint.host_str().unwrap_or_default());
     let mut body = Fields::default()
         .with("model", model.name())
@@ -124,7 +124,7 @@ fn tool_call(call: &ToolCall) -> Fields {
     function(named.with("arguments", call.sendable_arguments().get())).with("id", &call.id)
 }
 
-impl Assembly for Chunks {
+impl ReplyBuilder for Chunks {
     fn take(&mut self, data: &Value, listener: Listener<'_>) {
         let (choice, usage) = (&data["choices"][0], &data["usage"]);
         let delta = &choice["delta"];

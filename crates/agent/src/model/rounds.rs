@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use crate::{Message, Outcome, Part, Said, ToolCall};
+use crate::{AssistantMessage, Message, Outcome, Part, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Round<'a> {
@@ -66,7 +66,11 @@ pub(super) fn pieces(parts: &[Part], takes_images: bool) -> impl Iterator<Item =
 }
 
 /// With the ids that its calls go by. Another provider's ids and names need not be valid here.
-fn answer<'a>(said: &'a Said, place: usize, binding: &str) -> (Answer<'a>, Vec<Cow<'a, str>>) {
+fn answer<'a>(
+    said: &'a AssistantMessage,
+    place: usize,
+    binding: &str,
+) -> (Answer<'a>, Vec<Cow<'a, str>>) {
     if let Some(original) = said.original.as_ref().filter(|original| original.binding == binding) {
         return (
             Answer::Original(&original.json),

@@ -1,4 +1,4 @@
-//! One container: what is asked of the engine, and the streams to its guest and its keeper.
+//! One container: what is asked of the engine, and the streams to its guest and its sidecar.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -29,12 +29,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, refused, remove};
 use crate::CgroupUse;
-use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders, with_room_for_gvisor};
+use crate::remote::{
+    Instance, InstanceKind, Launched, RemoteSandbox, scratch_folders, with_gvisor_overhead,
+};
 use crate::static_guest::IN_IMAGE;
 use crate::watchdog::with_guest;
 
 const GUEST_USER: &str = "1000:1000";
-const KEEPER_USER: &str = "999:999";
+const SIDECAR_USER: &str = "999:999";
 const KEPT_IN_MEMORY: [&str; 3] = ["/skills", "/opt/skillpen", "/mnt"];
 pub(super) const ENVIRONMENTS: &str = "/env";
 const CPU_PERIOD: i64 = 100_000;
@@ -122,14 +124,14 @@ impl Shape {
 }
 
 impl Engine {
-    pub async fn launch(&self, shape: &Shape) -> Result<Kept, SandboxError> {
+    pub async fn launch(&self, shape: &Shape) -> Result<RemoteSandbox, SandboxError> {
         let id = self
             .api
             .create_container(None, self.request(shape))
             .await
             .map_err(refused("make a container"))?
             .id;
-        let (guest, keeper) = match self.start(&id).await {
+        let (guest, sidecar) = match self.start(&id).await {
             Ok(peers) => peers,
             Err(error) => {
                 remove(&self.api, &id).await;
@@ -137,11 +139,11 @@ impl Engine {
             }
         };
         let level = self.settings.level();
-        Kept::seal(Launched {
+        RemoteSandbox::seal(Launched {
             driver: "docker",
             level,
             level_source: LevelSource::Observed,
-            enclosure: Enclosure::Container,
+            kind: InstanceKind::Container,
             cgroups: self.cgroups,
             limits: shape.limits,
             program: IN_IMAGE.into(),
@@ -149,8 +151,8 @@ impl Engine {
             writable: shape.writable(),
             pace: PACE,
             guest,
-            keeper,
-            vessel: Box::new(Container::new(self.api.clone(), id, level)),
+            sidecar,
+            instance: Box::new(Container::new(self.api.clone(), id, level)),
         })
         .await
     }
@@ -171,22 +173,22 @@ impl Engine {
         self.api.start_container(id, None).await.map_err(refused("start a container"))?;
         let guest = greet(attached.output, attached.input).await?;
 
-        let keeper = ExecConfig {
+        let sidecar = ExecConfig {
             cmd: Some(vec![IN_IMAGE.into(), "keep".into()]),
-            user: Some(KEEPER_USER.into()),
+            user: Some(SIDECAR_USER.into()),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..Default::default()
         };
         let starting =
-            async { self.api.start_exec(&self.api.create_exec(id, keeper).await?.id, None).await };
-        match starting.await.map_err(refused("start a container's keeper"))? {
+            async { self.api.start_exec(&self.api.create_exec(id, sidecar).await?.id, None).await };
+        match starting.await.map_err(refused("start a container's sidecar"))? {
             StartExecResults::Attached { output, input } => {
                 Ok((guest, greet(output, input).await?))
             }
             StartExecResults::Detached => {
-                Err(SandboxError::Lost("its keeper has no stream".into()))
+                Err(SandboxError::Lost("its sidecar has no stream".into()))
             }
         }
     }
@@ -264,12 +266,12 @@ impl Engine {
             return HostConfig::default();
         }
         if self.settings.level() == Level::UserKernel {
-            limits = with_room_for_gvisor(limits);
+            limits = with_gvisor_overhead(limits);
         }
         HostConfig {
             memory: Some(limits.memory_bytes as i64),
             memory_swap: Some(limits.memory_bytes as i64),
-            // One more for the keeper.
+            // One more for the sidecar.
             pids_limit: Some(with_guest(&limits) as i64 + 1),
             cpu_period: Some(CPU_PERIOD),
             cpu_quota: Some(((limits.cpus * CPU_PERIOD as f64) as i64).max(1000)),
@@ -284,8 +286,8 @@ async fn greet(
     output: Output,
     input: Pin<Box<dyn AsyncWrite + Send>>,
 ) -> Result<Peer, SandboxError> {
-    let complaint = Arc::new(Mutex::new(Bytes::new()));
-    let heard = complaint.clone();
+    let last_stderr = Arc::new(Mutex::new(Bytes::new()));
+    let heard = last_stderr.clone();
     let stdout = output.map(move |piece| match piece.map_err(io::Error::other)? {
         LogOutput::StdOut { message } => Ok::<_, io::Error>(message),
         other => {
@@ -297,7 +299,7 @@ async fn greet(
         SandboxError::Lost(reason) => SandboxError::unavailable(
             format!(
                 "the container did not start: {reason}. {}",
-                String::from_utf8_lossy(&complaint.lock()).trim()
+                String::from_utf8_lossy(&last_stderr.lock()).trim()
             ),
             "Its image must come from `skillpen image build`, or be a layer on that.",
         ),
@@ -315,7 +317,7 @@ struct Container {
 impl Container {
     fn new(api: Docker, id: String, level: Level) -> Self {
         let (waiter, awaited) = (api.clone(), id.clone());
-        // With runc, a shortage of memory kills scripts, and the keeper lives to tell of it.
+        // With runc, a shortage of memory kills scripts, and the sidecar survives to report it.
         let waiting = AbortOnDropHandle::new(tokio::spawn(async move {
             level == Level::UserKernel
                 && matches!(
@@ -328,7 +330,7 @@ impl Container {
 }
 
 #[async_trait]
-impl Vessel for Container {
+impl Instance for Container {
     async fn ran_out_of_memory(&self) -> bool {
         self.was_killed.clone().await
     }

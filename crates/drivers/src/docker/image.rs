@@ -17,7 +17,7 @@ const COMPILING: (&str, &str) = ("FROM ${RUST} AS guest", "FROM ${BASE}");
 const COPYING: (&str, &str) = ("COPY --from=guest /skillpen-guest", "COPY skillpen-guest");
 
 #[derive(Default)]
-pub struct ImageOrder {
+pub struct ImageRequest {
     /// In place of the official Node image.
     pub base: Option<String>,
     /// A static guest that has been built already.
@@ -26,7 +26,7 @@ pub struct ImageOrder {
     pub network: Option<String>,
 }
 
-impl ImageOrder {
+impl ImageRequest {
     /// Writes all that a build needs.
     pub fn write_context(&self, folder: &std::path::Path) -> std::io::Result<()> {
         std::fs::create_dir_all(folder)?;
@@ -51,19 +51,19 @@ impl DockerDriver {
     /// Returns the image's name.
     pub async fn build_image(
         &self,
-        order: &ImageOrder,
+        request: &ImageRequest,
         progress: impl Fn(&str),
     ) -> Result<&str, SandboxError> {
         let (api, folder) = (engine::connect(&self.settings).await?, tempfile::tempdir()?);
-        order.write_context(folder.path())?;
+        request.write_context(folder.path())?;
         let context = skillpen_guest::archive::pack(folder.path(), Vec::new())?;
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
             t: Some(self.settings.image.clone()),
             rm: true,
             forcerm: true,
-            buildargs: order.base.clone().map(|base| HashMap::from([("BASE".into(), base)])),
-            networkmode: order.network.clone(),
+            buildargs: request.base.clone().map(|base| HashMap::from([("BASE".into(), base)])),
+            networkmode: request.network.clone(),
             ..Default::default()
         };
         let failed = |reason: String| {

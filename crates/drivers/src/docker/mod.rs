@@ -14,8 +14,8 @@ use tokio::sync::OnceCell;
 
 use self::container::Shape;
 use self::engine::Engine;
-pub use self::image::{DOCKERFILE, ImageOrder};
-use crate::kept::Pool;
+pub use self::image::{DOCKERFILE, ImageRequest};
+use crate::remote::Pool;
 use crate::{CgroupUse, Owner};
 
 #[derive(Debug, Clone, Deserialize)]

@@ -50,11 +50,11 @@ impl Engine {
         self.make_volume(&name, source, None).await?;
         let volume = Source::Volume { name: name.clone(), writable: true };
         let copying = async {
-            let kept = self
+            let remote = self
                 .launch(&Shape { limits: COPYING, mounts: [(ENVIRONMENTS.into(), volume)].into() })
                 .await?;
-            let sent = kept.keeper().send_tree(IN_IMAGE, source, ENVIRONMENTS).await;
-            Box::new(kept).stop().await;
+            let sent = remote.sidecar().send_tree(IN_IMAGE, source, ENVIRONMENTS).await;
+            Box::new(remote).stop().await;
             sent
         };
         if let Err(error) = copying.await {

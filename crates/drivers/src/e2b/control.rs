@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// For work that nobody should wait long for.
 const TIDYING: Duration = Duration::from_secs(5);
 const LONGEST_ANSWER: usize = 4 << 20;
-const LONGEST_COMPLAINT: usize = 300;
+const LONGEST_REASON: usize = 300;
 pub(super) const NOT_YET: [u16; 3] = [429, 502, 503];
 
 pub(super) struct Provider {
@@ -33,7 +33,7 @@ pub(super) struct Provider {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Ticket {
+pub(super) struct SandboxAccess {
     #[serde(rename = "sandboxID")]
     pub id: String,
     pub envd_access_token: Option<String>,
@@ -79,8 +79,8 @@ impl Provider {
         .await
     }
 
-    pub async fn create(&self) -> Result<Ticket, SandboxError> {
-        let order = json!({
+    pub async fn create(&self) -> Result<SandboxAccess, SandboxError> {
+        let payload = json!({
             "templateID": self.address.template,
             "timeout": LEASE.as_secs(),
             "metadata": self.owner.labels(),
@@ -88,16 +88,17 @@ impl Provider {
             "allow_internet_access": false,
             "network": { "denyOut": ["0.0.0.0/0"] },
         });
-        let creating =
-            async { parsed::<Ticket>(self.post("/sandboxes", order, &NOT_YET).await?).await };
-        let ticket = creating.await.map_err(|refusal| refusal.of("make a sandbox"))?;
-        if ticket.id.is_empty()
-            || !ticket.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        let creating = async {
+            parsed::<SandboxAccess>(self.post("/sandboxes", payload, &NOT_YET).await?).await
+        };
+        let access = creating.await.map_err(|refusal| refusal.of("make a sandbox"))?;
+        if access.id.is_empty()
+            || !access.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         {
             return Err(Refusal { status: None, message: "its id is malformed".into() }
                 .of("make a sandbox"));
         }
-        Ok(ticket)
+        Ok(access)
     }
 
     /// Whether the provider says that it has left the network open.
@@ -124,7 +125,7 @@ impl Provider {
     }
 
     /// It answers 409 while the pause is still under way.
-    pub async fn resume(&self, id: &str) -> Result<Ticket, Refusal> {
+    pub async fn resume(&self, id: &str) -> Result<SandboxAccess, Refusal> {
         let (path, passing) = (format!("/sandboxes/{id}/connect"), [&NOT_YET[..], &[409]].concat());
         parsed(self.post(&path, json!({ "timeout": LEASE.as_secs() }), &passing).await?).await
     }
@@ -148,8 +149,9 @@ impl Provider {
     pub async fn sweep(&self) {
         let filter = [("metadata", format!("{}={}", Owner::LABEL, self.owner.0))];
         let asking = || self.request(Method::GET, "/v2/sandboxes").query(&filter).timeout(TIDYING);
-        let listed =
-            async { parsed::<Vec<Ticket>>(persist(Duration::ZERO, &[], asking).await?).await };
+        let listed = async {
+            parsed::<Vec<SandboxAccess>>(persist(Duration::ZERO, &[], asking).await?).await
+        };
         for sandbox in listed.await.unwrap_or_default() {
             if sandbox.metadata.is_some_and(|labels| self.owner.has_left(&labels)) {
                 self.delete(&sandbox.id).await;
@@ -183,7 +185,7 @@ pub(super) async fn persist(
                 .and_then(|body| Some(body["message"].as_str()?.to_owned()));
             let said = said.unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
             let said =
-                said[..said.floor_char_boundary(LONGEST_COMPLAINT)].replace(char::is_control, " ");
+                said[..said.floor_char_boundary(LONGEST_REASON)].replace(char::is_control, " ");
             return Err(Refusal {
                 status: Some(status),
                 message: format!("{status}: {}", said.trim()),

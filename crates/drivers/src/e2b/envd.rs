@@ -10,7 +10,7 @@ use reqwest::header::{CONTENT_TYPE, HOST};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use super::control::{NOT_YET, Provider, Refusal, Ticket, persist};
+use super::control::{NOT_YET, Provider, Refusal, SandboxAccess, persist};
 
 const PORT: &str = "49983";
 const LONGEST_EVENT: usize = 16 << 20;
@@ -20,7 +20,7 @@ pub(super) struct Envd {
     pub provider: Arc<Provider>,
     pub id: String,
     /// A resume may bring new tokens.
-    pub ticket: Mutex<Ticket>,
+    pub access: Mutex<SandboxAccess>,
 }
 
 /// A process's stream of events.
@@ -37,17 +37,17 @@ pub(super) enum Event {
 
 impl Envd {
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let (Provider { client, address, .. }, ticket) = (&*self.provider, self.ticket.lock());
+        let (Provider { client, address, .. }, access) = (&*self.provider, self.access.lock());
         let domain =
-            ticket.domain.as_ref().filter(|domain| !domain.is_empty()).unwrap_or(&address.domain);
+            access.domain.as_ref().filter(|domain| !domain.is_empty()).unwrap_or(&address.domain);
         let host = format!("{PORT}-{}.{domain}", self.id);
         let request = match &address.proxy {
             Some(proxy) => client.request(method, format!("{proxy}{path}")).header(HOST, host),
             None => client.request(method, format!("https://{host}{path}")),
         };
         let tokens = [
-            ("X-Access-Token", &ticket.envd_access_token),
-            ("E2B-Traffic-Access-Token", &ticket.traffic_access_token),
+            ("X-Access-Token", &access.envd_access_token),
+            ("E2B-Traffic-Access-Token", &access.traffic_access_token),
         ];
         let request = request.header("E2b-Sandbox-Id", &self.id).header("E2b-Sandbox-Port", PORT);
         tokens
@@ -177,8 +177,8 @@ impl Events {
             {
                 return Ok(Some(event));
             }
-            if let Some(complaint) = message["error"]["message"].as_str() {
-                return Err(malformed(complaint));
+            if let Some(reason) = message["error"]["message"].as_str() {
+                return Err(malformed(reason));
             }
             if event.is_null() || !event["end"].is_null() {
                 return Ok(None);

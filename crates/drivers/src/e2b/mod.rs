@@ -1,10 +1,10 @@
-//! MicroVMs at E2B or CubeSandbox. The guest and its keeper are driven over envd's process streams.
+//! MicroVMs at E2B or CubeSandbox. The guest and its sidecar run over envd's process streams.
 
 mod control;
 mod envd;
-mod machine;
 mod settings;
 mod stream;
+mod vm;
 
 use std::sync::Arc;
 
@@ -70,16 +70,16 @@ impl Driver for E2bDriver {
                 "Use a driver on this machine for a server with mounts.",
             ));
         }
-        let kept = machine::launch(self.provider().await?, &self.settings, spec).await?;
+        let remote = vm::launch(self.provider().await?, &self.settings, spec).await?;
         let mut copies = Vec::new();
         for mount in &spec.mounts {
             // A template may have the environment already.
             if mount.kind != MountKind::Fixed
-                || !kept.keeper().has(&mount.target.to_string_lossy()).await
+                || !remote.sidecar().has(&mount.target.to_string_lossy()).await
             {
                 copies.push(mount);
             }
         }
-        kept.fill(spec, &copies).await
+        remote.fill(spec, &copies).await
     }
 }

@@ -15,26 +15,26 @@ use super::envd::{Envd, Event, Events};
 const MOST_AT_ONCE: usize = 512 << 10;
 
 /// Input is sent under a read lock, so the write lock holds it back.
-pub(super) type Gate = Arc<RwLock<()>>;
+pub(super) type InputLock = Arc<RwLock<()>>;
 
 pub(super) struct Stream {
     envd: Arc<Envd>,
     user: &'static str,
     pid: u64,
-    inward: Arc<Inward>,
+    received: Arc<Received>,
     receiving: Mutex<Option<AbortOnDropHandle<()>>>,
     _sending: AbortOnDropHandle<()>,
 }
 
-struct Inward {
+struct Received {
     output: tokio::sync::Mutex<WriteHalf<DuplexStream>>,
-    complaint: Mutex<Vec<u8>>,
+    last_stderr: Mutex<Vec<u8>>,
 }
 
 impl Stream {
     pub async fn start(
         envd: &Arc<Envd>,
-        gate: &Gate,
+        input_lock: &InputLock,
         user: &'static str,
         words: &[&str],
     ) -> Result<(Self, Peer), SandboxError> {
@@ -42,12 +42,12 @@ impl Stream {
             envd.start(user, words).await.map_err(|refusal| refusal.of("start the guest"))?;
         let (ours, theirs) = tokio::io::duplex(MOST_AT_ONCE);
         let (mut input, output) = tokio::io::split(theirs);
-        let inward = Arc::new(Inward { output: output.into(), complaint: Mutex::default() });
-        let (sender, gate, to_close) = (envd.clone(), gate.clone(), inward.clone());
+        let received = Arc::new(Received { output: output.into(), last_stderr: Mutex::default() });
+        let (sender, input_lock, to_close) = (envd.clone(), input_lock.clone(), received.clone());
         let sending = tokio::spawn(async move {
             let mut bytes = Vec::with_capacity(MOST_AT_ONCE);
             while input.read_buf(&mut bytes).await.is_ok_and(|count| count > 0) {
-                let _open = gate.read().await;
+                let _open = input_lock.read().await;
                 if sender.send_input(user, pid, &bytes).await.is_err() {
                     break;
                 }
@@ -59,7 +59,7 @@ impl Stream {
             envd: envd.clone(),
             user,
             pid,
-            inward,
+            received,
             receiving: Mutex::default(),
             _sending: AbortOnDropHandle::new(sending),
         };
@@ -69,7 +69,7 @@ impl Stream {
             Err(SandboxError::Lost(reason)) => Err(SandboxError::unavailable(
                 format!(
                     "the guest did not start: {reason}. {}",
-                    String::from_utf8_lossy(&stream.inward.complaint.lock()).trim()
+                    String::from_utf8_lossy(&stream.received.last_stderr.lock()).trim()
                 ),
                 "The guest must be static, and built for the provider's kind of processor.",
             )),
@@ -87,18 +87,18 @@ impl Stream {
 
     /// What a broken stream dropped cannot be had again, so that ends the connection.
     fn receive(&self, mut events: Events) {
-        let inward = self.inward.clone();
+        let received = self.received.clone();
         *self.receiving.lock() = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Ok(Some(event)) = events.next().await {
                 match event {
                     Event::Stdout(bytes) => {
-                        drop(inward.output.lock().await.write_all(&bytes).await)
+                        drop(received.output.lock().await.write_all(&bytes).await)
                     }
-                    Event::Stderr(bytes) => *inward.complaint.lock() = bytes,
+                    Event::Stderr(bytes) => *received.last_stderr.lock() = bytes,
                     Event::Started(_) => {}
                 }
             }
-            let _ = inward.output.lock().await.shutdown().await;
+            let _ = received.output.lock().await.shutdown().await;
         })));
     }
 }

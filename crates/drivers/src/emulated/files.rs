@@ -24,17 +24,17 @@ pub(super) struct Files {
 }
 
 /// bashkit gives a full disk no kind of its own.
-pub(super) fn is_full(complaint: &str) -> bool {
+pub(super) fn is_full(reason: &str) -> bool {
     ["filesystem full", "file too large", "too many files", "too many directories", "No space left"]
         .iter()
-        .any(|words| complaint.contains(words))
+        .any(|words| reason.contains(words))
 }
 
 fn failure(path: impl AsRef<Path>) -> impl Fn(bashkit::Error) -> SandboxError {
     let path = path.as_ref().display().to_string();
     move |error| match error.to_string() {
-        complaint if is_full(&complaint) => SandboxError::Full(path.clone()),
-        complaint => SandboxError::Failed(format!("{path}: {complaint}")),
+        reason if is_full(&reason) => SandboxError::Full(path.clone()),
+        reason => SandboxError::Failed(format!("{path}: {reason}")),
     }
 }
 

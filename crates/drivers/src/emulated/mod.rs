@@ -39,7 +39,7 @@ impl Driver for VirtualDriver {
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        let lacking = match (spec.mounts.is_empty(), &spec.gateway) {
+        let lacking = match (spec.mounts.is_empty(), &spec.network) {
             (false, _) => "mounts or environments",
             (_, Some(_)) => "network",
             _ => {
@@ -121,7 +121,7 @@ impl Sandbox for Emulation {
 
     async fn measure(&self) {}
 
-    async fn rest(&self) {}
+    async fn suspend(&self) {}
 
     async fn hand_back(&self, _most_bytes: u64) -> Result<(), SandboxError> {
         Ok(())

@@ -10,12 +10,12 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::api::Api;
 use super::lease::Lease;
-use super::manifest::{GUEST, KEEPER, Manifests};
+use super::manifest::{GUEST, Manifests, SIDECAR};
 use super::pod::Pod;
 use super::probe::Probe;
 use super::shape::Shape;
 use super::{KubernetesSettings, exec, status};
-use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders};
+use crate::remote::{Instance, InstanceKind, Launched, RemoteSandbox, scratch_folders};
 use crate::static_guest::IN_IMAGE;
 use crate::{CgroupUse, Owner};
 
@@ -46,9 +46,9 @@ impl Cluster {
         Ok(Self { api, settings, cgroups, owner, probe, probe_is_reachable, lease })
     }
 
-    pub async fn launch(&self, shape: &Shape) -> Result<Kept, SandboxError> {
+    pub async fn launch(&self, shape: &Shape) -> Result<RemoteSandbox, SandboxError> {
         let mut pod = self.create(self.manifests().sandbox_pod(shape)).await?;
-        let (guest, keeper) = match self.enter(&pod).await {
+        let (guest, sidecar) = match self.enter(&pod).await {
             Ok(peers) => peers,
             Err(error) => {
                 pod.end().await;
@@ -57,7 +57,7 @@ impl Cluster {
         };
         pod.guest = Some(guest.clone());
         let level = self.settings.level;
-        let kept = Kept::seal(Launched {
+        let remote = RemoteSandbox::seal(Launched {
             driver: "kubernetes",
             level,
             // gVisor can be told from the inside, and a virtual machine of the pod's own cannot.
@@ -66,7 +66,7 @@ impl Cluster {
             } else {
                 LevelSource::Observed
             },
-            enclosure: Enclosure::Pod,
+            kind: InstanceKind::Pod,
             cgroups: self.cgroups,
             limits: shape.limits,
             program: IN_IMAGE.into(),
@@ -74,18 +74,18 @@ impl Cluster {
             writable: shape.writable.clone(),
             pace: PACE,
             guest,
-            keeper,
-            vessel: Box::new(pod),
+            sidecar,
+            instance: Box::new(pod),
         })
         .await?;
         for Mount { source, target, .. } in &shape.environments {
             let target = target.to_string_lossy();
-            if let Err(error) = kept.keeper().send_tree(IN_IMAGE, source, &target).await {
-                Box::new(kept).stop().await;
+            if let Err(error) = remote.sidecar().send_tree(IN_IMAGE, source, &target).await {
+                Box::new(remote).stop().await;
                 return Err(error);
             }
         }
-        Ok(kept)
+        Ok(remote)
     }
 
     fn manifests(&self) -> Manifests<'_> {
@@ -107,16 +107,16 @@ impl Cluster {
         Ok(lease)
     }
 
-    /// Returns the guest and the keeper of a pod whose network is closed.
+    /// Returns the guest and the sidecar of a pod whose network is closed.
     async fn enter(&self, pod: &Pod) -> Result<(Peer, Peer), SandboxError> {
         let is_running = |pod: &_| status::is_running(pod).then_some(());
         let running = pod.await_start(self.settings.start_seconds, is_running);
         let (running, control) = tokio::join!(running, self.require_reachable_listener());
         running.and(control)?;
         let greet = |container| exec::greet(&self.api, &pod.name, container);
-        let (guest, keeper) = tokio::try_join!(greet(GUEST), greet(KEEPER))?;
-        self.probe.require_closed_network(&keeper, self.settings.close_network).await?;
-        Ok((guest, keeper))
+        let (guest, sidecar) = tokio::try_join!(greet(GUEST), greet(SIDECAR))?;
+        self.probe.require_closed_network(&sidecar, self.settings.close_network).await?;
+        Ok((guest, sidecar))
     }
 
     /// A sandbox's failure to connect proves a policy only if a pod without one gets through.

@@ -1,4 +1,4 @@
-//! The stream to a pod's guest or keeper, through a relay in the keeper's container.
+//! The stream to a pod's guest or sidecar, through a relay in the sidecar's container.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::manifest::KEEPER;
+use super::manifest::SIDECAR;
 use crate::static_guest::IN_IMAGE;
 
 /// Each message begins with the number of its channel.
@@ -22,7 +22,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(25);
 
 /// The stream closes when the last copy of the peer is dropped.
 pub(super) async fn greet(api: &Api, pod: &str, container: &str) -> Result<Peer, SandboxError> {
-    let connection = api.exec(pod, KEEPER, [IN_IMAGE, "relay", container]).await?;
+    let connection = api.exec(pod, SIDECAR, [IN_IMAGE, "relay", container]).await?;
     let (ours, theirs) = tokio::io::duplex(BUFFER);
     tokio::spawn(carry(connection, theirs));
     let (reader, writer) = tokio::io::split(ours);

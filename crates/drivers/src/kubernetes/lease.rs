@@ -24,7 +24,7 @@ pub(super) struct Lease {
     /// What a pod names as its owner.
     pub reference: Value,
     term: Duration,
-    begun: Began,
+    begun: StartTime,
     /// Its age at the last renewal, or `None` after one that failed.
     renewed_at: Arc<Mutex<Option<Duration>>>,
     _renewing: AbortOnDropHandle<()>,
@@ -32,9 +32,9 @@ pub(super) struct Lease {
 
 /// One clock stands still while a laptop sleeps, and the other can be set back.
 #[derive(Clone, Copy)]
-struct Began(Instant, SystemTime);
+struct StartTime(Instant, SystemTime);
 
-impl Began {
+impl StartTime {
     fn age(self) -> Duration {
         self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
     }
@@ -42,7 +42,7 @@ impl Began {
 
 impl Lease {
     pub async fn take(api: &Api, job: &Value, term: Duration) -> Result<Self, SandboxError> {
-        let begun = Began(Instant::now(), SystemTime::now());
+        let begun = StartTime(Instant::now(), SystemTime::now());
         let made = &api.create(Kind::Job, job).await?["metadata"];
         let name = made["name"].as_str().unwrap_or_default().to_owned();
         let renewed_at = Arc::new(Mutex::new(Some(Duration::ZERO)));
@@ -64,7 +64,7 @@ impl Lease {
     }
 
     /// The last holder ends it.
-    pub async fn let_go(self: Arc<Self>) {
+    pub async fn release(self: Arc<Self>) {
         if let Some(lease) = Arc::into_inner(self) {
             lease.api.delete(Kind::Job, &lease.name).await;
         }
@@ -75,7 +75,7 @@ async fn renew(
     api: Api,
     name: String,
     term: Duration,
-    begun: Began,
+    begun: StartTime,
     renewed_at: Arc<Mutex<Option<Duration>>>,
 ) {
     loop {

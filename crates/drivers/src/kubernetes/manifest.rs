@@ -3,21 +3,21 @@
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
-use skillpen_sandbox::{Level, Limits, STOCKED};
+use skillpen_sandbox::{Level, Limits, PROVISIONED};
 
 use super::KubernetesSettings;
 use super::shape::Shape;
 use crate::Owner;
-use crate::kept::scratch_folders;
+use crate::remote::scratch_folders;
 use crate::static_guest::IN_IMAGE;
 
 pub(super) const GUEST: &str = "guest";
-pub(super) const KEEPER: &str = "keeper";
+pub(super) const SIDECAR: &str = "keeper";
 const GUEST_USER: u32 = 1000;
-const KEEPER_USER: u32 = 999;
+const SIDECAR_USER: u32 = 999;
 /// A NetworkPolicy selects sandboxes by this label.
 const ROLE: &str = "skillpen-role";
-/// For each container but the guest's. The files that the keeper writes pass through its memory.
+/// For each container but the guest's. The files that the sidecar writes pass through its memory.
 const HELPER_MEMORY: u64 = 256 << 20;
 
 pub(super) struct Manifests<'a> {
@@ -29,18 +29,19 @@ impl Manifests<'_> {
     pub fn sandbox_pod(&self, shape: &Shape) -> Value {
         // One file system, so that the kernel holds the folders' sum.
         let scratch = || scratch_folders().map(|folder| mount("scratch", &folder, false));
-        let stock = |is_read_only| STOCKED.map(|folder| mount("stock", folder, is_read_only));
+        let provisioned =
+            |is_read_only| PROVISIONED.map(|folder| mount("stock", folder, is_read_only));
         let writable = shape.writable.iter().map(|folder| mount("stock", folder, false));
 
-        let mut keeper = self.container(KEEPER, KEEPER_USER, &["keep-pod"]);
-        keeper["volumeMounts"] = scratch().chain(stock(false)).collect();
+        let mut sidecar = self.container(SIDECAR, SIDECAR_USER, &["keep-pod"]);
+        sidecar["volumeMounts"] = scratch().chain(provisioned(false)).collect();
         let mut guest = self.container(GUEST, GUEST_USER, &["serve-pod"]);
-        guest["volumeMounts"] = scratch().chain(stock(true)).chain(writable).collect();
+        guest["volumeMounts"] = scratch().chain(provisioned(true)).chain(writable).collect();
         guest["resources"] = self.resources(shape.limits);
 
-        let mut pod = self.pod("sandbox", [keeper, guest]);
+        let mut pod = self.pod("sandbox", [sidecar, guest]);
         let spec = &mut pod["spec"];
-        // The keeper counts the guest's processes, for which Kubernetes has no limit in a pod's spec.
+        // The sidecar counts the guest's processes, for which a pod's spec has no limit.
         spec["shareProcessNamespace"] = true.into();
         spec["volumes"] = json!([
             { "name": "scratch", "emptyDir": { "medium": "Memory", "sizeLimit": shape.limits.scratch_bytes.to_string() } },
@@ -58,11 +59,11 @@ impl Manifests<'_> {
     /// It dials as a sandbox does, but no policy for sandboxes selects it.
     pub fn control_pod(&self, listener: SocketAddr) -> Value {
         let words = ["dial", &listener.to_string()];
-        self.pod("control", [self.container("dial", KEEPER_USER, &words)])
+        self.pod("control", [self.container("dial", SIDECAR_USER, &words)])
     }
 
     pub fn lease_job(&self) -> Value {
-        let never_run = self.pod("lease", [self.container("none", KEEPER_USER, &["version"])]);
+        let never_run = self.pod("lease", [self.container("none", SIDECAR_USER, &["version"])]);
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -97,8 +98,8 @@ impl Manifests<'_> {
                 "dnsPolicy": "None",
                 "dnsConfig": { "nameservers": ["127.0.0.1"] },
                 "securityContext": {
-                    // Also of the pod's process 1, which the keeper must be able to end.
-                    "runAsUser": KEEPER_USER,
+                    // Also of the pod's process 1, which the sidecar must be able to end.
+                    "runAsUser": SIDECAR_USER,
                     "seccompProfile": { "type": "RuntimeDefault" },
                     "sysctls": [{ "name": "net.ipv4.ip_unprivileged_port_start", "value": "0" }],
                 },
@@ -138,7 +139,7 @@ impl Manifests<'_> {
 
     fn resources(&self, mut limits: Limits) -> Value {
         if self.settings.level == Level::UserKernel {
-            limits = crate::kept::with_room_for_gvisor(limits);
+            limits = crate::remote::with_gvisor_overhead(limits);
         }
         let amounts = |cpus: f64, memory: u64| {
             let cpu = format!("{}m", ((cpus * 1000.0) as u64).max(1));

@@ -1,4 +1,4 @@
-//! One pod for each sandbox. The guest and its keeper are driven through the API server.
+//! One pod for each sandbox. The guest and its sidecar are driven through the API server.
 
 mod api;
 mod cluster;
@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use self::cluster::Cluster;
 pub use self::settings::KubernetesSettings;
 use self::shape::Shape;
-use crate::kept::Pool;
+use crate::remote::Pool;
 use crate::{CgroupUse, Owner};
 
 pub struct KubernetesDriver {

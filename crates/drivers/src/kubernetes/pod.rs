@@ -13,10 +13,10 @@ use tokio::time::timeout;
 use super::api::{Api, Kind};
 use super::lease::Lease;
 use super::status;
-use crate::kept::Vessel;
+use crate::remote::Instance;
 
 /// For a guest to kill its processes, and for a kubelet to tell how a container ended.
-const LAST_NEWS: Duration = Duration::from_secs(5);
+const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Pod {
     api: Api,
@@ -51,9 +51,9 @@ impl Pod {
         seconds: u32,
         judge: impl Fn(&Value) -> Option<T>,
     ) -> Result<T, SandboxError> {
-        let mut hindrance = None;
+        let mut waiting_reason = None;
         let watching = self.api.watch(&self.name, |pod| {
-            hindrance = status::hindrance(pod);
+            waiting_reason = status::waiting_reason(pod);
             judge(pod).map(Ok).or_else(|| status::failure(pod).map(Err))
         });
         match timeout(Duration::from_secs(seconds.into()), watching).await {
@@ -66,7 +66,7 @@ impl Pod {
             Err(_) => Err(SandboxError::unavailable(
                 format!(
                     "the pod did not start within {seconds} s: {}",
-                    hindrance.as_deref().unwrap_or("it has no status")
+                    waiting_reason.as_deref().unwrap_or("it has no status")
                 ),
                 "The namespace's events say more. A first pull may need more sandbox.kubernetes.start_seconds.",
             )),
@@ -77,23 +77,23 @@ impl Pod {
         let (lease, api, name) = (self.lease.lock().take()?, self.api.clone(), self.name.clone());
         Some(async move {
             api.delete(Kind::Pod, &name).await;
-            lease.let_go().await;
+            lease.release().await;
         })
     }
 }
 
 #[async_trait]
-impl Vessel for Pod {
+impl Instance for Pod {
     /// With cgroup v2, a kubelet has the kernel kill the whole container, the guest too.
     async fn ran_out_of_memory(&self) -> bool {
         let watching = self.api.watch(&self.name, status::ran_out_of_memory);
-        matches!(timeout(LAST_NEWS, watching).await, Ok(Ok(true)))
+        matches!(timeout(EXIT_WAIT, watching).await, Ok(Ok(true)))
     }
 
     async fn end(&self) {
         // A deletion is answered before the kubelet has acted on it.
         if let Some(guest) = &self.guest {
-            let _ = timeout(LAST_NEWS, guest.end_processes()).await;
+            let _ = timeout(EXIT_WAIT, guest.end_processes()).await;
         }
         if let Some(deletion) = self.deletion() {
             deletion.await;

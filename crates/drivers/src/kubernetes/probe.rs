@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use skillpen_guest::{Look, Peer};
+use skillpen_guest::{Peer, SampleRequest};
 use skillpen_sandbox::SandboxError;
 use tokio::net::{TcpListener, TcpStream, UdpSocket, lookup_host};
 use tokio_util::task::AbortOnDropHandle;
@@ -51,7 +51,7 @@ impl Probe {
 
     pub async fn require_closed_network(
         &self,
-        keeper: &Peer,
+        sidecar: &Peer,
         forbid_routes: bool,
     ) -> Result<(), SandboxError> {
         let address = self.address;
@@ -61,11 +61,11 @@ impl Probe {
                 "Deny all traffic of pods labelled skillpen-role=sandbox. If the cluster enforces no NetworkPolicy, set sandbox.kubernetes.close_network = true.",
             )
         };
-        if forbid_routes && has_routes(keeper).await? {
+        if forbid_routes && has_routes(sidecar).await? {
             return Err(open("it still has a route"));
         }
         for _ in 0..TRIES {
-            if !keeper.reaches(IN_IMAGE, address).await? {
+            if !sidecar.reaches(IN_IMAGE, address).await? {
                 return TcpStream::connect(address).await.map(drop).map_err(|error| {
                     SandboxError::unavailable(
                         format!("the probe's listener at {address} is down: {error}"),
@@ -89,9 +89,9 @@ async fn address_towards((host, port): &(String, u16)) -> io::Result<IpAddr> {
     Ok(socket.local_addr()?.ip())
 }
 
-async fn has_routes(keeper: &Peer) -> Result<bool, SandboxError> {
+async fn has_routes(sidecar: &Peer) -> Result<bool, SandboxError> {
     let files = vec!["/proc/net/route".into(), "/proc/net/ipv6_route".into()];
-    let tables = keeper.look(Look { files, ..Look::default() }).await?.files;
+    let tables = sidecar.look(SampleRequest { files, ..SampleRequest::default() }).await?.files;
     let by_v4 = tables[0].lines().skip(1).map(|route| route.split_whitespace().next());
     let by_v6 = tables[1].lines().map(|route| route.split_whitespace().last());
     Ok(by_v4.chain(by_v6).any(|interface| interface != Some("lo")))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use skillpen_sandbox::{Limits, Mount, MountKind, STOCKED, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Limits, Mount, MountKind, PROVISIONED, SandboxError, SandboxSpec};
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Shape {
@@ -14,9 +14,10 @@ pub(super) struct Shape {
 
 impl Shape {
     pub fn of(spec: &SandboxSpec) -> Result<Self, SandboxError> {
-        let is_stocked = |path: &Path| STOCKED.iter().any(|folder| path.starts_with(folder));
+        let is_provisioned =
+            |path: &Path| PROVISIONED.iter().any(|folder| path.starts_with(folder));
         let is_impossible = |mount: &&Mount| {
-            mount.kind == MountKind::Declared || mount.writable && !is_stocked(&mount.target)
+            mount.kind == MountKind::Declared || mount.writable && !is_provisioned(&mount.target)
         };
         if let Some(mount) = spec.mounts.iter().find(is_impossible) {
             return Err(SandboxError::unavailable(

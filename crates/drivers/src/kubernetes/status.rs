@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::manifest::GUEST;
 
 /// Reasons for waiting that more waiting seldom mends.
-const DEAD_ENDS: [&str; 6] = [
+const FATAL_REASONS: [&str; 6] = [
     "ErrImagePull",
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -35,16 +35,16 @@ pub(super) fn exit_status(pod: &Value) -> Option<u64> {
 
 /// Why it will never run.
 pub(super) fn failure(pod: &Value) -> Option<String> {
-    let is_dead_end = |why: &&Value| DEAD_ENDS.iter().any(|reason| why["reason"] == *reason);
+    let is_fatal = |why: &&Value| FATAL_REASONS.iter().any(|reason| why["reason"] == *reason);
     let has_failed = |how: &&Value| how["exitCode"].as_u64().is_some_and(|status| status != 0);
-    let stuck = states(pod).map(|state| &state["waiting"]).find(is_dead_end);
+    let stuck = states(pod).map(|state| &state["waiting"]).find(is_fatal);
     let ended = states(pod).map(|state| &state["terminated"]).find(has_failed);
     let refused = Some(&pod["status"]).filter(|status| status["phase"] == "Failed");
     stuck.or(ended).or(refused).map(explanation)
 }
 
 /// What it waits for.
-pub(super) fn hindrance(pod: &Value) -> Option<String> {
+pub(super) fn waiting_reason(pod: &Value) -> Option<String> {
     let mut conditions = pod["status"]["conditions"].as_array()?.iter();
     let unplaced = conditions.find(|one| one["type"] == "PodScheduled" && one["status"] == "False");
     let waiting = states(pod).map(|state| &state["waiting"]).find(|why| why.is_object());

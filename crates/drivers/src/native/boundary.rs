@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use skillpen_guest::{Boundary, Look, Meter};
+use skillpen_guest::{Boundary, Meter, SampleRequest};
 use skillpen_jail::Init;
-use skillpen_jail::bubblewrap::Usher;
+use skillpen_jail::bubblewrap::BwrapLauncher;
 use skillpen_sandbox::{Enforcement, Limits, Receipt, Resource, Usage};
 
 use super::cgroup::{Cgroup, Parents};
@@ -16,15 +16,15 @@ use crate::watchdog::{Budget, Watchdog, overfills, with_guest};
 pub(super) const PACE: Duration = Duration::from_millis(20);
 
 /// The fields are dropped in order: the processes, then their cgroups, then those above.
-pub(super) struct Held {
+pub(super) struct Resources {
     pub init: Init,
-    pub usher: Option<Usher>,
+    pub launcher: Option<BwrapLauncher>,
     pub cgroup: Cgroup,
     pub parents: Arc<Parents>,
 }
 
 pub(super) struct NativeBoundary {
-    pub held: Held,
+    pub resources: Resources,
     pub meter: Meter,
     pub upper_layers: Vec<OwnedFd>,
     pub scratch: Vec<String>,
@@ -35,12 +35,12 @@ pub(super) struct NativeBoundary {
 
 impl NativeBoundary {
     fn is_watched(&self) -> bool {
-        !self.held.cgroup.enforcement().is_complete()
+        !self.resources.cgroup.enforcement().is_complete()
     }
 
     /// bubblewrap cannot give several folders one size, so their sum is watched.
     fn has_split_scratch(&self) -> bool {
-        self.held.usher.is_some()
+        self.resources.launcher.is_some()
     }
 
     fn look(&self, exact_above: Option<u64>) -> skillpen_guest::Sample {
@@ -48,7 +48,11 @@ impl NativeBoundary {
             return self.meter.scratch(&self.scratch);
         }
         self.meter
-            .look(&Look { scratch: self.scratch.clone(), exact_above, ..Look::default() })
+            .look(&SampleRequest {
+                scratch: self.scratch.clone(),
+                exact_above,
+                ..SampleRequest::default()
+            })
             .sample
     }
 }
@@ -70,7 +74,7 @@ impl Boundary for NativeBoundary {
     }
 
     fn usage(&self) -> Usage {
-        let (sample, cgroup) = (self.look(None), &self.held.cgroup);
+        let (sample, cgroup) = (self.look(None), &self.resources.cgroup);
         let seen = self.watchdog.record(&sample, None);
         // The process that was refused may have ended before any look.
         let at_process_limit = self.receipt.processes == Enforcement::Rlimit
@@ -94,7 +98,7 @@ impl Boundary for NativeBoundary {
     }
 
     fn set_background(&self, background: bool) {
-        self.held.cgroup.set_background(background);
+        self.resources.cgroup.set_background(background);
     }
 
     fn upper_layer(&self, view: usize) -> Option<BorrowedFd<'_>> {

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use skillpen_jail::JailError;
 use skillpen_sandbox::{Driver, Level, Placement, Sandbox, SandboxError, SandboxSpec};
 
-use super::boundary::Held;
-use super::cgroup::{Parents, Standing};
+use super::boundary::Resources;
+use super::cgroup::{CgroupAccess, Parents};
 use super::layout;
 use crate::CgroupUse;
 
@@ -28,11 +28,11 @@ impl BubblewrapDriver {
     }
 
     fn parents(&self) -> Arc<Parents> {
-        let find = || match Standing::find() {
+        let find = || match CgroupAccess::find() {
             _ if self.cgroups == CgroupUse::Off => Parents::none(),
-            Standing::Settled(parents) => parents,
-            Standing::Delegated(own) => Parents::below_own(own),
-            Standing::Closed => Parents::none(),
+            CgroupAccess::Settled(parents) => parents,
+            CgroupAccess::Delegated(own) => Parents::below_own(own),
+            CgroupAccess::Closed => Parents::none(),
         };
         self.parents.get_or_init(|| Arc::new(find())).clone()
     }
@@ -62,11 +62,12 @@ impl Driver for BubblewrapDriver {
         })?;
         let parents = self.parents();
         let cgroup = parents.child();
-        let (cell, init, usher) =
+        let (jail, init, launcher) =
             skillpen_jail::bubblewrap::build(&self.program, &bwrap, &layout::plan(spec))
                 .map_err(refusal)?;
-        let held = Held { init, usher: Some(usher), cgroup, parents };
-        super::connect(super::confine(self.name(), held, cell, self.cgroups, spec)?, spec).await
+        let resources = Resources { init, launcher: Some(launcher), cgroup, parents };
+        super::connect(super::confine(self.name(), resources, jail, self.cgroups, spec)?, spec)
+            .await
     }
 }
 

@@ -4,34 +4,34 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use skillpen_jail::{Cell, JailError, Launcher};
+use skillpen_jail::{Jail, JailError, Launcher};
 
 use super::LAUNCHER_ARGUMENT;
-use super::cgroup::{Cgroup, Parents, Standing};
+use super::cgroup::{Cgroup, CgroupAccess, Parents};
 use crate::CgroupUse;
 
-/// A cell that has no plan yet. The fields are dropped in order, so it ends before its cgroup goes.
-pub struct Vacant {
-    pub(super) cell: Cell,
+/// A jail that has no plan yet. The fields are dropped in order, so it ends before its cgroup goes.
+pub struct SpareJail {
+    pub(super) jail: Jail,
     pub(super) cgroup: Cgroup,
     pub(super) parents: Arc<Parents>,
 }
 
-impl Vacant {
-    /// Clones the first sandbox's cell, which then makes its namespaces while the caller reads
+impl SpareJail {
+    /// Clones the first sandbox's jail, which then makes its namespaces while the caller reads
     /// its arguments and the skill. Call it first thing in `main`.
     ///
     /// Gives `None` where cgroups take work that the settings may not want, and on any failure,
     /// which the driver then meets again and reports.
     pub fn head_start() -> Option<Self> {
-        let parents = match Standing::find() {
-            Standing::Settled(parents) => parents,
-            Standing::Closed if scope_command().is_none() => Parents::none(),
-            Standing::Closed | Standing::Delegated(_) => return None,
+        let parents = match CgroupAccess::find() {
+            CgroupAccess::Settled(parents) => parents,
+            CgroupAccess::Closed if scope_command().is_none() => Parents::none(),
+            CgroupAccess::Closed | CgroupAccess::Delegated(_) => return None,
         };
         let cgroup = parents.child();
-        let cell = Cell::from_here(cgroup.birthplace(), skillpen_guest::serve).ok()?;
-        Some(Self { cell, cgroup, parents: Arc::new(parents) })
+        let jail = Jail::from_here(cgroup.clone_target(), skillpen_guest::serve).ok()?;
+        Some(Self { jail, cgroup, parents: Arc::new(parents) })
     }
 }
 
@@ -43,14 +43,14 @@ pub(super) struct Host {
 
 impl Host {
     pub fn open(program: &Path, cgroups: CgroupUse) -> Result<Self, JailError> {
-        let parents = match Standing::find() {
+        let parents = match CgroupAccess::find() {
             _ if cgroups == CgroupUse::Off => Parents::none(),
-            Standing::Settled(parents) => parents,
-            Standing::Delegated(own) => Parents::below_own(own),
-            Standing::Closed if let Some(host) = Self::in_systemd_scope(program) => {
+            CgroupAccess::Settled(parents) => parents,
+            CgroupAccess::Delegated(own) => Parents::below_own(own),
+            CgroupAccess::Closed if let Some(host) = Self::in_systemd_scope(program) => {
                 return Ok(host);
             }
-            Standing::Closed => Parents::none(),
+            CgroupAccess::Closed => Parents::none(),
         };
         let mut command = Command::new(program);
         command.arg(LAUNCHER_ARGUMENT).env_clear();
@@ -66,10 +66,10 @@ impl Host {
         Some(Self { launcher, parents })
     }
 
-    pub fn launch(&self) -> Result<Vacant, JailError> {
+    pub fn launch(&self) -> Result<SpareJail, JailError> {
         let cgroup = self.parents.child();
-        Ok(Vacant {
-            cell: self.launcher.launch(cgroup.birthplace())?,
+        Ok(SpareJail {
+            jail: self.launcher.launch(cgroup.clone_target())?,
             cgroup,
             parents: self.parents.clone(),
         })

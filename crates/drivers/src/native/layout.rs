@@ -206,9 +206,9 @@ fn mounts<'a>(spec: &'a SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'a
 fn addresses(spec: &SandboxSpec) -> Vec<IpAddr> {
     // With 127.0.0.1 alone, glibc fails lookups that ask for IPv4 if the machine has it.
     const SIGN_OF_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
-    let Some(gateway) = &spec.gateway else { return Vec::new() };
-    let doors = gateway.doors().into_iter().map(|door| door.address.ip());
-    doors.filter(|address| !address.is_loopback()).chain([SIGN_OF_IPV4]).collect()
+    let Some(network) = &spec.network else { return Vec::new() };
+    let listeners = network.listeners().into_iter().map(|listener| listener.address.ip());
+    listeners.filter(|address| !address.is_loopback()).chain([SIGN_OF_IPV4]).collect()
 }
 
 fn is_system(path: &Path) -> bool {

@@ -16,26 +16,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use skillpen_guest::Meter;
-use skillpen_jail::bubblewrap::{OCCUPANT_ARGUMENT, USHER_ARGUMENT, occupy, usher};
-use skillpen_jail::{Bounds, Cell};
+use skillpen_jail::bubblewrap::{BWRAP_LAUNCHER_ARGUMENT, INIT_ARGUMENT, run_init, run_launcher};
+use skillpen_jail::{Bounds, Jail};
 use skillpen_sandbox::{Driver, Enforcement, Level, Placement, Sandbox, SandboxError, SandboxSpec};
 
-use self::boundary::{Held, NativeBoundary, PACE};
+use self::boundary::{NativeBoundary, PACE, Resources};
 pub use self::bubblewrap::BubblewrapDriver;
 pub use self::hints::apparmor_profile;
 use self::host::Host;
-pub use self::host::Vacant;
+pub use self::host::SpareJail;
 use crate::CgroupUse;
 use crate::watchdog::{Watchdog, with_guest};
 
 const LAUNCHER_ARGUMENT: &str = "__launcher";
 
-/// Plays the part that the binary's first argument names, if it is one of the drivers' own.
-pub fn play_part(argument: &str) -> Option<std::io::Result<()>> {
+/// Runs the helper process that the binary's first argument names, if it names one.
+pub fn run_helper(argument: &str) -> Option<std::io::Result<()>> {
     match argument {
         LAUNCHER_ARGUMENT => Some(skillpen_jail::serve_on_stdin(skillpen_guest::serve)),
-        USHER_ARGUMENT => Some(usher()),
-        OCCUPANT_ARGUMENT => Some(occupy(skillpen_guest::serve)),
+        BWRAP_LAUNCHER_ARGUMENT => Some(run_launcher()),
+        INIT_ARGUMENT => Some(run_init(skillpen_guest::serve)),
         _ => None,
     }
 }
@@ -45,15 +45,15 @@ pub fn play_part(argument: &str) -> Option<std::io::Result<()>> {
 pub struct NativeDriver {
     program: PathBuf,
     cgroups: CgroupUse,
-    spare: Arc<Mutex<Option<Vacant>>>,
+    spare: Arc<Mutex<Option<SpareJail>>>,
     host: Arc<Mutex<Option<Host>>>,
-    /// Whether to have the next cell waiting, with its namespaces made.
+    /// Whether to have the next jail waiting, with its namespaces made.
     keeps_a_spare: bool,
 }
 
 impl NativeDriver {
     /// `program` is the skillpen binary, which launches every sandbox but the `head_start`.
-    pub fn new(program: PathBuf, head_start: Option<Vacant>, cgroups: CgroupUse) -> Self {
+    pub fn new(program: PathBuf, head_start: Option<SpareJail>, cgroups: CgroupUse) -> Self {
         Self {
             program,
             cgroups,
@@ -74,15 +74,15 @@ impl NativeDriver {
             // The lock on the host also keeps two of these from each launching one.
             let host = host.lock();
             if spare.lock().is_none() {
-                let vacant = host.as_ref().and_then(|host| host.launch().ok());
-                *spare.lock() = vacant;
+                let spare_jail = host.as_ref().and_then(|host| host.launch().ok());
+                *spare.lock() = spare_jail;
             }
         });
     }
 
-    fn vacant(&self) -> Result<Vacant, skillpen_jail::JailError> {
-        if let Some(vacant) = self.spare.lock().take() {
-            return Ok(vacant);
+    fn spare_jail(&self) -> Result<SpareJail, skillpen_jail::JailError> {
+        if let Some(spare_jail) = self.spare.lock().take() {
+            return Ok(spare_jail);
         }
         match &mut *self.host.lock() {
             Some(host) => host.launch(),
@@ -91,21 +91,21 @@ impl NativeDriver {
     }
 }
 
-/// Takes a cell that is building its root, and gives it its limits.
+/// Takes a jail that is building its root, and gives it its limits.
 fn confine(
     driver: &'static str,
-    mut held: Held,
-    cell: Cell,
+    mut resources: Resources,
+    jail: Jail,
     cgroups: CgroupUse,
     spec: &SandboxSpec,
 ) -> Result<(std::os::unix::net::UnixStream, NativeBoundary), SandboxError> {
-    let cgroup = &mut held.cgroup;
+    let cgroup = &mut resources.cgroup;
     if cgroups == CgroupUse::Off {
         cgroup.limit_nothing();
     }
     let mut tasks = cgroup.limit(&spec.limits);
-    if held.usher.is_some() {
-        tasks.extend(cgroup.entrance().transpose()?);
+    if resources.launcher.is_some() {
+        tasks.extend(cgroup.tasks_file().transpose()?);
     }
     let limited = cgroup.enforcement();
     if cgroups == CgroupUse::Required && !limited.is_complete() {
@@ -115,16 +115,16 @@ fn confine(
         processes: (limited.processes == Enforcement::Rlimit).then_some(with_guest(&spec.limits)),
         visible_memory_only: limited.memory == Enforcement::Watchdog,
     };
-    held.parents.sweep();
+    resources.parents.sweep();
     let host = observe::HostState::read()?;
     let tasks: Vec<_> = tasks.iter().map(AsFd::as_fd).collect();
-    let confined = cell.confine(&bounds, &tasks).map_err(|error| {
+    let confined = jail.confine(&bounds, &tasks).map_err(|error| {
         if cgroup.out_of_memory() { hints::too_little_memory() } else { hints::refusal(error) }
     })?;
 
     let receipt =
-        observe::receipt(driver, held.init.pid, &host, &confined.report, cgroup, &bounds)?;
-    let scratch = match held.usher {
+        observe::receipt(driver, resources.init.pid, &host, &confined.report, cgroup, &bounds)?;
+    let scratch = match resources.launcher {
         Some(_) => layout::scratch_folders(spec).map(str::to_owned).collect(),
         None => vec!["/".to_owned()],
     };
@@ -132,7 +132,7 @@ fn confine(
     Ok((
         confined.stream,
         NativeBoundary {
-            held,
+            resources,
             meter,
             upper_layers: confined.upper_layers,
             scratch,
@@ -149,7 +149,7 @@ async fn connect(
 ) -> Result<Box<dyn Sandbox>, SandboxError> {
     stream.set_nonblocking(true)?;
     let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
-    skillpen_guest::connect(reader, writer, Box::new(boundary), spec.gateway.clone()).await
+    skillpen_guest::connect(reader, writer, Box::new(boundary), spec.network.clone()).await
 }
 
 #[async_trait]
@@ -167,13 +167,13 @@ impl Driver for NativeDriver {
     }
 
     async fn start(&self, spec: &SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        // Bound in this order so that a failure ends the cell before its cgroup is removed.
-        let Vacant { parents, cgroup, mut cell } = self.vacant().map_err(hints::refusal)?;
-        let init = cell.build(&layout::plan(spec)).map_err(hints::refusal)?;
+        // Bound in this order so that a failure ends the jail before its cgroup is removed.
+        let SpareJail { parents, cgroup, mut jail } = self.spare_jail().map_err(hints::refusal)?;
+        let init = jail.build(&layout::plan(spec)).map_err(hints::refusal)?;
         let confined = confine(
             self.name(),
-            Held { init, usher: None, cgroup, parents },
-            cell,
+            Resources { init, launcher: None, cgroup, parents },
+            jail,
             self.cgroups,
             spec,
         )?;

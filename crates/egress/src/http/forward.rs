@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use super::{Body, Session, Stop, response, tunnel, websocket};
 use crate::Mask;
 use crate::dial::{self, DialError, Dialled};
-use crate::egress::Failure;
+use crate::egress::RequestError;
 use crate::policy::{HTTP, Origin};
 
 /// A connection to an origin, kept for the session's next request.
@@ -76,14 +76,14 @@ impl Session {
         }
     }
 
-    async fn open(&mut self, origin: &Origin) -> Result<Upstream, Failure> {
+    async fn open(&mut self, origin: &Origin) -> Result<Upstream, RequestError> {
         let (egress, target) = (&self.egress, &origin.target);
         let Dialled { mut stream, http_proxy } = match self.dialled.take() {
             Some(stream) => Dialled { stream, http_proxy: None },
             None => egress.dial(target, !origin.tls).await?,
         };
         if origin.tls {
-            let secured = dial::secure(&egress.outside, stream, &target.host).await;
+            let secured = dial::secure(&egress.host_network, stream, &target.host).await;
             stream = secured.map_err(|error| egress.record(target, error))?;
         }
         let mut client = Builder::new();

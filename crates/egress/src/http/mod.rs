@@ -21,10 +21,10 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
 use self::forward::Upstream;
-pub(crate) use self::tunnel::from_door;
+pub(crate) use self::tunnel::from_listener;
 use crate::Egress;
 use crate::dial::Stream;
-use crate::egress::Failure;
+use crate::egress::RequestError;
 use crate::policy::{HTTP, HTTPS, Host, Origin, Target};
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -43,13 +43,13 @@ struct Session {
 
 enum Stop {
     /// The script gets an error status, and the reason.
-    Answer(Failure),
+    Answer(RequestError),
     /// The script's connection closes as the server's did, so that its own retries apply.
     HangUp,
 }
 
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
+impl From<RequestError> for Stop {
+    fn from(failure: RequestError) -> Self {
         Self::Answer(failure)
     }
 }
@@ -108,7 +108,7 @@ impl Session {
                 origin.target
             );
             self.egress.problems.add(&message);
-            return Err(Failure { message, refused: true }.into());
+            return Err(RequestError { message, refused: true }.into());
         }
         self.forward(origin, request).await
     }
@@ -124,13 +124,17 @@ impl Session {
         Ok(Response::new(whole(Bytes::new())))
     }
 
-    fn target_of(&self, request: &Request<Incoming>, usual_port: u16) -> Result<Target, Failure> {
+    fn target_of(
+        &self,
+        request: &Request<Incoming>,
+        usual_port: u16,
+    ) -> Result<Target, RequestError> {
         let uri = request.uri();
         match (uri.host(), uri.scheme_str()) {
             (Some(host), None | Some("http" | "https")) => {
                 self.egress.parse_target(host, uri.port_u16().unwrap_or(usual_port))
             }
-            _ => Err(Failure {
+            _ => Err(RequestError {
                 message: "This is a proxy. Send CONNECT, or a whole http:// URL.".to_owned(),
                 refused: true,
             }),
@@ -153,7 +157,7 @@ fn names_only(request: &Request<Incoming>, target: &Target) -> bool {
         && request.headers().get_all(HOST).iter().all(header_agrees)
 }
 
-fn explain(failure: Failure) -> Response<Body> {
+fn explain(failure: RequestError) -> Response<Body> {
     let mut response = Response::new(whole(format!("skillpen: {}\n", failure.message).into()));
     *response.status_mut() =
         if failure.refused { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };

@@ -15,8 +15,8 @@ const BUFFER: usize = 64 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 /// For a client that connected straight to the address that stands for `target`.
-pub(crate) async fn from_door(egress: Arc<Egress>, target: Target, client: Stream) {
-    if target.port == HTTP && matches!(egress.outside.proxy_for(&target, true), Ok(Some(_))) {
+pub(crate) async fn from_listener(egress: Arc<Egress>, target: Target, client: Stream) {
+    if target.port == HTTP && matches!(egress.host_network.proxy_for(&target, true), Ok(Some(_))) {
         serve_origin(egress, Origin { target, tls: false }, client, None).await;
     } else if let Ok(dialled) = egress.dial(&target, false).await {
         carry(egress, target, client, dialled.stream).await;

@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// Each reach includes those before it.
+/// Each scope includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum AddressScope {
     Public,
     /// An organisation's own networks, and ranges that the internet does not route.
     Private,
@@ -12,7 +12,7 @@ pub(crate) enum Reach {
     Local,
 }
 
-impl Reach {
+impl AddressScope {
     pub fn of(address: IpAddr) -> Self {
         match address {
             IpAddr::V4(address) => Self::of_v4(address),

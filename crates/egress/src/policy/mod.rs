@@ -12,7 +12,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use self::address::Reach;
+use self::address::AddressScope;
 pub(crate) use self::host::{HTTP, HTTPS, Host, LOCALHOST, Origin, Target};
 pub(crate) use self::pattern::{Hosts, Pattern, Ports};
 use crate::EgressError;
@@ -26,7 +26,7 @@ pub struct Policy {
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Rule {
     pattern: Pattern,
-    reach: Reach,
+    scope: AddressScope,
 }
 
 /// A target that the policy lists. Only such a one may be resolved.
@@ -60,24 +60,24 @@ pub(crate) enum Denial {
 impl Policy {
     pub fn public() -> Self {
         let pattern = Pattern { hosts: Hosts::Any, ports: Ports::Any };
-        Self { rules: vec![Rule { pattern, reach: Reach::Public }] }
+        Self { rules: vec![Rule { pattern, scope: AddressScope::Public }] }
     }
 
     /// For fetching packages: HTTPS to any name, or to those of `hosts`. Mirrors often have private
     /// addresses, so these are allowed.
     pub fn downloads(hosts: Option<Self>) -> Self {
         let https =
-            |hosts, reach| Rule { pattern: Pattern { hosts, ports: Ports::One(HTTPS) }, reach };
+            |hosts, scope| Rule { pattern: Pattern { hosts, ports: Ports::One(HTTPS) }, scope };
         let Some(listed) = hosts else {
-            return Self { rules: vec![https(Hosts::AnyName, Reach::Private)] };
+            return Self { rules: vec![https(Hosts::AnyName, AddressScope::Private)] };
         };
         let patterns = listed.rules.into_iter().map(|rule| rule.pattern);
         let rules =
             patterns.filter(|pattern| pattern.ports.cover(HTTPS)).filter_map(
                 |pattern| match pattern.hosts {
                     Hosts::One(Host::Address(_)) => None,
-                    Hosts::Any => Some(https(Hosts::AnyName, Reach::Public)),
-                    names => Some(https(names, Reach::Private)),
+                    Hosts::Any => Some(https(Hosts::AnyName, AddressScope::Public)),
+                    names => Some(https(names, AddressScope::Private)),
                 },
             );
         Self { rules: rules.collect() }
@@ -86,7 +86,7 @@ impl Policy {
     /// For running packages' build code: `public`, or what `hosts` has of it.
     pub fn builds(hosts: Option<Self>) -> Self {
         let mut policy = hosts.unwrap_or_else(Self::public);
-        policy.rules.iter_mut().for_each(|rule| rule.reach = Reach::Public);
+        policy.rules.iter_mut().for_each(|rule| rule.scope = AddressScope::Public);
         policy
     }
 
@@ -97,7 +97,7 @@ impl Policy {
             fix: "write a name or an address",
         })?;
         let pattern = Pattern { hosts: Hosts::One(host), ports: Ports::One(port) };
-        self.rules.push(Rule { pattern, reach: Reach::Local });
+        self.rules.push(Rule { pattern, scope: AddressScope::Local });
         Ok(())
     }
 
@@ -132,11 +132,11 @@ impl Policy {
     pub fn under(mut self, ceiling: &Self) -> Self {
         self.rules.retain_mut(|rule| {
             let wider = ceiling.rules.iter().filter(|wider| wider.pattern.includes(&rule.pattern));
-            let Some(most) = wider.map(|wider| wider.reach).max() else { return false };
-            rule.reach = rule.reach.min(most);
+            let Some(most) = wider.map(|wider| wider.scope).max() else { return false };
+            rule.scope = rule.scope.min(most);
             match &rule.pattern.hosts {
-                Hosts::One(Host::Address(address)) => Reach::of(*address) <= rule.reach,
-                Hosts::One(host) => !host.is_localhost() || rule.reach == Reach::Local,
+                Hosts::One(Host::Address(address)) => AddressScope::of(*address) <= rule.scope,
+                Hosts::One(host) => !host.is_localhost() || rule.scope == AddressScope::Local,
                 _ => true,
             }
         });
@@ -169,12 +169,12 @@ impl Policy {
     /// Whether a connection to one of these hosts could be permitted, on `port` if it is given.
     pub(crate) fn meets(&self, hosts: &Hosts, port: Option<u16>) -> bool {
         let needed = match hosts {
-            Hosts::One(Host::Address(address)) => Reach::of(*address),
-            Hosts::One(host) if host.is_localhost() => Reach::Local,
-            _ => Reach::Public,
+            Hosts::One(Host::Address(address)) => AddressScope::of(*address),
+            Hosts::One(host) if host.is_localhost() => AddressScope::Local,
+            _ => AddressScope::Public,
         };
-        self.rules.iter().any(|Rule { pattern, reach }| {
-            *reach >= needed
+        self.rules.iter().any(|Rule { pattern, scope }| {
+            *scope >= needed
                 && pattern.hosts.overlap(hosts)
                 && port.is_none_or(|port| pattern.ports.cover(port))
         })
@@ -192,11 +192,12 @@ impl Listed<'_> {
 
     pub fn permit(&self, resolved: IpAddr) -> Result<Permit, Denial> {
         let (address, port) = (resolved.to_canonical(), self.target.port);
-        let (needed, itself) = (Reach::of(address), Target { host: Host::Address(address), port });
+        let (needed, itself) =
+            (AddressScope::of(address), Target { host: Host::Address(address), port });
         let mut rules = self.policy.rules_for(self.target).chain(self.policy.rules_for(&itself));
         match needed {
-            _ if rules.any(|rule| rule.reach >= needed) => Ok(Permit((address, port).into())),
-            Reach::Local => Err(Denial::Local(address)),
+            _ if rules.any(|rule| rule.scope >= needed) => Ok(Permit((address, port).into())),
+            AddressScope::Local => Err(Denial::Local(address)),
             _ => Err(Denial::Private(address)),
         }
     }
@@ -242,17 +243,17 @@ impl FromStr for Policy {
                 "public" => Pattern { hosts: Hosts::Any, ports: Ports::Any },
                 _ => Pattern::parse(entry)?,
             };
-            let reach = match (&pattern.hosts, pattern.ports) {
+            let scope = match (&pattern.hosts, pattern.ports) {
                 (Hosts::One(host), Ports::Web | Ports::Any) if host.is_loopback() => {
                     return wrong("name one port of this machine, as in localhost:5432");
                 }
-                (Hosts::One(Host::Address(_)), _) => Reach::Local,
-                (Hosts::One(host), _) if host.is_localhost() => Reach::Local,
-                (Hosts::One(_), _) => Reach::Private,
+                (Hosts::One(Host::Address(_)), _) => AddressScope::Local,
+                (Hosts::One(host), _) if host.is_localhost() => AddressScope::Local,
+                (Hosts::One(_), _) => AddressScope::Private,
                 // Under a wildcard the script chooses the name, and so perhaps the address.
-                _ => Reach::Public,
+                _ => AddressScope::Public,
             };
-            let rule = Rule { pattern, reach };
+            let rule = Rule { pattern, scope };
             if !policy.rules.contains(&rule) {
                 policy.rules.push(rule);
             }

@@ -16,44 +16,44 @@ use skillpen_skill::format_size;
 
 use super::Job;
 use crate::InstallError;
+use crate::local_store::{self, About, Entry, open_to_all};
 use crate::recipe::{Recipe, digest};
-use crate::shelf::{self, About, Entry, open_to_all};
-use crate::tool::{CondaOrder, Supply, Tool};
+use crate::tool::{CondaRequest, Tool, ToolSource};
 
-type Failure = Box<dyn Error + Send + Sync>;
+type CondaError = Box<dyn Error + Send + Sync>;
 
 impl Job<'_> {
-    pub(super) async fn tool(&self, supply: &Supply) -> Result<Tool, InstallError> {
-        let order = match supply {
-            Supply::Here(tool) => return Ok(tool.clone()),
-            Supply::Order(order) => order,
+    pub(super) async fn tool(&self, source: &ToolSource) -> Result<Tool, InstallError> {
+        let request = match source {
+            ToolSource::Available(tool) => return Ok(tool.clone()),
+            ToolSource::Missing(request) => request,
         };
-        let recipe = Recipe::conda(&order.spec, &order.flavour);
+        let recipe = Recipe::conda(&request.spec, &request.flavour);
         let _turn = self.turn(&recipe.id()).await?;
-        if let Supply::Here(tool) = self.environments.conda(order.clone()) {
+        if let ToolSource::Available(tool) = self.environments.conda(request.clone()) {
             return Ok(tool);
         }
         let _downloads = self.environments.hold_downloads()?;
         let time = self.environments.settings.timeout;
-        tokio::time::timeout(time, self.install_conda(order, recipe))
+        tokio::time::timeout(time, self.install_conda(request, recipe))
             .await
             .map_err(|_| self.too_slow())?
     }
 
     async fn install_conda(
         &self,
-        order: &CondaOrder,
+        request: &CondaRequest,
         recipe: Recipe,
     ) -> Result<Tool, InstallError> {
-        let failed = |error: Failure| {
+        let failed = |error: CondaError| {
             let mut causes: Vec<_> =
                 std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source())
                     .map(ToString::to_string)
                     .collect();
             causes.dedup();
-            InstallError::failed(format!("{} from conda-forge", order.spec), causes.join(": "))
+            InstallError::failed(format!("{} from conda-forge", request.spec), causes.join(": "))
         };
-        self.say(&format!("looking for {} in conda-forge", order.spec));
+        self.say(&format!("looking for {} in conda-forge", request.spec));
         let patience = Duration::from_secs(120);
         let client = reqwest::Client::builder()
             .user_agent("skillpen")
@@ -62,21 +62,21 @@ impl Job<'_> {
             .build();
         let client = client.map_err(|error| failed(error.into()))?;
         let platform = self.platform().map_err(failed)?;
-        let records = self.solve(&order.spec, platform, client.clone()).await.map_err(failed)?;
+        let records = self.solve(&request.spec, platform, client.clone()).await.map_err(failed)?;
         let lock = lock_of(&records).map_err(failed)?;
         let key = digest([lock.as_str()]);
 
-        let name = order.spec.split([' ', '=', '<', '>']).next();
+        let name = request.spec.split([' ', '=', '<', '>']).next();
         let main = records
             .iter()
             .map(|record| &record.package_record)
             .find(|package| Some(package.name.as_normalized()) == name);
-        let label = main.map_or(order.spec.clone(), |package| {
+        let label = main.map_or(request.spec.clone(), |package| {
             format!("{} {}", package.name.as_normalized(), package.version)
         });
         let _turn = self.turn(&key).await?;
-        let shelf = &self.environments.shelf;
-        let environment = match shelf.open(&key) {
+        let store = &self.environments.store;
+        let environment = match store.open(&key) {
             Some(environment) => environment,
             None => {
                 let bytes = records.iter().filter_map(|record| record.package_record.size).sum();
@@ -85,17 +85,17 @@ impl Job<'_> {
                     records.len(),
                     format_size(bytes)
                 ));
-                let staging = shelf.staging()?;
+                let staging = store.staging()?;
                 staging.clear_work()?;
                 let mut installer = Installer::new()
                     .with_download_client(client)
                     .with_package_cache(PackageCache::new(
                         self.environments.downloads().join("packages"),
                     ))
-                    .with_alternative_target_prefix(shelf::inside(&key))
+                    .with_alternative_target_prefix(local_store::inside(&key))
                     .with_target_platform(platform)
                     .with_execute_link_scripts(false);
-                if self.workshop.has_terminal() {
+                if self.context.has_terminal() {
                     installer
                         .set_reporter(IndicatifReporter::builder().clear_when_done(true).finish());
                 }
@@ -104,15 +104,15 @@ impl Job<'_> {
                     .await
                     .map_err(|error| failed(error.into()))?;
                 open_to_all(&staging.root());
-                shelf.publish(staging, &key, &lock, About { label, ..About::default() })?
+                store.publish(staging, &key, &lock, About { label, ..About::default() })?
             }
         };
         let entry = Entry { recipe, key, left_out: Vec::new() };
-        shelf.remember(&entry)?;
-        Ok(Tool::installed(order, entry, environment))
+        store.remember(&entry)?;
+        Ok(Tool::installed(request, entry, environment))
     }
 
-    fn platform(&self) -> Result<Subdir, Failure> {
+    fn platform(&self) -> Result<Subdir, CondaError> {
         let platform = match self.environments.programs.image.as_deref() {
             None => Subdir::current(),
             Some(image) if image.glibc.is_none() => None,
@@ -128,7 +128,7 @@ impl Job<'_> {
         spec: &str,
         platform: Subdir,
         client: reqwest::Client,
-    ) -> Result<Vec<RepoDataRecord>, Failure> {
+    ) -> Result<Vec<RepoDataRecord>, CondaError> {
         let channel = Channel::from_str(
             self.environments.conda_channel(),
             &ChannelConfig::default_with_root_dir("/".into()),
@@ -153,7 +153,7 @@ impl Job<'_> {
     }
 }
 
-fn of_this_machine() -> Result<Vec<GenericVirtualPackage>, Failure> {
+fn of_this_machine() -> Result<Vec<GenericVirtualPackage>, CondaError> {
     let mut machine = VirtualPackages::detect(&VirtualPackageOverrides::default(), None)?;
     // No sandbox has a GPU, and builds for one are huge.
     machine.cuda = None;
@@ -161,7 +161,7 @@ fn of_this_machine() -> Result<Vec<GenericVirtualPackage>, Failure> {
 }
 
 /// With the oldest kernel that gVisor claims to be.
-fn of_image(glibc: &str) -> Result<Vec<GenericVirtualPackage>, Failure> {
+fn of_image(glibc: &str) -> Result<Vec<GenericVirtualPackage>, CondaError> {
     let package = |(name, version): (&str, &str)| {
         Ok(GenericVirtualPackage {
             name: name.parse()?,
@@ -173,7 +173,7 @@ fn of_image(glibc: &str) -> Result<Vec<GenericVirtualPackage>, Failure> {
 }
 
 /// No URL, which could hold a mirror's token.
-fn lock_of(records: &[RepoDataRecord]) -> Result<String, Failure> {
+fn lock_of(records: &[RepoDataRecord]) -> Result<String, CondaError> {
     let mut lines = Vec::new();
     for package in records.iter().map(|record| &record.package_record) {
         let name = package.name.as_normalized();

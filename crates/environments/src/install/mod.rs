@@ -13,13 +13,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 
-use crate::request::Order;
-use crate::shelf::{Entry, Environment};
+use crate::local_store::{Entry, Environment};
+use crate::request::InstallRequest;
 use crate::{Assessment, Environments, InstallError};
 
 /// Where installers run, and who is watching.
 #[async_trait]
-pub trait Workshop: Sync {
+pub trait InstallContext: Sync {
     /// The spec has no private paths yet.
     async fn start(&self, spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError>;
 
@@ -39,7 +39,7 @@ pub struct Installed {
 
 struct Job<'a> {
     environments: &'a Environments,
-    workshop: &'a dyn Workshop,
+    context: &'a dyn InstallContext,
 }
 
 impl Environments {
@@ -48,21 +48,21 @@ impl Environments {
     pub async fn install(
         &self,
         assessment: &Assessment,
-        workshop: &dyn Workshop,
+        context: &dyn InstallContext,
     ) -> Result<Installed, InstallError> {
-        self.shelf.sweep();
-        let (job, mut installed) = (Job { environments: self, workshop }, Installed::default());
-        for order in &assessment.orders {
-            let made: Option<(Entry, Arc<Environment>)> = match order {
-                Order::Tool { supply, optional } => match job.tool(supply).await {
+        self.store.sweep();
+        let (job, mut installed) = (Job { environments: self, context }, Installed::default());
+        for request in &assessment.requests {
+            let made: Option<(Entry, Arc<Environment>)> = match request {
+                InstallRequest::Tool { source, optional } => match job.tool(source).await {
                     Err(error @ InstallError::Failed { .. }) if *optional => {
                         installed.notices.push(error.to_string());
                         None
                     }
                     tool => tool?.installed,
                 },
-                Order::Python(order) => Some(job.python(order).await?),
-                Order::Npm(order) => Some(job.npm(order).await?),
+                InstallRequest::Python(request) => Some(job.python(request).await?),
+                InstallRequest::Npm(request) => Some(job.npm(request).await?),
             };
             let Some((entry, environment)) = made else { continue };
             installed.notices.extend(
@@ -79,12 +79,12 @@ impl Environments {
 
 impl Job<'_> {
     fn say(&self, line: &str) {
-        self.workshop.progress(line);
+        self.context.progress(line);
     }
 
     async fn turn(&self, name: &str) -> Result<File, InstallError> {
         let on_wait = || self.say("waiting for another install of the same packages");
-        Ok(self.environments.shelf.turn(name, on_wait).await?)
+        Ok(self.environments.store.turn(name, on_wait).await?)
     }
 
     fn too_slow(&self) -> InstallError {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillpen_egress::{Egress, Outside, Policy};
+use skillpen_egress::{Egress, HostNetwork, Policy};
 use skillpen_sandbox::{
     Command, Ending, HOME, Item, Limits, Mount, MountKind, Resource, SandboxError, SandboxSpec,
     Streams, WORKSPACE, supervise,
@@ -15,9 +15,9 @@ use skillpen_skill::format_size;
 use super::Job;
 use super::transcript::Transcript;
 use crate::InstallError;
+use crate::local_store::size_of_tree;
 use crate::provision::SYSTEM_PATH;
 use crate::registry::Access;
-use crate::shelf::size_of_tree;
 use crate::tool::Tool;
 
 /// Where an environment is while its key is still unknown.
@@ -25,7 +25,7 @@ pub(super) const UNNAMED: &str = "/env/install";
 const LINES_OF_REASON: usize = 24;
 
 #[derive(Clone, Copy)]
-pub(super) enum Reach<'a> {
+pub(super) enum StepNetwork<'a> {
     Nothing,
     /// For a command that runs no package's code.
     Registries(&'a Access),
@@ -34,7 +34,7 @@ pub(super) enum Reach<'a> {
 
 #[derive(Clone)]
 pub(super) struct Step<'a> {
-    reach: Reach<'a>,
+    network: StepNetwork<'a>,
     /// The one folder of the host that it may write.
     writable: Mount,
     mounts: Vec<Mount>,
@@ -46,9 +46,9 @@ pub(super) struct Step<'a> {
 }
 
 /// What an installer said when it gave up.
-pub(super) struct Complaint(pub Vec<String>);
+pub(super) struct InstallerOutput(pub Vec<String>);
 
-impl Complaint {
+impl InstallerOutput {
     pub fn mentions(&self, words: &str) -> bool {
         self.0.iter().any(|line| line.contains(words))
     }
@@ -60,11 +60,11 @@ impl Complaint {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(reach: Reach<'a>, folder: PathBuf, inside: &str) -> Self {
+    pub fn new(network: StepNetwork<'a>, folder: PathBuf, inside: &str) -> Self {
         let variables =
             [("HOME", HOME), ("TMPDIR", "/tmp"), ("LC_CTYPE", "C.UTF-8"), ("NO_COLOR", "1")];
         Self {
-            reach,
+            network,
             writable: Mount {
                 source: folder,
                 target: inside.into(),
@@ -128,7 +128,7 @@ impl Job<'_> {
         &self,
         step: &Step<'_>,
         words: &[&str],
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         let settings = &self.environments.settings;
         let limits = Limits {
             memory_bytes: settings.memory_bytes,
@@ -142,7 +142,7 @@ impl Job<'_> {
             mounts,
             private_paths: Vec::new(),
             limits,
-            gateway: None,
+            network: None,
             views: Vec::new(),
         };
         let mut variables = step.variables.clone();
@@ -150,7 +150,7 @@ impl Job<'_> {
             "PATH".into(),
             [step.search_path.as_slice(), &[SYSTEM_PATH.into()]].concat().join(":"),
         );
-        let egress = self.connect(step.reach, &mut spec, &mut variables)?;
+        let egress = self.connect(step.network, &mut spec, &mut variables)?;
         let command = Command {
             program: words[0].into(),
             args: words[1..].iter().map(Into::into).collect(),
@@ -166,15 +166,18 @@ impl Job<'_> {
                 self.say(&format!("  {}", line.trim_start()));
             }
         };
-        let credentials =
-            if let Reach::Registries(access) = step.reach { &access.credentials[..] } else { &[] };
+        let credentials = if let StepNetwork::Registries(access) = step.network {
+            &access.credentials[..]
+        } else {
+            &[]
+        };
         let mut transcript = Transcript::new(&show, credentials);
         let streams = Streams {
             stdin: &mut tokio::io::empty(),
             stdout: &mut transcript,
             stderr: &mut tokio::io::sink(),
         };
-        let sandbox = self.workshop.start(spec).await?;
+        let sandbox = self.context.start(spec).await?;
         let overfull = grows_past(&step.writable.source, settings.size_bytes);
         let outcome =
             supervise(sandbox.as_ref(), &command, streams, settings.timeout, overfull).await;
@@ -211,44 +214,46 @@ impl Job<'_> {
         }
         lines.extend(egress.iter().flat_map(|egress| egress.problems()));
         if !refused.is_empty() {
-            let rule = match step.reach {
-                Reach::Registries(_) => "environments.download_hosts",
+            let rule = match step.network {
+                StepNetwork::Registries(_) => "environments.download_hosts",
                 _ => "a build reaches only public hosts, within environments.download_hosts",
             };
             lines.push(format!("skillpen refused {} ({rule})", refused.join(", ")));
         }
-        Ok(Err(Complaint(lines)))
+        Ok(Err(InstallerOutput(lines)))
     }
 
     fn connect(
         &self,
-        reach: Reach<'_>,
+        network: StepNetwork<'_>,
         spec: &mut SandboxSpec,
         variables: &mut BTreeMap<String, String>,
     ) -> Result<Option<Arc<Egress>>, InstallError> {
         let hosts = self.environments.settings.download_hosts.clone();
-        let (policy, outside) = match reach {
-            Reach::Nothing => return Ok(None),
-            Reach::Public => (Policy::builds(hosts), Outside::from_host()),
-            Reach::Registries(access) => {
+        let (policy, host_network) = match network {
+            StepNetwork::Nothing => return Ok(None),
+            StepNetwork::Public => (Policy::builds(hosts), HostNetwork::from_host()),
+            StepNetwork::Registries(access) => {
                 let mut policy = Policy::downloads(hosts);
                 for url in &access.registries {
                     if let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) {
                         policy.allow(host, port)?;
                     }
                 }
-                let outside = access
+                let network = access
                     .ca_files
                     .iter()
-                    .try_fold(Outside::from_host(), |outside, file| outside.with_ca_file(file))?;
+                    .try_fold(HostNetwork::from_host(), |network, file| {
+                        network.with_ca_file(file)
+                    })?;
                 (
                     policy,
-                    access.proxy.iter().fold(outside, |outside, proxy| outside.with_proxy(proxy)),
+                    access.proxy.iter().fold(network, |network, proxy| network.with_proxy(proxy)),
                 )
             }
         };
-        let egress = Egress::new(policy, Vec::new(), Arc::new(outside))?;
-        variables.extend(egress.equip(spec)?);
+        let egress = Egress::new(policy, Vec::new(), Arc::new(host_network))?;
+        variables.extend(egress.configure(spec)?);
         Ok(Some(egress))
     }
 }

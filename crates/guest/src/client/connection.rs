@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::stream::{Inbound, Outbound, StreamReader, StreamWriter};
 use crate::framing;
 use crate::protocol::{
-    CallId, Failure, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
+    CallError, CallId, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
     WINDOW, version,
 };
 
@@ -43,7 +43,7 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct State {
     next_id: u64,
-    calls: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>>,
+    calls: HashMap<CallId, oneshot::Sender<Result<Reply, CallError>>>,
     pub inbound: HashMap<StreamId, Inbound>,
     pub outbound: HashMap<StreamId, Outbound>,
     pub lost: Option<String>,
@@ -116,7 +116,7 @@ impl Connection {
         (id, async move {
             match reply.await {
                 Ok(Ok(reply)) => Ok(reply),
-                Ok(Err(Failure { full: true, .. })) => Err(SandboxError::Full(subject)),
+                Ok(Err(CallError { full: true, .. })) => Err(SandboxError::Full(subject)),
                 Ok(Err(failure)) => {
                     Err(SandboxError::Failed(format!("{subject}: {}", shortened(&failure.message))))
                 }

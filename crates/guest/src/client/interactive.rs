@@ -11,19 +11,19 @@ use skillpen_sandbox::{
 use tokio::io::AsyncRead;
 
 use super::{GuestSandbox, unexpected};
-use crate::protocol::{Act, CHUNK, Reply, Request};
+use crate::protocol::{CHUNK, Operation, Reply, Request};
 
 impl GuestSandbox {
-    async fn act(&self, act: Act) -> io::Result<Reply> {
-        outcome(self.guest.call("the call", Request::Act(act)).await)
+    async fn operate(&self, operation: Operation) -> io::Result<Reply> {
+        outcome(self.guest.call("the call", Request::Interactive(operation)).await)
     }
 
-    async fn order(&self, act: Act) -> io::Result<()> {
-        super::done(self.act(act).await?).map_err(failure)
+    async fn perform(&self, operation: Operation) -> io::Result<()> {
+        super::done(self.operate(operation).await?).map_err(failure)
     }
 
-    async fn describe(&self, act: Act) -> io::Result<FileStatus> {
-        let Reply::Status(status) = self.act(act).await? else { return misfit() };
+    async fn describe(&self, operation: Operation) -> io::Result<FileStatus> {
+        let Reply::Status(status) = self.operate(operation).await? else { return misfit() };
         Ok(status)
     }
 }
@@ -32,82 +32,85 @@ impl GuestSandbox {
 impl Interactive for GuestSandbox {
     async fn launch(&self, command: &Command, terminal: Option<Window>) -> io::Result<Process> {
         let (mut process, stdio) = self.guest.expect_process(command);
-        let launch = Act::Launch { command: command.clone(), terminal, stdio, exit: process.id };
-        let launched = self.act(launch).await.inspect_err(|_| self.guest.forget(process.id));
+        let launch =
+            Operation::Launch { command: command.clone(), terminal, stdio, exit: process.id };
+        let launched = self.operate(launch).await.inspect_err(|_| self.guest.forget(process.id));
         let Reply::Started(pid) = launched? else { return misfit() };
         process.pid = pid;
         Ok(process)
     }
 
     async fn signal(&self, process: u64, signal: Signal) -> io::Result<()> {
-        self.order(Act::Signal { process, signal }).await
+        self.perform(Operation::Signal { process, signal }).await
     }
 
     async fn resize(&self, process: u64, window: Window) -> io::Result<()> {
-        self.order(Act::Resize { process, window }).await
+        self.perform(Operation::Resize { process, window }).await
     }
 
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Duplex>> {
         let (inward, outward) = (self.guest.writer(), self.guest.reader());
-        self.order(Act::Dial { port, streams: [inward.id(), outward.id()] }).await?;
+        self.perform(Operation::Dial { port, streams: [inward.id(), outward.id()] }).await?;
         Ok(Box::new(tokio::io::join(outward, inward)))
     }
 
     async fn status(&self, path: &str) -> io::Result<FileStatus> {
-        self.describe(Act::Status { path: path.into() }).await
+        self.describe(Operation::Status { path: path.into() }).await
     }
 
     async fn browse(&self, folder: &str, depth: u32) -> io::Result<Vec<FileStatus>> {
-        let reply = self.act(Act::Browse { folder: folder.into(), depth }).await?;
+        let reply = self.operate(Operation::Browse { folder: folder.into(), depth }).await?;
         if let Reply::Statuses(found) = reply { Ok(found) } else { misfit() }
     }
 
     async fn create_folder(&self, path: &str) -> io::Result<FileStatus> {
-        self.describe(Act::CreateFolder { path: path.into() }).await
+        self.describe(Operation::CreateFolder { path: path.into() }).await
     }
 
     async fn rename(&self, from: &str, to: &str) -> io::Result<FileStatus> {
-        self.describe(Act::Rename { from: from.into(), to: to.into() }).await
+        self.describe(Operation::Rename { from: from.into(), to: to.into() }).await
     }
 
     async fn delete(&self, path: &str) -> io::Result<()> {
-        self.order(Act::Delete { path: path.into() }).await
+        self.perform(Operation::Delete { path: path.into() }).await
     }
 
     async fn open(&self, path: &str) -> io::Result<Box<dyn AsyncRead + Send + Unpin>> {
         let content = self.guest.reader();
-        self.order(Act::Open { path: path.into(), stream: content.id() }).await?;
+        self.perform(Operation::Open { path: path.into(), stream: content.id() }).await?;
         Ok(Box::new(content))
     }
 
     async fn create(&self, path: &str, labels: &Labels) -> io::Result<()> {
-        self.order(Act::Create { path: path.into(), labels: labels.clone() }).await
+        self.perform(Operation::Create { path: path.into(), labels: labels.clone() }).await
     }
 
     async fn append(&self, path: &str, mut bytes: Bytes) -> io::Result<()> {
         while !bytes.is_empty() {
             let bytes = bytes.split_to(bytes.len().min(CHUNK));
-            self.order(Act::Append { path: path.into(), bytes }).await?;
+            self.perform(Operation::Append { path: path.into(), bytes }).await?;
         }
         Ok(())
     }
 
     async fn forget_surveys(&self) -> io::Result<()> {
-        self.order(Act::ForgetSurveys).await
+        self.perform(Operation::ForgetSurveys).await
     }
 
     async fn watch(&self, folder: &str, recursive: bool) -> io::Result<u64> {
-        let reply = self.act(Act::Watch { folder: folder.into(), recursive }).await?;
+        let reply = self.operate(Operation::Watch { folder: folder.into(), recursive }).await?;
         if let Reply::Watching(watch) = reply { Ok(watch) } else { misfit() }
     }
 
     async fn events(&self, watch: u64, wait: bool) -> io::Result<Vec<FileEvent>> {
-        let reply = outcome(self.guest.wait_for(Request::Act(Act::Events { watch, wait })).await)?;
+        let reply = outcome(
+            self.guest.wait_for(Request::Interactive(Operation::Events { watch, wait })).await,
+        )?;
         if let Reply::Events(events) = reply { Ok(events) } else { misfit() }
     }
 
     fn unwatch(&self, watch: u64) {
-        drop(self.guest.call("the watch", Request::Act(Act::Unwatch { watch })));
+        drop(self.guest.call("the watch", Request::Interactive(Operation::Unwatch { watch })));
     }
 }
 

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use skillpen_sandbox::{
-    Command, FileAttributes, Gateway, Listing, NoNetwork, Process, Receipt, Resource, Sandbox,
-    SandboxError, Survey, Usage,
+    Command, FileAttributes, Listing, NoNetwork, Process, Receipt, Resource, Sandbox, SandboxError,
+    SandboxNetwork, Survey, Usage,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
@@ -41,7 +41,7 @@ pub trait Boundary: Send + Sync {
 
     fn set_background(&self, _background: bool) {}
 
-    async fn rest(&self) {}
+    async fn suspend(&self) {}
 
     /// Comes before each thaw.
     async fn wake(&self) -> Result<(), SandboxError> {
@@ -64,10 +64,10 @@ pub async fn connect(
     reader: impl AsyncRead + Send + Unpin + 'static,
     writer: impl AsyncWrite + Send + Unpin + 'static,
     boundary: Box<dyn Boundary>,
-    gateway: Option<Arc<dyn Gateway>>,
+    network: Option<Arc<dyn SandboxNetwork>>,
 ) -> Result<Box<dyn Sandbox>, SandboxError> {
     match Peer::greet(reader, writer).await {
-        Ok(guest) => guest.behind(boundary, gateway).await,
+        Ok(guest) => guest.behind(boundary, network).await,
         Err(error) => {
             boundary.stop().await;
             Err(error)
@@ -80,12 +80,12 @@ impl Peer {
     pub async fn behind(
         self,
         boundary: Box<dyn Boundary>,
-        gateway: Option<Arc<dyn Gateway>>,
+        network: Option<Arc<dyn SandboxNetwork>>,
     ) -> Result<Box<dyn Sandbox>, SandboxError> {
-        let (guest, has_network) = (self.0, gateway.is_some());
-        let gateway = gateway.unwrap_or_else(|| Arc::new(NoNetwork::default()));
-        match network::attach(&guest, &gateway, has_network).await {
-            Ok(_traffic) => Ok(Box::new(GuestSandbox { _traffic, guest, gateway, boundary })),
+        let (guest, has_network) = (self.0, network.is_some());
+        let network = network.unwrap_or_else(|| Arc::new(NoNetwork::default()));
+        match network::attach(&guest, &network, has_network).await {
+            Ok(_traffic) => Ok(Box::new(GuestSandbox { _traffic, guest, network, boundary })),
             Err(error) => {
                 boundary.stop().await;
                 Err(error)
@@ -97,7 +97,7 @@ impl Peer {
 struct GuestSandbox {
     _traffic: JoinSet<()>,
     guest: Arc<Connection>,
-    gateway: Arc<dyn Gateway>,
+    network: Arc<dyn SandboxNetwork>,
     boundary: Box<dyn Boundary>,
 }
 
@@ -170,8 +170,8 @@ impl GuestSandbox {
 impl Sandbox for GuestSandbox {
     fn receipt(&self) -> Receipt {
         Receipt {
-            network: self.gateway.network(),
-            refused_hosts: self.gateway.refused_hosts(),
+            network: self.network.grant(),
+            refused_hosts: self.network.refused_hosts(),
             ..self.boundary.receipt()
         }
     }
@@ -200,7 +200,7 @@ impl Sandbox for GuestSandbox {
     }
 
     fn forget_refusals(&self) {
-        self.gateway.forget_refusals();
+        self.network.forget_refusals();
     }
 
     async fn exceeded(&self, timeout: Duration) -> Resource {
@@ -215,8 +215,8 @@ impl Sandbox for GuestSandbox {
         self.boundary.measure().await;
     }
 
-    async fn rest(&self) {
-        self.boundary.rest().await;
+    async fn suspend(&self) {
+        self.boundary.suspend().await;
     }
 
     async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError> {

@@ -1,4 +1,4 @@
-//! A guest or a keeper that has greeted, for a driver that has to fit out its sandbox from afar.
+//! A guest or a sidecar that has greeted, for a driver that sets up a remote sandbox.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -11,9 +11,11 @@ use tokio_util::io::SyncIoBridge;
 use super::connection::Connection;
 use super::{done, unexpected};
 use crate::archive;
-use crate::protocol::{Act, Confined, Confinement, Look, Reply, Request, Sight};
+use crate::protocol::{
+    Confined, Confinement, Operation, Reply, Request, SampleReport, SampleRequest,
+};
 
-const LONGEST_COMPLAINT: u64 = 300;
+const LONGEST_REASON: u64 = 300;
 /// The status of `dial` when nothing answered. Any other failure proves nothing.
 pub const NOT_REACHED: u8 = 77;
 
@@ -33,17 +35,17 @@ impl Peer {
         if let Reply::Confined(confined) = reply { Ok(confined) } else { Err(unexpected()) }
     }
 
-    pub async fn look(&self, look: Look) -> Result<Sight, SandboxError> {
+    pub async fn look(&self, look: SampleRequest) -> Result<SampleReport, SandboxError> {
         let count = look.files.len();
-        match self.0.call("the sandbox's usage", Request::Look(look)).await? {
-            Reply::Sight(sight) if sight.files.len() == count => Ok(sight),
+        match self.0.call("the sandbox's usage", Request::Sample(look)).await? {
+            Reply::Sample(report) if report.files.len() == count => Ok(report),
             _ => Err(unexpected()),
         }
     }
 
     pub async fn has(&self, path: &str) -> bool {
         matches!(
-            self.0.call(path, Request::Act(Act::Status { path: path.into() })).await,
+            self.0.call(path, Request::Interactive(Operation::Status { path: path.into() })).await,
             Ok(Reply::Status(_))
         )
     }
@@ -123,7 +125,7 @@ async fn succeeds(
     exit: impl Future<Output = Result<skillpen_sandbox::Exit, SandboxError>>,
 ) -> Result<(), SandboxError> {
     let mut complaint = String::new();
-    let _ = stderr.take(LONGEST_COMPLAINT).read_to_string(&mut complaint).await;
+    let _ = stderr.take(LONGEST_REASON).read_to_string(&mut complaint).await;
     match exit.await?.status {
         0 => Ok(()),
         _ => {

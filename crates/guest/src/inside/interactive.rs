@@ -7,46 +7,52 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::{Guest, browse, files};
-use crate::protocol::{Act, CallId, GuestFrame, Reply};
+use crate::protocol::{CallId, GuestFrame, Operation, Reply};
 
 impl Guest {
-    pub(super) fn act(&mut self, call: CallId, act: Act) {
+    pub(super) fn operate(&mut self, call: CallId, operation: Operation) {
         let done = |()| Reply::Done;
-        let reply = match act {
-            Act::Launch { command, terminal, stdio, exit } => {
+        let reply = match operation {
+            Operation::Launch { command, terminal, stdio, exit } => {
                 self.start(&command, terminal, stdio, exit)
             }
-            Act::Signal { process, signal } => self.processes.signal(process, signal).map(done),
-            Act::Resize { process, window } => self.processes.resize(process, window).map(done),
-            Act::Dial { port, streams: [inward, outward] } => dial(port).and_then(|connection| {
-                self.streams.add_source(outward, connection.try_clone()?.into());
-                self.streams.add_sink(inward, connection.into());
-                Ok(Reply::Done)
-            }),
-            Act::Status { path } => browse::status(path.as_ref()).map(Reply::Status),
-            Act::Browse { folder, depth } => {
+            Operation::Signal { process, signal } => {
+                self.processes.signal(process, signal).map(done)
+            }
+            Operation::Resize { process, window } => {
+                self.processes.resize(process, window).map(done)
+            }
+            Operation::Dial { port, streams: [inward, outward] } => {
+                dial(port).and_then(|connection| {
+                    self.streams.add_source(outward, connection.try_clone()?.into());
+                    self.streams.add_sink(inward, connection.into());
+                    Ok(Reply::Done)
+                })
+            }
+            Operation::Status { path } => browse::status(path.as_ref()).map(Reply::Status),
+            Operation::Browse { folder, depth } => {
                 browse::browse(folder.as_ref(), depth).map(Reply::Statuses)
             }
-            Act::CreateFolder { path } => browse::create_folder(&path).map(Reply::Status),
-            Act::Rename { from, to } => browse::rename(&from, &to).map(Reply::Status),
-            Act::Delete { path } => files::remove(path.as_ref()).map(done),
-            Act::Open { path, stream } => browse::open(path.as_ref())
+            Operation::CreateFolder { path } => browse::create_folder(&path).map(Reply::Status),
+            Operation::Rename { from, to } => browse::rename(&from, &to).map(Reply::Status),
+            Operation::Delete { path } => files::remove(path.as_ref()).map(done),
+            Operation::Open { path, stream } => browse::open(path.as_ref())
                 .map(|file| self.streams.add_source(stream, file.into()))
                 .map(done),
-            Act::Create { path, labels } => browse::create(&path, &labels).map(done),
-            Act::Append { path, bytes } => browse::append(&path, &bytes).map(done),
-            Act::ForgetSurveys => {
+            Operation::Create { path, labels } => browse::create(&path, &labels).map(done),
+            Operation::Append { path, bytes } => browse::append(&path, &bytes).map(done),
+            Operation::ForgetSurveys => {
                 self.surveyor.forget();
                 Ok(Reply::Done)
             }
-            Act::Watch { folder, recursive } => {
+            Operation::Watch { folder, recursive } => {
                 self.watches.add(call, &folder, recursive).map(|()| Reply::Watching(call))
             }
-            Act::Events { watch, wait } => match self.watches.events(watch, call, wait) {
+            Operation::Events { watch, wait } => match self.watches.events(watch, call, wait) {
                 Some(reply) => Ok(reply),
                 None => return,
             },
-            Act::Unwatch { watch } => {
+            Operation::Unwatch { watch } => {
                 self.watches.remove(watch, &mut self.outbox);
                 Ok(Reply::Done)
             }

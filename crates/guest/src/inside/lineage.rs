@@ -31,7 +31,7 @@ pub(super) fn of(run: CallId) -> impl Iterator<Item = Pid> {
     })
 }
 
-/// Every process of the sandbox but the guest and its keeper.
+/// Every process of the sandbox but the guest and its sidecar.
 pub(super) fn others() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries

@@ -1,4 +1,4 @@
-//! Measures a sandbox through its own `/proc`: from the host by its root, or by its keeper.
+//! Measures a sandbox through its own `/proc`: from the host by its root, or by its sidecar.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::fs::{Dir, Mode, OFlags, fstat, fstatfs, openat};
 
-use crate::protocol::{Look, Sample, Sight};
+use crate::protocol::{Sample, SampleReport, SampleRequest};
 
 /// `/proc` counts time in hundredths of a second on every architecture that we build for.
 const TICK: Duration = Duration::from_millis(10);
@@ -23,7 +23,7 @@ impl Meter {
         Self { root }
     }
 
-    pub fn look(&self, look: &Look) -> Sight {
+    pub fn look(&self, look: &SampleRequest) -> SampleReport {
         let mut sample = self.scratch(&look.scratch);
         let pids = self.add_processes(&mut sample, look.user);
         if look.exact_above.is_some_and(|most| sample.resident_bytes + sample.scratch_bytes > most)
@@ -31,7 +31,7 @@ impl Meter {
             sample.resident_bytes = pids.iter().map(|pid| self.own_share(pid)).sum();
         }
         let files = look.files.iter().map(|path| self.read(path).unwrap_or_default());
-        Sight { sample, files: files.collect() }
+        SampleReport { sample, files: files.collect() }
     }
 
     pub fn scratch(&self, folders: &[String]) -> Sample {

@@ -3,10 +3,10 @@
 
 mod browse;
 mod dns;
-mod doors;
 mod files;
 mod interactive;
 mod lineage;
+mod listeners;
 mod meter;
 mod network;
 pub mod pod;
@@ -34,7 +34,7 @@ use self::survey::Surveyor;
 use self::watches::Watches;
 use crate::framing;
 use crate::protocol::{
-    CallId, Confined, Confinement, Failure, GuestFrame, HostFrame, Reply, Request, StreamId,
+    CallError, CallId, Confined, Confinement, GuestFrame, HostFrame, Reply, Request, StreamId,
     version,
 };
 
@@ -42,10 +42,10 @@ use crate::protocol::{
 pub enum Role {
     /// Process 1 of a sandbox.
     Init,
-    /// On a machine that holds one sandbox, where every process of its user belongs to that.
-    Tenant,
+    /// Not process 1, but in a pod or a VM where every process of its user is the sandbox's.
+    Subreaper,
     /// Beside a guest and out of scripts' reach. It places the read-only files, and measures.
-    Keeper,
+    Sidecar,
 }
 
 /// Serves the host until it closes the stream.
@@ -168,7 +168,7 @@ impl Guest {
         }
         let reply = match request {
             Request::Spawn { command, stdio, exit } => self.start(&command, None, stdio, exit),
-            Request::Act(act) => return self.act(id, act),
+            Request::Interactive(operation) => return self.operate(id, operation),
             Request::EndProcesses => self.processes.end_all(&mut self.outbox).map(Reply::Survivors),
             Request::Release { process, kill } => {
                 if kill {
@@ -198,10 +198,12 @@ impl Guest {
             }
             Request::List { folder, most } => files::list(&folder, most).map(Reply::Listing),
             Request::Confine(confinement) => confine(confinement).map(Reply::Confined),
-            Request::Look(look) => {
-                File::open("/").map(|root| Reply::Sight(Meter::new(root.into()).look(&look)))
+            Request::Sample(look) => {
+                File::open("/").map(|root| Reply::Sample(Meter::new(root.into()).look(&look)))
             }
-            Request::OpenDoors { doors } => self.network.open_doors(doors).map(done),
+            Request::OpenListeners { listeners } => {
+                self.network.open_listeners(listeners).map(done)
+            }
             Request::AwaitName { ports_of_last } => {
                 return self.network.await_name(id, &ports_of_last);
             }
@@ -209,7 +211,7 @@ impl Guest {
                 return self.network.await_connection(id, streams);
             }
         };
-        let failure = |error: io::Error| Failure {
+        let failure = |error: io::Error| CallError {
             message: error.to_string(),
             full: error.kind() == io::ErrorKind::StorageFull,
         };
@@ -218,15 +220,15 @@ impl Guest {
 }
 
 fn confine(
-    Confinement { writable, processes, visible_memory_only, keeper }: Confinement,
+    Confinement { writable, processes, visible_memory_only, sidecar }: Confinement,
 ) -> io::Result<Confined> {
     let writable: Vec<_> = writable.into_iter().map(Into::into).collect();
     let bounds = skillpen_jail::Bounds { processes, visible_memory_only };
     let landlock = skillpen_jail::confine_in_place(&writable, &bounds).map_err(io::Error::other)?;
-    let keeper = Pid::from_raw(keeper as i32).ok_or(io::ErrorKind::InvalidInput)?;
+    let sidecar = Pid::from_raw(sidecar as i32).ok_or(io::ErrorKind::InvalidInput)?;
     Ok(Confined {
         pid: std::process::id(),
         landlock,
-        can_signal_keeper: lineage::is_in_reach(keeper),
+        can_signal_sidecar: lineage::is_in_reach(sidecar),
     })
 }

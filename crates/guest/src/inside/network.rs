@@ -7,11 +7,11 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
-use skillpen_sandbox::Door;
+use skillpen_sandbox::Listener;
 
 use super::Role;
 use super::dns::{Answer, Query};
-use super::doors::Doors;
+use super::listeners::Listeners;
 use super::streams::Streams;
 use crate::protocol::{CallId, GuestFrame, Reply, StreamId};
 
@@ -19,7 +19,7 @@ pub(super) struct Network {
     role: Role,
     /// A sandbox without a network can do without it.
     resolver: io::Result<UdpSocket>,
-    doors: Option<Doors>,
+    listeners: Option<Listeners>,
     /// The lookup that the host is deciding.
     undecided: Option<(Query, SocketAddr)>,
     name_call: Option<CallId>,
@@ -29,36 +29,36 @@ pub(super) struct Network {
 impl Network {
     pub fn new(role: Role) -> Self {
         let resolver = match role {
-            Role::Keeper => Err(io::ErrorKind::Unsupported.into()),
-            // The closer match wins, so a tenant inside this sandbox can still take the lookups.
+            Role::Sidecar => Err(io::ErrorKind::Unsupported.into()),
+            // The closer match wins, so a nested guest can still take the lookups.
             Role::Init => listen(Ipv4Addr::UNSPECIFIED),
-            Role::Tenant => listen(Ipv4Addr::LOCALHOST),
+            Role::Subreaper => listen(Ipv4Addr::LOCALHOST),
         };
         Self {
             role,
             resolver,
-            doors: None,
+            listeners: None,
             undecided: None,
             name_call: None,
             connection_call: None,
         }
     }
 
-    pub fn open_doors(&mut self, doors: Vec<Door>) -> io::Result<()> {
+    pub fn open_listeners(&mut self, listeners: Vec<Listener>) -> io::Result<()> {
         // A machine may have a resolver of its own, and then only the proxy leads out.
         if let (Err(error), Role::Init) = (&self.resolver, self.role) {
             return Err(io::Error::other(format!("port 53: {error}")));
         }
-        self.doors = Some(Doors::new(doors)?);
+        self.listeners = Some(Listeners::new(listeners)?);
         Ok(())
     }
 
     pub fn await_name(&mut self, call: CallId, ports_of_last: &[u16]) {
         self.name_call = Some(call);
         let Some((query, asker)) = self.undecided.take() else { return };
-        let answer = match &mut self.doors {
-            Some(doors) if !ports_of_last.is_empty() => {
-                Answer::Address(doors.address_for(&query.name, ports_of_last))
+        let answer = match &mut self.listeners {
+            Some(listeners) if !ports_of_last.is_empty() => {
+                Answer::Address(listeners.address_for(&query.name, ports_of_last))
             }
             _ => Answer::NoSuchName,
         };
@@ -73,8 +73,8 @@ impl Network {
         if let (Ok(resolver), Some(_)) = (&self.resolver, self.name_call) {
             watched.push(PollFd::new(resolver, PollFlags::IN));
         }
-        if let (Some(doors), Some(_)) = (&self.doors, self.connection_call) {
-            watched.push(PollFd::from_borrowed_fd(doors.waiting(), PollFlags::IN));
+        if let (Some(listeners), Some(_)) = (&self.listeners, self.connection_call) {
+            watched.push(PollFd::from_borrowed_fd(listeners.waiting(), PollFlags::IN));
         }
     }
 
@@ -98,7 +98,7 @@ impl Network {
 
     fn take_connection(&mut self, streams: &mut Streams) -> Option<(CallId, Reply)> {
         let (call, [inward, outward]) = self.connection_call?;
-        let (connection, to) = self.doors.as_ref()?.accept()?;
+        let (connection, to) = self.listeners.as_ref()?.accept()?;
         streams.add_source(outward, connection.try_clone().ok()?.into());
         streams.add_sink(inward, connection.into());
         self.connection_call = None;

@@ -1,7 +1,7 @@
 //! The guest's parts in a Kubernetes pod.
 //!
 //! A node logs all that a container's own output carries, and the stream holds users' files and
-//! secrets. So the guest and its keeper each wait at a socket for a relay, which the host starts
+//! secrets. So the guest and its sidecar each wait at a socket for a relay, which the host starts
 //! by `exec`, and whose output is not logged.
 
 use std::fs::File;
@@ -24,13 +24,13 @@ const DIALLING: Duration = Duration::from_millis(1500);
 
 pub fn serve() -> io::Result<()> {
     require_pod()?;
-    serve_first_caller(Role::Tenant, "guest")
+    serve_first_caller(Role::Subreaper, "guest")
 }
 
-pub fn keep() -> io::Result<()> {
+pub fn serve_sidecar() -> io::Result<()> {
     require_pod()?;
-    let served = serve_first_caller(Role::Keeper, "keeper");
-    // A script may have stopped its guest. The pod's process 1 is the keeper's user's, and takes
+    let served = serve_first_caller(Role::Sidecar, "keeper");
+    // A script may have stopped its guest. The pod's process 1 is the sidecar's user's, and takes
     // every other process with it.
     if !geteuid().is_root() {
         let _ = kill_process(Pid::INIT, Signal::TERM);
@@ -44,7 +44,7 @@ fn serve_first_caller(role: Role, name: &str) -> io::Result<()> {
     serve_as(role, stream.try_clone()?, stream)
 }
 
-/// Joins stdio to the guest or the keeper, until either side ends.
+/// Joins stdio to the guest or the sidecar, until either side ends.
 pub fn relay(name: &str) -> io::Result<()> {
     let (address, started) = (socket(name)?, Instant::now());
     let stream = loop {

@@ -38,8 +38,8 @@ impl Processes {
             Role::Init if !getpid().is_init() => {
                 return Err(io::Error::other("the guest is not process 1"));
             }
-            Role::Tenant => rustix::process::set_child_subreaper(Some(getpid()))?,
-            Role::Init | Role::Keeper => {}
+            Role::Subreaper => rustix::process::set_child_subreaper(Some(getpid()))?,
+            Role::Init | Role::Sidecar => {}
         }
         let mut oom_score =
             File::options().read(true).write(true).open("/proc/self/oom_score_adj")?;
@@ -157,7 +157,7 @@ impl Processes {
     }
 
     fn signal_all(&self, signal: Signal) -> io::Result<()> {
-        if self.role == Role::Keeper {
+        if self.role == Role::Sidecar {
             return Err(io::ErrorKind::Unsupported.into());
         }
         // Group 1 is passed to the kernel as -1: every process in reach but this one.

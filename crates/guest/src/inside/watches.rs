@@ -9,20 +9,20 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-use skillpen_sandbox::{FileEvent, Happening};
+use skillpen_sandbox::{FileEvent, FileEventKind};
 
 use crate::protocol::{CallId, GuestFrame, Reply};
 
 /// Of the names that wait to be fetched. Past it the watch fails, so that no event is lost unseen.
 const MOST_BYTES: usize = 512 << 10;
 
-const HAPPENINGS: [(ReadFlags, Happening); 6] = [
-    (ReadFlags::CREATE, Happening::Created),
-    (ReadFlags::MOVED_TO, Happening::Created),
-    (ReadFlags::MODIFY, Happening::Written),
-    (ReadFlags::DELETE, Happening::Removed),
-    (ReadFlags::MOVED_FROM, Happening::MovedAway),
-    (ReadFlags::ATTRIB, Happening::AttributesChanged),
+const EVENT_KINDS: [(ReadFlags, FileEventKind); 6] = [
+    (ReadFlags::CREATE, FileEventKind::Created),
+    (ReadFlags::MOVED_TO, FileEventKind::Created),
+    (ReadFlags::MODIFY, FileEventKind::Written),
+    (ReadFlags::DELETE, FileEventKind::Removed),
+    (ReadFlags::MOVED_FROM, FileEventKind::MovedAway),
+    (ReadFlags::ATTRIB, FileEventKind::AttributesChanged),
 ];
 
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Watches {
             return Some(refused(Errno::NOENT));
         };
         watch.read();
-        if wait && !watch.has_news() {
+        if wait && !watch.has_events() {
             watch.waiting = Some(call);
             return None;
         }
@@ -82,7 +82,7 @@ impl Watches {
     pub fn pump(&mut self, outbox: &mut Vec<GuestFrame>) {
         for watch in self.0.values_mut() {
             watch.read();
-            if watch.has_news()
+            if watch.has_events()
                 && let Some(call) = watch.waiting.take()
             {
                 outbox.push(GuestFrame::Reply(call, Ok(watch.take())));
@@ -94,7 +94,7 @@ impl Watches {
 impl Watch {
     /// What a new folder holds already was made before it could be watched, and is told as created.
     fn cover(&mut self, top: &Path, is_new: bool) -> io::Result<()> {
-        let wanted = HAPPENINGS.iter().map(|(flag, _)| WatchFlags::from_bits_retain(flag.bits()));
+        let wanted = EVENT_KINDS.iter().map(|(flag, _)| WatchFlags::from_bits_retain(flag.bits()));
         let flags = wanted.collect::<WatchFlags>() | WatchFlags::ONLYDIR;
         let mut waiting = vec![top.to_owned()];
         while let Some(folder) = waiting.pop() {
@@ -108,7 +108,7 @@ impl Watch {
             for entry in entries.flatten().flatten() {
                 let name = folder.join(entry.file_name());
                 if is_new {
-                    self.note(&name, Happening::Created);
+                    self.note(&name, FileEventKind::Created);
                 }
                 waiting.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
             }
@@ -133,19 +133,21 @@ impl Watch {
                 self.folders.remove(&key);
             }
             let path = self.folders.get(&key).zip(name).map(|(folder, name)| folder.join(name));
-            let happening = HAPPENINGS.iter().find(|(flag, _)| flags.contains(*flag));
+            let happening = EVENT_KINDS.iter().find(|(flag, _)| flags.contains(*flag));
             let (Some(path), Some(&(_, happening))) = (path, happening) else { continue };
             self.note(&path, happening);
             match happening {
                 _ if !self.recursive || !flags.contains(ReadFlags::ISDIR) => {}
-                Happening::Created => self.has_overflowed |= self.cover(&path, true).is_err(),
-                Happening::MovedAway => self.folders.retain(|_, below| !below.starts_with(&path)),
+                FileEventKind::Created => self.has_overflowed |= self.cover(&path, true).is_err(),
+                FileEventKind::MovedAway => {
+                    self.folders.retain(|_, below| !below.starts_with(&path))
+                }
                 _ => {}
             }
         }
     }
 
-    fn note(&mut self, path: &Path, happening: Happening) {
+    fn note(&mut self, path: &Path, happening: FileEventKind) {
         let name = path.to_string_lossy().into_owned();
         self.bytes += name.len() + 8;
         self.has_overflowed |= self.bytes > MOST_BYTES;
@@ -154,7 +156,7 @@ impl Watch {
         }
     }
 
-    fn has_news(&self) -> bool {
+    fn has_events(&self) -> bool {
         self.has_overflowed || !self.events.is_empty()
     }
 

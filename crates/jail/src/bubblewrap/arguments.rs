@@ -62,7 +62,7 @@ impl Arguments {
                     let mut above = shown.iter().rev();
                     let source = above
                         .find_map(|(at, source)| Some(source.join(path.strip_prefix(at).ok()?)));
-                    // What the usher cannot reach, the sandbox cannot either.
+                    // What the launcher cannot reach, the sandbox cannot either.
                     match source.and_then(|source| source.components().as_path().metadata().ok()) {
                         Some(found) if found.is_dir() => {
                             arguments.add(&[&"--tmpfs", path]);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio_util::io::StreamReader;
 
-use super::WebBody;
+use super::HttpBody;
 use crate::{Line, Skipped, read_line};
 
 pub(super) struct Events {
-    input: StreamReader<WebBody, bytes::Bytes>,
+    input: StreamReader<HttpBody, bytes::Bytes>,
     most: usize,
     /// Where a broken stream can be taken up again.
     pub last_id: Option<String>,
@@ -21,7 +21,7 @@ pub(super) enum Sent {
 }
 
 impl Events {
-    pub fn new(body: WebBody, most: usize) -> Self {
+    pub fn new(body: HttpBody, most: usize) -> Self {
         Self { input: StreamReader::new(body), most, last_id: None, retry: Duration::from_secs(1) }
     }
 

@@ -29,14 +29,14 @@ pub(super) fn capabilities() -> Value {
 }
 
 impl Upstream {
-    pub(super) async fn shake_hands(&mut self, is_legacy: bool) -> Result<(), Fault> {
+    pub(super) async fn handshake(&mut self, is_legacy: bool) -> Result<(), Fault> {
         self.introduction = if is_legacy { self.initialize().await? } else { self.probe().await? };
         let offers = &self.introduction.capabilities;
         if self.era() == Era::Legacy {
-            self.board.post(notification("notifications/initialized", &json!({})));
+            self.multiplexer.post(notification("notifications/initialized", &json!({})));
             if offers["logging"].is_object() {
                 // Each caller's own level is applied here.
-                self.board.tell("logging/setLevel", object(&json!({ "level": "debug" })));
+                self.multiplexer.tell("logging/setLevel", object(&json!({ "level": "debug" })));
             }
             return Ok(());
         }
@@ -89,7 +89,7 @@ impl Upstream {
         let known = LEGACY.into_iter().find(|known| version == known).ok_or_else(|| {
             Fault::Other(format!("speaks the protocol version {version}, which is not known here"))
         })?;
-        let _ = self.board.legacy_version.set(known);
+        let _ = self.multiplexer.legacy_version.set(known);
         Ok(introduction(known, &found["serverInfo"], &found))
     }
 }

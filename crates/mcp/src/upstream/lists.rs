@@ -52,8 +52,8 @@ impl Upstream {
                 page => page?,
             };
             bytes += page.get().len();
-            if bytes > self.board.message_bytes {
-                return Err(Fault::TooLarge(self.board.message_bytes));
+            if bytes > self.multiplexer.message_bytes {
+                return Err(Fault::TooLarge(self.multiplexer.message_bytes));
             }
             let page = Object::parse(&page).unwrap_or_default();
             let found: Vec<crate::Raw> = page.get(list.key()).unwrap_or_default();

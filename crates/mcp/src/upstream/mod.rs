@@ -3,12 +3,12 @@
 mod events;
 mod handshake;
 mod lists;
+mod multiplexer;
 mod pipes;
 mod relay;
+mod sender;
 mod sse;
 mod streamable;
-mod switchboard;
-mod web;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ use url::Url;
 
 pub use self::handshake::Introduction;
 pub use self::lists::List;
+use self::multiplexer::{Event, Exchange, Multiplexer};
 use self::relay::Parked;
-use self::switchboard::{Event, Exchange, Switchboard};
-pub use self::web::{Web, WebBody, read_body};
+pub use self::sender::{HttpBody, HttpSender, read_body};
 use crate::era::{CAPABILITIES_KEY, INFO_KEY, MODERN, VERSION_KEY};
 use crate::mirrored::Mirrored;
 use crate::{Era, Message, Object, Raw, RpcError, raw};
@@ -33,9 +33,9 @@ pub enum Transport {
         stdin: Box<dyn AsyncWrite + Send + Unpin>,
         stdout: Box<dyn AsyncRead + Send + Unpin>,
     },
-    Streamable(Arc<dyn Web>, Url),
+    Streamable(Arc<dyn HttpSender>, Url),
     /// HTTP with server-sent events, as in 2024-11-05.
-    Sse(Arc<dyn Web>, Url),
+    Sse(Arc<dyn HttpSender>, Url),
 }
 
 /// Takes what a server says outside any call.
@@ -45,9 +45,9 @@ pub trait Observer: Send + Sync {
     fn clean(&self, text: String) -> String;
 
     /// Text that is no message, or a message that had nowhere to go.
-    fn noise(&self, line: &str);
+    fn stray_output(&self, line: &str);
 
-    fn news(&self, method: &str, params: Object);
+    fn notified(&self, method: &str, params: Object);
 
     async fn ask(&self, method: &str, params: Object) -> Result<Raw, RpcError>;
 }
@@ -74,11 +74,11 @@ pub enum Fault {
 
 /// Dropping it closes the connection.
 pub struct Upstream {
-    board: Arc<Switchboard>,
+    multiplexer: Arc<Multiplexer>,
     pub introduction: Introduction,
     /// Our own name and version.
     info: Value,
-    /// A modern server's streams of news: of its lists under `None`, and of each resource.
+    /// A modern server's notification streams: for its lists under `None`, and for each resource.
     listening: Mutex<HashMap<Option<String>, Exchange>>,
     parked: Mutex<HashMap<String, Parked>>,
     /// By tool, the arguments that a modern HTTP request repeats in headers.
@@ -94,10 +94,10 @@ impl Upstream {
         observer: Arc<dyn Observer>,
         message_bytes: usize,
     ) -> Result<Self, Fault> {
-        let (board, outgoing) = Switchboard::new(observer, message_bytes);
+        let (multiplexer, outgoing) = Multiplexer::new(observer, message_bytes);
         let is_legacy = is_legacy || matches!(transport, Transport::Sse(..));
         let mut upstream = Self {
-            board: board.clone(),
+            multiplexer: multiplexer.clone(),
             introduction: Introduction::default(),
             info,
             listening: Mutex::default(),
@@ -105,11 +105,15 @@ impl Upstream {
             mirrored: Mutex::default(),
         };
         match transport {
-            Transport::Pipes { stdin, stdout } => pipes::attach(board, outgoing, stdin, stdout),
-            Transport::Streamable(web, url) => streamable::attach(board, outgoing, web, url),
-            Transport::Sse(web, url) => sse::attach(board, outgoing, web, url).await?,
+            Transport::Pipes { stdin, stdout } => {
+                pipes::attach(multiplexer, outgoing, stdin, stdout)
+            }
+            Transport::Streamable(http, url) => {
+                streamable::attach(multiplexer, outgoing, http, url)
+            }
+            Transport::Sse(http, url) => sse::attach(multiplexer, outgoing, http, url).await?,
         }
-        upstream.shake_hands(is_legacy).await?;
+        upstream.handshake(is_legacy).await?;
         Ok(upstream)
     }
 
@@ -119,15 +123,15 @@ impl Upstream {
 
     /// Fails what is under way, and closes the server's input.
     pub fn close(&self) {
-        self.board.close();
+        self.multiplexer.close();
     }
 
     pub async fn closed(&self) {
-        self.board.closed.cancelled().await;
+        self.multiplexer.closed.cancelled().await;
     }
 
     pub fn is_closed(&self) -> bool {
-        self.board.closed.is_cancelled()
+        self.multiplexer.closed.is_cancelled()
     }
 
     /// Updates go to the observer.
@@ -149,20 +153,22 @@ impl Upstream {
 
     pub fn unsubscribe(&self, uri: &str) {
         match self.era() {
-            Era::Legacy => self.board.tell("resources/unsubscribe", object(&json!({ "uri": uri }))),
+            Era::Legacy => {
+                self.multiplexer.tell("resources/unsubscribe", object(&json!({ "uri": uri })))
+            }
             Era::Modern => drop(self.listening.lock().remove(&Some(uri.to_owned()))),
         }
     }
 
     pub fn roots_changed(&self) {
         if self.era() == Era::Legacy {
-            self.board.post(notification("notifications/roots/list_changed", &json!({})));
+            self.multiplexer.post(notification("notifications/roots/list_changed", &json!({})));
         }
     }
 
     async fn listen(&self, notifications: Value) -> Result<Exchange, Fault> {
         let params = self.own_params(self.era(), &json!({ "notifications": notifications }));
-        self.board.begin("subscriptions/listen", params, None, Vec::new()).await
+        self.multiplexer.begin("subscriptions/listen", params, None, Vec::new()).await
     }
 
     /// One of our own, on no caller's behalf.
@@ -172,7 +178,7 @@ impl Upstream {
 
     async fn request_in(&self, era: Era, method: &str, params: &Value) -> Result<Raw, Fault> {
         let params = self.own_params(era, params);
-        let mut exchange = self.board.begin(method, params, None, Vec::new()).await?;
+        let mut exchange = self.multiplexer.begin(method, params, None, Vec::new()).await?;
         loop {
             if let Event::Done(outcome) = exchange.next().await {
                 return outcome;

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 
-use super::switchboard::{Outgoing, Switchboard};
+use super::multiplexer::{Multiplexer, Outgoing};
 use crate::{Line, read_line};
 
 pub(super) fn attach(
-    board: Arc<Switchboard>,
+    multiplexer: Arc<Multiplexer>,
     mut outgoing: mpsc::Receiver<Outgoing>,
     mut stdin: Box<dyn AsyncWrite + Send + Unpin>,
     stdout: Box<dyn AsyncRead + Send + Unpin>,
 ) {
-    let writer = board.clone();
-    tokio::spawn(board.closed.clone().run_until_cancelled_owned(async move {
+    let writer = multiplexer.clone();
+    tokio::spawn(multiplexer.closed.clone().run_until_cancelled_owned(async move {
         let mut batch = Vec::new();
         while outgoing.recv_many(&mut batch, 32).await > 0 {
             let lines: String = batch.drain(..).map(|next| next.message.to_line() + "\n").collect();
@@ -27,10 +27,10 @@ pub(super) fn attach(
     tokio::spawn(async move {
         let mut stdout = BufReader::with_capacity(1 << 16, stdout);
         loop {
-            match read_line(&mut stdout, board.message_bytes).await {
-                Ok(Line::Text(line)) => board.receive(line, None),
-                Ok(Line::TooLong(skipped)) => board.skipped(skipped),
-                Ok(Line::End) | Err(_) => return board.close(),
+            match read_line(&mut stdout, multiplexer.message_bytes).await {
+                Ok(Line::Text(line)) => multiplexer.receive(line, None),
+                Ok(Line::TooLong(skipped)) => multiplexer.skipped(skipped),
+                Ok(Line::End) | Err(_) => return multiplexer.close(),
             }
             // A server that never pauses must not keep the thread.
             tokio::task::consume_budget().await;

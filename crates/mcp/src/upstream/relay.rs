@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::switchboard::{Event, Exchange, Origin, Question};
+use super::multiplexer::{Event, Exchange, Origin, Question};
 use super::{Fault, Upstream};
 use crate::era::{self, CAPABILITIES_KEY, INFO_KEY, LOG_LEVEL_KEY, MODERN, VERSION_KEY};
 use crate::{Call, Era, Object, Raw, RpcError, raw};
@@ -106,7 +106,7 @@ impl Upstream {
             _ => Vec::new(),
         };
         let begun =
-            timeout(patience, self.board.begin(&call.method, params, Some(origin), headers));
+            timeout(patience, self.multiplexer.begin(&call.method, params, Some(origin), headers));
         self.follow(owner, call, begun.await.map_err(|_| Fault::TimedOut)??, patience).await
     }
 

@@ -11,9 +11,9 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::events::{Events, Sent};
-use super::switchboard::{Outgoing, Switchboard, number};
-use super::web::{build, read_body, status_fault};
-use super::{Fault, Web, WebBody};
+use super::multiplexer::{Multiplexer, Outgoing, number};
+use super::sender::{build, read_body, status_fault};
+use super::{Fault, HttpBody, HttpSender};
 use crate::http::headers::{SESSION, VERSION, name_in, text, wrapped};
 use crate::{Message, era};
 
@@ -21,21 +21,21 @@ use crate::{Message, era};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Streamable {
-    board: Arc<Switchboard>,
-    web: Arc<dyn Web>,
+    multiplexer: Arc<Multiplexer>,
+    http: Arc<dyn HttpSender>,
     url: Url,
     session: OnceLock<String>,
 }
 
 pub(super) fn attach(
-    board: Arc<Switchboard>,
+    multiplexer: Arc<Multiplexer>,
     outgoing: mpsc::Receiver<Outgoing>,
-    web: Arc<dyn Web>,
+    http: Arc<dyn HttpSender>,
     url: Url,
 ) {
-    let server = Arc::new(Streamable { board, web, url, session: OnceLock::new() });
+    let server = Arc::new(Streamable { multiplexer, http, url, session: OnceLock::new() });
     tokio::spawn(async move {
-        server.board.closed.run_until_cancelled(server.post_each(outgoing)).await;
+        server.multiplexer.closed.run_until_cancelled(server.post_each(outgoing)).await;
         if server.session.get().is_some() {
             let _ =
                 timeout(PATIENCE, server.send(server.request(Method::DELETE), String::new())).await;
@@ -46,7 +46,7 @@ pub(super) fn attach(
 impl Streamable {
     async fn post_each(self: &Arc<Self>, mut outgoing: mpsc::Receiver<Outgoing>) {
         while let Some(next) = outgoing.recv().await {
-            let (server, closed) = (self.clone(), self.board.closed.clone());
+            let (server, closed) = (self.clone(), self.multiplexer.closed.clone());
             match &next.message {
                 Message::Request { id, .. } => {
                     let id = number(id).unwrap_or_default();
@@ -54,11 +54,11 @@ impl Streamable {
                         let ending =
                             next.abandoned.run_until_cancelled(server.call(id, &next)).await;
                         let fault = ending.and_then(Result::err).unwrap_or(Fault::Closed);
-                        server.board.finish(id, Err(fault));
+                        server.multiplexer.finish(id, Err(fault));
                     }));
                 }
                 // A modern request is cancelled by closing its stream.
-                _ if self.board.legacy_version.get().is_none() => {}
+                _ if self.multiplexer.legacy_version.get().is_none() => {}
                 message => {
                     // In turn, since a server may refuse what overtakes `initialized`.
                     let _ = timeout(PATIENCE, self.post(&next)).await;
@@ -72,7 +72,7 @@ impl Streamable {
     }
 
     async fn call(&self, id: u64, outgoing: &Outgoing) -> Result<(), Fault> {
-        let (response, most) = (self.post(outgoing).await?, self.board.message_bytes);
+        let (response, most) = (self.post(outgoing).await?, self.multiplexer.message_bytes);
         let status = response.status().as_u16();
         if let (Some(session), 200) = (text(response.headers(), SESSION), status) {
             self.session.get_or_init(|| session.to_owned());
@@ -89,23 +89,23 @@ impl Streamable {
                 Ok(Message::Response { id: named, .. })
                     if status == 200 || number(&named) == Some(id) =>
                 {
-                    self.board.receive(body, Some(id));
+                    self.multiplexer.receive(body, Some(id));
                     Ok(())
                 }
-                _ => Err(status_fault(status, &self.board.text(body))),
+                _ => Err(status_fault(status, &self.multiplexer.text(body))),
             };
         }
         let mut events = Events::new(response.into_body(), most);
         loop {
-            while self.board.is_pending(id)
+            while self.multiplexer.is_pending(id)
                 && let Some(sent) = events.next().await
             {
                 match sent {
-                    Sent::Event { data, .. } => self.board.receive(data, Some(id)),
+                    Sent::Event { data, .. } => self.multiplexer.receive(data, Some(id)),
                     Sent::TooLarge(_) => return Err(Fault::TooLarge(most)),
                 }
             }
-            if !self.board.is_pending(id) || events.last_id.is_none() {
+            if !self.multiplexer.is_pending(id) || events.last_id.is_none() {
                 // Reading to the end lets the connection be used again.
                 let _ = timeout(Duration::from_secs(1), events.next()).await;
                 return Ok(());
@@ -122,8 +122,8 @@ impl Streamable {
             while let Some(sent) = events.next().await {
                 match sent {
                     // No request has the id 0.
-                    Sent::Event { data, .. } => self.board.receive(data, Some(0)),
-                    Sent::TooLarge(skipped) => self.board.skipped(skipped),
+                    Sent::Event { data, .. } => self.multiplexer.receive(data, Some(0)),
+                    Sent::TooLarge(skipped) => self.multiplexer.skipped(skipped),
                 }
             }
             sleep(events.retry).await;
@@ -138,12 +138,12 @@ impl Streamable {
         }
         let response = Some(self.send(request, String::new()).await?).filter(is_stream);
         let mut events =
-            Events::new(response.ok_or(Fault::Closed)?.into_body(), self.board.message_bytes);
+            Events::new(response.ok_or(Fault::Closed)?.into_body(), self.multiplexer.message_bytes);
         events.last_id = last_id;
         Ok(events)
     }
 
-    async fn post(&self, outgoing: &Outgoing) -> Result<Response<WebBody>, Fault> {
+    async fn post(&self, outgoing: &Outgoing) -> Result<Response<HttpBody>, Fault> {
         let mut request = self
             .request(Method::POST)
             .header(CONTENT_TYPE, "application/json")
@@ -165,19 +165,19 @@ impl Streamable {
     fn request(&self, method: Method) -> Builder {
         let standing = [
             (SESSION, self.session.get().map(String::as_str)),
-            (VERSION, self.board.legacy_version.get().copied()),
+            (VERSION, self.multiplexer.legacy_version.get().copied()),
         ];
         let known = standing.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let request = Request::builder().method(method).uri(self.url.as_str());
         known.fold(request, |request, (name, value)| request.header(name, value))
     }
 
-    async fn send(&self, request: Builder, body: String) -> Result<Response<WebBody>, Fault> {
-        self.web.send(build(request, body)?).await
+    async fn send(&self, request: Builder, body: String) -> Result<Response<HttpBody>, Fault> {
+        self.http.send(build(request, body)?).await
     }
 }
 
-fn is_stream(response: &Response<WebBody>) -> bool {
+fn is_stream(response: &Response<HttpBody>) -> bool {
     let media_type = text(response.headers(), CONTENT_TYPE.as_str()).unwrap_or_default();
     response.status().is_success() && media_type.starts_with("text/event-stream")
 }

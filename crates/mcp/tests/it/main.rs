@@ -1,10 +1,10 @@
 //! The relay between a client and a server that both send what no SDK would.
 
-mod stage;
+mod harness;
 
 use serde_json::json;
 
-use crate::stage::{MESSAGE_BYTES, Stage};
+use crate::harness::{Harness, MESSAGE_BYTES};
 
 const CALL: &str = r#""id":"call","method":"tools/call""#;
 const QUESTION: &str = r#""id":"q","method":"roots/list""#;
@@ -15,7 +15,7 @@ fn too_long(key: &str) -> String {
 
 #[tokio::test]
 async fn a_progress_token_cannot_hide_in_meta_that_the_relay_cannot_read() {
-    let Stage { mut client, mut server } = Stage::open().await;
+    let Harness { mut client, mut server } = Harness::open().await;
     client.say(&format!(r#"{CALL},"params":{{"_meta":{{"progressToken":9}}}}"#)).await;
     let call = server.hear().await;
     assert_eq!(call["params"]["_meta"]["progressToken"], call["id"]);
@@ -25,7 +25,7 @@ async fn a_progress_token_cannot_hide_in_meta_that_the_relay_cannot_read() {
 
 #[tokio::test]
 async fn a_servers_request_past_the_limit_spares_the_call_of_the_same_number() {
-    let Stage { mut client, mut server } = Stage::open().await;
+    let Harness { mut client, mut server } = Harness::open().await;
     client.say(CALL).await;
     let id = server.hear().await["id"].clone();
     server.say(&format!(r#""id":{id},"method":"roots/list",{}"#, too_long("params"))).await;
@@ -37,7 +37,7 @@ async fn a_servers_request_past_the_limit_spares_the_call_of_the_same_number() {
 #[tokio::test]
 async fn a_clients_faulty_answer_fails_the_question_and_is_not_itself_answered() {
     for answer in [too_long("result"), r#""error":"no""#.to_owned()] {
-        let Stage { mut client, mut server } = Stage::open().await;
+        let Harness { mut client, mut server } = Harness::open().await;
         client.say(CALL).await;
         server.hear().await;
         server.say(QUESTION).await;
@@ -51,7 +51,7 @@ async fn a_clients_faulty_answer_fails_the_question_and_is_not_itself_answered()
 
 #[tokio::test]
 async fn a_servers_malformed_error_ends_its_call() {
-    let Stage { mut client, mut server } = Stage::open().await;
+    let Harness { mut client, mut server } = Harness::open().await;
     client.say(CALL).await;
     let id = server.hear().await["id"].clone();
     server.say(&format!(r#""id":{id},"error":"no""#)).await;
@@ -61,7 +61,7 @@ async fn a_servers_malformed_error_ends_its_call() {
 
 #[tokio::test]
 async fn a_refusal_repeats_only_an_id_that_is_one() {
-    let Stage { mut client, server: _server } = Stage::open().await;
+    let Harness { mut client, server: _server } = Harness::open().await;
     for (id, repeated) in [("7", json!(7)), ("[7]", json!(null)), ("true", json!(null))] {
         client.say(&format!(r#""id":{id},"method":"ping",{}"#, too_long("params"))).await;
         assert_eq!(client.hear().await["id"], repeated);
@@ -70,7 +70,7 @@ async fn a_refusal_repeats_only_an_id_that_is_one() {
 
 #[tokio::test]
 async fn a_question_for_a_client_that_has_hung_up_fails_without_waiting() {
-    let Stage { mut client, mut server } = Stage::open().await;
+    let Harness { mut client, mut server } = Harness::open().await;
     client.say(CALL).await;
     client.hang_up().await;
     server.hear().await;

@@ -123,7 +123,7 @@ pub async fn a_released_process_lives_on_and_a_frozen_one_waits(subject: &Subjec
         async || !sandbox.list("/workspace", 9).await.expect("a listing").entries.is_empty();
     tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     assert!(!has_woken().await);
-    sandbox.rest().await;
+    sandbox.suspend().await;
     sandbox.freeze(false).await.expect("it thaws");
     assert_eq!(process.exit.await.expect("it ends").status, 0);
     assert!(has_woken().await);

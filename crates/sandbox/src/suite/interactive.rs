@@ -3,14 +3,14 @@
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::Subject;
-use crate::{FileEvent, Happening, Signal, Window};
+use crate::{FileEvent, FileEventKind, Signal, Window};
 
 pub async fn a_process_on_a_terminal_can_be_dialled_watched_and_signalled(subject: &Subject) {
     let sandbox = subject.start().await;
     let code = "
-door = socket.create_server(('127.0.0.1', 8000))
+server = socket.create_server(('127.0.0.1', 8000))
 print(os.get_terminal_size().columns, os.tcgetpgrp(0) == os.getpid())
-caller = door.accept()[0]
+caller = server.accept()[0]
 os.mkdir(caller.recv(1))
 caller.sendall(b'%d' % os.get_terminal_size().columns)
 caller.close()
@@ -27,7 +27,7 @@ time.sleep(600)";
     connection.write_all(b"a").await.unwrap();
     connection.read_to_string(&mut answer).await.unwrap();
     assert_eq!(answer, "97");
-    let created = FileEvent { name: "a".into(), happening: Happening::Created };
+    let created = FileEvent { name: "a".into(), happening: FileEventKind::Created };
     assert_eq!(sandbox.events(watch, true).await.unwrap(), [created]);
 
     sandbox.signal(process.id, Signal::Terminate).await.unwrap();

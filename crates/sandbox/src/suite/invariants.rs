@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 
 use tokio::io::AsyncReadExt;
 
-use super::{Subject, Walls, processes_with, unique_word};
+use super::{BoundaryKind, Subject, processes_with, unique_word};
 use crate::{
     Baseline, Change, Ending, Enforcement, Mount, Process, Resource, ReturnLimits, Sandbox,
     SandboxError,
@@ -51,7 +51,7 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     assert_eq!(seen, [receipt.syscalls, &receipt.network, has_rlimit]);
 
     // Each of these is allowed by mounts and permissions, and forbidden by Landlock.
-    let is_forbidden = if subject.walls == Walls::Namespaces {
+    let is_forbidden = if subject.boundary == BoundaryKind::Namespaces {
         let outside =
             crate::Command { program: "/proc/self/exe".into(), ..subject.command("", &[]) };
         sandbox.spawn(&outside).await.is_err()
@@ -92,7 +92,7 @@ print(processes(), socket.gethostname())";
     let (own, pid) = (folder.to_string_lossy(), std::process::id().to_string());
     let mut args = vec![&*own, &pid];
     // An image has its own.
-    if subject.walls == Walls::Namespaces {
+    if subject.boundary == BoundaryKind::Namespaces {
         args.extend(["/etc/shadow", "/etc/machine-id", "/run", "/sys"]);
     }
     let seen = subject.words(subject.start().await.as_ref(), code, &args).await;
@@ -116,8 +116,8 @@ for path in ('/skills/probe/SKILL.md', '/skills/probe/new', '/etc/passwd', '/new
     print(change(lambda: open(path, 'a')))
 print(change(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
     let seen = subject.words(sandbox.as_ref(), code, &[]).await;
-    // Where the keeper has no user of its own, Landlock keeps the content, and not the mode.
-    let mode = if subject.walls == Walls::Machine { "ok" } else { "sealed" };
+    // Where the sidecar has no user of its own, Landlock keeps the content, and not the mode.
+    let mode = if subject.boundary == BoundaryKind::Vm { "ok" } else { "sealed" };
     assert_eq!(seen.join(" "), format!("True True 0 0 0 1 sealed sealed sealed sealed ok {mode}"));
 }
 
@@ -141,10 +141,10 @@ if sys.argv[1] == 'true':
     for signal in range(1, 32): os.kill(guest, signal)
 print(open(f'/proc/{guest}/cmdline').read().split('\\0')[0].endswith('guest'))";
     // Elsewhere a script can end its own guest, which loses the run and lifts no limit.
-    let is_init = matches!(subject.walls, Walls::Namespaces | Walls::Container);
+    let is_init = matches!(subject.boundary, BoundaryKind::Namespaces | BoundaryKind::Container);
     let seen = subject.words(sandbox.as_ref(), code, &[&is_init.to_string()]).await;
     // gVisor shows the guest's variables, which are only the image's.
-    let shown = if subject.walls == Walls::Gvisor { "ok" } else { "EACCES" };
+    let shown = if subject.boundary == BoundaryKind::Gvisor { "ok" } else { "EACCES" };
     assert_eq!(seen.join(" "), format!("ok ok ok ok EACCES {shown} EACCES {shown} True"));
     assert_eq!(subject.words(sandbox.as_ref(), "print('alive')", &[]).await, ["alive"]);
 }
@@ -247,7 +247,7 @@ print(); os.closerange(0, 3); time.sleep(120)";
     assert_eq!(left, [subject.processes_at_rest()]);
 
     let _process = leave_running(subject, sandbox.as_ref(), daemon, &word).await;
-    assert_eq!(processes_with(&word).is_empty(), subject.walls == Walls::Gvisor);
+    assert_eq!(processes_with(&word).is_empty(), subject.boundary == BoundaryKind::Gvisor);
     sandbox.stop().await;
     assert_eq!(processes_with(&word).len(), 0, "after a stop");
 }

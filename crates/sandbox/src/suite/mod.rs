@@ -47,7 +47,7 @@ def syscall(numbers, *arguments):
 
 pub struct Subject {
     pub driver: Box<dyn Driver>,
-    pub walls: Walls,
+    pub boundary: BoundaryKind,
     /// A Python 3 inside the sandbox, and what the host must show for it.
     pub python: String,
     pub host_paths: Vec<PathBuf>,
@@ -55,14 +55,14 @@ pub struct Subject {
 
 /// What the boundary is made of, where that changes what a script can see of it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Walls {
+pub enum BoundaryKind {
     Namespaces,
     Container,
     Gvisor,
     /// With a process 1 and two relays of its own.
     Pod,
-    /// A provider's, on this host, with one process of its own.
-    Machine,
+    /// A provider's sandbox, on this host, with one process of its own.
+    Vm,
     Interpreter,
 }
 
@@ -80,7 +80,7 @@ impl Subject {
                 Item::File { content: "probe".into(), executable: false },
             )],
             mounts: self.host_paths.iter().map(Mount::in_place).collect(),
-            gateway: None,
+            network: None,
             private_paths: Vec::new(),
             limits: Limits {
                 memory_bytes: 128 << 20,
@@ -94,12 +94,12 @@ impl Subject {
 
     /// What a script counts in a sandbox where nothing else was started: itself, the guest, and so on.
     fn processes_at_rest(&self) -> &'static str {
-        match self.walls {
-            Walls::Namespaces | Walls::Interpreter => "2",
-            Walls::Container | Walls::Gvisor => "3",
-            Walls::Machine => "4",
-            // With the pause process, the keeper, and a relay each for it and the guest.
-            Walls::Pod => "6",
+        match self.boundary {
+            BoundaryKind::Namespaces | BoundaryKind::Interpreter => "2",
+            BoundaryKind::Container | BoundaryKind::Gvisor => "3",
+            BoundaryKind::Vm => "4",
+            // With the pause process, the sidecar, and a relay each for it and the guest.
+            BoundaryKind::Pod => "6",
         }
     }
 
@@ -113,7 +113,8 @@ impl Subject {
 
     fn command(&self, code: &str, args: &[&str]) -> Command {
         // An image's own files are kept by their owner, where the host's are by their mount.
-        let seals = if self.walls == Walls::Namespaces { "EROFS" } else { "EROFS EACCES EPERM" };
+        let seals =
+            if self.boundary == BoundaryKind::Namespaces { "EROFS" } else { "EROFS EACCES EPERM" };
         let code = format!("SEALS = '{seals}'.split(){PRELUDE}{code}");
         Command {
             program: self.python.clone(),
@@ -221,8 +222,8 @@ macro_rules! driver_suite {
             invariants::dangerous_system_calls_are_refused,
             mounts::a_mount_shows_its_source_and_no_more,
             mounts::a_declared_mount_is_the_hosts_own_folder_or_is_refused,
-            network::the_gateway_is_the_only_way_out,
-            network::refused_names_reach_the_receipt_without_a_gateway,
+            network::the_sandbox_network_is_the_only_way_out,
+            network::refused_names_reach_the_receipt_without_a_network,
             network::connections_carry_more_than_any_buffer_and_close_by_halves,
             network::names_and_connections_are_bounded_and_none_is_lost,
             limits::memory_is_limited_across_processes,

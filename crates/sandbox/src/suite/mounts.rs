@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{Subject, Walls, unique_word};
+use super::{BoundaryKind, Subject, unique_word};
 use crate::{Mount, MountKind, SandboxError};
 
 pub async fn a_mount_shows_its_source_and_no_more(subject: &Subject) {
@@ -65,7 +65,7 @@ pub async fn a_declared_mount_is_the_hosts_own_folder_or_is_refused(subject: &Su
 os.chdir(sys.argv[1])
 print(open('shown/note').read(), change(lambda: open('shown/note', 'a')), attempt(lambda: os.stat('shown/private/note')))
 open('open/note', 'w').write('changed')";
-    if matches!(subject.walls, Walls::Machine | Walls::Pod) {
+    if matches!(subject.boundary, BoundaryKind::Vm | BoundaryKind::Pod) {
         let refusal = subject.driver.start(&spec).await.err();
         assert!(matches!(refusal, Some(SandboxError::Unavailable { .. })), "{refusal:?}");
     } else {

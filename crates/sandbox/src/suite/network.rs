@@ -1,4 +1,4 @@
-//! The one way out. The gateway here answers by itself, so nothing leaves the test.
+//! The one way out. The network here answers by itself, so nothing leaves the test.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 
-use super::{Subject, Walls};
-use crate::{Destination, Door, Duplex, Gateway, Notes, Sandbox};
+use super::{BoundaryKind, Subject};
+use crate::{Destination, Duplex, Listener, Notes, Sandbox, SandboxNetwork};
 
 /// Grants ports 443 and 7000 of the names below `granted.test`. It greets each connection with its
 /// destination, repeats what comes, and says `end` after the client has stopped sending.
@@ -20,17 +20,17 @@ struct Echo {
 }
 
 #[async_trait]
-impl Gateway for Echo {
-    fn network(&self) -> String {
+impl SandboxNetwork for Echo {
+    fn grant(&self) -> String {
         "echo".to_owned()
     }
 
-    fn doors(&self) -> Vec<Door> {
-        let door = |address: Ipv4Addr| Door {
+    fn listeners(&self) -> Vec<Listener> {
+        let listener = |address: Ipv4Addr| Listener {
             address: (address, 5432).into(),
             to: Destination::Host { host: address.to_string(), port: 5432 },
         };
-        vec![door(Ipv4Addr::LOCALHOST), door(Ipv4Addr::new(192, 0, 2, 1))]
+        vec![listener(Ipv4Addr::LOCALHOST), listener(Ipv4Addr::new(192, 0, 2, 1))]
     }
 
     fn ports(&self, name: &str) -> Vec<u16> {
@@ -58,11 +58,11 @@ impl Gateway for Echo {
 
 async fn start(subject: &Subject) -> (Box<dyn Sandbox>, Arc<Echo>) {
     let (mut spec, echo) = (subject.spec(), Arc::new(Echo::default()));
-    spec.gateway = Some(echo.clone());
+    spec.network = Some(echo.clone());
     (subject.start_with(&spec).await, echo)
 }
 
-pub async fn the_gateway_is_the_only_way_out(subject: &Subject) {
+pub async fn the_sandbox_network_is_the_only_way_out(subject: &Subject) {
     let own = TcpListener::bind("127.0.0.1:0").expect("a port");
     let port = own.local_addr().expect("it is bound").port().to_string();
     let code = "
@@ -79,10 +79,10 @@ for family in socket.AF_UNSPEC, socket.AF_INET:
     let seen = subject.words(sandbox.as_ref(), code, &[&port]).await;
     let by_name = "a.granted.test:443 b.granted.test:7000 127.0.0.1:5432";
     // Only the host can give a sandbox an address. Without one, glibc takes it to have no IPv4.
-    let (by_address, by_family) = match subject.walls {
-        Walls::Namespaces => ("192.0.2.1:5432", "ok"),
+    let (by_address, by_family) = match subject.boundary {
+        BoundaryKind::Namespaces => ("192.0.2.1:5432", "ok"),
         // Its interface keeps its address when it is down.
-        Walls::Pod => ("False", "ok"),
+        BoundaryKind::Pod => ("False", "ok"),
         _ => ("False", "error"),
     };
     let rest = "ECONNREFUSED ECONNREFUSED False error 0 ok";
@@ -96,7 +96,7 @@ for family in socket.AF_UNSPEC, socket.AF_INET:
     );
 }
 
-pub async fn refused_names_reach_the_receipt_without_a_gateway(subject: &Subject) {
+pub async fn refused_names_reach_the_receipt_without_a_network(subject: &Subject) {
     let sandbox = subject.start().await;
     let code = "print(*{attempt(lambda: socket.getaddrinfo(f'host{number}.test', 80)) for number in range(100)})";
     assert_eq!(subject.words(sandbox.as_ref(), code, &[]).await, ["error"]);
@@ -124,8 +124,8 @@ for connection in held[:256]: connection.recv(99)
 for connection in held: connection.shutdown(socket.SHUT_WR)
 print(sum(connection.makefile().read().endswith('end') for connection in held))";
     let (sandbox, echo) = start(subject).await;
-    // Two listeners for each of 256 names, and the doors.
-    let listeners = if subject.walls == Walls::Namespaces { "514" } else { "513" };
+    // Two listeners for each of 256 names, and those that are open from the start.
+    let listeners = if subject.boundary == BoundaryKind::Namespaces { "514" } else { "513" };
     assert_eq!(subject.words(sandbox.as_ref(), code, &[]).await, ["True", listeners, "300"]);
     assert_eq!(echo.most_open.load(SeqCst), 256);
 }

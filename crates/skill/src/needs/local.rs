@@ -1,7 +1,7 @@
 //! Which of a skill's own files an import or a command means.
 
 use super::Survey;
-use super::reach::Code;
+use super::reachable::Code;
 use crate::facts::{Facts, Kind, Mention};
 use crate::path::{ancestors, join, split};
 use crate::tables::PYTHON_STANDARD;

@@ -6,7 +6,7 @@ mod names;
 mod npm;
 mod programs;
 mod pypi;
-mod reach;
+mod reachable;
 mod requirement;
 mod runtimes;
 mod survey;

@@ -1,7 +1,7 @@
 //! From JavaScript imports to npm packages, by the most trusted source that names each.
 
 use super::declared::Ecosystem;
-use super::reach::{Reach, Seen};
+use super::reachable::{ReachableCode, Seen};
 use super::{Basis, NpmProject, Requirement, Survey};
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
@@ -9,14 +9,17 @@ use crate::tables::npm_package_for;
 
 const MOST: usize = 200;
 
-pub(super) fn project<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Option<NpmProject> {
-    let imports = reach.imports().filter(|seen| seen.code.is_javascript());
+pub(super) fn project<'s>(
+    survey: &Survey<'_>,
+    reachable: &'s ReachableCode<'s>,
+) -> Option<NpmProject> {
+    let imports = reachable.imports().filter(|seen| seen.code.is_javascript());
     let imports = imports.filter_map(|seen| Some((npm_package_for(&seen.mention.name)?, seen)));
-    let launches = reach.all(Kind::Launch).filter(|seen| seen.certainty > Optional);
+    let launches = reachable.all(Kind::Launch).filter(|seen| seen.certainty > Optional);
     let launches = launches.filter_map(|seen| Some((launched(seen)?.name, seen)));
     let mut imports = imports.chain(launches).peekable();
     let manifest = survey.manifest(imports.peek()?.1.code.entry);
-    let hints = reach.hints(Ecosystem::Npm);
+    let hints = reachable.hints(Ecosystem::Npm);
     let mut packages = Vec::new();
     for (name, seen) in imports.take(MOST) {
         let manifests = || survey.manifest(seen.code.path).into_iter().chain(manifest);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::names::is_program_name;
-use super::reach::{Reach, Seen};
+use super::reachable::{ReachableCode, Seen};
 use super::{Basis, ProgramNeed, Survey, local};
 use crate::Runtime;
 use crate::facts::Certainty::{Always, Optional};
@@ -31,10 +31,12 @@ pub(super) fn runtime_of(program: &str) -> Option<Runtime> {
 }
 
 /// Each call of a program or test for one, by the program's name.
-pub(super) fn calls<'s>(reach: &'s Reach<'s>) -> impl Iterator<Item = (&'s str, Seen<'s>)> {
-    let in_shell = reach.all(Kind::Define).filter(|seen| seen.code.runtime.is_shell());
+pub(super) fn calls<'s>(
+    reachable: &'s ReachableCode<'s>,
+) -> impl Iterator<Item = (&'s str, Seen<'s>)> {
+    let in_shell = reachable.all(Kind::Define).filter(|seen| seen.code.runtime.is_shell());
     let functions: HashSet<_> = in_shell.map(|seen| seen.mention.name.as_str()).collect();
-    reach.mentions().filter(|seen| seen.certainty > Optional).filter_map(move |seen| {
+    reachable.mentions().filter(|seen| seen.certainty > Optional).filter_map(move |seen| {
         let written = seen.mention.name.as_str();
         let folders = ["/usr/bin/", "/bin/", "/usr/local/bin/"];
         let installed = folders.iter().find_map(|folder| written.strip_prefix(folder));
@@ -61,14 +63,14 @@ fn behind(module: &str) -> Option<&'static str> {
     })
 }
 
-pub(super) fn of<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec<ProgramNeed> {
-    let probed: HashSet<_> = reach.all(Kind::Probe).map(|seen| &*seen.mention.name).collect();
-    let python = reach.imports().filter(|seen| seen.code.runtime == Runtime::Python);
+pub(super) fn of<'s>(survey: &Survey<'_>, reachable: &'s ReachableCode<'s>) -> Vec<ProgramNeed> {
+    let probed: HashSet<_> = reachable.all(Kind::Probe).map(|seen| &*seen.mention.name).collect();
+    let python = reachable.imports().filter(|seen| seen.code.runtime == Runtime::Python);
     let fronted = python.filter_map(|seen| Some((behind(&seen.mention.name)?, seen)));
     // skillpen does the work of uv itself, unless the script calls it.
     let is_wanted = |need: &&ProgramNeed| runtime_of(&need.name).is_none() && need.name != "uv";
     let mut list: Vec<_> = survey.declared_programs().iter().filter(is_wanted).cloned().collect();
-    for (name, seen) in calls(reach).chain(fronted) {
+    for (name, seen) in calls(reachable).chain(fronted) {
         if EVERYWHERE.has(name)
             || ELSEWHERE.has(name)
             || name.ends_with(".exe")

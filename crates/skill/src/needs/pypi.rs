@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::declared::{Declarations, Ecosystem};
-use super::reach::{Reach, Seen};
+use super::reachable::{ReachableCode, Seen};
 use super::requirement::normalize;
 use super::{Basis, Requirement, Survey};
 use crate::Runtime;
@@ -22,18 +22,21 @@ const NO_PACKAGE: Words = Words(
 );
 const MOST: usize = 200;
 
-pub(super) fn requirements<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec<Requirement> {
+pub(super) fn requirements<'s>(
+    survey: &Survey<'_>,
+    reachable: &'s ReachableCode<'s>,
+) -> Vec<Requirement> {
     let mut list = Vec::new();
     let mut entries = HashSet::new();
-    let python = reach.code.iter().filter(|code| code.runtime == Runtime::Python);
+    let python = reachable.code.iter().filter(|code| code.runtime == Runtime::Python);
     for code in python.filter(|code| code.certainty > Optional && entries.insert(code.entry)) {
         for declared in survey.inline(code.entry).iter().flat_map(|block| &block.general) {
             declared.add_to(&mut list, None, code.certainty == Always);
         }
     }
-    let imports = imports(reach);
+    let imports = imports(reachable);
     let Some((_, first)) = imports.first() else { return list };
-    let hints = reach.hints(Ecosystem::Python);
+    let hints = reachable.hints(Ecosystem::Python);
     let mut wants_files = false;
     for (module, seen) in &imports {
         let root = python_root(module);
@@ -68,9 +71,9 @@ pub(super) fn requirements<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec
 }
 
 /// Each foreign module once, where it is most surely needed.
-fn imports<'s>(reach: &'s Reach<'s>) -> Vec<(String, Seen<'s>)> {
+fn imports<'s>(reachable: &'s ReachableCode<'s>) -> Vec<(String, Seen<'s>)> {
     let mut found: Vec<(String, Seen<'s>)> = Vec::new();
-    for seen in reach.imports().filter(|seen| seen.code.runtime == Runtime::Python) {
+    for seen in reachable.imports().filter(|seen| seen.code.runtime == Runtime::Python) {
         let name = &seen.mention.name;
         if PYTHON_STANDARD.has(name.split('.').next().unwrap_or(name)) {
             continue;
@@ -87,7 +90,7 @@ fn imports<'s>(reach: &'s Reach<'s>) -> Vec<(String, Seen<'s>)> {
             }
         }
     }
-    for seen in reach.mentions().filter(|seen| seen.certainty > Optional) {
+    for seen in reachable.mentions().filter(|seen| seen.certainty > Optional) {
         let has = |wanted: &str| found.iter().any(|(module, _)| python_root(module) == wanted);
         if let Kind::Implied { library, .. } = seen.mention.kind
             && has(library)

@@ -1,6 +1,6 @@
 //! Which runtimes a script needs, and in which versions.
 
-use super::reach::Reach;
+use super::reachable::ReachableCode;
 use super::{Evidence, Limit, RuntimeNeed, Survey, programs};
 use crate::facts::Certainty::Optional;
 use crate::facts::Kind;
@@ -16,17 +16,17 @@ const ASSUMED_PYTHON: Version = Version(3, 10);
 pub(super) fn of<'s>(
     survey: &Survey<'_>,
     script: &Script<'_>,
-    reach: &'s Reach<'s>,
+    reachable: &'s ReachableCode<'s>,
     has_python_packages: bool,
 ) -> (RuntimeNeed, Vec<RuntimeNeed>) {
-    let only_bun = only_bun(reach).or_else(|| run_with_bun(survey, script));
+    let only_bun = only_bun(reachable).or_else(|| run_with_bun(survey, script));
     let need = |runtime: Runtime, evidence: Evidence| {
         let (runtime, evidence) = match (runtime, &only_bun) {
             (Runtime::Node | Runtime::Bun, Some(evidence)) => (Runtime::Bun, evidence.clone()),
             (runtime, _) => (runtime, evidence),
         };
-        let mut limits = shown(reach, &runtime);
-        if let Some(code) = reach.code.iter().find(|code| code.runtime == runtime) {
+        let mut limits = shown(reachable, &runtime);
+        if let Some(code) = reachable.code.iter().find(|code| code.runtime == runtime) {
             limits.extend(declared(survey, code.entry, &runtime, has_python_packages));
         }
         narrowed(RuntimeNeed { runtime, versions: VersionRange::default(), evidence }, limits)
@@ -39,11 +39,11 @@ pub(super) fn of<'s>(
     let own =
         need(script.runtime.clone(), Evidence { file: script.path.to_string(), line, reason });
 
-    let calls = programs::calls(reach).filter(|(_, seen)| seen.mention.kind != Kind::Probe);
+    let calls = programs::calls(reachable).filter(|(_, seen)| seen.mention.kind != Kind::Probe);
     let called = calls.filter_map(|(name, seen)| {
         Some((programs::runtime_of(name)?, seen.evidence(format!("calls {name}"))))
     });
-    let started = reach.code.iter().filter(|code| code.certainty > Optional);
+    let started = reachable.code.iter().filter(|code| code.certainty > Optional);
     let started = started.filter(|code| code.runtime != script.runtime && !code.runtime.is_shell());
     let started = started.map(|code| {
         let reason = format!("is started by {}", script.path.name());
@@ -67,11 +67,11 @@ pub(super) fn of<'s>(
     (own, companions)
 }
 
-fn only_bun(reach: &Reach<'_>) -> Option<Evidence> {
-    let found = reach.code.iter().filter(|code| code.certainty > Optional).find_map(|code| {
+fn only_bun(reachable: &ReachableCode<'_>) -> Option<Evidence> {
+    let found = reachable.code.iter().filter(|code| code.certainty > Optional).find_map(|code| {
         code.facts.only_bun.map(|(line, reason)| Evidence::at(code.path, line, reason))
     });
-    found.or_else(|| reach.only_bun.clone())
+    found.or_else(|| reachable.only_bun.clone())
 }
 
 /// A command in SKILL.md, such as `npx -y bun scripts/main.ts`.
@@ -90,9 +90,10 @@ fn run_with_bun(survey: &Survey<'_>, script: &Script<'_>) -> Option<Evidence> {
 }
 
 /// What the code itself rules out.
-fn shown(reach: &Reach<'_>, runtime: &Runtime) -> Vec<Limit> {
+fn shown(reachable: &ReachableCode<'_>, runtime: &Runtime) -> Vec<Limit> {
     let mut limits = Vec::new();
-    for code in reach.code.iter().filter(|it| it.runtime == *runtime && it.certainty > Optional) {
+    for code in reachable.code.iter().filter(|it| it.runtime == *runtime && it.certainty > Optional)
+    {
         if *runtime == Runtime::Node && matches!(code.path.extension(), Some("ts" | "mts" | "cts"))
         {
             let evidence = Evidence {

@@ -3,7 +3,7 @@ use std::sync::OnceLock;
 
 use super::declared::{self, Declarations, Install, Manifest, Stated};
 use super::{
-    Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reach, runtimes, variables,
+    Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reachable, runtimes, variables,
 };
 use crate::facts::Facts;
 use crate::{Package, PackagePath, Runtime, Script};
@@ -11,7 +11,7 @@ use crate::{Package, PackagePath, Runtime, Script};
 /// A package with all that has been learnt of it. Each file is read when it is first wanted.
 pub struct Survey<'a> {
     pub(crate) package: &'a Package,
-    files: OnceLock<HashMap<&'a PackagePath, Learnt>>,
+    files: OnceLock<HashMap<&'a PackagePath, FileCache>>,
     by_name: OnceLock<HashMap<&'a str, Vec<&'a PackagePath>>>,
     stated: OnceLock<Stated>,
     python_files: OnceLock<Vec<Declarations>>,
@@ -19,7 +19,7 @@ pub struct Survey<'a> {
 }
 
 #[derive(Default)]
-struct Learnt {
+struct FileCache {
     facts: OnceLock<Box<Facts>>,
     inline: OnceLock<Option<Box<Declarations>>>,
     manifest: OnceLock<Box<Manifest>>,
@@ -38,14 +38,14 @@ impl<'a> Survey<'a> {
     }
 
     pub fn needs(&self, script: &Script<'_>) -> Needs {
-        let reach = reach::from(self, script);
-        let python = pypi::requirements(self, &reach);
-        let (runtime, companions) = runtimes::of(self, script, &reach, !python.is_empty());
+        let reachable = reachable::from(self, script);
+        let python = pypi::requirements(self, &reachable);
+        let (runtime, companions) = runtimes::of(self, script, &reachable, !python.is_empty());
         Needs {
-            npm: npm::project(self, &reach),
-            programs: programs::of(self, &reach),
-            variables: variables::of(self, &reach),
-            ruby_gems: reach.gems(),
+            npm: npm::project(self, &reachable),
+            programs: programs::of(self, &reachable),
+            variables: variables::of(self, &reachable),
+            ruby_gems: reachable.gems(),
             runtime,
             companions,
             python,
@@ -77,13 +77,13 @@ impl<'a> Survey<'a> {
         python.chain(manifests.flat_map(|manifest| &manifest.unread)).collect()
     }
 
-    fn learnt(&self, path: &PackagePath) -> &Learnt {
+    fn cache(&self, path: &PackagePath) -> &FileCache {
         let paths = self.package.files.keys();
-        &self.files.get_or_init(|| paths.map(|path| (path, Learnt::default())).collect())[path]
+        &self.files.get_or_init(|| paths.map(|path| (path, FileCache::default())).collect())[path]
     }
 
     pub(super) fn facts(&self, path: &PackagePath, runtime: &Runtime) -> &Facts {
-        self.learnt(path).facts.get_or_init(|| {
+        self.cache(path).facts.get_or_init(|| {
             Box::new(Facts::of(runtime, path.extension(), &self.package.files[path].text()))
         })
     }
@@ -91,7 +91,7 @@ impl<'a> Survey<'a> {
     /// A script's PEP 723 block.
     pub(super) fn inline(&self, path: &PackagePath) -> Option<&Declarations> {
         let read = || declared::inline(path, &self.package.files[path].text()).map(Box::new);
-        self.learnt(path).inline.get_or_init(read).as_deref()
+        self.cache(path).inline.get_or_init(read).as_deref()
     }
 
     /// The package.json that is nearest to a file.
@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
         let mut folders = crate::path::ancestors(near.folder());
         let path = folders.find_map(|folder| self.file(folder, "package.json"))?;
         let read = || Box::new(Manifest::read(path, &self.package.files[path].text()));
-        Some(self.learnt(path).manifest.get_or_init(read))
+        Some(self.cache(path).manifest.get_or_init(read))
     }
 
     pub(super) fn stated(&self) -> &Stated {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::names::is_variable_name;
-use super::reach::Reach;
+use super::reachable::ReachableCode;
 use super::{Survey, VariableNeed};
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
@@ -19,13 +19,13 @@ const AMBIENT: Words = Words(
 );
 const MOST: usize = 200;
 
-pub(super) fn of<'s>(survey: &Survey<'_>, reach: &'s Reach<'s>) -> Vec<VariableNeed> {
+pub(super) fn of<'s>(survey: &Survey<'_>, reachable: &'s ReachableCode<'s>) -> Vec<VariableNeed> {
     let is_ambient = |name: &str| {
         AMBIENT.has(name) || ["BASH_", "LC_", "XDG_"].iter().any(|start| name.starts_with(start))
     };
-    let set: HashSet<_> = reach.all(Kind::Set).map(|seen| &*seen.mention.name).collect();
+    let set: HashSet<_> = reachable.all(Kind::Set).map(|seen| &*seen.mention.name).collect();
     let mut list = survey.declared_variables().to_vec();
-    for seen in reach.all(Kind::Read).filter(|seen| seen.certainty > Optional) {
+    for seen in reachable.all(Kind::Read).filter(|seen| seen.certainty > Optional) {
         let (name, required) = (seen.mention.name.as_str(), seen.certainty == Always);
         // A script in another language that sets a variable often passes on what it read.
         let is_own = set.contains(name) && (seen.code.runtime.is_shell() || required);

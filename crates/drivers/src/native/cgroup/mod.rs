@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use skillpen_sandbox::{Enforcement, Limits};
 
-pub(super) use self::parents::{Parents, Standing};
+pub(super) use self::parents::{CgroupAccess, Parents};
 use crate::watchdog::with_guest;
 
 const PERIOD_MICROS: f64 = 100_000.0;
@@ -78,13 +78,13 @@ impl Cgroup {
         }
     }
 
-    /// The v2 cgroup for the cell to be born in.
-    pub fn birthplace(&self) -> Option<BorrowedFd<'_>> {
+    /// The v2 cgroup that the jail is cloned into.
+    pub fn clone_target(&self) -> Option<BorrowedFd<'_>> {
         self.unified.as_ref().map(AsFd::as_fd)
     }
 
-    /// For a cell that was born elsewhere to join a v2 cgroup by.
-    pub fn entrance(&self) -> Option<io::Result<File>> {
+    /// The file by which a jail that started elsewhere joins a v2 cgroup.
+    pub fn tasks_file(&self) -> Option<io::Result<File>> {
         let (_, folder) = self.folders.first().filter(|_| self.unified.is_some())?;
         Some(File::options().write(true).open(folder.join("cgroup.procs")))
     }
@@ -94,7 +94,7 @@ impl Cgroup {
     }
 
     /// Sets the limits, and forgets each controller that did not take its own. Returns the v1
-    /// `tasks` files through which the cell must join.
+    /// `tasks` files through which the jail must join.
     pub fn limit(&mut self, limits: &Limits) -> Vec<File> {
         let unified = self.unified.is_some();
         self.folders.retain(|(controllers, folder)| {

@@ -31,7 +31,7 @@ enum Hierarchy {
 }
 
 /// What the cgroups that this process was started in allow.
-pub(in crate::native) enum Standing {
+pub(in crate::native) enum CgroupAccess {
     /// Nothing has to move: limited cgroups can be made right here, or nowhere.
     Settled(Parents),
     /// A v2 cgroup that is ours alone.
@@ -40,7 +40,7 @@ pub(in crate::native) enum Standing {
     Closed,
 }
 
-impl Standing {
+impl CgroupAccess {
     pub fn find() -> Self {
         let listing = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let v1: Vec<_> = memberships(&listing)

@@ -11,12 +11,12 @@ use skillpen_skill::Requirement;
 
 use super::Job;
 use super::python::names;
-use super::step::{Complaint, Reach, Step, UNNAMED};
+use super::step::{InstallerOutput, Step, StepNetwork, UNNAMED};
 use crate::InstallError;
+use crate::local_store::{self, About, Entry, Environment, Staging};
 use crate::recipe::digest;
 use crate::registry::NpmSettings;
-use crate::request::{NpmOrder, npm_of, spec_of};
-use crate::shelf::{self, About, Entry, Environment, Staging};
+use crate::request::{NpmRequest, npm_of, spec_of};
 use crate::tool::Tool;
 
 const NPMRC: &str = "/opt/skillpen/install/npmrc";
@@ -44,23 +44,23 @@ struct Npm<'a> {
 impl Job<'_> {
     pub(super) async fn npm(
         &self,
-        order: &NpmOrder,
+        request: &NpmRequest,
     ) -> Result<(Entry, Arc<Environment>), InstallError> {
-        let (shelf, recipe) = (&self.environments.shelf, order.recipe());
+        let (store, recipe) = (&self.environments.store, request.recipe());
         let _turn = self.turn(&recipe.id()).await?;
-        if let Some(found) = order.find(shelf, None) {
+        if let Some(found) = request.find(store, None) {
             return Ok(found);
         }
-        let node = self.tool(&order.installer(self.environments)).await?;
-        let git = match &order.git {
+        let node = self.tool(&request.installer(self.environments)).await?;
+        let git = match &request.git {
             Some(git) => Some(self.tool(git).await?),
             None => None,
         };
-        let (settings, staging) = (self.environments.npm_settings(), shelf.staging()?);
+        let (settings, staging) = (self.environments.npm_settings(), store.staging()?);
         let npm = Npm { job: self, staging: &staging, settings: &settings, node, git };
-        let what = names(&order.requirements);
+        let what = names(&request.requirements);
         self.say(&format!("resolving {what}"));
-        let (resolved, left_out) = npm.solve(order).await?;
+        let (resolved, left_out) = npm.solve(request).await?;
 
         let lock = Staging::read(&staging.root().join(LOCK))?;
         let runs_code = resolved.apart || manifest::has_install_scripts(&lock);
@@ -68,10 +68,10 @@ impl Job<'_> {
         let built_for = if runs_code || resolved.packed { recipe.id() } else { String::new() };
         let key = digest([lock.as_str(), &built_for]);
         let _turn = self.turn(&key).await?;
-        let environment = match shelf.open(&key) {
+        let environment = match store.open(&key) {
             Some(environment) => environment,
             None => {
-                let inside = shelf::inside(&key);
+                let inside = local_store::inside(&key);
                 let step = if resolved.apart {
                     npm.build_step(staging.root(), &inside)
                 } else {
@@ -80,16 +80,14 @@ impl Job<'_> {
                 // Not `ci`, which fails if a mirror lacks an optional package for another platform.
                 npm.run(&step.shown(), &["install", "--no-save", "--ignore-scripts"])
                     .await?
-                    .map_err(|complaint| complaint.about(&what))?;
+                    .map_err(|output| output.about(&what))?;
                 staging.clear_work()?;
                 if runs_code {
                     self.say("running install scripts, in a sandbox without registry credentials");
                     let step = npm.build_step(staging.root(), &inside);
-                    npm.run(&step, &["rebuild"])
-                        .await?
-                        .map_err(|complaint| complaint.about(&what))?;
+                    npm.run(&step, &["rebuild"]).await?.map_err(|output| output.about(&what))?;
                 }
-                shelf.publish(
+                store.publish(
                     staging,
                     &key,
                     &lock,
@@ -98,7 +96,7 @@ impl Job<'_> {
             }
         };
         let entry = Entry { recipe, key, left_out };
-        shelf.remember(&entry)?;
+        store.remember(&entry)?;
         Ok((entry, environment))
     }
 }
@@ -112,15 +110,18 @@ struct Resolved {
 
 impl<'a> Npm<'a> {
     /// Leaves a lock in the root. Returns what it had to leave out too.
-    async fn solve(&self, order: &NpmOrder) -> Result<(Resolved, Vec<String>), InstallError> {
+    async fn solve(&self, request: &NpmRequest) -> Result<(Resolved, Vec<String>), InstallError> {
         let (essential, others): (Vec<_>, Vec<_>) =
-            order.requirements.iter().partition(|wanted| wanted.essential);
-        match self.lock(order.requirements.iter().collect(), order).await {
+            request.requirements.iter().partition(|wanted| wanted.essential);
+        match self.lock(request.requirements.iter().collect(), request).await {
             // A registry that is out of reach must not pass for a package that does not exist.
             Err(InstallError::Failed { reason, .. })
                 if !others.is_empty() && UNOBTAINABLE.iter().any(|code| reason.contains(code)) =>
             {
-                Ok((self.lock(essential, order).await?, others.into_iter().map(spec_of).collect()))
+                Ok((
+                    self.lock(essential, request).await?,
+                    others.into_iter().map(spec_of).collect(),
+                ))
             }
             resolved => Ok((resolved?, Vec::new())),
         }
@@ -129,7 +130,7 @@ impl<'a> Npm<'a> {
     async fn lock(
         &self,
         requirements: Vec<&Requirement>,
-        order: &NpmOrder,
+        request: &NpmRequest,
     ) -> Result<Resolved, InstallError> {
         let (mut resolved, mut dependencies) = (Resolved::default(), BTreeMap::new());
         for (number, requirement) in requirements.iter().enumerate() {
@@ -146,22 +147,22 @@ impl<'a> Npm<'a> {
         let _ = std::fs::remove_file(root.join("package.json"));
         let _ = std::fs::remove_file(root.join(LOCK));
         Staging::write(&root.join("package.json"), &manifest::with(&dependencies))?;
-        if let Some(lock) = order.lock.as_deref().and_then(manifest::without_places) {
+        if let Some(lock) = request.lock.as_deref().and_then(manifest::without_places) {
             Staging::write(&root.join(LOCK), &lock)?;
         }
         let mut outcome = self.run(&self.download_step(UNNAMED), &words).await?;
         resolved.apart = match &outcome {
             Ok(()) => manifest::has_urls(&Staging::read(&root.join(LOCK))?),
-            Err(complaint) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"]
+            Err(output) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"]
                 .iter()
-                .any(|words| complaint.mentions(words)),
+                .any(|words| output.mentions(words)),
         };
         if resolved.apart {
             self.job.say("a dependency comes from git or a URL, so all are fetched without registry credentials");
             self.staging.clear_work()?;
             outcome = self.run(&self.build_step(root, UNNAMED), &words).await?;
         }
-        outcome.map_err(|complaint| complaint.about(&names(requirements)))?;
+        outcome.map_err(|output| output.about(&names(requirements)))?;
         Ok(resolved)
     }
 
@@ -175,7 +176,7 @@ impl<'a> Npm<'a> {
         let packed = self
             .run(&self.build_step(folder.clone(), UNNAMED), &["pack", "--", &requirement.spec])
             .await?;
-        packed.map_err(|complaint| complaint.about(&requirement.name))?;
+        packed.map_err(|output| output.about(&requirement.name))?;
         let files = std::fs::read_dir(folder)?
             .flatten()
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
@@ -190,7 +191,8 @@ impl<'a> Npm<'a> {
     }
 
     fn download_step(&self, inside: &str) -> Step<'a> {
-        let step = self.step(Reach::Registries(&self.settings.access), self.staging.root(), inside);
+        let step =
+            self.step(StepNetwork::Registries(&self.settings.access), self.staging.root(), inside);
         let cache = format!("{}/cache", Staging::work_inside(inside));
         step.file(NPMRC, self.settings.npmrc(true))
             .variables(&RUN_NOTHING)
@@ -198,7 +200,7 @@ impl<'a> Npm<'a> {
     }
 
     fn build_step(&self, folder: PathBuf, inside: &str) -> Step<'a> {
-        let step = self.git.iter().fold(self.step(Reach::Public, folder, inside), Step::tool);
+        let step = self.git.iter().fold(self.step(StepNetwork::Public, folder, inside), Step::tool);
         let headers = self.node.prefix().join("include/node");
         let has_headers = self.node.has(&headers);
         let nodedir = if has_headers { self.node.prefix() } else { Path::new("") };
@@ -215,8 +217,8 @@ impl<'a> Npm<'a> {
         ])
     }
 
-    fn step(&self, reach: Reach<'a>, folder: PathBuf, inside: &str) -> Step<'a> {
-        Step::new(reach, folder, inside).tool(&self.node).in_folder(inside).variables(&[
+    fn step(&self, network: StepNetwork<'a>, folder: PathBuf, inside: &str) -> Step<'a> {
+        Step::new(network, folder, inside).tool(&self.node).in_folder(inside).variables(&[
             ("npm_config_userconfig", NPMRC),
             ("npm_config_omit_lockfile_registry_resolved", "true"),
             ("npm_config_audit", "false"),
@@ -231,7 +233,7 @@ impl<'a> Npm<'a> {
         &self,
         step: &Step<'_>,
         words: &[&str],
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         let npm = npm_of(&self.node).unwrap_or_default();
         self.job.run(step, &[&[&self.node.path, &*npm.to_string_lossy()], words].concat()).await
     }

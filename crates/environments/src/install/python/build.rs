@@ -10,10 +10,10 @@ use url::Url;
 
 use super::uv::{Uv, WHEELS};
 use crate::InstallError;
-use crate::install::step::{Reach, Step, UNNAMED};
+use crate::install::step::{Step, StepNetwork, UNNAMED};
+use crate::local_store::Staging;
 use crate::registry::without_credentials;
-use crate::shelf::Staging;
-use crate::tool::{Supply, Tool};
+use crate::tool::{Tool, ToolSource};
 
 const FETCH: &str = include_str!("fetch.py");
 /// Old `setup.py` files import `pkg_resources`, which later releases lack.
@@ -41,7 +41,7 @@ struct BuildSystem {
 }
 
 /// The folder of one build.
-struct Site {
+struct BuildFolder {
     folder: PathBuf,
     inside: String,
 }
@@ -51,7 +51,7 @@ impl Uv<'_> {
     pub async fn build_url(
         &mut self,
         requirement: &Requirement,
-        git: Option<&Supply>,
+        git: Option<&ToolSource>,
     ) -> Result<String, InstallError> {
         let git = match git {
             Some(git) => Some(self.job.tool(git).await?),
@@ -97,7 +97,7 @@ impl Uv<'_> {
             &file,
             &format!("{}/declared.toml", site.inside),
         ];
-        self.job.run(&step, &fetch).await?.map_err(|complaint| complaint.about(name))?;
+        self.job.run(&step, &fetch).await?.map_err(|output| output.about(name))?;
 
         let project = Staging::read(&site.folder.join("declared.toml"))
             .ok()
@@ -109,10 +109,10 @@ impl Uv<'_> {
         self.build(name, &site, &file, tools, None).await.map(drop)
     }
 
-    fn site(&mut self) -> Result<Site, InstallError> {
+    fn site(&mut self) -> Result<BuildFolder, InstallError> {
         self.builds += 1;
         let name = format!("build-{}", self.builds);
-        Ok(Site {
+        Ok(BuildFolder {
             folder: self.staging.make_work_folder(&name)?,
             inside: format!("{}/{name}", Staging::work_inside(UNNAMED)),
         })
@@ -122,7 +122,7 @@ impl Uv<'_> {
     async fn build(
         &self,
         name: &str,
-        site: &Site,
+        site: &BuildFolder,
         source: &str,
         mut tools: Vec<String>,
         git: Option<&Tool>,
@@ -134,14 +134,14 @@ impl Uv<'_> {
             // The build then has to fetch its own.
             self.install_tools(&["pip".into()], &venv)
                 .await?
-                .map_err(|complaint| complaint.about("pip"))?;
+                .map_err(|output| output.about("pip"))?;
         }
 
         let headers = self
             .python
             .version
             .map(|version| self.python.prefix().join(format!("include/python{version}")));
-        let step = Step::new(Reach::Public, site.folder.clone(), &site.inside)
+        let step = Step::new(StepNetwork::Public, site.folder.clone(), &site.inside)
             .on_path(Some(&format!("{venv}/bin")))
             .tool(&self.python);
         let step = headers.iter().fold(git.into_iter().fold(step, Step::tool), |step, headers| {
@@ -165,7 +165,7 @@ impl Uv<'_> {
             &site.inside,
             source,
         ];
-        if let Err(complaint) = self
+        if let Err(output) = self
             .job
             .run(&step, &[&pip[..], &["--no-build-isolation", "--no-index"]].concat())
             .await?
@@ -174,7 +174,7 @@ impl Uv<'_> {
             let step = step.variables(&[("PIP_INDEX_URL", index.as_ref().map_or("", Url::as_str))]);
             // The second try only fetches other tools, so the first says more about a failure.
             if self.settings.no_index || self.job.run(&step, &pip).await?.is_err() {
-                return Err(complaint.about(name));
+                return Err(output.about(name));
             }
         }
 

@@ -11,44 +11,44 @@ use skillpen_skill::Requirement;
 
 use self::uv::Uv;
 use super::Job;
-use super::step::{Reach, Step};
+use super::step::{Step, StepNetwork};
 use crate::InstallError;
+use crate::local_store::{self, About, Entry, Environment};
 use crate::recipe::digest;
-use crate::request::PythonOrder;
-use crate::shelf::{self, About, Entry, Environment};
-use crate::tool::{CondaOrder, find_uv};
+use crate::request::PythonRequest;
+use crate::tool::{CondaRequest, find_uv};
 
 impl Job<'_> {
     pub(super) async fn python(
         &self,
-        order: &PythonOrder,
+        request: &PythonRequest,
     ) -> Result<(Entry, Arc<Environment>), InstallError> {
-        let (shelf, recipe) = (&self.environments.shelf, order.recipe());
+        let (store, recipe) = (&self.environments.store, request.recipe());
         let _turn = self.turn(&recipe.id()).await?;
-        if let Some(found) = order.find(shelf, None) {
+        if let Some(found) = request.find(store, None) {
             return Ok(found);
         }
         let settings = self.environments.host().python_settings()?;
         let (program, python) =
-            (self.tool(&find_uv(self.environments)).await?, self.tool(&order.base).await?);
-        let staging = shelf.staging()?;
+            (self.tool(&find_uv(self.environments)).await?, self.tool(&request.base).await?);
+        let staging = store.staging()?;
         let mut uv = Uv::new(self, &staging, &settings, program, python)?;
-        let solution = uv.solve(order).await?;
+        let solution = uv.solve(request).await?;
         if let Some(version) = solution.other_python {
             self.say(&format!("the packages need Python {version}"));
-            uv.python = self.tool(&self.environments.conda(CondaOrder::python(version))).await?;
+            uv.python = self.tool(&self.environments.conda(CondaRequest::python(version))).await?;
         }
         let python = uv.python.clone();
 
         // A build could give a wheel any content, so it must not be able to take a clean lock's key.
         let built_for = if uv.has_built() { recipe.id() } else { String::new() };
-        let base = python.key().map_or_else(|| order.base.identity(), str::to_owned);
+        let base = python.key().map_or_else(|| request.base.identity(), str::to_owned);
         let key = digest([solution.lock.as_str(), &base, &built_for]);
         let _turn = self.turn(&key).await?;
-        let environment = match shelf.open(&key) {
+        let environment = match store.open(&key) {
             Some(environment) => environment,
             None => {
-                let inside = shelf::inside(&key);
+                let inside = local_store::inside(&key);
                 uv.install(&solution.lock, &inside).await?;
                 staging.clear_work()?;
                 self.say("compiling to bytecode");
@@ -68,20 +68,20 @@ impl Job<'_> {
                 // It fails for any file of another Python's syntax, which does no harm.
                 let _ = self
                     .run(
-                        &Step::new(Reach::Nothing, staging.root(), &inside).tool(&python),
+                        &Step::new(StepNetwork::Nothing, staging.root(), &inside).tool(&python),
                         &compile,
                     )
                     .await?;
                 let about = About {
-                    label: format!("Python: {}", names(&order.requirements)),
+                    label: format!("Python: {}", names(&request.requirements)),
                     base: python.key().map(str::to_owned),
                     python: python.version,
                 };
-                shelf.publish(staging, &key, &solution.lock, about)?
+                store.publish(staging, &key, &solution.lock, about)?
             }
         };
         let entry = Entry { recipe, key, left_out: solution.left_out };
-        shelf.remember(&entry)?;
+        store.remember(&entry)?;
         Ok((entry, environment))
     }
 }

@@ -8,9 +8,9 @@ use skillpen_skill::{Version, VersionRange};
 
 use super::build::Sdist;
 use super::uv::{Mode, Uv};
-use super::{PythonOrder, names};
+use super::{PythonRequest, names};
 use crate::InstallError;
-use crate::install::step::Complaint;
+use crate::install::step::InstallerOutput;
 use crate::tool::PYTHONS;
 
 const OTHER_PYTHONS: usize = 5;
@@ -35,13 +35,13 @@ struct Locked {
 }
 
 impl Uv<'_> {
-    pub async fn solve(&mut self, order: &PythonOrder) -> Result<Solution, InstallError> {
-        let what = names(&order.requirements);
+    pub async fn solve(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
+        let what = names(&request.requirements);
         self.job.say(&format!("resolving {what}"));
         let (mut essential, mut others, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-        for requirement in &order.requirements {
+        for requirement in &request.requirements {
             let spec = if requirement.is_url {
-                self.build_url(requirement, order.git.as_ref()).await
+                self.build_url(requirement, request.git.as_ref()).await
             } else {
                 Ok(requirement.spec.clone())
             };
@@ -56,7 +56,7 @@ impl Uv<'_> {
         }
         let all: Vec<_> =
             essential.iter().chain(others.iter().map(|(spec, _)| spec)).cloned().collect();
-        match self.solve_set(&all, order.versions, &what).await {
+        match self.solve_set(&all, request.versions, &what).await {
             Ok(solution) => return Ok(Solution { left_out, ..solution }),
             // An index that is out of reach must not pass for a package that does not exist.
             Err(InstallError::Failed { reason, .. })
@@ -64,8 +64,8 @@ impl Uv<'_> {
             Err(error) => return Err(error),
         }
 
-        let what = names(order.requirements.iter().filter(|requirement| requirement.essential));
-        let mut solution = self.solve_set(&essential, order.versions, &what).await?;
+        let what = names(request.requirements.iter().filter(|requirement| requirement.essential));
+        let mut solution = self.solve_set(&essential, request.versions, &what).await?;
         let mode = solution.other_python.map_or(Mode::Wheels, Mode::WheelsFor);
         for (spec, written) in others {
             essential.push(spec);
@@ -84,12 +84,12 @@ impl Uv<'_> {
         what: &str,
     ) -> Result<Solution, InstallError> {
         let solution = |lock, other_python| Solution { lock, other_python, left_out: Vec::new() };
-        let complaint = match self.compile(specs, Mode::Wheels).await? {
+        let output = match self.compile(specs, Mode::Wheels).await? {
             Ok(lock) => return Ok(solution(self.freshen(specs, lock).await?, None)),
-            Err(complaint) => complaint,
+            Err(output) => output,
         };
-        if complaint.mentions("No solution found")
-            && !complaint.mentions("not found in the")
+        if output.mentions("No solution found")
+            && !output.mentions("not found in the")
             && !self.has_built()
         {
             let others = PYTHONS.into_iter().take(OTHER_PYTHONS).map(|minor| Version(3, minor));
@@ -101,7 +101,7 @@ impl Uv<'_> {
                 }
             }
         }
-        Ok(solution(self.solve_with_builds(specs, complaint, what).await?, None))
+        Ok(solution(self.solve_with_builds(specs, output, what).await?, None))
     }
 
     /// To avoid a dependency that has no wheel, uv goes back to any release, however old.
@@ -114,15 +114,15 @@ impl Uv<'_> {
             newest.lines().filter_map(pin).filter(|pin| pin.contains("==") && !locked.contains(pin))
         {
             let alone = self.compile(std::slice::from_ref(&held_back), Mode::Wheels).await?;
-            if alone.is_err_and(|complaint| lacking_wheels(&complaint).next().is_some()) {
+            if alone.is_err_and(|output| lacking_wheels(&output).next().is_some()) {
                 wanted.push(held_back);
             }
         }
         if wanted.len() == specs.len() {
             return Ok(lock);
         }
-        let Err(complaint) = self.compile(&wanted, Mode::Wheels).await? else { return Ok(lock) };
-        match self.solve_with_builds(&wanted, complaint, "").await {
+        let Err(output) = self.compile(&wanted, Mode::Wheels).await? else { return Ok(lock) };
+        match self.solve_with_builds(&wanted, output, "").await {
             Err(InstallError::Failed { .. }) => {
                 Ok(self.compile(specs, Mode::Wheels).await?.unwrap_or(lock))
             }
@@ -133,21 +133,21 @@ impl Uv<'_> {
     async fn solve_with_builds(
         &mut self,
         specs: &[String],
-        mut complaint: Complaint,
+        mut output: InstallerOutput,
         what: &str,
     ) -> Result<String, InstallError> {
         let (mut sources, mut built) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let known = sources.len();
-            sources.extend(lacking_wheels(&complaint).filter(|name| !built.contains(name)));
+            sources.extend(lacking_wheels(&output).filter(|name| !built.contains(name)));
             if sources.len() == known || self.builds + sources.len() > MOST_BUILDS {
-                return Err(complaint.about(what));
+                return Err(output.about(what));
             }
             let located = match self.compile(specs, Mode::Sources(&sources)).await? {
                 Ok(text) => toml::from_str::<PyLock>(&text)
                     .map_err(|error| InstallError::failed(what, error.message()))?,
                 Err(next) => {
-                    complaint = next;
+                    output = next;
                     continue;
                 }
             };
@@ -159,14 +159,14 @@ impl Uv<'_> {
             built.append(&mut sources);
             match self.compile(specs, Mode::Wheels).await? {
                 Ok(lock) => return Ok(lock),
-                Err(next) => complaint = next,
+                Err(next) => output = next,
             }
         }
     }
 }
 
-fn lacking_wheels(complaint: &Complaint) -> impl Iterator<Item = String> {
-    let names = complaint
+fn lacking_wheels(output: &InstallerOutput) -> impl Iterator<Item = String> {
+    let names = output
         .0
         .iter()
         .filter_map(|line| line.split_once("Wheels are required for `")?.1.split('`').next());

@@ -9,9 +9,9 @@ use url::Url;
 
 use crate::InstallError;
 use crate::install::Job;
-use crate::install::step::{Complaint, Reach, Step, UNNAMED};
+use crate::install::step::{InstallerOutput, Step, StepNetwork, UNNAMED};
+use crate::local_store::Staging;
 use crate::registry::PythonSettings;
-use crate::shelf::Staging;
 use crate::tool::Tool;
 
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
@@ -61,7 +61,7 @@ impl<'a> Uv<'a> {
         &self,
         specs: &[String],
         mode: Mode<'_>,
-    ) -> Result<Result<String, Complaint>, InstallError> {
+    ) -> Result<Result<String, InstallerOutput>, InstallError> {
         let name = if matches!(mode, Mode::Sources(_)) { "pylock.toml" } else { "lock.txt" };
         let (output, inside) =
             (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
@@ -100,7 +100,7 @@ impl<'a> Uv<'a> {
         let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
         Ok(match self.run(&step, &words).await? {
             Ok(()) => Ok(Staging::read(&output)?),
-            Err(complaint) => Err(complaint),
+            Err(output) => Err(output),
         })
     }
 
@@ -119,9 +119,7 @@ impl<'a> Uv<'a> {
             "--require-hashes",
             "--allow-empty-requirements",
         ];
-        self.run(&step.shown(), &sync)
-            .await?
-            .map_err(|complaint| complaint.about("the Python packages"))
+        self.run(&step.shown(), &sync).await?.map_err(|output| output.about("the Python packages"))
     }
 
     /// Makes a virtual environment for a build. Its files are copies, since the build can write them.
@@ -129,7 +127,7 @@ impl<'a> Uv<'a> {
         &self,
         specs: &[String],
         venv: &str,
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         let step = self.download_step().file(INPUT, specs.join("\n"));
         self.make_venv(&step, venv).await?;
         self.run(
@@ -164,20 +162,20 @@ impl<'a> Uv<'a> {
             "--python",
             &self.python.path,
         ];
-        self.run(step, &words).await?.map_err(|complaint| complaint.about("a virtual environment"))
+        self.run(step, &words).await?.map_err(|output| output.about("a virtual environment"))
     }
 
     async fn run(
         &self,
         step: &Step<'_>,
         words: &[&str],
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         self.job.run(step, &[&[self.program.path.as_str()], words].concat()).await
     }
 
     fn step(&self, inside: &str, config: String) -> Step<'a> {
         let access = &self.settings.access;
-        let step = Step::new(Reach::Registries(access), self.staging.root(), inside)
+        let step = Step::new(StepNetwork::Registries(access), self.staging.root(), inside)
             .tool(&self.program)
             .tool(&self.python);
         let local = access.registries.iter().filter_map(|url| self.local(url));

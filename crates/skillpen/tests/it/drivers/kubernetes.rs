@@ -49,8 +49,8 @@ fn serve(world: &World) -> Served<'_> {
 }
 
 fn in_a_session(served: &Served, command: &str) -> Value {
-    let order = json!({ "skill": "shell", "script": "go.sh", "session": "s", "args": [command] });
-    served.admin.post("/api/v1/executions", order).ok()
+    let payload = json!({ "skill": "shell", "script": "go.sh", "session": "s", "args": [command] });
+    served.admin.post("/api/v1/executions", payload).ok()
 }
 
 #[test]

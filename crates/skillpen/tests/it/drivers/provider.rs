@@ -62,8 +62,8 @@ impl Drop for Cube {
 
 #[track_caller]
 fn in_session(client: &Client, command: &str) -> Value {
-    let order = json!({ "skill": "shell", "script": "go.sh", "session": "s", "args": [command] });
-    client.post("/api/v1/executions", order).ok()["stdout"].take()
+    let payload = json!({ "skill": "shell", "script": "go.sh", "session": "s", "args": [command] });
+    client.post("/api/v1/executions", payload).ok()["stdout"].take()
 }
 
 #[test]
@@ -89,10 +89,10 @@ fn cubes_own_variables_are_enough_and_its_key_stays_outside() {
         ["vm", "declared"]
     );
 
-    let order = cube.asked("POST /sandboxes ").pop().unwrap();
+    let payload = cube.asked("POST /sandboxes ").pop().unwrap();
     assert!(
-        order.contains(r#""allow_internet_access":false"#)
-            && order.contains(r#""templateID":"code""#)
+        payload.contains(r#""allow_internet_access":false"#)
+            && payload.contains(r#""templateID":"code""#)
     );
     assert_eq!(cube.asked("cube-key"), cube.asked("Control"));
     assert_eq!(cube.about_newest("GET"), 404);

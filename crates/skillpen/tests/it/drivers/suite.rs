@@ -7,7 +7,7 @@ use skillpen_drivers::kubernetes::{KubernetesDriver, KubernetesSettings};
 use skillpen_drivers::native::{BubblewrapDriver, NativeDriver};
 use skillpen_drivers::{CgroupUse, Owner};
 use skillpen_environments::HostPrograms;
-use skillpen_sandbox::suite::{Subject, Walls};
+use skillpen_sandbox::suite::{BoundaryKind, Subject};
 use skillpen_sandbox::{Driver, driver_suite};
 
 use super::{engine, given};
@@ -28,21 +28,21 @@ fn on_the_host(driver: impl Driver + 'static) -> Subject {
         .expect("the tests need python3");
     Subject {
         driver: Box::new(driver),
-        walls: Walls::Namespaces,
+        boundary: BoundaryKind::Namespaces,
         python: python.path.to_str().unwrap().to_owned(),
         host_paths: python.host_paths,
     }
 }
 
-fn apart(driver: impl Driver + 'static, walls: Walls) -> Subject {
+fn apart(driver: impl Driver + 'static, boundary: BoundaryKind) -> Subject {
     let python = "/usr/bin/python3".into();
-    Subject { driver: Box::new(driver), walls, python, host_paths: Vec::new() }
+    Subject { driver: Box::new(driver), boundary, python, host_paths: Vec::new() }
 }
 
-fn container(runtime: &str, cgroups: CgroupUse, walls: Walls) -> Subject {
+fn container(runtime: &str, cgroups: CgroupUse, boundary: BoundaryKind) -> Subject {
     let (host, runtime) = (Some(engine(runtime)), Some(runtime.into()));
     let settings = DockerSettings { host, runtime, pool: 0, ..Default::default() };
-    apart(DockerDriver::new(settings, cgroups, Owner::of(&crate_folder())), walls)
+    apart(DockerDriver::new(settings, cgroups, Owner::of(&crate_folder())), boundary)
 }
 
 fn pod() -> Subject {
@@ -55,10 +55,10 @@ fn pod() -> Subject {
         ..Default::default()
     };
     let owner = Owner::of(&crate_folder());
-    apart(KubernetesDriver::new(settings, false, CgroupUse::Auto, owner), Walls::Pod)
+    apart(KubernetesDriver::new(settings, false, CgroupUse::Auto, owner), BoundaryKind::Pod)
 }
 
-fn machine() -> Subject {
+fn vm() -> Subject {
     let settings = E2bSettings {
         url: Some(given("PROVIDER")),
         proxy: Some(given("PROVIDER")),
@@ -66,7 +66,7 @@ fn machine() -> Subject {
         guest: Some(given("GUEST").into()),
         ..Default::default()
     };
-    apart(E2bDriver::new(settings, false, Owner::of(&crate_folder())), Walls::Machine)
+    apart(E2bDriver::new(settings, false, Owner::of(&crate_folder())), BoundaryKind::Vm)
 }
 
 mod native {
@@ -81,7 +81,7 @@ mod watched {
 
 mod emulated {
     use super::*;
-    driver_suite!(shell: for apart(VirtualDriver, Walls::Interpreter));
+    driver_suite!(shell: for apart(VirtualDriver, BoundaryKind::Interpreter));
 }
 
 mod bubblewrap {
@@ -91,12 +91,12 @@ mod bubblewrap {
 
 mod runc {
     use super::*;
-    driver_suite!(#[ignore = "interop/drivers.sh"] for container("runc", CgroupUse::Required, Walls::Container));
+    driver_suite!(#[ignore = "interop/drivers.sh"] for container("runc", CgroupUse::Required, BoundaryKind::Container));
 }
 
 mod gvisor {
     use super::*;
-    driver_suite!(gvisor: #[ignore = "interop/drivers.sh"] for container("runsc", CgroupUse::Auto, Walls::Gvisor));
+    driver_suite!(gvisor: #[ignore = "interop/drivers.sh"] for container("runsc", CgroupUse::Auto, BoundaryKind::Gvisor));
 }
 
 mod kubernetes {
@@ -106,5 +106,5 @@ mod kubernetes {
 
 mod e2b {
     use super::*;
-    driver_suite!(#[ignore = "interop/drivers.sh"] for machine());
+    driver_suite!(#[ignore = "interop/drivers.sh"] for vm());
 }

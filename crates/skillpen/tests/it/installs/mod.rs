@@ -4,9 +4,9 @@
 mod approval;
 mod hints;
 mod isolation;
+mod local_store;
 mod public;
 mod servers;
-mod shelf;
 
 use std::fs::{self, File};
 use std::ops::Deref;
@@ -104,8 +104,8 @@ impl Mirror {
         asked
     }
 
-    /// The names in one folder of the shelf, such as `ready` or `staging`.
-    fn shelf(&self, folder: &str) -> Vec<String> {
+    /// The names in one folder of the local store, such as `ready` or `staging`.
+    fn stored(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path("data/environments/v1").join(folder)).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

@@ -1,4 +1,4 @@
-//! The environments on disk. One is either whole in `ready`, or not there at all.
+//! This machine's environments. One is either whole in `ready`, or not there at all.
 //!
 //! - `ready/<key>/` holds `root`, which sandboxes see, `lock` and `about.json`.
 //! - `recipes/<id>` says which environment a recipe led to.
@@ -30,7 +30,7 @@ const FORMAT: &str = "v1";
 const ABOUT: &str = "about.json";
 
 #[derive(Clone)]
-pub(crate) struct Shelf {
+pub(crate) struct LocalStore {
     top: PathBuf,
 }
 
@@ -79,7 +79,7 @@ impl Environment {
     }
 }
 
-impl Shelf {
+impl LocalStore {
     pub fn new(folder: &Path) -> Self {
         Self { top: folder.join(FORMAT) }
     }

@@ -8,19 +8,19 @@ use rustix::process::Pid;
 
 use crate::error::{JailError, Step};
 use crate::plan::{Bounds, JailPlan, Report};
-use crate::spawn::{self, Init, Occupant};
+use crate::spawn::{self, Entrypoint, Init};
 use crate::sys::SingleThreaded;
 use crate::{channel, view};
 
 /// A child in fresh namespaces that waits for its plan. It ends if this is dropped.
 #[derive(Debug)]
-pub struct Cell {
+pub struct Jail {
     stream: UnixStream,
     /// Unknown until a launcher has answered.
     init: Option<Init>,
 }
 
-/// A cell in which the occupant has started.
+/// A jail in which the entrypoint has started.
 #[derive(Debug)]
 pub struct Confined {
     pub stream: UnixStream,
@@ -31,16 +31,16 @@ pub struct Confined {
     pub upper_layers: Vec<OwnedFd>,
 }
 
-impl Cell {
-    /// Clones a cell from this very process, which saves starting a launcher. The cell gets a copy
+impl Jail {
+    /// Clones a jail from this very process, which saves starting a launcher. The jail gets a copy
     /// of its memory, so call this first thing in `main`, before any setting or secret is read.
     pub fn from_here(
         cgroup: Option<BorrowedFd<'_>>,
-        occupant: Occupant,
+        entrypoint: Entrypoint,
     ) -> Result<Self, JailError> {
         let process = SingleThreaded::check().step("start a sandbox")?;
         let (stream, theirs) = UnixStream::pair().step("open a stream to the sandbox")?;
-        let init = spawn::cell(&process, theirs.as_fd(), cgroup, occupant)?;
+        let init = spawn::clone_init(&process, theirs.as_fd(), cgroup, entrypoint)?;
         Ok(Self { stream, init: Some(init) })
     }
 
@@ -48,7 +48,7 @@ impl Cell {
         Self { stream, init: None }
     }
 
-    /// Has the cell start on its root, and returns without waiting for that.
+    /// Has the jail start on its root, and returns without waiting for that.
     pub fn build(&mut self, plan: &JailPlan<'_>) -> Result<Init, JailError> {
         let init = self.init.take().map_or_else(|| self.launched(), Ok)?;
         self.send(plan).map(|()| init)
@@ -69,7 +69,7 @@ impl Cell {
             .step("watch the sandbox")
     }
 
-    /// Has the cell join the v1 cgroups whose `tasks` files are given, and confine itself.
+    /// Has the jail join the v1 cgroups whose `tasks` files are given, and confine itself.
     pub fn confine(
         self,
         bounds: &Bounds,

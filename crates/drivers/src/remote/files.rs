@@ -1,23 +1,23 @@
-//! Gives a kept sandbox its files.
+//! Gives a remote sandbox its files.
 
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use skillpen_sandbox::{Item, Mount, SCRATCH, STOCKED, Sandbox, SandboxError, SandboxSpec};
+use skillpen_sandbox::{Item, Mount, PROVISIONED, SCRATCH, Sandbox, SandboxError, SandboxSpec};
 
-use super::{Kept, Launched};
+use super::{Launched, RemoteSandbox};
 
 const ITEMS_IN_FLIGHT: usize = 64;
 
-impl Kept {
+impl RemoteSandbox {
     /// `copies` are the mounts that the driver has not put in place by itself.
     pub async fn fill(
         mut self,
         spec: &SandboxSpec,
         copies: &[&Mount],
     ) -> Result<Box<dyn Sandbox>, SandboxError> {
-        if let Err(error) = self.stock(spec, copies).await {
-            self.launched.vessel.end().await;
+        if let Err(error) = self.place_files(spec, copies).await {
+            self.launched.instance.end().await;
             return Err(match error {
                 SandboxError::Lost(_) => error,
                 _ => SandboxError::unavailable(
@@ -27,18 +27,22 @@ impl Kept {
                     ),
                     format!(
                         "Its image or template must let skillpen write below {}.",
-                        STOCKED.join(", ")
+                        PROVISIONED.join(", ")
                     ),
                 ),
             });
         }
-        self.launched.guest.clone().behind(Box::new(self), spec.gateway.clone()).await
+        self.launched.guest.clone().behind(Box::new(self), spec.network.clone()).await
     }
 
-    async fn stock(&mut self, spec: &SandboxSpec, copies: &[&Mount]) -> Result<(), SandboxError> {
-        let Launched { guest, keeper, program, .. } = &self.launched;
+    async fn place_files(
+        &mut self,
+        spec: &SandboxSpec,
+        copies: &[&Mount],
+    ) -> Result<(), SandboxError> {
+        let Launched { guest, sidecar, program, .. } = &self.launched;
         for &mount in copies {
-            let placer = if mount.writable { guest } else { keeper };
+            let placer = if mount.writable { guest } else { sidecar };
             placer.send_tree(program, &mount.source, &mount.target.to_string_lossy()).await?;
             self.to_hand_back.extend(mount.writable.then(|| mount.clone()));
         }
@@ -46,7 +50,7 @@ impl Kept {
             spec.items.iter().map(|(path, item)| self.place(path, item)).collect();
         stream::iter(placings).buffer_unordered(ITEMS_IN_FLIGHT).try_collect::<()>().await?;
         let start =
-            self.look().await.ok_or_else(|| SandboxError::Lost("its keeper ended".into()))?;
+            self.look().await.ok_or_else(|| SandboxError::Lost("its sidecar ended".into()))?;
         (self.start, self.watchdog) = (start, crate::watchdog::Watchdog::new(self.launched.pace));
         self.usage = Default::default();
         Ok(())
@@ -59,11 +63,13 @@ impl Kept {
             _ if is_in(&SCRATCH) => self.launched.guest.place(path, item).await,
             // They stay read-only here.
             Item::Scratch => Ok(()),
-            Item::Link { .. } if !is_in(&STOCKED) => match self.keeper().place(path, item).await {
-                Err(SandboxError::Failed(_)) => Ok(()),
-                placed => placed,
-            },
-            _ => self.keeper().place(path, item).await,
+            Item::Link { .. } if !is_in(&PROVISIONED) => {
+                match self.sidecar().place(path, item).await {
+                    Err(SandboxError::Failed(_)) => Ok(()),
+                    placed => placed,
+                }
+            }
+            _ => self.sidecar().place(path, item).await,
         }
     }
 }

@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::E2bSettings;
 use super::control::{LEASE, Provider};
 use super::envd::Envd;
-use super::stream::{Gate, Stream};
+use super::stream::{InputLock, Stream};
 use crate::CgroupUse;
-use crate::kept::{Enclosure, Kept, Launched, Vessel};
+use crate::remote::{Instance, InstanceKind, Launched, RemoteSandbox};
 use crate::static_guest::IN_IMAGE;
 
 const UPLOADED: &str = "/opt/skillpen/guest";
@@ -24,9 +24,9 @@ const PACE: Duration = Duration::from_millis(200);
 /// For the answers that are on their way when a pause begins.
 const LAST_ANSWERS: Duration = Duration::from_millis(300);
 
-struct Machine {
+struct Vm {
     envd: Arc<Envd>,
-    gate: Gate,
+    input_lock: InputLock,
     may_pause: bool,
     streams: Vec<Stream>,
     paused: Mutex<Option<OwnedRwLockWriteGuard<()>>>,
@@ -38,33 +38,33 @@ pub(super) async fn launch(
     provider: &Arc<Provider>,
     settings: &E2bSettings,
     spec: &SandboxSpec,
-) -> Result<Kept, SandboxError> {
-    let ticket = provider.create().await?;
+) -> Result<RemoteSandbox, SandboxError> {
+    let access = provider.create().await?;
     let envd =
-        Arc::new(Envd { provider: provider.clone(), id: ticket.id.clone(), ticket: ticket.into() });
-    let gate = Gate::default();
-    let mut machine = Machine {
-        _renewing: AbortOnDropHandle::new(tokio::spawn(renew(envd.clone(), gate.clone()))),
+        Arc::new(Envd { provider: provider.clone(), id: access.id.clone(), access: access.into() });
+    let input_lock = InputLock::default();
+    let mut vm = Vm {
+        _renewing: AbortOnDropHandle::new(tokio::spawn(renew(envd.clone(), input_lock.clone()))),
         envd,
-        gate,
+        input_lock,
         may_pause: settings.pause,
         streams: Vec::new(),
         paused: Mutex::default(),
         is_deleted: AtomicBool::new(false),
     };
-    let (program, guest, keeper) = match machine.fit_out(settings, spec).await {
+    let (program, guest, sidecar) = match vm.set_up(settings, spec).await {
         Ok(fitted) => fitted,
         Err(error) => {
-            machine.end().await;
+            vm.end().await;
             return Err(error);
         }
     };
     let writable = spec.mounts.iter().filter(|mount| mount.writable);
-    Kept::seal(Launched {
+    RemoteSandbox::seal(Launched {
         driver: "e2b",
         level: settings.level,
         level_source: LevelSource::Declared,
-        enclosure: Enclosure::Machine,
+        kind: InstanceKind::Vm,
         cgroups: CgroupUse::Off,
         limits: spec.limits,
         program: program.into(),
@@ -72,23 +72,23 @@ pub(super) async fn launch(
         writable: writable.map(|mount| mount.target.to_string_lossy().into_owned()).collect(),
         pace: PACE,
         guest,
-        keeper,
-        vessel: Box::new(machine),
+        sidecar,
+        instance: Box::new(vm),
     })
     .await
 }
 
-async fn renew(envd: Arc<Envd>, gate: Gate) {
+async fn renew(envd: Arc<Envd>, input_lock: InputLock) {
     loop {
         tokio::time::sleep(LEASE / 4).await;
-        let _running = gate.read().await;
+        let _running = input_lock.read().await;
         envd.provider.renew(&envd.id).await;
     }
 }
 
-impl Machine {
-    /// Returns the guest's path, the guest and the keeper.
-    async fn fit_out(
+impl Vm {
+    /// Returns the guest's path, the guest and the sidecar.
+    async fn set_up(
         &mut self,
         settings: &E2bSettings,
         spec: &SandboxSpec,
@@ -141,20 +141,21 @@ impl Machine {
             .filter(|mount| mount.writable)
             .filter_map(|mount| mount.target.to_str());
         let words: Vec<_> = [prepare, program, &size].into_iter().chain(writable).collect();
-        let (keeper_stream, keeper) = Stream::start(envd, &self.gate, user, &words).await?;
+        let (sidecar_stream, sidecar) = Stream::start(envd, &self.input_lock, user, &words).await?;
         let (guest_stream, guest) =
-            Stream::start(envd, &self.gate, user, &[r#"exec "$0" serve-machine"#, program]).await?;
-        self.streams = vec![keeper_stream, guest_stream];
-        Ok((program, guest, keeper))
+            Stream::start(envd, &self.input_lock, user, &[r#"exec "$0" serve-machine"#, program])
+                .await?;
+        self.streams = vec![sidecar_stream, guest_stream];
+        Ok((program, guest, sidecar))
     }
 }
 
 #[async_trait]
-impl Vessel for Machine {
-    async fn rest(&self) {
+impl Instance for Vm {
+    async fn suspend(&self) {
         let mut paused = self.paused.lock().await;
         if self.may_pause && paused.is_none() {
-            *paused = Some(self.gate.clone().write_owned().await);
+            *paused = Some(self.input_lock.clone().write_owned().await);
             tokio::time::sleep(LAST_ANSWERS).await;
             self.streams.iter().for_each(Stream::detach);
             self.envd.provider.pause(&self.envd.id).await;
@@ -165,9 +166,9 @@ impl Vessel for Machine {
         let (mut paused, envd) = (self.paused.lock().await, &self.envd);
         if paused.is_some() {
             let resuming = async {
-                let ticket = envd.provider.resume(&envd.id).await?;
-                if ticket.envd_access_token.is_some() {
-                    *envd.ticket.lock() = ticket;
+                let access = envd.provider.resume(&envd.id).await?;
+                if access.envd_access_token.is_some() {
+                    *envd.access.lock() = access;
                 }
                 envd.await_boot().await?;
                 futures_util::future::try_join_all(self.streams.iter().map(Stream::attach)).await
@@ -186,7 +187,7 @@ impl Vessel for Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for Vm {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) =
             (self.is_deleted.load(SeqCst), tokio::runtime::Handle::try_current())

@@ -11,10 +11,10 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
+use crate::local_store::{Entry, Environment, LocalStore, open_to_all};
 use crate::recipe::{Recipe, digest};
-use crate::request::Order;
-use crate::shelf::{Entry, Environment, Shelf, open_to_all};
-use crate::tool::Supply;
+use crate::request::InstallRequest;
+use crate::tool::ToolSource;
 use crate::{Assessment, Environments, Provision, User};
 
 /// Compiled code suits only the system that it was chosen for.
@@ -27,7 +27,7 @@ static HOST_SYSTEM: LazyLock<String> = LazyLock::new(|| {
 
 /// One environment of one script.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Parcel {
+pub struct SharedRecord {
     pub script: String,
     pub key: String,
     /// Empty if no other script is to take it.
@@ -39,14 +39,19 @@ pub struct Parcel {
 pub type Packer = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
 #[async_trait]
-pub trait Depot: Sync {
+pub trait SharedStore: Sync {
     /// In the order in which each script's were set.
-    async fn parcels_of(&self, platform: &str, owner: &str) -> io::Result<Vec<Parcel>>;
+    async fn records_of(&self, platform: &str, owner: &str) -> io::Result<Vec<SharedRecord>>;
 
     /// By its key or its recipe.
-    async fn parcel(&self, platform: &str, id: &str) -> io::Result<Option<Parcel>>;
+    async fn record(&self, platform: &str, id: &str) -> io::Result<Option<SharedRecord>>;
 
-    async fn set(&self, platform: &str, user: User<'_>, parcels: Vec<Parcel>) -> io::Result<()>;
+    async fn set(
+        &self,
+        platform: &str,
+        user: User<'_>,
+        records: Vec<SharedRecord>,
+    ) -> io::Result<()>;
 
     /// Returns the archive's name.
     async fn keep(&self, pack: Packer) -> io::Result<String>;
@@ -64,58 +69,58 @@ struct Label {
 impl Environments {
     /// Brings here what the script runs with elsewhere, and else what would fill its plan.
     /// Returns whether anything came.
-    pub async fn take_from(
+    pub async fn pull_from(
         &self,
-        depot: &dyn Depot,
+        shared: &dyn SharedStore,
         user: User<'_>,
         found: &Assessment,
     ) -> io::Result<bool> {
         let platform = self.platform();
-        let mut wanted = depot.parcels_of(&platform, user.owner).await?;
+        let mut wanted = shared.records_of(&platform, user.owner).await?;
         // A script that lacks something may be served by a larger environment of its skill.
-        wanted.retain(|parcel| parcel.script == user.script || !found.plan.is_empty());
-        let mut has_news = false;
-        for parcels in wanted.chunk_by(|one, other| one.script == other.script) {
+        wanted.retain(|record| record.script == user.script || !found.plan.is_empty());
+        let mut has_changed = false;
+        for records in wanted.chunk_by(|one, other| one.script == other.script) {
             let mut entries = Vec::new();
-            for parcel in parcels {
-                entries.extend(self.take(depot, parcel).await?);
+            for record in records {
+                entries.extend(self.pull(shared, record).await?);
             }
-            self.shelf.record_use(
-                User { script: &parcels[0].script, ..user },
+            self.store.record_use(
+                User { script: &records[0].script, ..user },
                 self.flavour(),
                 &entries,
             )?;
-            has_news = true;
+            has_changed = true;
         }
-        for recipe in found.orders.iter().filter_map(recipe_of) {
-            if let Some(parcel) = depot.parcel(&platform, &recipe.id()).await? {
-                has_news |= self.take(depot, &parcel).await?.is_some();
+        for recipe in found.requests.iter().filter_map(recipe_of) {
+            if let Some(record) = shared.record(&platform, &recipe.id()).await? {
+                has_changed |= self.pull(shared, &record).await?.is_some();
             }
         }
-        Ok(has_news)
+        Ok(has_changed)
     }
 
     /// Tells the others what the script runs with.
-    pub async fn give_to(
+    pub async fn push_to(
         &self,
-        depot: &dyn Depot,
+        shared: &dyn SharedStore,
         user: User<'_>,
         provision: &Provision,
     ) -> io::Result<()> {
-        self.give(depot, self.platform(), user, &provision.entries).await
+        self.push(shared, self.platform(), user, &provision.entries).await
     }
 
-    /// As [`Self::give_to`], for each script on the shelf whose owner is `wanted`.
-    pub async fn give_all_to(
+    /// As [`Self::push_to`], for each script in the local store whose owner is `wanted`.
+    pub async fn push_all_to(
         &self,
-        depot: &dyn Depot,
+        shared: &dyn SharedStore,
         wanted: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
-        for used in self.shelf.uses().filter(|used| wanted(&used.owner)) {
-            let is_here = used.entries.iter().all(|entry| self.shelf.open(&entry.key).is_some());
+        for used in self.store.uses().filter(|used| wanted(&used.owner)) {
+            let is_here = used.entries.iter().all(|entry| self.store.open(&entry.key).is_some());
             if is_here && !used.script.is_empty() {
-                self.give(
-                    depot,
+                self.push(
+                    shared,
                     platform_of(used.flavour),
                     User { owner: &used.owner, script: &used.script },
                     &used.entries,
@@ -126,28 +131,28 @@ impl Environments {
         Ok(())
     }
 
-    async fn give(
+    async fn push(
         &self,
-        depot: &dyn Depot,
+        shared: &dyn SharedStore,
         platform: String,
         user: User<'_>,
         entries: &[Entry],
     ) -> io::Result<()> {
-        let mut parcels = Vec::new();
+        let mut records = Vec::new();
         let mut ahead: Vec<_> =
             entries.iter().rev().map(|it| (it.key.clone(), Some(it.clone()))).collect();
         while let Some((key, entry)) = ahead.pop() {
-            let environment = self.shelf.open(&key).ok_or(io::ErrorKind::NotFound)?;
+            let environment = self.store.open(&key).ok_or(io::ErrorKind::NotFound)?;
             let base = environment.about.base.clone();
             ahead.extend(base.clone().map(|base| (base, None)));
-            let archive = match depot.parcel(&platform, &key).await? {
+            let archive = match shared.record(&platform, &key).await? {
                 Some(known) => known.archive,
-                None => depot.keep(Box::new(move |output| pack(&environment, output))).await?,
+                None => shared.keep(Box::new(move |output| pack(&environment, output))).await?,
             };
             let is_current =
-                |entry: &&Entry| self.shelf.entry(&entry.recipe).as_ref() == Some(entry);
+                |entry: &&Entry| self.store.entry(&entry.recipe).as_ref() == Some(entry);
             let recipe = entry.as_ref().filter(is_current).map(|entry| entry.recipe.id());
-            parcels.push(Parcel {
+            records.push(SharedRecord {
                 script: user.script.to_owned(),
                 key,
                 recipe: recipe.unwrap_or_default(),
@@ -155,39 +160,43 @@ impl Environments {
                 label: serde_json::to_string(&Label { entry, base })?,
             });
         }
-        let mut before = depot.parcels_of(&platform, user.owner).await?;
-        before.retain(|parcel| parcel.script == user.script);
-        if before.iter().map(|it| &it.label).eq(parcels.iter().map(|it| &it.label)) {
+        let mut before = shared.records_of(&platform, user.owner).await?;
+        before.retain(|record| record.script == user.script);
+        if before.iter().map(|it| &it.label).eq(records.iter().map(|it| &it.label)) {
             return Ok(());
         }
-        depot.set(&platform, user, parcels).await
+        shared.set(&platform, user, records).await
     }
 
-    async fn take(&self, depot: &dyn Depot, parcel: &Parcel) -> io::Result<Option<Entry>> {
-        let Label { entry, base } = serde_json::from_str(&parcel.label)?;
-        if let Some(base) = base.filter(|base| self.shelf.open(base).is_none()) {
+    async fn pull(
+        &self,
+        shared: &dyn SharedStore,
+        record: &SharedRecord,
+    ) -> io::Result<Option<Entry>> {
+        let Label { entry, base } = serde_json::from_str(&record.label)?;
+        if let Some(base) = base.filter(|base| self.store.open(base).is_none()) {
             let base =
-                depot.parcel(&self.platform(), &base).await?.ok_or(io::ErrorKind::NotFound)?;
-            self.receive(depot, &base).await?;
+                shared.record(&self.platform(), &base).await?.ok_or(io::ErrorKind::NotFound)?;
+            self.receive(shared, &base).await?;
         }
-        self.receive(depot, parcel).await?;
-        if let Some(entry) = entry.as_ref().filter(|_| !parcel.recipe.is_empty()) {
-            self.shelf.remember(entry)?;
+        self.receive(shared, record).await?;
+        if let Some(entry) = entry.as_ref().filter(|_| !record.recipe.is_empty()) {
+            self.store.remember(entry)?;
         }
         Ok(entry)
     }
 
-    async fn receive(&self, depot: &dyn Depot, parcel: &Parcel) -> io::Result<()> {
-        let key = parcel.key.clone();
+    async fn receive(&self, shared: &dyn SharedStore, record: &SharedRecord) -> io::Result<()> {
+        let key = record.key.clone();
         if !key.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let turn = self.shelf.turn(&key, || ()).await?;
-        if self.shelf.open(&key).is_some() {
+        let turn = self.store.turn(&key, || ()).await?;
+        if self.store.open(&key).is_some() {
             return Ok(());
         }
-        let (archive, shelf) = (depot.open(&parcel.archive).await?, self.shelf.clone());
-        tokio::task::spawn_blocking(move || unpack(&shelf, &key, archive).map(|_| drop(turn)))
+        let (archive, store) = (shared.open(&record.archive).await?, self.store.clone());
+        tokio::task::spawn_blocking(move || unpack(&store, &key, archive).map(|_| drop(turn)))
             .await?
     }
 
@@ -200,14 +209,14 @@ fn platform_of(flavour: String) -> String {
     if flavour.is_empty() { HOST_SYSTEM.clone() } else { flavour }
 }
 
-fn recipe_of(order: &Order) -> Option<Recipe> {
-    match order {
-        Order::Tool { supply: Supply::Order(order), .. } => {
-            Some(Recipe::conda(&order.spec, &order.flavour))
+fn recipe_of(request: &InstallRequest) -> Option<Recipe> {
+    match request {
+        InstallRequest::Tool { source: ToolSource::Missing(request), .. } => {
+            Some(Recipe::conda(&request.spec, &request.flavour))
         }
-        Order::Tool { .. } => None,
-        Order::Python(order) => Some(order.recipe()),
-        Order::Npm(order) => Some(order.recipe()),
+        InstallRequest::Tool { .. } => None,
+        InstallRequest::Python(request) => Some(request.recipe()),
+        InstallRequest::Npm(request) => Some(request.recipe()),
     }
 }
 
@@ -219,11 +228,11 @@ fn pack(environment: &Environment, output: &mut dyn Write) -> io::Result<()> {
     archive.into_inner()?.finish().map(drop)
 }
 
-fn unpack(shelf: &Shelf, key: &str, archive: File) -> io::Result<Arc<Environment>> {
-    let staging = shelf.staging()?;
+fn unpack(store: &LocalStore, key: &str, archive: File) -> io::Result<Arc<Environment>> {
+    let staging = store.staging()?;
     staging.clear_work()?;
     tar::Archive::new(GzDecoder::new(BufReader::new(archive))).unpack(staging.draft())?;
     open_to_all(&staging.root());
-    let (lock, about) = staging.papers()?;
-    shelf.publish(staging, key, &lock, about)
+    let (lock, about) = staging.read_metadata()?;
+    store.publish(staging, key, &lock, about)
 }

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{Timespec, epoll};
-use skillpen_sandbox::{Destination, Door};
+use skillpen_sandbox::{Destination, Listener};
 
 /// Past this many, the name that was looked up longest ago loses its listeners.
 const MOST_NAMES: usize = 256;
@@ -16,10 +16,10 @@ const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 64, 0, 0).to_bits();
 const ADDRESSES: u32 = 1 << 22;
 const BACKLOG: i32 = 4096;
 
-pub(super) struct Doors {
+pub(super) struct Listeners {
     /// Thousands of listeners would slow every turn of the guest's own poll.
     waiting: OwnedFd,
-    listeners: BTreeMap<u64, (TcpListener, Destination)>,
+    sockets: BTreeMap<u64, (TcpListener, Destination)>,
     names: VecDeque<Named>,
     addresses_given: u32,
 }
@@ -27,20 +27,20 @@ pub(super) struct Doors {
 struct Named {
     name: String,
     address: Ipv4Addr,
-    listeners: Vec<u64>,
+    keys: Vec<u64>,
 }
 
-impl Doors {
-    pub fn new(doors: Vec<Door>) -> io::Result<Self> {
+impl Listeners {
+    pub fn new(listeners: Vec<Listener>) -> io::Result<Self> {
         let mut opened = Self {
             waiting: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            listeners: BTreeMap::new(),
+            sockets: BTreeMap::new(),
             names: VecDeque::new(),
             addresses_given: 0,
         };
-        for door in doors {
-            let address = door.address;
-            match opened.open(door) {
+        for listener in listeners {
+            let address = listener.address;
+            match opened.open(listener) {
                 // A kernel may have no IPv6, and clients then try 127.0.0.1.
                 Err(_) if address.is_ipv6() && address.ip().is_loopback() => {}
                 // Not every driver can add an address, and the proxy still leads there.
@@ -70,42 +70,37 @@ impl Doors {
     pub fn accept(&self) -> Option<(TcpStream, Destination)> {
         let mut room = [MaybeUninit::uninit()];
         let (ready, _) = epoll::wait(&self.waiting, &mut room, Some(&Timespec::default())).ok()?;
-        let (listener, to) = self.listeners.get(&ready.first()?.data.u64())?;
-        let (stream, _) = listener.accept().ok()?;
+        let (socket, to) = self.sockets.get(&ready.first()?.data.u64())?;
+        let (stream, _) = socket.accept().ok()?;
         stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).ok()?;
         Some((stream, to.clone()))
     }
 
     fn open_name(&mut self, name: &str, ports: &[u16]) -> Named {
         if self.names.len() == MOST_NAMES {
-            for key in self.names.pop_front().into_iter().flat_map(|oldest| oldest.listeners) {
-                self.listeners.remove(&key);
+            for key in self.names.pop_front().into_iter().flat_map(|oldest| oldest.keys) {
+                self.sockets.remove(&key);
             }
         }
         self.addresses_given = (self.addresses_given + 1) % (ADDRESSES - 1);
         let address = Ipv4Addr::from_bits(FIRST_ADDRESS + self.addresses_given);
-        let doors = ports.iter().map(|&port| Door {
+        let listeners = ports.iter().map(|&port| Listener {
             address: (address, port).into(),
             to: Destination::Host { host: name.to_owned(), port },
         });
         // A script's own server may hold one of the ports on every address.
-        let listeners = doors.filter_map(|door| self.open(door).ok()).collect();
-        Named { name: name.to_owned(), address, listeners }
+        let keys = listeners.filter_map(|listener| self.open(listener).ok()).collect();
+        Named { name: name.to_owned(), address, keys }
     }
 
-    fn open(&mut self, door: Door) -> io::Result<u64> {
-        let listener = TcpListener::bind(door.address)?;
-        listener.set_nonblocking(true)?;
+    fn open(&mut self, listener: Listener) -> io::Result<u64> {
+        let socket = TcpListener::bind(listener.address)?;
+        socket.set_nonblocking(true)?;
         // Connections wait here while the host carries as many as it will.
-        rustix::net::listen(&listener, BACKLOG)?;
-        let key = listener.as_raw_fd() as u64;
-        epoll::add(
-            &self.waiting,
-            &listener,
-            epoll::EventData::new_u64(key),
-            epoll::EventFlags::IN,
-        )?;
-        self.listeners.insert(key, (listener, door.to));
+        rustix::net::listen(&socket, BACKLOG)?;
+        let key = socket.as_raw_fd() as u64;
+        epoll::add(&self.waiting, &socket, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
+        self.sockets.insert(key, (socket, listener.to));
         Ok(key)
     }
 }

@@ -13,21 +13,22 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex,
 
 pub const MESSAGE_BYTES: usize = 1000;
 
-pub struct Stage {
+pub struct Harness {
     pub client: Party,
     pub server: Party,
 }
 
 pub struct Party(BufReader<DuplexStream>);
 
-impl Stage {
+impl Harness {
     /// Both are of the legacy era, and have shaken hands.
     pub async fn open() -> Self {
         let ((client, front), (server, back)) = (duplex(1 << 16), duplex(1 << 16));
         tokio::spawn(async {
             let ((input, output), (stdout, stdin)) = (split(front), split(back));
             let pipes = Transport::Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout) };
-            let opened = Upstream::open(pipes, true, json!({}), Arc::new(Deaf), MESSAGE_BYTES);
+            let opened =
+                Upstream::open(pipes, true, json!({}), Arc::new(NullObserver), MESSAGE_BYTES);
             serve_stdio(Arc::new(Relay(opened.await.unwrap())), input, output, MESSAGE_BYTES).await
         });
         let [mut client, mut server] = [client, server].map(|end| Party(BufReader::new(end)));
@@ -79,17 +80,17 @@ impl Handler for Relay {
     async fn watch(&self, _: Peer) {}
 }
 
-struct Deaf;
+struct NullObserver;
 
 #[async_trait]
-impl Observer for Deaf {
+impl Observer for NullObserver {
     fn clean(&self, text: String) -> String {
         text
     }
 
-    fn noise(&self, _: &str) {}
+    fn stray_output(&self, _: &str) {}
 
-    fn news(&self, _: &str, _: Object) {}
+    fn notified(&self, _: &str, _: Object) {}
 
     async fn ask(&self, method: &str, _: Object) -> Result<Raw, RpcError> {
         Err(RpcError::no_method(method))

@@ -10,15 +10,15 @@ use futures_util::stream::BoxStream;
 
 use super::Fault;
 
-pub type WebBody = BoxStream<'static, io::Result<Bytes>>;
+pub type HttpBody = BoxStream<'static, io::Result<Bytes>>;
 
 #[async_trait]
-pub trait Web: Send + Sync {
+pub trait HttpSender: Send + Sync {
     /// Dropping the future or the body closes the connection.
-    async fn send(&self, request: Request<Bytes>) -> Result<Response<WebBody>, Fault>;
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<HttpBody>, Fault>;
 }
 
-pub async fn read_body(mut body: WebBody, most: usize) -> Result<Vec<u8>, Fault> {
+pub async fn read_body(mut body: HttpBody, most: usize) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::new();
     while let Some(chunk) = body.next().await {
         bytes.extend_from_slice(&chunk.map_err(|_| Fault::Closed)?);

@@ -11,7 +11,7 @@ use crate::identity::{self, SANDBOX_ID};
 use crate::{network, sys};
 
 /// Gives the sandbox's user an empty folder of `bytes` at each path, and the guest the lookups.
-pub fn furnish(scratch: &[&str], bytes: u64) -> Result<(), JailError> {
+pub fn prepare_folders(scratch: &[&str], bytes: u64) -> Result<(), JailError> {
     let options = format!("mode=755,uid={SANDBOX_ID},gid={SANDBOX_ID},size={bytes}");
     let options = CString::new(options).step("make the scratch folders")?;
     for &folder in scratch {
@@ -29,7 +29,7 @@ pub fn furnish(scratch: &[&str], bytes: u64) -> Result<(), JailError> {
 }
 
 /// Leaves the machine's network if it may, which puts the provider's agent out of reach, and then root.
-pub fn step_down() -> Result<(), JailError> {
+pub fn drop_root() -> Result<(), JailError> {
     match sys::unshare(UnshareFlags::NEWNET) {
         Ok(()) => network::raise_loopback()?,
         Err(_) => network::allow_low_ports(),

@@ -15,7 +15,7 @@ use crate::{Client, Message, Object, Raw, RpcError, Skipped, raw};
 /// The least that a waiting notification or question counts for.
 const LEAST_BYTES: usize = 4096;
 
-pub(super) struct Switchboard {
+pub(super) struct Multiplexer {
     state: Mutex<State>,
     outbox: mpsc::Sender<Outgoing>,
     observer: Arc<dyn Observer>,
@@ -59,7 +59,7 @@ pub(super) enum Event {
 
 /// A request under way. Dropping it cancels the request.
 pub(super) struct Exchange {
-    board: Arc<Switchboard>,
+    multiplexer: Arc<Multiplexer>,
     id: u64,
     events: mpsc::UnboundedReceiver<(Event, Option<OwnedSemaphorePermit>)>,
     abandoned: CancellationToken,
@@ -75,13 +75,13 @@ pub(super) struct Question {
     _room: Option<OwnedSemaphorePermit>,
 }
 
-impl Switchboard {
+impl Multiplexer {
     pub fn new(
         observer: Arc<dyn Observer>,
         message_bytes: usize,
     ) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
         let (outbox, outgoing) = mpsc::channel(256);
-        let board = Self {
+        let multiplexer = Self {
             state: Mutex::default(),
             outbox,
             observer,
@@ -90,7 +90,7 @@ impl Switchboard {
             legacy_version: OnceLock::new(),
             closed: CancellationToken::new(),
         };
-        (Arc::new(board), outgoing)
+        (Arc::new(multiplexer), outgoing)
     }
 
     pub async fn begin(
@@ -118,7 +118,7 @@ impl Switchboard {
         let message = Message::Request { id: raw(&id), method: method.to_owned(), params };
         place.send(Outgoing { message, headers, abandoned: abandoned.clone() });
         let can_be_cancelled = !matches!(method, "initialize" | "server/discover");
-        Ok(Exchange { board: self.clone(), id, events, abandoned, can_be_cancelled })
+        Ok(Exchange { multiplexer: self.clone(), id, events, abandoned, can_be_cancelled })
     }
 
     /// A request whose answer does not matter.
@@ -153,7 +153,7 @@ impl Switchboard {
     /// A message was too large to read.
     pub fn skipped(&self, skipped: Skipped) {
         let fault = Fault::TooLarge(self.message_bytes);
-        self.observer.noise(&format!("skillpen: the server {fault}"));
+        self.observer.stray_output(&format!("skillpen: the server {fault}"));
         match skipped {
             Skipped::Response(id) if let Some(id) = number(&id) => self.finish(id, Err(fault)),
             Skipped::Request(id) => {
@@ -191,7 +191,7 @@ impl Switchboard {
                 self.ask(Question { method, params, id: Some(id), outbox, _room: room() }, cause);
             }
             Err(_) if text.trim().is_empty() => {}
-            Err(_) => self.observer.noise(text.trim_end()),
+            Err(_) => self.observer.stray_output(text.trim_end()),
         }
     }
 
@@ -222,7 +222,7 @@ impl Switchboard {
             Some(pending) => drop(pending.events.send((Event::Notification(method, params), room))),
             None => {
                 drop(state);
-                self.observer.news(&method, params);
+                self.observer.notified(&method, params);
             }
         }
     }
@@ -281,7 +281,7 @@ impl Exchange {
     }
 
     pub fn set_parked(&self, is_parked: bool) {
-        if let Some(pending) = self.board.state.lock().pending.get_mut(&self.id) {
+        if let Some(pending) = self.multiplexer.state.lock().pending.get_mut(&self.id) {
             pending.is_parked = is_parked;
         }
     }
@@ -289,9 +289,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let pending = self.board.state.lock().pending.remove(&self.id);
+        let pending = self.multiplexer.state.lock().pending.remove(&self.id);
         if pending.is_some() && self.can_be_cancelled {
-            self.board
+            self.multiplexer
                 .post(notification("notifications/cancelled", &json!({ "requestId": self.id })));
         }
         if pending.is_some() {

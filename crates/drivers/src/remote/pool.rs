@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Kept;
+use super::RemoteSandbox;
 
 /// Starting a container keeps a core busy, which the run that has just begun needs more.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ pub(crate) struct Pool<Shape> {
 struct Spare<Shape> {
     shape: Shape,
     wanted: CancellationToken,
-    started: JoinHandle<Option<Kept>>,
+    started: JoinHandle<Option<RemoteSandbox>>,
 }
 
 impl<Shape: Clone + PartialEq> Pool<Shape> {
@@ -43,7 +43,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     pub async fn draw(
         &self,
         shape: &Shape,
-        next: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+        next: impl Future<Output = Result<RemoteSandbox, SandboxError>> + Send + 'static,
         spec: &SandboxSpec,
         copies: &[&Mount],
     ) -> Option<Box<dyn Sandbox>> {
@@ -53,7 +53,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
         spare.await?.fill(spec, copies).await.ok()
     }
 
-    fn take(&self, shape: &Shape) -> impl Future<Output = Option<Kept>> + use<Shape> {
+    fn take(&self, shape: &Shape) -> impl Future<Output = Option<RemoteSandbox>> + use<Shape> {
         let mut spares = self.spares.lock();
         let spare =
             spares.iter().position(|spare| spare.shape == *shape).and_then(|at| spares.remove(at));
@@ -67,7 +67,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     fn refill(
         &self,
         shape: &Shape,
-        launch: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+        launch: impl Future<Output = Result<RemoteSandbox, SandboxError>> + Send + 'static,
     ) {
         if self.most == 0 {
             return;
@@ -94,8 +94,8 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
         let excess = spares.len().saturating_sub(most);
         for spare in spares.drain(..excess) {
             self.endings.spawn(async {
-                if let Ok(Some(kept)) = spare.started.await {
-                    Box::new(kept).stop().await;
+                if let Ok(Some(remote)) = spare.started.await {
+                    Box::new(remote).stop().await;
                 }
             });
         }

@@ -1,18 +1,19 @@
-//! A sandbox that the host cannot look into: in a container, in a pod or on another machine.
+//! A remote sandbox is one that the host cannot look into: in a container, in a pod or on
+//! another machine.
 //!
-//! Beside its guest runs a keeper, which scripts cannot signal. The keeper places the files that
-//! must stay read-only, and is the host's eyes.
+//! Beside its guest runs a sidecar, which scripts cannot signal. The sidecar places the files that
+//! must stay read-only, and measures the sandbox for the host.
 
 mod counters;
+mod files;
 mod observe;
 mod pool;
-mod stock;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use skillpen_guest::{Boundary, Look, Peer, Sample};
+use skillpen_guest::{Boundary, Peer, Sample, SampleRequest};
 use skillpen_sandbox::{
     Enforcement, Level, LevelSource, Limits, Mount, Receipt, Resource, SCRATCH, SandboxError, Usage,
 };
@@ -24,14 +25,14 @@ use crate::{CgroupUse, value};
 
 /// The container, the pod or the machine itself. Dropping it ends it, though perhaps not at once.
 #[async_trait]
-pub(crate) trait Vessel: Send + Sync {
-    async fn rest(&self) {}
+pub(crate) trait Instance: Send + Sync {
+    async fn suspend(&self) {}
 
     async fn wake(&self) -> Result<(), SandboxError> {
         Ok(())
     }
 
-    /// Asked once the keeper has gone, or a pod's guest.
+    /// Asked once the sidecar has gone, or a pod's guest.
     async fn ran_out_of_memory(&self) -> bool {
         false
     }
@@ -40,13 +41,13 @@ pub(crate) trait Vessel: Send + Sync {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Enclosure {
+pub(crate) enum InstanceKind {
     /// It was asked for limits, a read-only root and no network, which can be seen from inside.
     Container,
-    /// The keeper has a container of its own, so only the guest sees the mounts and the cgroup that
-    /// scripts get. The driver has probed the network.
+    /// The sidecar has a container of its own, so only the guest sees the mounts and the cgroup
+    /// that scripts get. The driver has probed the network.
     Pod,
-    Machine,
+    Vm,
 }
 
 /// An image's `/var/tmp` is no link to `/tmp`, as the native root's is.
@@ -55,7 +56,7 @@ pub(crate) fn scratch_folders() -> impl Iterator<Item = String> {
 }
 
 /// gVisor's own kernel counts too, and dies whole at these. The watchdog holds the real ones.
-pub(crate) fn with_room_for_gvisor(limits: Limits) -> Limits {
+pub(crate) fn with_gvisor_overhead(limits: Limits) -> Limits {
     Limits {
         memory_bytes: limits.memory_bytes + limits.memory_bytes / 2 + (384 << 20),
         processes: limits.processes.saturating_mul(8).saturating_add(256),
@@ -69,7 +70,7 @@ pub(crate) struct Launched {
     pub driver: &'static str,
     pub level: Level,
     pub level_source: LevelSource,
-    pub enclosure: Enclosure,
+    pub kind: InstanceKind,
     pub cgroups: CgroupUse,
     pub limits: Limits,
     /// The guest's program inside.
@@ -81,12 +82,12 @@ pub(crate) struct Launched {
     /// Between the watchdog's looks.
     pub pace: Duration,
     pub guest: Peer,
-    pub keeper: Peer,
-    pub vessel: Box<dyn Vessel>,
+    pub sidecar: Peer,
+    pub instance: Box<dyn Instance>,
 }
 
 /// Confined and observed, and not yet given its files.
-pub(crate) struct Kept {
+pub(crate) struct RemoteSandbox {
     launched: Launched,
     receipt: Receipt,
     user: u32,
@@ -101,21 +102,21 @@ pub(crate) struct Kept {
     to_hand_back: Vec<Mount>,
 }
 
-impl Kept {
-    pub fn keeper(&self) -> &Peer {
-        &self.launched.keeper
+impl RemoteSandbox {
+    pub fn sidecar(&self) -> &Peer {
+        &self.launched.sidecar
     }
 
     fn is_gvisor(&self) -> bool {
-        self.launched.enclosure != Enclosure::Machine && self.receipt.level == Level::UserKernel
+        self.launched.kind != InstanceKind::Vm && self.receipt.level == Level::UserKernel
     }
 
     /// What is in use beyond `start`.
     async fn look(&self) -> Option<Sample> {
-        let Launched { scratch, limits, keeper, .. } = &self.launched;
+        let Launched { scratch, limits, sidecar, .. } = &self.launched;
         let is_watched = self.receipt.memory == Enforcement::Watchdog;
-        let is_pod = self.launched.enclosure == Enclosure::Pod;
-        let look = Look {
+        let is_pod = self.launched.kind == InstanceKind::Pod;
+        let look = SampleRequest {
             scratch: scratch.clone(),
             user: Some(self.user),
             exact_above: is_watched.then_some(limits.memory_bytes + self.start.scratch_bytes),
@@ -127,12 +128,12 @@ impl Kept {
                 self.counters.files()
             },
         };
-        let sight = keeper.look(look).await.ok()?;
-        let mut sample = sight.sample;
+        let report = sidecar.look(look).await.ok()?;
+        let mut sample = report.sample;
         let counted = if self.is_gvisor() {
             // It tells no process's share, and this figure has the files in it.
             let anonymous =
-                value(&sight.files[0], "AnonPages:")?.strip_suffix(" kB")?.parse::<u64>().ok()?
+                value(&report.files[0], "AnonPages:")?.strip_suffix(" kB")?.parse::<u64>().ok()?
                     << 10;
             sample.resident_bytes =
                 anonymous.saturating_sub(sample.scratch_bytes + self.start.resident_bytes);
@@ -140,7 +141,7 @@ impl Kept {
         } else if is_pod {
             Usage { cpu_time: None, ..self.counters.usage(&self.told.lock()) }
         } else {
-            self.counters.usage(&sight.files)
+            self.counters.usage(&report.files)
         };
         sample.cpu_time =
             counted.cpu_time.unwrap_or(sample.cpu_time).saturating_sub(self.start.cpu_time);
@@ -159,16 +160,16 @@ impl Kept {
 
     /// Tells whether the guest is still there, in a pod.
     async fn hear_guest(&self) -> bool {
-        if self.launched.enclosure != Enclosure::Pod {
+        if self.launched.kind != InstanceKind::Pod {
             return true;
         }
-        let look = Look { files: self.counters.files(), ..Look::default() };
-        self.launched.guest.look(look).await.map(|sight| *self.told.lock() = sight.files).is_ok()
+        let look = SampleRequest { files: self.counters.files(), ..SampleRequest::default() };
+        self.launched.guest.look(look).await.map(|report| *self.told.lock() = report.files).is_ok()
     }
 }
 
 #[async_trait]
-impl Boundary for Kept {
+impl Boundary for RemoteSandbox {
     fn receipt(&self) -> Receipt {
         self.receipt.clone()
     }
@@ -185,17 +186,17 @@ impl Boundary for Kept {
     async fn measure(&self) {
         let has_guest = self.hear_guest().await;
         let is_whole = self.look().await.is_some() && has_guest;
-        if !is_whole && self.launched.vessel.ran_out_of_memory().await {
+        if !is_whole && self.launched.instance.ran_out_of_memory().await {
             self.usage.lock().reached = Some(Resource::Memory);
         }
     }
 
-    async fn rest(&self) {
-        self.launched.vessel.rest().await;
+    async fn suspend(&self) {
+        self.launched.instance.suspend().await;
     }
 
     async fn wake(&self) -> Result<(), SandboxError> {
-        self.launched.vessel.wake().await
+        self.launched.instance.wake().await
     }
 
     async fn hand_back(&self, most_bytes: u64) -> Result<(), SandboxError> {
@@ -207,6 +208,6 @@ impl Boundary for Kept {
     }
 
     async fn stop(self: Box<Self>) {
-        self.launched.vessel.end().await;
+        self.launched.instance.end().await;
     }
 }

@@ -46,7 +46,7 @@ impl Seen<'_> {
 }
 
 #[derive(Default)]
-pub(super) struct Reach<'s> {
+pub(super) struct ReachableCode<'s> {
     pub code: Vec<Code<'s>>,
     /// The imports that no file of the skill answers, each with the index of its code.
     foreign: Vec<(usize, &'s Mention)>,
@@ -54,7 +54,7 @@ pub(super) struct Reach<'s> {
     pub only_bun: Option<Evidence>,
 }
 
-impl<'s> Reach<'s> {
+impl<'s> ReachableCode<'s> {
     fn seen(&'s self, code: &'s Code<'s>, mention: &'s Mention) -> Seen<'s> {
         Seen { code, mention, certainty: code.certainty.min(mention.certainty) }
     }
@@ -97,10 +97,10 @@ impl<'s> Reach<'s> {
     }
 }
 
-pub(super) fn from<'s>(survey: &'s Survey<'_>, script: &Script<'_>) -> Reach<'s> {
+pub(super) fn from<'s>(survey: &'s Survey<'_>, script: &Script<'_>) -> ReachableCode<'s> {
     let mut walk = Walk {
         survey,
-        reach: Reach::default(),
+        reachable: ReachableCode::default(),
         places: HashMap::new(),
         ahead: VecDeque::new(),
         used: HashMap::new(),
@@ -108,11 +108,11 @@ pub(super) fn from<'s>(survey: &'s Survey<'_>, script: &Script<'_>) -> Reach<'s>
         mentions: 0,
         bytes: 0,
     };
-    let Some(path) = survey.file("", script.path.as_str()) else { return walk.reach };
+    let Some(path) = survey.file("", script.path.as_str()) else { return walk.reachable };
     walk.start(path, script.runtime.clone(), Always);
     walk.finish();
     // What nothing names may still be reached by reflection, but only the script's own is counted.
-    if let Some(entry) = walk.reach.code.first().cloned() {
+    if let Some(entry) = walk.reachable.code.first().cloned() {
         for (name, facts) in &entry.facts.parts {
             if !walk.used.contains_key(name) {
                 walk.add(Code { facts, certainty: Sometimes, ..entry.clone() });
@@ -120,12 +120,12 @@ pub(super) fn from<'s>(survey: &'s Survey<'_>, script: &Script<'_>) -> Reach<'s>
         }
     }
     walk.finish();
-    walk.reach
+    walk.reachable
 }
 
 struct Walk<'s, 'a> {
     survey: &'s Survey<'a>,
-    reach: Reach<'s>,
+    reachable: ReachableCode<'s>,
     places: HashMap<*const Facts, usize>,
     /// Code to follow, and whether this is the first time. It is again when it becomes surer.
     ahead: VecDeque<(usize, bool)>,
@@ -161,12 +161,12 @@ impl<'s> Walk<'s, '_> {
 
     fn add(&mut self, code: Code<'s>) {
         self.mentions += 1;
-        let next = self.reach.code.len();
+        let next = self.reachable.code.len();
         let index = *self.places.entry(code.facts).or_insert(next);
         if index == next {
-            self.reach.code.push(code);
-        } else if self.reach.code[index].certainty < code.certainty {
-            self.reach.code[index].certainty = code.certainty;
+            self.reachable.code.push(code);
+        } else if self.reachable.code[index].certainty < code.certainty {
+            self.reachable.code[index].certainty = code.certainty;
         } else {
             return;
         }
@@ -182,20 +182,20 @@ impl<'s> Walk<'s, '_> {
         // Code past the budget is left out, so that what reads the result is bounded too.
         let unread = self.ahead.drain(..).filter(|(_, is_first)| *is_first).map(|(index, _)| index);
         if let Some(first) = unread.min() {
-            self.reach.code.truncate(first);
+            self.reachable.code.truncate(first);
             self.places.retain(|_, index| *index < first);
         }
     }
 
     fn follow(&mut self, index: usize, is_first: bool) {
-        let code = self.reach.code[index].clone();
+        let code = self.reachable.code[index].clone();
         self.mentions += code.facts.mentions.len();
         for mention in &code.facts.mentions {
             let certainty = code.certainty.min(mention.certainty);
             match mention.kind {
                 Kind::Import => match local::imported(self.survey, &code, mention) {
                     Some(paths) => paths.into_iter().for_each(|it| self.load(&code, mention, it)),
-                    None if is_first => self.reach.foreign.push((index, mention)),
+                    None if is_first => self.reachable.foreign.push((index, mention)),
                     None => {}
                 },
                 Kind::Start | Kind::Call => {
@@ -231,9 +231,10 @@ impl<'s> Walk<'s, '_> {
     fn load(&mut self, from: &Code<'s>, import: &Mention, path: &'s PackagePath) {
         let Some(facts) = self.facts(path, &from.runtime) else { return };
         let certainty = from.certainty.min(import.certainty);
-        if from.is_javascript() && self.reach.only_bun.is_none() {
+        if from.is_javascript() && self.reachable.only_bun.is_none() {
             let reason = local::beyond_node(from, import, path, facts);
-            self.reach.only_bun = reason.map(|reason| Evidence::at(from.path, import.line, reason));
+            self.reachable.only_bun =
+                reason.map(|reason| Evidence::at(from.path, import.line, reason));
         }
         let searches_widely = from.searches_widely || facts.alters_import_path;
         self.add(Code { path, facts, certainty, searches_widely, ..from.clone() });

@@ -19,7 +19,7 @@ use crate::policy::Target;
 type Lazy<T> = OnceLock<Result<T, EgressError>>;
 
 #[derive(Default)]
-pub struct Outside {
+pub struct HostNetwork {
     further_roots: Vec<CertificateDer<'static>>,
     fallback_proxy: Option<String>,
     roots: Lazy<Vec<CertificateDer<'static>>>,
@@ -27,7 +27,7 @@ pub struct Outside {
     proxies: Lazy<Matcher>,
 }
 
-impl Outside {
+impl HostNetwork {
     /// Follows `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else the system's store, and `HTTPS_PROXY`,
     /// `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY` in either case.
     pub fn from_host() -> Self {
@@ -142,7 +142,7 @@ fn is_http_proxy(url: &str) -> bool {
 }
 
 /// A proxy's address may hold a password.
-impl fmt::Debug for Outside {
+impl fmt::Debug for HostNetwork {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Outside").finish_non_exhaustive()
     }

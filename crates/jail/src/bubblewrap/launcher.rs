@@ -13,7 +13,7 @@ use rustix::mount::{MountFlags, MoveMountFlags, mount, move_mount};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
-use super::OCCUPANT_ARGUMENT;
+use super::INIT_ARGUMENT;
 use super::arguments::Arguments;
 use crate::error::{JailError, Step};
 use crate::identity::{self, NOBODY};
@@ -21,7 +21,7 @@ use crate::plan::{Entry, JailPlan};
 use crate::{channel, network, root, sys};
 
 /// Its stdin is the stream to the host, which it hands on. It returns when the sandbox has ended.
-pub fn usher() -> io::Result<()> {
+pub fn run_launcher() -> io::Result<()> {
     let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let message = channel::receive(&host)?;
     let started = start(&message.decode()?);
@@ -45,7 +45,7 @@ fn start(plan: &JailPlan<'_>) -> Result<(Child, Pid, OwnedFd), JailError> {
     let mut bwrap = Command::new(std::env::args_os().nth(2).unwrap_or_default())
         .args(&arguments.words)
         .args(["--info-fd", &their_info.as_raw_fd().to_string()])
-        .args([&format!("/proc/self/fd/{}", program.as_raw_fd()), OCCUPANT_ARGUMENT])
+        .args([&format!("/proc/self/fd/{}", program.as_raw_fd()), INIT_ARGUMENT])
         .args(plan.writable())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -63,7 +63,7 @@ fn start(plan: &JailPlan<'_>) -> Result<(Child, Pid, OwnedFd), JailError> {
     let pid = pid.ok_or(io::ErrorKind::InvalidData).step("watch the sandbox")?;
     let pidfd = pidfd_open(pid, PidfdFlags::empty()).step("watch the sandbox")?;
     // A sandbox that needs a network says so if this was not allowed.
-    let _ = fit_network(pid, plan);
+    let _ = configure_network(pid, plan);
     Ok((bwrap, pid, pidfd))
 }
 
@@ -98,9 +98,9 @@ fn sources(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
     paths.step("gather the sources")
 }
 
-/// The owner of a user namespace has every capability in it, even where its occupant has none.
-fn fit_network(cell: Pid, plan: &JailPlan<'_>) -> io::Result<()> {
-    let namespace = File::open(format!("/proc/{}/ns/net", cell.as_raw_pid()))?;
+/// The owner of a user namespace has every capability in it, even where its processes have none.
+fn configure_network(jail: Pid, plan: &JailPlan<'_>) -> io::Result<()> {
+    let namespace = File::open(format!("/proc/{}/ns/net", jail.as_raw_pid()))?;
     move_into_link_name_space(sys::owner_of(namespace.as_fd())?.as_fd(), None)?;
     move_into_link_name_space(namespace.as_fd(), None)?;
     network::allow_low_ports();

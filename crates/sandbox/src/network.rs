@@ -11,12 +11,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Decides and carries a sandbox's connections. All that it is asked is a claim of the sandbox.
 #[async_trait]
-pub trait Gateway: Debug + Send + Sync {
+pub trait SandboxNetwork: Debug + Send + Sync {
     /// The grant, as the receipt shows it.
-    fn network(&self) -> String;
+    fn grant(&self) -> String;
 
     /// The addresses inside that lead out from the start.
-    fn doors(&self) -> Vec<Door>;
+    fn listeners(&self) -> Vec<Listener>;
 
     /// The ports to open for a name that a script looks up. With none, the name is refused.
     fn ports(&self, name: &str) -> Vec<u16>;
@@ -30,7 +30,7 @@ pub trait Gateway: Debug + Send + Sync {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Door {
+pub struct Listener {
     pub address: SocketAddr,
     pub to: Destination,
 }
@@ -78,17 +78,17 @@ impl Notes {
     }
 }
 
-/// Stands in where a spec has no gateway, so that the receipt still tells what was asked for.
+/// Stands in where a spec has no network, so that the receipt still tells what was asked for.
 #[derive(Debug, Default)]
 pub struct NoNetwork(Notes);
 
 #[async_trait]
-impl Gateway for NoNetwork {
-    fn network(&self) -> String {
+impl SandboxNetwork for NoNetwork {
+    fn grant(&self) -> String {
         "none".to_owned()
     }
 
-    fn doors(&self) -> Vec<Door> {
+    fn listeners(&self) -> Vec<Listener> {
         Vec::new()
     }
 

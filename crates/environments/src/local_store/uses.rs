@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Environment, Shelf, children, read_json, write_json};
+use super::{Entry, Environment, LocalStore, children, read_json, write_json};
 use crate::recipe::{Recipe, digest};
 
 /// The script for which an environment is kept.
@@ -32,7 +32,7 @@ fn folder_of(user: User<'_>) -> String {
     format!("uses/{}", digest([user.owner]))
 }
 
-impl Shelf {
+impl LocalStore {
     pub fn record_use(&self, user: User<'_>, flavour: String, entries: &[Entry]) -> io::Result<()> {
         let (folder, name) = (folder_of(user), digest([user.script]));
         let path = self.top.join(&folder).join(&name);

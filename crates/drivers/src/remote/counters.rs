@@ -1,4 +1,4 @@
-//! A container's cgroup, as its keeper sees it. An engine may accept a limit and not set it.
+//! A container's cgroup, as its sidecar sees it. An engine may accept a limit and not set it.
 
 use std::time::Duration;
 
@@ -57,7 +57,7 @@ impl Counters {
         Self {
             is_v1,
             memory: first(0).is_some_and(|most| most <= limits.memory_bytes),
-            // One more for the keeper.
+            // One more for the sidecar.
             processes: first(1).is_some_and(|most| most <= with_guest(limits) + 1),
             cpu: share.is_some_and(|share| share <= limits.cpus + 0.01),
         }

@@ -1,17 +1,17 @@
-//! Confines the guest, and has the keeper see what is in force. The receipt comes from here alone.
+//! Confines the guest, and has the sidecar see what is in force. The receipt comes from here alone.
 
-use skillpen_guest::{Confinement, Look, Peer, Sample};
-use skillpen_sandbox::{Enforcement, Level, Receipt, STOCKED, SandboxError};
+use skillpen_guest::{Confinement, Peer, Sample, SampleRequest};
+use skillpen_sandbox::{Enforcement, Level, PROVISIONED, Receipt, SandboxError};
 
 use super::counters::Counters;
-use super::{Enclosure, Kept, Launched};
+use super::{InstanceKind, Launched, RemoteSandbox};
 use crate::watchdog::{Watchdog, with_guest};
 use crate::{CgroupUse, value};
 
 /// gVisor's kernel has had this date of birth in every release.
 const SIGNS_OF_GVISOR: [&str; 2] = ["Sun Jan 10 15:06:54 PST 2016", "gvisor"];
 
-impl Kept {
+impl RemoteSandbox {
     /// Ends what was launched, unless all is as it must be.
     pub async fn seal(launched: Launched) -> Result<Self, SandboxError> {
         match observe(&launched).await {
@@ -27,7 +27,7 @@ impl Kept {
                 to_hand_back: Vec::new(),
             }),
             Err(error) => {
-                launched.vessel.end().await;
+                launched.instance.end().await;
                 Err(error)
             }
         }
@@ -35,7 +35,7 @@ impl Kept {
 }
 
 async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), SandboxError> {
-    let Launched { driver, level, level_source, enclosure, ref limits, ref keeper, .. } = *launched;
+    let Launched { driver, level, level_source, kind, ref limits, ref sidecar, .. } = *launched;
     let require = |held: bool, what: &str| match held {
         true => Ok(()),
         false => Err(SandboxError::unavailable(
@@ -43,13 +43,13 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
             "docs/drivers.md says what each driver needs.",
         )),
     };
-    let (is_container, is_pod) = (enclosure != Enclosure::Machine, enclosure == Enclosure::Pod);
+    let (is_container, is_pod) = (kind != InstanceKind::Vm, kind == InstanceKind::Pod);
     let names = ["self/status", "version", "net/route"].map(|name| format!("/proc/{name}"));
-    // No script has run yet, so the guest is as good a witness as its keeper.
-    let witness = if is_pod { &launched.guest } else { keeper };
+    // No script has run yet, so the guest can be trusted as far as its sidecar.
+    let observer = if is_pod { &launched.guest } else { sidecar };
     let (texts, mut limit_texts) = tokio::try_join!(
-        read(keeper, names.to_vec()),
-        read(witness, [Counters::limit_files(), vec!["/proc/self/mounts".into()]].concat()),
+        read(sidecar, names.to_vec()),
+        read(observer, [Counters::limit_files(), vec!["/proc/self/mounts".into()]].concat()),
     )?;
     let (Some(mounts), [own_status, kernel, routes]) = (limit_texts.pop(), &texts[..]) else {
         unreachable!("the counts are checked")
@@ -69,14 +69,17 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
     if is_container {
         require(is_read_only(&mounts, "/"), "a read-only root")?;
         if is_gvisor != (level == Level::UserKernel) {
-            return Err(wrong_kernel(enclosure, is_gvisor));
+            return Err(wrong_kernel(kind, is_gvisor));
         }
     }
-    if enclosure == Enclosure::Container {
+    if kind == InstanceKind::Container {
         require(routes.lines().skip(1).all(|route| route.starts_with("lo\t")), "a closed network")?;
     }
     if is_pod {
-        require(STOCKED.iter().all(|folder| is_read_only(&mounts, folder)), "read-only skills")?;
+        require(
+            PROVISIONED.iter().all(|folder| is_read_only(&mounts, folder)),
+            "read-only skills",
+        )?;
         // A cluster's admission rules may add to a pod.
         if mounts.contains("/run/secrets/") {
             return Err(SandboxError::unavailable(
@@ -91,10 +94,10 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
         // Only so that a burst of forks cannot outrun the watchdog. Containers may share the user.
         processes: (!is_container).then_some(2 * with_guest(limits) + 64),
         visible_memory_only: memory == Enforcement::Watchdog,
-        keeper: first_number(own_status, "Pid:").unwrap_or(0),
+        sidecar: first_number(own_status, "Pid:").unwrap_or(0),
     };
     let confined = launched.guest.confine(confinement).await?;
-    let status = read(keeper, vec![format!("/proc/{}/status", confined.pid)]).await?.concat();
+    let status = read(sidecar, vec![format!("/proc/{}/status", confined.pid)]).await?.concat();
     let user = first_number(&status, "Uid:").unwrap_or(0);
     let is_empty =
         |set: &&str| value(&status, set).is_some_and(|bits| u64::from_str_radix(bits, 16) == Ok(0));
@@ -104,7 +107,7 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
     require(value(&status, "Seccomp:") == Some("2"), "a seccomp filter")?;
     let has_own_user = first_number(own_status, "Uid:") != Some(user);
     require(
-        !confined.can_signal_keeper && (has_own_user || confined.landlock),
+        !confined.can_signal_sidecar && (has_own_user || confined.landlock),
         "a second user, or else the Landlock of Linux 6.12",
     )?;
 
@@ -135,10 +138,12 @@ fn is_read_only(mounts: &str, folder: &str) -> bool {
     topmost.is_some_and(|mount| mount.get(3).is_some_and(|options| options.starts_with("ro")))
 }
 
-fn wrong_kernel(enclosure: Enclosure, is_gvisor: bool) -> SandboxError {
-    let hint = match (enclosure, is_gvisor) {
-        (Enclosure::Pod, true) => "Say so with level = \"user-kernel\" in [sandbox.kubernetes].",
-        (Enclosure::Pod, false) => "Set sandbox.kubernetes.runtime_class to a class of gVisor's.",
+fn wrong_kernel(kind: InstanceKind, is_gvisor: bool) -> SandboxError {
+    let hint = match (kind, is_gvisor) {
+        (InstanceKind::Pod, true) => "Say so with level = \"user-kernel\" in [sandbox.kubernetes].",
+        (InstanceKind::Pod, false) => {
+            "Set sandbox.kubernetes.runtime_class to a class of gVisor's."
+        }
         (_, true) => "Say so with runtime = \"runsc\" in [sandbox.docker].",
         (_, false) => {
             "Podman's Docker API may ignore the runtime. Start it as: podman --runtime runsc system service"
@@ -150,7 +155,7 @@ fn wrong_kernel(enclosure: Enclosure, is_gvisor: bool) -> SandboxError {
 }
 
 async fn read(peer: &Peer, files: Vec<String>) -> Result<Vec<String>, SandboxError> {
-    Ok(peer.look(Look { files, ..Look::default() }).await?.files)
+    Ok(peer.look(SampleRequest { files, ..SampleRequest::default() }).await?.files)
 }
 
 fn first_number(table: &str, key: &str) -> Option<u32> {

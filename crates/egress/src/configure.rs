@@ -1,4 +1,4 @@
-//! What a sandbox needs inside to use its gateway.
+//! What a sandbox needs inside to use its network.
 
 use std::sync::Arc;
 
@@ -42,16 +42,16 @@ impl Egress {
         self.secrets.variables()
     }
 
-    /// Makes this the spec's gateway and adds the trusted certificates. Returns the variables that
+    /// Makes this the spec's network and adds the trusted certificates. Returns the variables that
     /// the sandbox's commands need, secrets included. Under `none` it leaves the spec as it is.
-    pub fn equip(
+    pub fn configure(
         self: &Arc<Self>,
         spec: &mut SandboxSpec,
     ) -> Result<Vec<(String, String)>, EgressError> {
         let mut variables = Vec::new();
         if !self.policy.is_none() {
-            let bundle = self.outside.roots_pem()? + &self.secrets.authority_pem();
-            spec.gateway = Some(self.clone());
+            let bundle = self.host_network.roots_pem()? + &self.secrets.authority_pem();
+            spec.network = Some(self.clone());
             spec.items
                 .push((CA_BUNDLE.into(), Item::File { content: bundle.into(), executable: false }));
             let link = || Item::Link { target: CA_BUNDLE.into() };

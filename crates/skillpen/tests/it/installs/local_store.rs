@@ -48,7 +48,7 @@ fn concurrent_runs_build_once() {
 #[test]
 fn a_failed_install_shows_its_reason_and_leaves_nothing() {
     let mirror = Mirror::new();
-    let before = mirror.shelf("ready");
+    let before = mirror.stored("ready");
     let cases = [
         ("go.py", "import absent", "absent was not found"),
         ("go.py", "import swapped", "Hash mismatch"),
@@ -62,13 +62,13 @@ fn a_failed_install_shows_its_reason_and_leaves_nothing() {
         let failed = mirror.run(&format!("{script} --yes"));
         failed.refuses("ENVIRONMENT_NOT_READY", reason);
         assert!(!failed.stderr.contains("s3cret"), "{failed:#?}");
-        assert_eq!((mirror.shelf("ready"), mirror.shelf("staging")), (before.clone(), vec![]));
+        assert_eq!((mirror.stored("ready"), mirror.stored("staging")), (before.clone(), vec![]));
     }
     mirror.write("skill/go.py", PLAIN);
     for (limit, key) in [("size = '1K'", "size"), ("timeout_seconds = 0.001", "timeout_seconds")] {
         mirror.write("data/config.toml", format!("[environments]\n{limit}\n"));
         mirror.run("go.py --yes").refuses("LIMIT_EXCEEDED", &format!("environments.{key}"));
-        assert_eq!((mirror.shelf("ready"), mirror.shelf("staging")), (before.clone(), vec![]));
+        assert_eq!((mirror.stored("ready"), mirror.stored("staging")), (before.clone(), vec![]));
     }
 }
 
@@ -90,7 +90,7 @@ fn npx_finds_its_package_with_no_network() {
 #[test]
 fn an_interrupted_install_leaves_nothing_half_built() {
     let mirror = Mirror::new();
-    let before = mirror.shelf("ready");
+    let before = mirror.stored("ready");
     mirror.write("skill/go.py", PLAIN).write("internet/hold", "");
     for (signal, left) in [(Signal::INT, 0), (Signal::TERM, 0), (Signal::KILL, 1)] {
         mirror.write("internet/asked", "");
@@ -100,15 +100,18 @@ fn an_interrupted_install_leaves_nothing_half_built() {
             mirror.read("internet/asked").contains("/files/")
         };
         assert!((0..2400).any(is_downloading));
-        assert_eq!(mirror.shelf("staging").len(), 1);
+        assert_eq!(mirror.stored("staging").len(), 1);
         let pid = Pid::from_raw(mirror.read("internet/pid").parse().unwrap()).unwrap();
         kill_process(pid, signal).unwrap();
         assert!(!child.wait_with_output().unwrap().status.success());
-        assert_eq!((mirror.shelf("ready"), mirror.shelf("staging").len()), (before.clone(), left));
+        assert_eq!(
+            (mirror.stored("ready"), mirror.stored("staging").len()),
+            (before.clone(), left)
+        );
     }
     std::fs::remove_file(mirror.path("internet/hold")).unwrap();
     assert_eq!(mirror.run("go.py --yes").ok(), "plain");
-    assert_eq!(mirror.shelf("staging"), [""; 0]);
+    assert_eq!(mirror.stored("staging"), [""; 0]);
 }
 
 #[test]
@@ -133,6 +136,6 @@ fn gc_frees_what_no_skill_uses_and_nothing_that_is_running() {
     assert!(freed(" --all").is_empty());
     running.wait_with_output().unwrap();
     assert_eq!(freed(" --all"), [json!("Python: plain")]);
-    assert_eq!(mirror.shelf("ready"), [""; 0]);
+    assert_eq!(mirror.stored("ready"), [""; 0]);
     mirror.run("go.py").refuses("ENVIRONMENT_NOT_READY", "plain");
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use super::{ABOUT, About, Shelf, children};
+use super::{ABOUT, About, LocalStore, children};
 
 /// The installers' own files. It is in the root so that they can link from their caches.
 const WORK: &str = ".work";
@@ -19,7 +19,7 @@ pub(crate) struct Staging {
     _claim: File,
 }
 
-impl Shelf {
+impl LocalStore {
     pub fn staging(&self) -> io::Result<Staging> {
         let parent = self.folder("staging")?;
         // Keeps a sweep from seeing the new folder before it is claimed.
@@ -62,7 +62,7 @@ impl Staging {
     }
 
     /// The lock and the description of a draft that was unpacked whole.
-    pub fn papers(&self) -> io::Result<(String, About)> {
+    pub fn read_metadata(&self) -> io::Result<(String, About)> {
         let about = serde_json::from_str(&Self::read(&self.draft().join(ABOUT))?)?;
         Ok((Self::read(&self.draft().join("lock"))?, about))
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::uses::Use;
-use super::{ABOUT, About, Entry, Shelf, children, read_json, size_of_tree};
+use super::{ABOUT, About, Entry, LocalStore, children, read_json, size_of_tree};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Collected {
@@ -26,7 +26,7 @@ pub struct Freed {
     pub size: u64,
 }
 
-impl Shelf {
+impl LocalStore {
     /// Keeps what is running, and what a skill that still `exists` has used within `recent`.
     pub fn collect(
         &self,
