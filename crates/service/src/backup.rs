@@ -23,7 +23,7 @@ impl Service {
         // A shared store has them already.
         let add_environments = async |copy: &Store| match self.is_shared() {
             true => Ok(()),
-            false => Ok(self.environments.give_all_to(&StoreDepot(copy), travels).await?),
+            false => Ok(self.environments.push_all_to(&StoreDepot(copy), travels).await?),
         };
         let making = async { Ok(self.store().await?.back_up(output, add_environments).await?) };
         self.audited(who, "backup", "", json!({}), making).await

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use skillpen_environments::{Assessment, Depot, Packer, Parcel, Provision, User};
+use skillpen_environments::{Assessment, Packer, Provision, SharedRecord, SharedStore, User};
 use skillpen_skill::{Needs, Script};
 use skillpen_store::{Hold, Store, StoredEnvironment};
 
@@ -44,7 +44,7 @@ impl Service {
         }
         let user = User { owner: &skill.owner(), script: script.path.as_str() };
         let depot = StoreDepot(self.store().await?);
-        match Box::pin(ground.environments.take_from(&depot, user, &found)).await {
+        match Box::pin(ground.environments.pull_from(&depot, user, &found)).await {
             Ok(true) => self.assess(Some(ground), skill, script),
             Ok(false) => Ok((needs, found)),
             Err(error) => {
@@ -76,7 +76,7 @@ impl Service {
         let user = User { owner: &skill.owner(), script: script.path.as_str() };
         let giving = async {
             let depot = StoreDepot(self.store().await.map_err(io::Error::other)?);
-            ground.environments.give_to(&depot, user, provision).await
+            ground.environments.push_to(&depot, user, provision).await
         };
         let (given, name) = (Box::pin(giving).await, agreement(ground, skill, script));
         let mut agreed = self.agreed.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -110,20 +110,26 @@ fn agreement(ground: &Ground, skill: &Loaded, script: &Script<'_>) -> String {
 }
 
 #[async_trait]
-impl Depot for StoreDepot<'_> {
-    async fn parcels_of(&self, platform: &str, owner: &str) -> io::Result<Vec<Parcel>> {
+impl SharedStore for StoreDepot<'_> {
+    async fn records_of(&self, platform: &str, owner: &str) -> io::Result<Vec<SharedRecord>> {
         let stored = self.0.environments_of(platform, owner).await.map_err(io::Error::other)?;
         Ok(stored.into_iter().map(parcel_of).collect())
     }
 
-    async fn parcel(&self, platform: &str, id: &str) -> io::Result<Option<Parcel>> {
+    async fn record(&self, platform: &str, id: &str) -> io::Result<Option<SharedRecord>> {
         Ok(self.0.environment(platform, id).await.map_err(io::Error::other)?.map(parcel_of))
     }
 
-    async fn set(&self, platform: &str, user: User<'_>, parcels: Vec<Parcel>) -> io::Result<()> {
-        let stored = parcels.into_iter().map(|Parcel { script, key, recipe, archive, label }| {
-            StoredEnvironment { script, name: key, recipe, blob: archive, record: label }
-        });
+    async fn set(
+        &self,
+        platform: &str,
+        user: User<'_>,
+        parcels: Vec<SharedRecord>,
+    ) -> io::Result<()> {
+        let stored =
+            parcels.into_iter().map(|SharedRecord { script, key, recipe, archive, label }| {
+                StoredEnvironment { script, name: key, recipe, blob: archive, record: label }
+            });
         let (place, stored) = ((platform, user.owner, user.script), stored.collect::<Vec<_>>());
         self.0.set_environments(place, &stored).await.map_err(io::Error::other)
     }
@@ -146,6 +152,6 @@ impl Depot for StoreDepot<'_> {
 
 fn parcel_of(
     StoredEnvironment { script, name, recipe, blob, record }: StoredEnvironment,
-) -> Parcel {
-    Parcel { script, key: name, recipe, archive: blob, label: record }
+) -> SharedRecord {
+    SharedRecord { script, key: name, recipe, archive: blob, label: record }
 }

@@ -189,7 +189,7 @@ impl Service {
             mounts: bash.host_paths.into_iter().map(Mount::in_place).collect(),
             private_paths: self.private_paths(),
             limits: PROBE_LIMITS,
-            gateway: None,
+            network: None,
             views: Vec::new(),
         };
         let shell = Shell { bash: &bash.path, bait };

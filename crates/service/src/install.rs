@@ -7,7 +7,8 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use skillpen_environments::{
-    Assessment, Environments, InstallError, Planned, Provision, Request, User, Workshop, describe,
+    Assessment, Environments, InstallContext, InstallError, Planned, Provision, Request, User,
+    describe,
 };
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, Script};
@@ -319,7 +320,7 @@ struct Bench<'a> {
 }
 
 #[async_trait]
-impl Workshop for Bench<'_> {
+impl InstallContext for Bench<'_> {
     async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
         spec.private_paths = self.service.private_paths();
         self.ground.start(&spec).await

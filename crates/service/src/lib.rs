@@ -66,7 +66,7 @@ pub use secrets::SECRET_BYTES;
 pub use sessions::{
     DEFAULT_SESSION, KeptHome, Preview, SandboxInfo, SessionFile, SessionInfo, Visit,
 };
-use skillpen_egress::Outside;
+use skillpen_egress::HostNetwork;
 use skillpen_environments::Environments;
 pub use skillpen_project::Action;
 use skillpen_sandbox::{Driver, Level};
@@ -126,7 +126,7 @@ pub struct Service {
     environments: Arc<Environments>,
     grounds: ground::Grounds,
     store: OnceCell<Arc<Store>>,
-    outside: OnceLock<Arc<Outside>>,
+    outside: OnceLock<Arc<HostNetwork>>,
     journal: Journal,
     commits: audit::Commits,
     strangers: audit::Strangers,

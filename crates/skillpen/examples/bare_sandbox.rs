@@ -20,7 +20,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         mounts: Vec::new(),
         private_paths: Vec::new(),
         limits: limits.sandbox,
-        gateway: None,
+        network: None,
         views: Vec::new(),
     };
     let command = Command {

@@ -16,20 +16,20 @@ use crate::settings::Settings;
 
 #[cfg(target_os = "linux")]
 mod platform {
-    use skillpen_drivers::native::{self, BubblewrapDriver, NativeDriver, Vacant};
+    use skillpen_drivers::native::{self, BubblewrapDriver, NativeDriver, SpareJail};
 
     use super::*;
 
     /// What must happen while the process is small and has one thread.
-    pub struct Early(Option<Vacant>);
+    pub struct Early(Option<SpareJail>);
 
     impl Early {
         pub fn start() -> Self {
             match std::env::args_os().nth(1).as_deref().and_then(std::ffi::OsStr::to_str) {
-                Some(argument) if let Some(ended) = native::play_part(argument) => {
+                Some(argument) if let Some(ended) = native::run_helper(argument) => {
                     std::process::exit(ended.is_err().into())
                 }
-                Some("run" | "exec" | "doctor") => Self(Vacant::head_start()),
+                Some("run" | "exec" | "doctor") => Self(SpareJail::head_start()),
                 // Any other command gets a launcher later, if it needs one.
                 _ => Self(None),
             }

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use futures_util::stream::{self, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillpen_service::e2b::{FileEvent, Happening, Machine, unsupported};
+use skillpen_service::e2b::{FileEvent, FileEventKind, Machine, unsupported};
 
 use super::absolute;
 use super::describe::entry;
@@ -110,11 +110,11 @@ impl Watcher {
         let mut told = Vec::new();
         for FileEvent { name, happening } in events {
             let (kind, is_there) = match happening {
-                Happening::Created => ("EVENT_TYPE_CREATE", true),
-                Happening::Written => ("EVENT_TYPE_WRITE", true),
-                Happening::AttributesChanged => ("EVENT_TYPE_CHMOD", true),
-                Happening::Removed => ("EVENT_TYPE_REMOVE", false),
-                Happening::MovedAway => ("EVENT_TYPE_RENAME", false),
+                FileEventKind::Created => ("EVENT_TYPE_CREATE", true),
+                FileEventKind::Written => ("EVENT_TYPE_WRITE", true),
+                FileEventKind::AttributesChanged => ("EVENT_TYPE_CHMOD", true),
+                FileEventKind::Removed => ("EVENT_TYPE_REMOVE", false),
+                FileEventKind::MovedAway => ("EVENT_TYPE_RENAME", false),
             };
             let status = match &self.folder {
                 Some(folder) if is_there => {

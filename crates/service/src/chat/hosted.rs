@@ -3,7 +3,7 @@
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use skillpen_agent::{Message, Part, Request, Said, Stop};
+use skillpen_agent::{AssistantMessage, Message, Part, Request, Stop};
 use skillpen_mcp::{Call, Object, Raw, RpcError, raw};
 
 use super::questions::Question;
@@ -128,7 +128,7 @@ fn message(sent: &Value) -> Message {
         sent["content"].as_array().map_or(std::slice::from_ref(&sent["content"]), Vec::as_slice);
     let parts: Vec<_> = blocks.iter().map(part).collect();
     if sent["role"] == "assistant" {
-        Message::Assistant(Said::text(Part::joined(&parts)))
+        Message::Assistant(AssistantMessage::text(Part::joined(&parts)))
     } else {
         Message::User(parts)
     }

@@ -8,7 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::json;
-use skillpen_agent::{Event, Failure, Journal, Message, Outcome, Said, TASK, unanswered};
+use skillpen_agent::{
+    AssistantMessage, Event, Journal, Message, Outcome, TASK, TurnError, unanswered,
+};
 use skillpen_store::{Addition, Hold, Store, StoreError, StoredConversation};
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
@@ -157,7 +159,7 @@ impl Log {
         if text.trim().is_empty() {
             return Ok(());
         }
-        self.save("", &[Message::Assistant(Said::text(text))]).await
+        self.save("", &[Message::Assistant(AssistantMessage::text(text))]).await
     }
 
     pub async fn close(&self, turn: &Turn) -> Result<(), Error> {
@@ -248,19 +250,19 @@ impl Journal for Thread<'_> {
         self.log.tell(self.task, &event);
     }
 
-    async fn append(&self, message: &Message) -> Result<(), Failure> {
+    async fn append(&self, message: &Message) -> Result<(), TurnError> {
         let writing = self.log.write(
             addition(self.task, std::slice::from_ref(message)),
             matches!(message, Message::Assistant(_)),
         );
-        writing.await.map_err(|error| Failure::Journal(error.message))
+        writing.await.map_err(|error| TurnError::Journal(error.message))
     }
 
-    async fn replace(&self, history: &[Message]) -> Result<(), Failure> {
+    async fn replace(&self, history: &[Message]) -> Result<(), TurnError> {
         let writing = self
             .log
             .write(Addition { replaces_history: true, ..addition(self.task, history) }, false);
-        writing.await.map_err(|error| Failure::Journal(error.message))
+        writing.await.map_err(|error| TurnError::Journal(error.message))
     }
 }
 

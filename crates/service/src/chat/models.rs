@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillpen_agent::{Budget, Failure, Model, ModelSpec, digest};
+use skillpen_agent::{Budget, Model, ModelSpec, TurnError, digest};
 
 use super::record::Record;
 use super::{DEFAULT, lock};
@@ -75,13 +75,13 @@ impl Service {
     }
 }
 
-pub(super) fn failed(model: &str, failure: Failure) -> Error {
+pub(super) fn failed(model: &str, failure: TurnError) -> Error {
     match failure {
-        Failure::Model(error) => Error::new(
+        TurnError::Model(error) => Error::new(
             ErrorKind::ModelUnavailable,
             format!("the model `{model}` failed: {error}"),
             error.hint(),
         ),
-        Failure::Journal(_) => Error::internal(failure),
+        TurnError::Journal(_) => Error::internal(failure),
     }
 }

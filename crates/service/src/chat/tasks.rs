@@ -146,7 +146,7 @@ impl Workbench<'_> {
             model: &model,
             reasoning_effort,
             system: &kit.system(Some(&format!("{}\n\n{AS_A_SUBAGENT}", subagent.instructions))),
-            briefing: &briefing.whole(),
+            active_notes: &briefing.whole(),
             toolbox: &Workbench { shared, kit: &kit, model: &model, reasoning_effort, task: id },
             journal: &thread,
             budget: &shared.budget,

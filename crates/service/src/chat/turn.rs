@@ -307,7 +307,7 @@ impl Service {
             model,
             reasoning_effort,
             system: &run.system,
-            briefing: &run.briefing,
+            active_notes: &run.briefing,
             toolbox: &Workbench { shared, kit, model, reasoning_effort, task: "" },
             journal: &shared.log.main(),
             budget: &shared.budget,

@@ -59,11 +59,11 @@ impl Service {
         let mut switch = None;
         let venue = self.open_venue(&scene, Vec::new(), |spec, _| {
             switch = spec
-                .gateway
+                .network
                 .as_deref()
                 .zip(egress.clone())
                 .map(|(most, now)| Switch::new(most, now));
-            spec.gateway = switch.clone().map(|switch| switch as _);
+            spec.network = switch.clone().map(|switch| switch as _);
             Ok(())
         });
         let venue = Arc::new(venue.await?);

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 pub use skillpen_sandbox::{
-    Duplex, Exit, FileEvent, FileStatus, HOME, Happening, Interactive, Labels, Signal, Window,
+    Duplex, Exit, FileEvent, FileEventKind, FileStatus, HOME, Interactive, Labels, Signal, Window,
 };
 use skillpen_store::{Keys, Lease, Purpose};
 use tokio::sync::{OnceCell, Semaphore};

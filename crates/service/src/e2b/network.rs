@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::{Egress, PROXY, Policy};
-use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
+use skillpen_sandbox::{Destination, Duplex, Listener, SandboxNetwork};
 use tokio_util::sync::CancellationToken;
 
 use super::{locked, unsupported};
@@ -88,18 +88,18 @@ pub(super) fn with_moved_proxy((name, value): (String, String)) -> (String, Stri
 /// It has the doors of the ceiling, since none can be added later. Each connection is judged anew.
 #[derive(Debug)]
 pub(super) struct Switch {
-    doors: Vec<Door>,
+    doors: Vec<Listener>,
     current: Mutex<(Arc<Egress>, CancellationToken)>,
 }
 
 impl Switch {
-    pub fn new(ceiling: &dyn Gateway, egress: Arc<Egress>) -> Arc<Self> {
+    pub fn new(ceiling: &dyn SandboxNetwork, egress: Arc<Egress>) -> Arc<Self> {
         Arc::new(Self {
             doors: ceiling
-                .doors()
+                .listeners()
                 .into_iter()
                 .map(|door| match door.to {
-                    Destination::Proxy => Door { address: MOVED_PROXY, ..door },
+                    Destination::Proxy => Listener { address: MOVED_PROXY, ..door },
                     _ => door,
                 })
                 .collect(),
@@ -115,12 +115,12 @@ impl Switch {
 }
 
 #[async_trait]
-impl Gateway for Switch {
-    fn network(&self) -> String {
-        locked(&self.current).0.network()
+impl SandboxNetwork for Switch {
+    fn grant(&self) -> String {
+        locked(&self.current).0.grant()
     }
 
-    fn doors(&self) -> Vec<Door> {
+    fn listeners(&self) -> Vec<Listener> {
         self.doors.clone()
     }
 

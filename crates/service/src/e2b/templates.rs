@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use skillpen_environments::Provision;
-use skillpen_sandbox::{Item, Limits, STOCKED, SandboxSpec};
+use skillpen_sandbox::{Item, Limits, PROVISIONED, SandboxSpec};
 
 use super::{layer, locked};
 use crate::ground::Ground;
@@ -112,13 +112,13 @@ impl Service {
             mounts: Vec::new(),
             private_paths: self.private_paths(),
             limits: self.config.limits.sandbox,
-            gateway: None,
+            network: None,
             views: Vec::new(),
         };
         let mut variables =
             provided.provision.apply(&mut spec, "/opt/skillpen/template").into_iter().collect();
         // Another skillpen can then use this server as its provider.
-        spec.items.splice(..0, STOCKED.map(|folder| (folder.to_owned(), Item::Scratch)));
+        spec.items.splice(..0, PROVISIONED.map(|folder| (folder.to_owned(), Item::Scratch)));
         layer::add(&mut spec, &mut variables).map_err(Error::internal)?;
         variables.extend(env);
         Ok(Arc::new(Built {

@@ -112,7 +112,9 @@ impl Exchange {
         if let Some(target) = target.filter(|_| !is_taken) {
             spec.items.push((WORKSPACE.into(), Item::Link { target }));
         }
-        self.shares.furnish(spec, may_view).map_err(|error| refusal(error, &self.shares.selection))
+        self.shares
+            .add_to_spec(spec, may_view)
+            .map_err(|error| refusal(error, &self.shares.selection))
     }
 
     fn lend_state(&mut self) {

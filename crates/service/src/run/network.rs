@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use skillpen_egress::{Egress, EgressError, Mask, Outside, Policy, Secret};
-use skillpen_sandbox::{Gateway, SandboxSpec};
+use skillpen_egress::{Egress, EgressError, HostNetwork, Mask, Policy, Secret};
+use skillpen_sandbox::{SandboxNetwork, SandboxSpec};
 
 use crate::loaded::{Loaded, quoted};
 use crate::{Error, Service};
@@ -46,7 +46,7 @@ impl Service {
         policy: Policy,
         secrets: Vec<Secret>,
     ) -> Result<Arc<Egress>, Error> {
-        let outside = self.outside.get_or_init(|| Arc::new(Outside::from_host())).clone();
+        let outside = self.outside.get_or_init(|| Arc::new(HostNetwork::from_host())).clone();
         Ok(Egress::new(policy, secrets, outside)?)
     }
 
@@ -60,7 +60,7 @@ impl Service {
             return Ok(Default::default());
         }
         let egress = self.egress(reach.policy.clone(), reach.secrets.clone())?;
-        let variables = egress.equip(spec)?;
+        let variables = egress.configure(spec)?;
         Ok((Network(Some(egress)), variables))
     }
 }
@@ -78,7 +78,7 @@ impl Network {
 
     /// Whether this port of the sandbox's loopback is one that leads out.
     pub fn leads_out(&self, port: u16) -> bool {
-        let doors = self.0.iter().flat_map(|egress| egress.doors());
+        let doors = self.0.iter().flat_map(|egress| egress.listeners());
         doors.map(|door| door.address).any(|door| door.ip().is_loopback() && door.port() == port)
     }
 

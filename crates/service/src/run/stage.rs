@@ -43,7 +43,7 @@ impl Service {
             mounts: Vec::new(),
             private_paths: self.private_paths(),
             limits,
-            gateway: None,
+            network: None,
             views: Vec::new(),
         };
         spec.items.extend(links(skill, script));

@@ -133,11 +133,11 @@ impl Observer for Ear {
         if self.mask.is_empty() { text } else { self.mask.json(&text) }
     }
 
-    fn noise(&self, line: &str) {
+    fn stray_output(&self, line: &str) {
         self.slot.upgrade().inspect(|slot| slot.diary.log(line));
     }
 
-    fn news(&self, method: &str, mut params: Object) {
+    fn notified(&self, method: &str, mut params: Object) {
         match method {
             "notifications/progress" | "notifications/subscriptions/acknowledged" => {}
             "notifications/resources/updated" => {
@@ -160,7 +160,7 @@ impl Observer for Ear {
             _ => {
                 let is_log = method == "notifications/message";
                 if let Some(data) = params.raw("data").filter(|_| is_log) {
-                    self.noise(data.get());
+                    self.stray_output(data.get());
                 }
                 let wanting = self
                     .confidants()

@@ -15,8 +15,8 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 use skillpen_egress::{Egress, Mask};
-use skillpen_mcp::{Fault, Web, WebBody};
-use skillpen_sandbox::{Destination, Gateway};
+use skillpen_mcp::{Fault, HttpBody, HttpSender};
+use skillpen_sandbox::{Destination, SandboxNetwork};
 use url::{Host, Position, Url};
 
 use super::stage::plain_variables;
@@ -109,8 +109,8 @@ impl Remote {
 }
 
 #[async_trait]
-impl Web for Remote {
-    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<WebBody>, Fault> {
+impl HttpSender for Remote {
+    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
         for (name, value) in &self.headers {
             request.headers_mut().entry(name).or_insert_with(|| value.clone());
         }
@@ -141,7 +141,7 @@ impl Courier {
     }
 
     /// A redirect is followed only within the origin, since the request may hold credentials.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<WebBody>, Fault> {
+    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
         let mut url = Url::parse(&request.uri().to_string()).map_err(unreachable)?;
         let host = HeaderValue::try_from(&url[Position::BeforeHost..Position::AfterPort]);
         request.headers_mut().insert(HOST, host.map_err(unreachable)?);
@@ -164,7 +164,7 @@ impl Courier {
         Err(Fault::Other("redirects too often".into()))
     }
 
-    async fn send_once(&self, request: Request<Bytes>) -> Result<Response<WebBody>, Fault> {
+    async fn send_once(&self, request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
         let mut sender = match self.idle_connection() {
             Some(sender) => sender,
             None => {

@@ -81,7 +81,7 @@ impl Service {
                 cpus: entry.cpus.unwrap_or(usual.cpus),
                 scratch_bytes: entry.scratch_bytes.unwrap_or(usual.scratch_bytes),
             },
-            gateway: None,
+            network: None,
             views: Vec::new(),
         };
         match ground.system {
@@ -100,7 +100,7 @@ impl Service {
         let mut variables: BTreeMap<_, _> =
             VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         variables.extend(provision.apply(&mut spec, "/opt/skillpen/server"));
-        variables.extend(egress.equip(&mut spec)?);
+        variables.extend(egress.configure(&mut spec)?);
         variables.extend(plain_variables(entry));
         let (package, variable, file) = KEEPS_A_FILE;
         if launch.packages.iter().any(|spec| spec.starts_with(package))

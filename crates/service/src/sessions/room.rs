@@ -221,7 +221,7 @@ impl Room {
             tokio::spawn(async move {
                 let _files = room.files.lock().await;
                 if room.with_state(|state| state.is_frozen) {
-                    room.venue.sandbox().rest().await;
+                    room.venue.sandbox().suspend().await;
                 }
             });
         }

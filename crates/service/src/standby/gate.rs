@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use async_trait::async_trait;
-use skillpen_sandbox::{Destination, Door, Duplex, Gateway};
+use skillpen_sandbox::{Destination, Duplex, Listener, SandboxNetwork};
 
 #[derive(Debug)]
 pub(super) struct Gate {
-    beyond: Arc<dyn Gateway>,
+    beyond: Arc<dyn SandboxNetwork>,
     is_open: AtomicBool,
     was_tried: AtomicBool,
 }
 
 impl Gate {
-    pub fn before(beyond: Arc<dyn Gateway>) -> Arc<Self> {
+    pub fn before(beyond: Arc<dyn SandboxNetwork>) -> Arc<Self> {
         Arc::new(Self { beyond, is_open: false.into(), was_tried: false.into() })
     }
 
@@ -35,13 +35,13 @@ impl Gate {
 }
 
 #[async_trait]
-impl Gateway for Gate {
-    fn network(&self) -> String {
-        self.beyond.network()
+impl SandboxNetwork for Gate {
+    fn grant(&self) -> String {
+        self.beyond.grant()
     }
 
-    fn doors(&self) -> Vec<Door> {
-        self.beyond.doors()
+    fn listeners(&self) -> Vec<Listener> {
+        self.beyond.listeners()
     }
 
     fn ports(&self, name: &str) -> Vec<u16> {

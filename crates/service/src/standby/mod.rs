@@ -112,8 +112,8 @@ impl Service {
     async fn standby_alone(&self, scene: &Scene, lesson: &[u8]) -> Option<(Standby, Vec<u8>)> {
         let mut gate = None;
         let opening = self.open_venue(scene, Vec::new(), |spec, _| {
-            gate = spec.gateway.take().map(Gate::before);
-            spec.gateway = gate.clone().map(|gate| gate as _);
+            gate = spec.network.take().map(Gate::before);
+            spec.network = gate.clone().map(|gate| gate as _);
             Ok(())
         });
         let venue = Arc::new(opening.await.ok()?);

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use serde_json::json;
-use skillpen_drivers::docker::ImageOrder;
+use skillpen_drivers::docker::ImageRequest;
 use skillpen_drivers::static_guest;
 use skillpen_service::Error;
 
@@ -46,7 +46,7 @@ pub fn image(common: &Common, command: &Image) -> Result<ExitCode, Error> {
         }
         Image::Build { base, guest, network, context } => {
             let order =
-                ImageOrder { base: base.clone(), guest: guest.clone(), network: network.clone() };
+                ImageRequest { base: base.clone(), guest: guest.clone(), network: network.clone() };
             if let Some(folder) = context {
                 order.write_context(folder).map_err(|error| {
                     Error::invalid(
