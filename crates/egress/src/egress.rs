@@ -73,10 +73,8 @@ impl Egress {
         let parsed = Host::parse(host).map(|host| Target { host, port });
         parsed.ok_or_else(|| {
             self.refused.add(host);
-            RequestError {
-                message: "That is not a host's name or address.".to_owned(),
-                refused: true,
-            }
+            let message = "That is not a host's name or address.".to_owned();
+            RequestError { message, refused: true }
         })
     }
 }

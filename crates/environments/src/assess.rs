@@ -122,15 +122,12 @@ impl Assessor<'_> {
                 base: source.clone(),
                 git: self.git_for(requirements),
             });
-        if let Some((entry, environment)) = request
-            .as_ref()
-            .and_then(|request| request.find(&environments.store, self.request.user))
-        {
+        let found = request.as_ref().and_then(|it| it.find(&environments.store, self.request.user));
+        if let Some((entry, environment)) = found {
             let base = environment.about.base.as_ref().and_then(|key| environments.store.open(key));
-            let on_host = if let (None, ToolSource::Available(tool)) = (&base, &source) {
-                Some(tool)
-            } else {
-                None
+            let on_host = match &source {
+                ToolSource::Available(tool) if base.is_none() => Some(tool),
+                _ => None,
             };
             self.found.provision.add_python(entry, environment, base, on_host, is_entry);
             return Some(source);

@@ -38,12 +38,9 @@ impl PythonRequest {
         store: &LocalStore,
         user: Option<User<'_>>,
     ) -> Option<(Entry, Arc<Environment>)> {
-        let essential = self
-            .requirements
-            .iter()
-            .filter(|wanted| wanted.essential)
-            .map(|wanted| wanted.spec.clone());
-        store.candidates(self.recipe(), essential.collect(), user).find(|(_, environment)| {
+        let essential = self.requirements.iter().filter(|wanted| wanted.essential);
+        let specs = essential.map(|wanted| wanted.spec.clone()).collect();
+        store.candidates(self.recipe(), specs, user).find(|(_, environment)| {
             let About { python, base, .. } = &environment.about;
             python.is_some_and(|version| self.versions.contains(version))
                 && base.as_ref().is_none_or(|base| store.open(base).is_some())
@@ -66,11 +63,8 @@ impl NpmRequest {
         // Compiled addons work with one major version of Node.
         let node = self.node.version().map_or(0, |version| version.0);
         let setting = format!("node {node} {}{}", digest(self.lock.as_deref()), self.flavour);
-        Recipe {
-            ecosystem: Ecosystem::Npm,
-            setting,
-            specs: self.requirements.iter().map(spec_of).collect(),
-        }
+        let specs = self.requirements.iter().map(spec_of).collect();
+        Recipe { ecosystem: Ecosystem::Npm, setting, specs }
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.

@@ -85,11 +85,8 @@ impl Environments {
             for record in records {
                 entries.extend(self.pull(shared, record).await?);
             }
-            self.store.record_use(
-                User { script: &records[0].script, ..user },
-                self.flavour(),
-                &entries,
-            )?;
+            let user = User { script: &records[0].script, ..user };
+            self.store.record_use(user, self.flavour(), &entries)?;
             has_changed = true;
         }
         for recipe in found.requests.iter().filter_map(recipe_of) {
@@ -119,13 +116,8 @@ impl Environments {
         for used in self.store.uses().filter(|used| wanted(&used.owner)) {
             let is_here = used.entries.iter().all(|entry| self.store.open(&entry.key).is_some());
             if is_here && !used.script.is_empty() {
-                self.push(
-                    shared,
-                    platform_of(used.flavour),
-                    User { owner: &used.owner, script: &used.script },
-                    &used.entries,
-                )
-                .await?;
+                let user = User { owner: &used.owner, script: &used.script };
+                self.push(shared, platform_of(used.flavour), user, &used.entries).await?;
             }
         }
         Ok(())

@@ -52,9 +52,6 @@ pub(crate) fn drop_privileges() -> Result<(), JailError> {
         }
     }
     let none = CapabilitySet::empty();
-    thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )
-    .step("drop capabilities")
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    thread::set_capabilities(None, sets).step("drop capabilities")
 }

@@ -96,10 +96,9 @@ impl Shape {
                             cover,
                         );
                     }
-                    (
-                        text(&mount.target),
-                        Source::Host { path: text(&mount.source), writable: mount.writable },
-                    )
+                    let source =
+                        Source::Host { path: text(&mount.source), writable: mount.writable };
+                    (text(&mount.target), source)
                 }
             };
             mounts.insert(target, source);
@@ -125,12 +124,8 @@ impl Shape {
 
 impl Engine {
     pub async fn launch(&self, shape: &Shape) -> Result<RemoteSandbox, SandboxError> {
-        let id = self
-            .api
-            .create_container(None, self.request(shape))
-            .await
-            .map_err(refused("make a container"))?
-            .id;
+        let created = self.api.create_container(None, self.request(shape)).await;
+        let id = created.map_err(refused("make a container"))?.id;
         let (guest, sidecar) = match self.start(&id).await {
             Ok(peers) => peers,
             Err(error) => {
@@ -165,11 +160,8 @@ impl Engine {
             stderr: true,
             ..Default::default()
         };
-        let attached = self
-            .api
-            .attach_container(id, Some(options))
-            .await
-            .map_err(refused("attach to a container"))?;
+        let attached = self.api.attach_container(id, Some(options)).await;
+        let attached = attached.map_err(refused("attach to a container"))?;
         self.api.start_container(id, None).await.map_err(refused("start a container"))?;
         let guest = greet(attached.output, attached.input).await?;
 

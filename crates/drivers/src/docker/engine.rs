@@ -35,12 +35,8 @@ impl Engine {
         owner: Owner,
     ) -> Result<Self, SandboxError> {
         let api = connect(settings).await?;
-        let parts = api
-            .version()
-            .await
-            .map_err(refused("tell its version"))?
-            .components
-            .unwrap_or_default();
+        let version = api.version().await.map_err(refused("tell its version"))?;
+        let parts = version.components.unwrap_or_default();
         let image = match api.inspect_image(&settings.image).await {
             Err(error) if is_absent(&error) => {
                 let reason = format!("the container engine has no image `{}`", settings.image);
@@ -56,12 +52,8 @@ impl Engine {
         if let Some(runtime) =
             settings.runtime.as_ref().filter(|_| is_podman && settings.level() != Level::UserKernel)
         {
-            let own = api
-                .info()
-                .await
-                .map_err(refused("tell its runtime"))?
-                .default_runtime
-                .unwrap_or_default();
+            let info = api.info().await.map_err(refused("tell its runtime"))?;
+            let own = info.default_runtime.unwrap_or_default();
             if own.rsplit('/').next() != runtime.rsplit('/').next() {
                 let hint = format!(
                     "Start it as: podman --runtime {runtime} system service. gVisor is called runsc."

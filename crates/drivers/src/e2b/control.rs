@@ -110,13 +110,8 @@ impl Provider {
     }
 
     pub async fn renew(&self, id: &str) {
-        let _ = self
-            .post(
-                &format!("/sandboxes/{id}/timeout"),
-                json!({ "timeout": LEASE.as_secs() }),
-                &NOT_YET,
-            )
-            .await;
+        let body = json!({ "timeout": LEASE.as_secs() });
+        let _ = self.post(&format!("/sandboxes/{id}/timeout"), body, &NOT_YET).await;
     }
 
     /// Whatever it answers, and it is 409 if a pause is under way, the sandbox may now be paused.

@@ -86,12 +86,8 @@ impl Envd {
     /// `words` are a shell's script and its arguments. Returns the process's id.
     pub async fn start(&self, user: &str, words: &[&str]) -> Result<(u64, Events), Refusal> {
         let args = [&["-c"], words].concat();
-        self.events(
-            "Start",
-            user,
-            json!({ "process": { "cmd": "/bin/sh", "args": args, "cwd": "/" }, "stdin": true }),
-        )
-        .await
+        let process = json!({ "cmd": "/bin/sh", "args": args, "cwd": "/" });
+        self.events("Start", user, json!({ "process": process, "stdin": true })).await
     }
 
     pub async fn reconnect(&self, user: &str, pid: u64) -> Result<Events, Refusal> {

@@ -95,12 +95,8 @@ impl Vm {
     ) -> Result<(&'static str, Peer, Peer), SandboxError> {
         let envd = &self.envd;
         envd.await_boot().await.map_err(|refusal| refusal.of("boot the sandbox"))?;
-        if envd
-            .provider
-            .is_open(&envd.id)
-            .await
-            .map_err(|refusal| refusal.of("describe the sandbox"))?
-        {
+        let is_open = envd.provider.is_open(&envd.id).await;
+        if is_open.map_err(|refusal| refusal.of("describe the sandbox"))? {
             return Err(SandboxError::unavailable(
                 "the provider left the sandbox's network open, so nothing was run in it",
                 "Use a provider that honours allow_internet_access.",
@@ -109,12 +105,10 @@ impl Vm {
         let question = format!("{IN_IMAGE} version");
         let (user, version) = match envd.output("root", &question).await {
             Ok(version) => ("root", version),
-            Err(_) => (
-                "user",
-                envd.output("user", &question)
-                    .await
-                    .map_err(|refusal| refusal.of("run a command"))?,
-            ),
+            Err(_) => {
+                let version = envd.output("user", &question).await;
+                ("user", version.map_err(|refusal| refusal.of("run a command"))?)
+            }
         };
         let program = if version.trim() == skillpen_guest::version() { IN_IMAGE } else { UPLOADED };
         if program == UPLOADED {
@@ -135,11 +129,8 @@ impl Vm {
             for folder; do mkdir -p "$folder" && chown 1000 "$folder" 2>/dev/null; done
             exec "$0" keep-machine "$size""#;
         let size = spec.limits.scratch_bytes.to_string();
-        let writable = spec
-            .mounts
-            .iter()
-            .filter(|mount| mount.writable)
-            .filter_map(|mount| mount.target.to_str());
+        let writable = spec.mounts.iter().filter(|mount| mount.writable);
+        let writable = writable.filter_map(|mount| mount.target.to_str());
         let words: Vec<_> = [prepare, program, &size].into_iter().chain(writable).collect();
         let (sidecar_stream, sidecar) = Stream::start(envd, &self.input_lock, user, &words).await?;
         let (guest_stream, guest) =

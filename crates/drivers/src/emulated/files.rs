@@ -69,13 +69,8 @@ impl Files {
                 Item::Folder | Item::Scratch => place.make_folder(path).await?,
                 Item::Link { target } => place.make_link(path, target.as_ref()).await?,
                 Item::File { content, executable } => {
-                    place
-                        .write(
-                            path,
-                            FileAttributes { executable: *executable, modified: None },
-                            content,
-                        )
-                        .await?
+                    let attributes = FileAttributes { executable: *executable, modified: None };
+                    place.write(path, attributes, content).await?
                 }
             }
         }
@@ -154,11 +149,8 @@ impl Files {
                     FileType::Directory => Kind::Folder,
                     FileType::Fifo => Kind::Special,
                     FileType::Symlink => {
-                        let target = self
-                            .system
-                            .read_link(&Path::new(folder).join(&path))
-                            .await
-                            .map_err(failure(folder))?;
+                        let link = Path::new(folder).join(&path);
+                        let target = self.system.read_link(&link).await.map_err(failure(folder))?;
                         Kind::Link { target: target.into() }
                     }
                 };

@@ -135,12 +135,8 @@ async fn run(
     most_bytes: u64,
 ) -> u8 {
     let mut stdin = Vec::new();
-    if input
-        .take(most_bytes)
-        .read_to_end(&mut stdin)
-        .await
-        .is_ok_and(|count| count as u64 == most_bytes)
-    {
+    let read = input.take(most_bytes).read_to_end(&mut stdin).await;
+    if read.is_ok_and(|count| count as u64 == most_bytes) {
         return outputs.stop_at(Resource::Memory);
     }
     let streamed = outputs.clone();

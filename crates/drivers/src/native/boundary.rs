@@ -51,7 +51,7 @@ impl NativeBoundary {
             .look(&SampleRequest {
                 scratch: self.scratch.clone(),
                 exact_above,
-                ..SampleRequest::default()
+                ..Default::default()
             })
             .sample
     }

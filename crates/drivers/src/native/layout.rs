@@ -169,10 +169,8 @@ fn read_only(path: &Path) -> Entry<'static> {
 /// mount follow it.
 fn mounts<'a>(spec: &'a SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'a>)> {
     let of_host = spec.mounts.iter().map(|mount| {
-        (
-            mount.target.clone(),
-            Entry::Host { source: mount.source.clone(), writable: mount.writable },
-        )
+        let entry = Entry::Host { source: mount.source.clone(), writable: mount.writable };
+        (mount.target.clone(), entry)
     });
     let views = spec.views.iter().enumerate().map(|(at, it)| (it.target.clone(), view(at, it)));
     let scratch = further_scratch(spec).map(|folder| (folder.into(), Entry::Scratch));

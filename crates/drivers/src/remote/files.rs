@@ -59,17 +59,15 @@ impl RemoteSandbox {
     async fn place(&self, path: &str, item: &Item) -> Result<(), SandboxError> {
         let is_in =
             |folders: &[&str]| folders.iter().any(|folder| Path::new(path).starts_with(folder));
+        let is_optional = matches!(item, Item::Link { .. }) && !is_in(&PROVISIONED);
         match item {
             _ if is_in(&SCRATCH) => self.launched.guest.place(path, item).await,
             // They stay read-only here.
             Item::Scratch => Ok(()),
-            Item::Link { .. } if !is_in(&PROVISIONED) => {
-                match self.sidecar().place(path, item).await {
-                    Err(SandboxError::Failed(_)) => Ok(()),
-                    placed => placed,
-                }
-            }
-            _ => self.sidecar().place(path, item).await,
+            _ => match self.sidecar().place(path, item).await {
+                Err(SandboxError::Failed(_)) if is_optional => Ok(()),
+                placed => placed,
+            },
         }
     }
 }

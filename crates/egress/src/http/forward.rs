@@ -88,10 +88,9 @@ impl Session {
         }
         let mut client = Builder::new();
         client.preserve_header_case(true).title_case_headers(true);
-        let (sender, connection) = client
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| egress.record(target, io::Error::other(error).into()))?;
+        let opened = client.handshake(TokioIo::new(stream)).await;
+        let (sender, connection) =
+            opened.map_err(|error| egress.record(target, io::Error::other(error).into()))?;
         let mut task = JoinSet::new();
         task.spawn(connection.with_upgrades());
         Ok(Upstream { origin: origin.clone(), sender, http_proxy, _connection: task })

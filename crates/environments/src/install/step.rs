@@ -137,14 +137,8 @@ impl Job<'_> {
             scratch_bytes: settings.memory_bytes,
         };
         let mounts = step.mounts.iter().chain([&step.writable]).cloned().collect();
-        let mut spec = SandboxSpec {
-            items: step.items.clone(),
-            mounts,
-            private_paths: Vec::new(),
-            limits,
-            network: None,
-            views: Vec::new(),
-        };
+        let mut spec =
+            SandboxSpec { items: step.items.clone(), mounts, ..SandboxSpec::empty(limits) };
         let mut variables = step.variables.clone();
         variables.insert(
             "PATH".into(),
@@ -157,8 +151,7 @@ impl Job<'_> {
             env: variables.into_iter().collect(),
             folder: step.folder.clone(),
             merge_output: true,
-            screen: None,
-            umask: None,
+            ..Command::default()
         };
 
         let show = |line: &str| {
@@ -166,10 +159,9 @@ impl Job<'_> {
                 self.say(&format!("  {}", line.trim_start()));
             }
         };
-        let credentials = if let StepNetwork::Registries(access) = step.network {
-            &access.credentials[..]
-        } else {
-            &[]
+        let credentials = match step.network {
+            StepNetwork::Registries(access) => &access.credentials[..],
+            _ => &[],
         };
         let mut transcript = Transcript::new(&show, credentials);
         let streams = Streams {
@@ -240,16 +232,11 @@ impl Job<'_> {
                         policy.allow(host, port)?;
                     }
                 }
-                let network = access
-                    .ca_files
-                    .iter()
-                    .try_fold(HostNetwork::from_host(), |network, file| {
-                        network.with_ca_file(file)
-                    })?;
-                (
-                    policy,
-                    access.proxy.iter().fold(network, |network, proxy| network.with_proxy(proxy)),
-                )
+                let mut network = HostNetwork::from_host();
+                for file in &access.ca_files {
+                    network = network.with_ca_file(file)?;
+                }
+                (policy, access.proxy.iter().fold(network, |network, url| network.with_proxy(url)))
             }
         };
         let egress = Egress::new(policy, Vec::new(), Arc::new(host_network))?;
@@ -262,10 +249,8 @@ async fn grows_past(folder: &Path, most: u64) {
     loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         let folder = folder.to_owned();
-        if tokio::task::spawn_blocking(move || size_of_tree(&folder))
-            .await
-            .is_ok_and(|size| size > most)
-        {
+        let size = tokio::task::spawn_blocking(move || size_of_tree(&folder)).await;
+        if size.is_ok_and(|size| size > most) {
             return;
         }
     }

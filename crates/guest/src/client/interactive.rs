@@ -23,7 +23,9 @@ impl GuestSandbox {
     }
 
     async fn describe(&self, operation: Operation) -> io::Result<FileStatus> {
-        let Reply::Status(status) = self.operate(operation).await? else { return misfit() };
+        let Reply::Status(status) = self.operate(operation).await? else {
+            return unexpected_reply();
+        };
         Ok(status)
     }
 }
@@ -35,7 +37,7 @@ impl Interactive for GuestSandbox {
         let launch =
             Operation::Launch { command: command.clone(), terminal, stdio, exit: process.id };
         let launched = self.operate(launch).await.inspect_err(|_| self.guest.forget(process.id));
-        let Reply::Started(pid) = launched? else { return misfit() };
+        let Reply::Started(pid) = launched? else { return unexpected_reply() };
         process.pid = pid;
         Ok(process)
     }
@@ -60,7 +62,7 @@ impl Interactive for GuestSandbox {
 
     async fn browse(&self, folder: &str, depth: u32) -> io::Result<Vec<FileStatus>> {
         let reply = self.operate(Operation::Browse { folder: folder.into(), depth }).await?;
-        if let Reply::Statuses(found) = reply { Ok(found) } else { misfit() }
+        if let Reply::Statuses(found) = reply { Ok(found) } else { unexpected_reply() }
     }
 
     async fn create_folder(&self, path: &str) -> io::Result<FileStatus> {
@@ -99,14 +101,13 @@ impl Interactive for GuestSandbox {
 
     async fn watch(&self, folder: &str, recursive: bool) -> io::Result<u64> {
         let reply = self.operate(Operation::Watch { folder: folder.into(), recursive }).await?;
-        if let Reply::Watching(watch) = reply { Ok(watch) } else { misfit() }
+        if let Reply::Watching(watch) = reply { Ok(watch) } else { unexpected_reply() }
     }
 
     async fn events(&self, watch: u64, wait: bool) -> io::Result<Vec<FileEvent>> {
-        let reply = outcome(
-            self.guest.wait_for(Request::Interactive(Operation::Events { watch, wait })).await,
-        )?;
-        if let Reply::Events(events) = reply { Ok(events) } else { misfit() }
+        let request = Request::Interactive(Operation::Events { watch, wait });
+        let reply = outcome(self.guest.wait_for(request).await)?;
+        if let Reply::Events(events) = reply { Ok(events) } else { unexpected_reply() }
     }
 
     fn unwatch(&self, watch: u64) {
@@ -127,6 +128,6 @@ fn failure(error: SandboxError) -> io::Error {
     io::Error::new(kind, error)
 }
 
-fn misfit<T>() -> io::Result<T> {
+fn unexpected_reply<T>() -> io::Result<T> {
     Err(failure(unexpected()))
 }

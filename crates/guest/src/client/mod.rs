@@ -289,11 +289,8 @@ impl Sandbox for GuestSandbox {
     }
 
     async fn survey(&self, folder: &str, largest_file: u64) -> Result<Survey, SandboxError> {
-        match self
-            .guest
-            .call(folder, Request::Survey { folder: folder.into(), largest_file })
-            .await?
-        {
+        let request = Request::Survey { folder: folder.into(), largest_file };
+        match self.guest.call(folder, request).await? {
             Reply::Survey(survey) => Ok(survey),
             _ => Err(unexpected()),
         }

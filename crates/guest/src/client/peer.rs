@@ -44,10 +44,8 @@ impl Peer {
     }
 
     pub async fn has(&self, path: &str) -> bool {
-        matches!(
-            self.0.call(path, Request::Interactive(Operation::Status { path: path.into() })).await,
-            Ok(Reply::Status(_))
-        )
+        let request = Request::Interactive(Operation::Status { path: path.into() });
+        matches!(self.0.call(path, request).await, Ok(Reply::Status(_)))
     }
 
     /// Whether a process beside it can connect to an address.
@@ -108,14 +106,8 @@ impl Peer {
 
     async fn run(&self, program: &str, verb: &str, object: &str) -> Result<Process, SandboxError> {
         let args = vec![verb.into(), object.into()];
-        self.0
-            .spawn(&Command {
-                program: program.into(),
-                args,
-                folder: "/".into(),
-                ..Command::default()
-            })
-            .await
+        let (program, folder) = (program.into(), "/".into());
+        self.0.spawn(&Command { program, args, folder, ..Command::default() }).await
     }
 }
 

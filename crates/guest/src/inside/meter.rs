@@ -84,11 +84,9 @@ impl Meter {
     }
 
     fn own_share(&self, pid: &str) -> u64 {
-        self.kilobytes(
-            &format!("proc/{pid}/smaps_rollup"),
-            &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"],
-        )
-        .unwrap_or_else(|| self.resident(pid))
+        let (file, keys) =
+            (format!("proc/{pid}/smaps_rollup"), ["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]);
+        self.kilobytes(&file, &keys).unwrap_or_else(|| self.resident(pid))
     }
 
     /// The sum of some rows of a table in kilobytes, as bytes.

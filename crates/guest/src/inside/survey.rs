@@ -147,13 +147,9 @@ fn examine(
     let fingerprint = files::fingerprint(path, buffer)?;
     // The kernel records an access only to a file whose last one is older than its last change.
     let last_access = Timespec { tv_sec: metadata.mtime() - 1, tv_nsec: 0 };
-    let is_armed = utimensat(
-        CWD,
-        path,
-        &Timestamps { last_access, last_modification: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT } },
-        AtFlags::SYMLINK_NOFOLLOW,
-    )
-    .is_ok();
+    let last_modification = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    let times = Timestamps { last_access, last_modification };
+    let is_armed = utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     let after = fs::symlink_metadata(path)?;
     let is_settled = after.modified()? == metadata.modified()?
         && SystemTime::now().duration_since(after.modified()?).map_or(true, |age| age > TICK);

@@ -80,10 +80,8 @@ os.remove('gone'); os.chmod('mode', 0o755); os.mkdir('empty')
 open('[Content_Types].xml', 'wb').write(open('deep/same', 'rb').read())";
     subject.words(sandbox.as_ref(), code, &[]).await;
 
-    let found = baseline
-        .changes(sandbox.as_ref(), ReturnLimits { entries: 10, bytes: 1 << 20 })
-        .await
-        .expect("a listing");
+    let limits = ReturnLimits { entries: 10, bytes: 1 << 20 };
+    let found = baseline.changes(sandbox.as_ref(), limits).await.expect("a listing");
     let changes: Vec<_> =
         found.changes.iter().map(|(path, change)| (path.as_str(), change.clone())).collect();
     let file = |size, executable, created| Change::File { size, executable, created };
@@ -96,10 +94,8 @@ open('[Content_Types].xml', 'wb').write(open('deep/same', 'rb').read())";
     ];
     assert_eq!(changes, expected);
     let mut copy = Vec::new();
-    sandbox
-        .read_file("/workspace/[Content_Types].xml".as_ref(), large.len() as u64, &mut copy)
-        .await
-        .expect("it is there");
+    let path = "/workspace/[Content_Types].xml".as_ref();
+    sandbox.read_file(path, large.len() as u64, &mut copy).await.expect("it is there");
     assert!(copy == large);
 }
 

@@ -62,11 +62,8 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     assert_eq!(is_forbidden, receipt.filesystem == "landlock");
 
     // The kernel kills for a cgroup, and the host for a watchdog.
-    let ending = subject
-        .run(sandbox.as_ref(), "a = b'x' * (300 << 20); time.sleep(60)", &[])
-        .await
-        .outcome
-        .ending;
+    let code = "a = b'x' * (300 << 20); time.sleep(60)";
+    let ending = subject.run(sandbox.as_ref(), code, &[]).await.outcome.ending;
     assert_eq!(
         ending,
         Ending::Exhausted(Resource::Memory, (receipt.memory == Enforcement::Cgroup).then_some(137))

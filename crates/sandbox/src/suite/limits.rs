@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use super::{Subject, run};
-use crate::{Ending, Enforcement, Resource};
+use crate::{Ending, Enforcement, Resource, Sandbox};
 
 fn assert_reached(ending: &Ending, resource: Resource) {
     assert!(matches!(ending, Ending::Exhausted(reached, _) if *reached == resource), "{ending:?}");
+}
+
+async fn assert_exhausts(subject: &Subject, sandbox: &dyn Sandbox, code: &str, resource: Resource) {
+    assert_reached(&subject.run(sandbox, code, &[]).await.outcome.ending, resource);
 }
 
 pub async fn memory_is_limited_across_processes(subject: &Subject) {
@@ -15,10 +19,7 @@ pub async fn memory_is_limited_across_processes(subject: &Subject) {
     let shared = "a = b'x' * (60 << 20)\nfor _ in range(5): os.fork() or (time.sleep(0.3), os._exit(0))\nfor _ in range(5): os.wait()";
     subject.words(sandbox.as_ref(), shared, &[]).await;
     let apart = "for _ in range(5): os.fork() or (b'x' * (60 << 20), time.sleep(60))\nos.wait()";
-    assert_reached(
-        &subject.run(sandbox.as_ref(), apart, &[]).await.outcome.ending,
-        Resource::Memory,
-    );
+    assert_exhausts(subject, sandbox.as_ref(), apart, Resource::Memory).await;
 }
 
 pub async fn memory_cannot_hide_outside_a_process(subject: &Subject) {
@@ -29,10 +30,8 @@ pub async fn memory_cannot_hide_outside_a_process(subject: &Subject) {
     let in_no_file = format!("try: fd = os.memfd_create('big')\nexcept OSError: {in_a_file}");
     for open in [in_a_file, &in_no_file] {
         let sandbox = subject.start_with(&spec).await;
-        assert_reached(
-            &subject.run(sandbox.as_ref(), &format!("{open}{fill}"), &[]).await.outcome.ending,
-            Resource::Memory,
-        );
+        assert_exhausts(subject, sandbox.as_ref(), &format!("{open}{fill}"), Resource::Memory)
+            .await;
     }
 }
 
@@ -58,31 +57,16 @@ pub async fn processor_time_is_limited(subject: &Subject) {
     let mut spec = subject.spec();
     spec.limits.cpus = 0.05;
     let sandbox = subject.start_with(&spec).await;
+    let spin = subject.command("while True: pass", &[]);
     if sandbox.receipt().cpu == Enforcement::Cgroup {
-        let ran = run(
-            sandbox.as_ref(),
-            &subject.command("while True: pass", &[]),
-            b"",
-            Duration::from_secs(5),
-        )
-        .await;
+        let ran = run(sandbox.as_ref(), &spin, b"", Duration::from_secs(5)).await;
         // The kernel does not throttle its own work of starting and ending a process, which is
         // long under emulation. With no limit the share is near 1.
-        let share = ran
-            .outcome
-            .usage
-            .cpu_time
-            .expect("it is measured")
-            .div_duration_f64(ran.outcome.duration);
+        let cpu_time = ran.outcome.usage.cpu_time.expect("it is measured");
+        let share = cpu_time.div_duration_f64(ran.outcome.duration);
         assert!(ran.outcome.ending == Ending::TimedOut && share < 0.25, "{:?}", ran.outcome);
     } else {
-        let ran = run(
-            sandbox.as_ref(),
-            &subject.command("while True: pass", &[]),
-            b"",
-            Duration::from_secs(30),
-        )
-        .await;
+        let ran = run(sandbox.as_ref(), &spin, b"", Duration::from_secs(30)).await;
         assert_reached(&ran.outcome.ending, Resource::Cpu);
     }
 }
@@ -90,26 +74,13 @@ pub async fn processor_time_is_limited(subject: &Subject) {
 pub async fn scratch_space_is_limited(subject: &Subject) {
     let sandbox = subject.start().await;
     subject.words(sandbox.as_ref(), "open('/tmp/a', 'wb').write(b'x' * (10 << 20))", &[]).await;
-    let ran = subject
-        .run(
-            sandbox.as_ref(),
-            "open('/workspace/b', 'wb').write(b'x' * (10 << 20)); time.sleep(60)",
-            &[],
-        )
-        .await;
-    assert_reached(&ran.outcome.ending, Resource::Scratch);
+    let code = "open('/workspace/b', 'wb').write(b'x' * (10 << 20)); time.sleep(60)";
+    assert_exhausts(subject, sandbox.as_ref(), code, Resource::Scratch).await;
 }
 
 pub async fn the_number_of_files_is_limited(subject: &Subject) {
-    let sandbox = subject.start().await;
-    let ran = subject
-        .run(
-            sandbox.as_ref(),
-            "for name in range(20000): open(str(name), 'w')\ntime.sleep(60)",
-            &[],
-        )
-        .await;
-    assert_reached(&ran.outcome.ending, Resource::Scratch);
+    let code = "for name in range(20000): open(str(name), 'w')\ntime.sleep(60)";
+    assert_exhausts(subject, subject.start().await.as_ref(), code, Resource::Scratch).await;
 }
 
 pub async fn the_deadline_holds_against_any_script(subject: &Subject) {

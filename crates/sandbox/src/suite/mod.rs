@@ -74,21 +74,13 @@ struct Ran {
 
 impl Subject {
     fn spec(&self) -> SandboxSpec {
+        let skill = Item::File { content: "probe".into(), executable: false };
+        let limits =
+            Limits { memory_bytes: 128 << 20, processes: 24, cpus: 2.0, scratch_bytes: 16 << 20 };
         SandboxSpec {
-            items: vec![(
-                "/skills/probe/SKILL.md".into(),
-                Item::File { content: "probe".into(), executable: false },
-            )],
+            items: vec![("/skills/probe/SKILL.md".into(), skill)],
             mounts: self.host_paths.iter().map(Mount::in_place).collect(),
-            network: None,
-            private_paths: Vec::new(),
-            limits: Limits {
-                memory_bytes: 128 << 20,
-                processes: 24,
-                cpus: 2.0,
-                scratch_bytes: 16 << 20,
-            },
-            views: Vec::new(),
+            ..SandboxSpec::empty(limits)
         }
     }
 
@@ -121,9 +113,7 @@ impl Subject {
             args: ["-S", "-u", "-c", &code].iter().chain(args).map(Into::into).collect(),
             env: vec![("LC_CTYPE".into(), "C.UTF-8".into())],
             folder: WORKSPACE.into(),
-            merge_output: false,
-            screen: None,
-            umask: None,
+            ..Command::default()
         }
     }
 

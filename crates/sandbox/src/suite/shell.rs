@@ -12,9 +12,7 @@ fn bash(script: &str, args: &[&str]) -> Command {
         args: ["-c", script, "script"].iter().chain(args).map(Into::into).collect(),
         env: vec![("PATH".into(), "/usr/bin:/bin".into()), ("GIVEN".into(), "$(a) b".into())],
         folder: WORKSPACE.into(),
-        merge_output: false,
-        screen: None,
-        umask: None,
+        ..Command::default()
     }
 }
 
@@ -99,10 +97,8 @@ pub async fn surveys_tell_what_changed_since_the_last(subject: &Subject) {
     };
     for path in ["/workspace/deep/kept", "/workspace/edited", "/workspace/removed"] {
         let content = &mut &b"text"[..];
-        sandbox
-            .write_file(path.as_ref(), FileAttributes::default(), content)
-            .await
-            .expect("it fits");
+        let written = sandbox.write_file(path.as_ref(), FileAttributes::default(), content).await;
+        written.expect("it fits");
     }
     assert_eq!(survey().await, ["deep deep/kept edited removed", ""]);
     shell(sandbox.as_ref(), "printf TEXT >edited; rm removed; echo >new", &[]).await;

@@ -87,12 +87,8 @@ impl Job<'_> {
                     let step = npm.build_step(staging.root(), &inside);
                     npm.run(&step, &["rebuild"]).await?.map_err(|output| output.about(&what))?;
                 }
-                store.publish(
-                    staging,
-                    &key,
-                    &lock,
-                    About { label: format!("npm: {what}"), ..About::default() },
-                )?
+                let about = About { label: format!("npm: {what}"), ..About::default() };
+                store.publish(staging, &key, &lock, about)?
             }
         };
         let entry = Entry { recipe, key, left_out };
@@ -118,10 +114,8 @@ impl<'a> Npm<'a> {
             Err(InstallError::Failed { reason, .. })
                 if !others.is_empty() && UNOBTAINABLE.iter().any(|code| reason.contains(code)) =>
             {
-                Ok((
-                    self.lock(essential, request).await?,
-                    others.into_iter().map(spec_of).collect(),
-                ))
+                let resolved = self.lock(essential, request).await?;
+                Ok((resolved, others.into_iter().map(spec_of).collect()))
             }
             resolved => Ok((resolved?, Vec::new())),
         }

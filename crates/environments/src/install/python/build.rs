@@ -165,11 +165,8 @@ impl Uv<'_> {
             &site.inside,
             source,
         ];
-        if let Err(output) = self
-            .job
-            .run(&step, &[&pip[..], &["--no-build-isolation", "--no-index"]].concat())
-            .await?
-        {
+        let offline = [&pip[..], &["--no-build-isolation", "--no-index"]].concat();
+        if let Err(output) = self.job.run(&step, &offline).await? {
             let index = self.settings.index.as_ref().map(without_credentials);
             let step = step.variables(&[("PIP_INDEX_URL", index.as_ref().map_or("", Url::as_str))]);
             // The second try only fetches other tools, so the first says more about a failure.

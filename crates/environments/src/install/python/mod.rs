@@ -53,25 +53,12 @@ impl Job<'_> {
                 staging.clear_work()?;
                 self.say("compiling to bytecode");
                 // Not the environment's own Python, which would run the packages' `.pth` files.
-                let compile = [
-                    &python.path,
-                    "-I",
-                    "-S",
-                    "-m",
-                    "compileall",
-                    "-qq",
-                    "-j0",
-                    "-x",
-                    "/tests/",
-                    &format!("{inside}/lib"),
-                ];
+                let (path, lib) = (&*python.path, format!("{inside}/lib"));
+                let compile =
+                    [path, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", &lib];
+                let step = Step::new(StepNetwork::Nothing, staging.root(), &inside).tool(&python);
                 // It fails for any file of another Python's syntax, which does no harm.
-                let _ = self
-                    .run(
-                        &Step::new(StepNetwork::Nothing, staging.root(), &inside).tool(&python),
-                        &compile,
-                    )
-                    .await?;
+                let _ = self.run(&step, &compile).await?;
                 let about = About {
                     label: format!("Python: {}", names(&request.requirements)),
                     base: python.key().map(str::to_owned),
@@ -87,9 +74,6 @@ impl Job<'_> {
 }
 
 pub(super) fn names<'a>(requirements: impl IntoIterator<Item = &'a Requirement>) -> String {
-    requirements
-        .into_iter()
-        .map(|requirement| requirement.name.as_str())
-        .collect::<Vec<_>>()
-        .join(", ")
+    let names = requirements.into_iter().map(|requirement| requirement.name.as_str());
+    names.collect::<Vec<_>>().join(", ")
 }
