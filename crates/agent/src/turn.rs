@@ -1,39 +1,42 @@
 //! The loop: ask the model, run its calls, and go on until it has none.
 
-use std::sync::{Mutex, PoisonError};
-
+use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::size::context_tokens;
 use crate::{
-    Event, Journal, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolSpec, Toolbox,
-    Usage, tokens_in,
+    Budget, Event, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolSpec, Toolbox,
+    tokens_in,
 };
 
 pub const LOAD_SKILL: &str = "skill_load";
 /// Each time halves the window that is believed in.
 const MOST_OVERFLOWS: u32 = 5;
 
+/// Where one history is kept, and its events go.
+#[async_trait]
+pub trait Journal: Sync {
+    fn tell(&self, event: Event);
+
+    /// The message is safe once this returns.
+    async fn append(&self, message: &Message) -> Result<(), TurnError>;
+
+    async fn replace(&self, history: &[Message]) -> Result<(), TurnError>;
+}
+
 pub struct Agent<'a> {
     pub model: &'a Model,
     pub reasoning_effort: Option<&'a str>,
     pub system: &'a str,
     /// All that notes have announced and that still holds. It follows a summary.
-    pub briefing: &'a str,
+    pub active_notes: &'a str,
     pub toolbox: &'a dyn Toolbox,
     pub journal: &'a dyn Journal,
     pub budget: &'a Budget,
     /// The model is made to load these skills first. It must be known to honour `tool_choice`.
     pub forced_loads: Vec<String>,
-}
-
-/// One turn's. Its subagents spend the same tokens, and each has as many steps of its own.
-pub struct Budget {
-    steps: u32,
-    tokens: u64,
-    spent: Mutex<(u32, Usage)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -49,7 +52,7 @@ pub enum Ending {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum TurnError {
     #[error(transparent)]
     Model(#[from] ModelError),
     #[error("the conversation could not be stored: {0}")]
@@ -57,7 +60,7 @@ pub enum Failure {
 }
 
 impl Agent<'_> {
-    pub async fn run(mut self, history: &mut Vec<Message>) -> Result<Ending, Failure> {
+    pub async fn run(mut self, history: &mut Vec<Message>) -> Result<Ending, TurnError> {
         let mut window = self.model.window();
         for step in 1..=self.budget.steps {
             if self.budget.is_spent() {
@@ -83,7 +86,7 @@ impl Agent<'_> {
         &mut self,
         history: &mut Vec<Message>,
         window: &mut u64,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, TurnError> {
         let mut overflows = 0;
         loop {
             if self.size(history) > *window / 5 * 4 {
@@ -137,7 +140,7 @@ impl Agent<'_> {
         &self,
         history: &mut Vec<Message>,
         message: Message,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), TurnError> {
         self.journal.append(&message).await?;
         history.push(message);
         Ok(())
@@ -147,24 +150,4 @@ impl Agent<'_> {
 /// Whether there is anything besides notes and the request that is being worked on.
 pub(crate) fn cut_is_possible(history: &[Message]) -> bool {
     history.iter().filter(|message| !matches!(message, Message::Note(_))).nth(1).is_some()
-}
-
-impl Budget {
-    pub fn new(steps: u32, tokens: u64) -> Self {
-        Self { steps, tokens, spent: Mutex::default() }
-    }
-
-    pub fn spend(&self, usage: Usage) {
-        let mut spent = self.spent.lock().unwrap_or_else(PoisonError::into_inner);
-        *spent = (spent.0 + 1, spent.1 + usage);
-    }
-
-    /// The requests to models so far, and their tokens.
-    pub fn spent(&self) -> (u32, Usage) {
-        *self.spent.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn is_spent(&self) -> bool {
-        self.spent().1.total() >= self.tokens
-    }
 }

@@ -3,11 +3,11 @@
 pub mod docker;
 pub mod e2b;
 pub mod emulated;
-mod kept;
 pub mod kubernetes;
 #[cfg(target_os = "linux")]
 pub mod native;
 mod owner;
+mod remote;
 pub mod static_guest;
 mod watchdog;
 mod without_cgroups;
@@ -33,10 +33,6 @@ pub enum CgroupUse {
 /// The rest of the first line of a table that starts with `key`.
 fn value<'a>(table: &'a str, key: &str) -> Option<&'a str> {
     table.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

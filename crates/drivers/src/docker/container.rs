@@ -1,10 +1,10 @@
-//! One container: what is asked of the engine, and the streams to its guest and its keeper.
+//! One container: what is asked of the engine, and the streams to its guest and its sidecar.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,6 +20,7 @@ use bollard::query_parameters::AttachContainerOptions;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, Stream, StreamExt};
+use parking_lot::Mutex;
 use skillpen_guest::Peer;
 use skillpen_sandbox::{Level, LevelSource, Limits, MountKind, SandboxError, SandboxSpec};
 use tokio::io::AsyncWrite;
@@ -27,13 +28,15 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{Engine, refused, remove};
-use crate::kept::{Enclosure, Kept, Launched, Vessel, scratch_folders, with_room_for_gvisor};
+use crate::CgroupUse;
+use crate::remote::{
+    Instance, InstanceKind, Launched, RemoteSandbox, scratch_folders, with_gvisor_overhead,
+};
 use crate::static_guest::IN_IMAGE;
 use crate::watchdog::with_guest;
-use crate::{CgroupUse, lock};
 
 const GUEST_USER: &str = "1000:1000";
-const KEEPER_USER: &str = "999:999";
+const SIDECAR_USER: &str = "999:999";
 const KEPT_IN_MEMORY: [&str; 3] = ["/skills", "/opt/skillpen", "/mnt"];
 pub(super) const ENVIRONMENTS: &str = "/env";
 const CPU_PERIOD: i64 = 100_000;
@@ -93,10 +96,9 @@ impl Shape {
                             cover,
                         );
                     }
-                    (
-                        text(&mount.target),
-                        Source::Host { path: text(&mount.source), writable: mount.writable },
-                    )
+                    let source =
+                        Source::Host { path: text(&mount.source), writable: mount.writable };
+                    (text(&mount.target), source)
                 }
             };
             mounts.insert(target, source);
@@ -121,14 +123,10 @@ impl Shape {
 }
 
 impl Engine {
-    pub async fn launch(&self, shape: &Shape) -> Result<Kept, SandboxError> {
-        let id = self
-            .api
-            .create_container(None, self.request(shape))
-            .await
-            .map_err(refused("make a container"))?
-            .id;
-        let (guest, keeper) = match self.start(&id).await {
+    pub async fn launch(&self, shape: &Shape) -> Result<RemoteSandbox, SandboxError> {
+        let created = self.api.create_container(None, self.request(shape)).await;
+        let id = created.map_err(refused("make a container"))?.id;
+        let (guest, sidecar) = match self.start(&id).await {
             Ok(peers) => peers,
             Err(error) => {
                 remove(&self.api, &id).await;
@@ -136,11 +134,11 @@ impl Engine {
             }
         };
         let level = self.settings.level();
-        Kept::seal(Launched {
+        RemoteSandbox::seal(Launched {
             driver: "docker",
             level,
             level_source: LevelSource::Observed,
-            enclosure: Enclosure::Container,
+            kind: InstanceKind::Container,
             cgroups: self.cgroups,
             limits: shape.limits,
             program: IN_IMAGE.into(),
@@ -148,8 +146,8 @@ impl Engine {
             writable: shape.writable(),
             pace: PACE,
             guest,
-            keeper,
-            vessel: Box::new(Container::new(self.api.clone(), id, level)),
+            sidecar,
+            instance: Box::new(Container::new(self.api.clone(), id, level)),
         })
         .await
     }
@@ -162,30 +160,27 @@ impl Engine {
             stderr: true,
             ..Default::default()
         };
-        let attached = self
-            .api
-            .attach_container(id, Some(options))
-            .await
-            .map_err(refused("attach to a container"))?;
+        let attached = self.api.attach_container(id, Some(options)).await;
+        let attached = attached.map_err(refused("attach to a container"))?;
         self.api.start_container(id, None).await.map_err(refused("start a container"))?;
         let guest = greet(attached.output, attached.input).await?;
 
-        let keeper = ExecConfig {
+        let sidecar = ExecConfig {
             cmd: Some(vec![IN_IMAGE.into(), "keep".into()]),
-            user: Some(KEEPER_USER.into()),
+            user: Some(SIDECAR_USER.into()),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..Default::default()
         };
         let starting =
-            async { self.api.start_exec(&self.api.create_exec(id, keeper).await?.id, None).await };
-        match starting.await.map_err(refused("start a container's keeper"))? {
+            async { self.api.start_exec(&self.api.create_exec(id, sidecar).await?.id, None).await };
+        match starting.await.map_err(refused("start a container's sidecar"))? {
             StartExecResults::Attached { output, input } => {
                 Ok((guest, greet(output, input).await?))
             }
             StartExecResults::Detached => {
-                Err(SandboxError::Lost("its keeper has no stream".into()))
+                Err(SandboxError::Lost("its sidecar has no stream".into()))
             }
         }
     }
@@ -263,12 +258,12 @@ impl Engine {
             return HostConfig::default();
         }
         if self.settings.level() == Level::UserKernel {
-            limits = with_room_for_gvisor(limits);
+            limits = with_gvisor_overhead(limits);
         }
         HostConfig {
             memory: Some(limits.memory_bytes as i64),
             memory_swap: Some(limits.memory_bytes as i64),
-            // One more for the keeper.
+            // One more for the sidecar.
             pids_limit: Some(with_guest(&limits) as i64 + 1),
             cpu_period: Some(CPU_PERIOD),
             cpu_quota: Some(((limits.cpus * CPU_PERIOD as f64) as i64).max(1000)),
@@ -283,12 +278,12 @@ async fn greet(
     output: Output,
     input: Pin<Box<dyn AsyncWrite + Send>>,
 ) -> Result<Peer, SandboxError> {
-    let complaint = Arc::new(Mutex::new(Bytes::new()));
-    let heard = complaint.clone();
+    let last_stderr = Arc::new(Mutex::new(Bytes::new()));
+    let heard = last_stderr.clone();
     let stdout = output.map(move |piece| match piece.map_err(io::Error::other)? {
         LogOutput::StdOut { message } => Ok::<_, io::Error>(message),
         other => {
-            *lock(&heard) = other.into_bytes();
+            *heard.lock() = other.into_bytes();
             Ok(Bytes::new())
         }
     });
@@ -296,7 +291,7 @@ async fn greet(
         SandboxError::Lost(reason) => SandboxError::unavailable(
             format!(
                 "the container did not start: {reason}. {}",
-                String::from_utf8_lossy(&lock(&complaint)).trim()
+                String::from_utf8_lossy(&last_stderr.lock()).trim()
             ),
             "Its image must come from `skillpen image build`, or be a layer on that.",
         ),
@@ -314,7 +309,7 @@ struct Container {
 impl Container {
     fn new(api: Docker, id: String, level: Level) -> Self {
         let (waiter, awaited) = (api.clone(), id.clone());
-        // With runc, a shortage of memory kills scripts, and the keeper lives to tell of it.
+        // With runc, a shortage of memory kills scripts, and the sidecar survives to report it.
         let waiting = AbortOnDropHandle::new(tokio::spawn(async move {
             level == Level::UserKernel
                 && matches!(
@@ -327,7 +322,7 @@ impl Container {
 }
 
 #[async_trait]
-impl Vessel for Container {
+impl Instance for Container {
     async fn ran_out_of_memory(&self) -> bool {
         self.was_killed.clone().await
     }

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bashkit::{FileSystem, FileType, FsLimits, InMemoryFs, MountableFs, ReadOnlyFs};
+use parking_lot::Mutex;
 use skillpen_sandbox::{
     FileAttributes, Item, Kind, Listed, Listing, SCRATCH, SandboxError, SandboxSpec, Survey,
 };
 use xxhash_rust::xxh3::xxh3_128;
-
-use crate::lock;
 
 const SKILLS: &str = "/skills";
 const PAGE: u64 = 4096;
@@ -25,17 +24,17 @@ pub(super) struct Files {
 }
 
 /// bashkit gives a full disk no kind of its own.
-pub(super) fn is_full(complaint: &str) -> bool {
+pub(super) fn is_full(reason: &str) -> bool {
     ["filesystem full", "file too large", "too many files", "too many directories", "No space left"]
         .iter()
-        .any(|words| complaint.contains(words))
+        .any(|words| reason.contains(words))
 }
 
 fn failure(path: impl AsRef<Path>) -> impl Fn(bashkit::Error) -> SandboxError {
     let path = path.as_ref().display().to_string();
     move |error| match error.to_string() {
-        complaint if is_full(&complaint) => SandboxError::Full(path.clone()),
-        complaint => SandboxError::Failed(format!("{path}: {complaint}")),
+        reason if is_full(&reason) => SandboxError::Full(path.clone()),
+        reason => SandboxError::Failed(format!("{path}: {reason}")),
     }
 }
 
@@ -70,13 +69,8 @@ impl Files {
                 Item::Folder | Item::Scratch => place.make_folder(path).await?,
                 Item::Link { target } => place.make_link(path, target.as_ref()).await?,
                 Item::File { content, executable } => {
-                    place
-                        .write(
-                            path,
-                            FileAttributes { executable: *executable, modified: None },
-                            content,
-                        )
-                        .await?
+                    let attributes = FileAttributes { executable: *executable, modified: None };
+                    place.write(path, attributes, content).await?
                 }
             }
         }
@@ -89,12 +83,12 @@ impl Files {
     }
 
     pub async fn make_folder(&self, path: &Path) -> Result<(), SandboxError> {
-        lock(&self.seen).insert(path.into(), None);
+        self.seen.lock().insert(path.into(), None);
         self.system.mkdir(path, true).await.map_err(failure(path))
     }
 
     async fn make_room(&self, path: &Path) -> Result<(), SandboxError> {
-        lock(&self.seen).insert(path.into(), None);
+        self.seen.lock().insert(path.into(), None);
         self.system.mkdir(path.parent().unwrap_or("/".as_ref()), true).await.map_err(failure(path))
     }
 
@@ -155,11 +149,8 @@ impl Files {
                     FileType::Directory => Kind::Folder,
                     FileType::Fifo => Kind::Special,
                     FileType::Symlink => {
-                        let target = self
-                            .system
-                            .read_link(&Path::new(folder).join(&path))
-                            .await
-                            .map_err(failure(folder))?;
+                        let link = Path::new(folder).join(&path);
+                        let target = self.system.read_link(&link).await.map_err(failure(folder))?;
                         Kind::Link { target: target.into() }
                     }
                 };
@@ -179,7 +170,7 @@ impl Files {
         let is_below = |path: &PathBuf, _: &mut _| {
             path.parent().is_some_and(|parent| parent.starts_with(folder))
         };
-        let mut before: BTreeMap<_, _> = lock(&self.seen).extract_if(.., is_below).collect();
+        let mut before: BTreeMap<_, _> = self.seen.lock().extract_if(.., is_below).collect();
         let mut survey = Survey::default();
         for listed in self.list(folder, usize::MAX).await?.entries {
             let path = format!("{folder}/{}", String::from_utf8_lossy(&listed.path));
@@ -191,7 +182,7 @@ impl Files {
             if before.remove(Path::new(&path)).flatten() != now {
                 survey.present.push((listed, fingerprint));
             }
-            lock(&self.seen).insert(path.into(), now);
+            self.seen.lock().insert(path.into(), now);
         }
         let gone = before.keys().filter_map(|path| path.strip_prefix(folder).ok());
         survey.gone = gone.map(|path| path.as_os_str().as_encoded_bytes().to_vec()).collect();

@@ -4,15 +4,15 @@
 //! Once that passes, the job fails and is deleted, and they go with it. So nobody sweeps, and no
 //! replica has to judge whether another is alive.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use skillpen_sandbox::SandboxError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, Kind};
-use crate::lock;
 
 /// Later pods get a new lease, so that one whose deletion failed does not stay as long as a server.
 const OPEN_FOR: Duration = Duration::from_secs(600);
@@ -24,7 +24,7 @@ pub(super) struct Lease {
     /// What a pod names as its owner.
     pub reference: Value,
     term: Duration,
-    begun: Began,
+    begun: StartTime,
     /// Its age at the last renewal, or `None` after one that failed.
     renewed_at: Arc<Mutex<Option<Duration>>>,
     _renewing: AbortOnDropHandle<()>,
@@ -32,9 +32,9 @@ pub(super) struct Lease {
 
 /// One clock stands still while a laptop sleeps, and the other can be set back.
 #[derive(Clone, Copy)]
-struct Began(Instant, SystemTime);
+struct StartTime(Instant, SystemTime);
 
-impl Began {
+impl StartTime {
     fn age(self) -> Duration {
         self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
     }
@@ -42,7 +42,7 @@ impl Began {
 
 impl Lease {
     pub async fn take(api: &Api, job: &Value, term: Duration) -> Result<Self, SandboxError> {
-        let begun = Began(Instant::now(), SystemTime::now());
+        let begun = StartTime(Instant::now(), SystemTime::now());
         let made = &api.create(Kind::Job, job).await?["metadata"];
         let name = made["name"].as_str().unwrap_or_default().to_owned();
         let renewed_at = Arc::new(Mutex::new(Some(Duration::ZERO)));
@@ -60,11 +60,11 @@ impl Lease {
 
     pub fn takes_more_pods(&self) -> bool {
         let age = self.begun.age();
-        age < OPEN_FOR && lock(&self.renewed_at).is_some_and(|at| age < at + self.term / 2)
+        age < OPEN_FOR && self.renewed_at.lock().is_some_and(|at| age < at + self.term / 2)
     }
 
     /// The last holder ends it.
-    pub async fn let_go(self: Arc<Self>) {
+    pub async fn release(self: Arc<Self>) {
         if let Some(lease) = Arc::into_inner(self) {
             lease.api.delete(Kind::Job, &lease.name).await;
         }
@@ -75,7 +75,7 @@ async fn renew(
     api: Api,
     name: String,
     term: Duration,
-    begun: Began,
+    begun: StartTime,
     renewed_at: Arc<Mutex<Option<Duration>>>,
 ) {
     loop {
@@ -87,6 +87,6 @@ async fn renew(
         if let Err(error) = &renewal {
             tracing::warn!(%error, "the lease of the sandboxes' pods was not renewed");
         }
-        *lock(&renewed_at) = renewal.ok().map(|()| age);
+        *renewed_at.lock() = renewal.ok().map(|()| age);
     }
 }

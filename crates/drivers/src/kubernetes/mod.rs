@@ -1,4 +1,4 @@
-//! One pod for each sandbox. The guest and its keeper are driven through the API server.
+//! One pod for each sandbox. The guest and its sidecar are driven through the API server.
 
 mod api;
 mod cluster;
@@ -8,6 +8,7 @@ mod manifest;
 mod pod;
 mod probe;
 mod settings;
+mod shape;
 mod status;
 
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use async_trait::async_trait;
 use skillpen_sandbox::{Driver, Level, MountKind, Sandbox, SandboxError, SandboxSpec, System};
 use tokio::sync::OnceCell;
 
-use self::cluster::{Cluster, Shape};
+use self::cluster::Cluster;
 pub use self::settings::KubernetesSettings;
-use crate::kept::Pool;
+use self::shape::Shape;
+use crate::remote::Pool;
 use crate::{CgroupUse, Owner};
 
 pub struct KubernetesDriver {

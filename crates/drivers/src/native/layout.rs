@@ -169,10 +169,8 @@ fn read_only(path: &Path) -> Entry<'static> {
 /// mount follow it.
 fn mounts<'a>(spec: &'a SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'a>)> {
     let of_host = spec.mounts.iter().map(|mount| {
-        (
-            mount.target.clone(),
-            Entry::Host { source: mount.source.clone(), writable: mount.writable },
-        )
+        let entry = Entry::Host { source: mount.source.clone(), writable: mount.writable };
+        (mount.target.clone(), entry)
     });
     let views = spec.views.iter().enumerate().map(|(at, it)| (it.target.clone(), view(at, it)));
     let scratch = further_scratch(spec).map(|folder| (folder.into(), Entry::Scratch));
@@ -206,9 +204,9 @@ fn mounts<'a>(spec: &'a SandboxSpec, hidden: &[&Path]) -> Vec<(PathBuf, Entry<'a
 fn addresses(spec: &SandboxSpec) -> Vec<IpAddr> {
     // With 127.0.0.1 alone, glibc fails lookups that ask for IPv4 if the machine has it.
     const SIGN_OF_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
-    let Some(gateway) = &spec.gateway else { return Vec::new() };
-    let doors = gateway.doors().into_iter().map(|door| door.address.ip());
-    doors.filter(|address| !address.is_loopback()).chain([SIGN_OF_IPV4]).collect()
+    let Some(network) = &spec.network else { return Vec::new() };
+    let listeners = network.listeners().into_iter().map(|listener| listener.address.ip());
+    listeners.filter(|address| !address.is_loopback()).chain([SIGN_OF_IPV4]).collect()
 }
 
 fn is_system(path: &Path) -> bool {

@@ -16,11 +16,11 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::task::JoinSet;
 
-use super::{Body, Origin, Session, Stop, response, websocket};
+use super::{Body, Session, Stop, response, tunnel, websocket};
+use crate::Mask;
 use crate::dial::{self, DialError, Dialled};
-use crate::egress::Failure;
-use crate::policy::HTTP;
-use crate::{Mask, tunnel};
+use crate::egress::RequestError;
+use crate::policy::{HTTP, Origin};
 
 /// A connection to an origin, kept for the session's next request.
 pub(super) struct Upstream {
@@ -76,22 +76,21 @@ impl Session {
         }
     }
 
-    async fn open(&mut self, origin: &Origin) -> Result<Upstream, Failure> {
+    async fn open(&mut self, origin: &Origin) -> Result<Upstream, RequestError> {
         let (egress, target) = (&self.egress, &origin.target);
         let Dialled { mut stream, http_proxy } = match self.dialled.take() {
             Some(stream) => Dialled { stream, http_proxy: None },
             None => egress.dial(target, !origin.tls).await?,
         };
         if origin.tls {
-            let secured = dial::secure(&egress.outside, stream, &target.host).await;
+            let secured = dial::secure(&egress.host_network, stream, &target.host).await;
             stream = secured.map_err(|error| egress.record(target, error))?;
         }
         let mut client = Builder::new();
         client.preserve_header_case(true).title_case_headers(true);
-        let (sender, connection) = client
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| egress.record(target, io::Error::other(error).into()))?;
+        let opened = client.handshake(TokioIo::new(stream)).await;
+        let (sender, connection) =
+            opened.map_err(|error| egress.record(target, io::Error::other(error).into()))?;
         let mut task = JoinSet::new();
         task.spawn(connection.with_upgrades());
         Ok(Upstream { origin: origin.clone(), sender, http_proxy, _connection: task })

@@ -2,11 +2,12 @@
 //! past its credit ends the connection.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use parking_lot::{Mutex, MutexGuard};
 use skillpen_sandbox::SandboxError;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
@@ -16,7 +17,7 @@ use tokio::time::timeout;
 use super::stream::{Inbound, Outbound, StreamReader, StreamWriter};
 use crate::framing;
 use crate::protocol::{
-    CallId, Failure, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
+    CallError, CallId, Flow, GuestFrame, HostFrame, MOST_CONNECTIONS, Reply, Request, StreamId,
     WINDOW, version,
 };
 
@@ -42,7 +43,7 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct State {
     next_id: u64,
-    calls: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>>,
+    calls: HashMap<CallId, oneshot::Sender<Result<Reply, CallError>>>,
     pub inbound: HashMap<StreamId, Inbound>,
     pub outbound: HashMap<StreamId, Outbound>,
     pub lost: Option<String>,
@@ -115,7 +116,7 @@ impl Connection {
         (id, async move {
             match reply.await {
                 Ok(Ok(reply)) => Ok(reply),
-                Ok(Err(Failure { full: true, .. })) => Err(SandboxError::Full(subject)),
+                Ok(Err(CallError { full: true, .. })) => Err(SandboxError::Full(subject)),
                 Ok(Err(failure)) => {
                     Err(SandboxError::Failed(format!("{subject}: {}", shortened(&failure.message))))
                 }
@@ -146,7 +147,7 @@ impl Drop for Connection {
 
 impl Link {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub fn flow(&self, id: StreamId, flow: Flow) {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 
 use tokio::io::AsyncReadExt;
 
-use super::{Subject, Walls, processes_with, unique_word};
+use super::{BoundaryKind, Subject, processes_with, unique_word};
 use crate::{
     Baseline, Change, Ending, Enforcement, Mount, Process, Resource, ReturnLimits, Sandbox,
     SandboxError,
@@ -51,7 +51,7 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     assert_eq!(seen, [receipt.syscalls, &receipt.network, has_rlimit]);
 
     // Each of these is allowed by mounts and permissions, and forbidden by Landlock.
-    let is_forbidden = if subject.walls == Walls::Namespaces {
+    let is_forbidden = if subject.boundary == BoundaryKind::Namespaces {
         let outside =
             crate::Command { program: "/proc/self/exe".into(), ..subject.command("", &[]) };
         sandbox.spawn(&outside).await.is_err()
@@ -62,11 +62,8 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     assert_eq!(is_forbidden, receipt.filesystem == "landlock");
 
     // The kernel kills for a cgroup, and the host for a watchdog.
-    let ending = subject
-        .run(sandbox.as_ref(), "a = b'x' * (300 << 20); time.sleep(60)", &[])
-        .await
-        .outcome
-        .ending;
+    let code = "a = b'x' * (300 << 20); time.sleep(60)";
+    let ending = subject.run(sandbox.as_ref(), code, &[]).await.outcome.ending;
     assert_eq!(
         ending,
         Ending::Exhausted(Resource::Memory, (receipt.memory == Enforcement::Cgroup).then_some(137))
@@ -92,7 +89,7 @@ print(processes(), socket.gethostname())";
     let (own, pid) = (folder.to_string_lossy(), std::process::id().to_string());
     let mut args = vec![&*own, &pid];
     // An image has its own.
-    if subject.walls == Walls::Namespaces {
+    if subject.boundary == BoundaryKind::Namespaces {
         args.extend(["/etc/shadow", "/etc/machine-id", "/run", "/sys"]);
     }
     let seen = subject.words(subject.start().await.as_ref(), code, &args).await;
@@ -105,7 +102,7 @@ print(processes(), socket.gethostname())";
 }
 
 pub async fn scripts_are_not_root_and_cannot_become_it(subject: &Subject) {
-    let (sandbox, word) = (subject.start().await, unique_word());
+    let sandbox = subject.start().await;
     let code = "
 print(attempt(lambda: os.setuid(0)) != 'ok', attempt(lambda: socket.sethostname('other')) != 'ok')
 status = dict(line.split(':', 1) for line in open('/proc/self/status'))
@@ -116,14 +113,13 @@ for path in ('/skills/probe/SKILL.md', '/skills/probe/new', '/etc/passwd', '/new
     print(change(lambda: open(path, 'a')))
 print(change(lambda: os.chmod('/skills/probe/SKILL.md', 0o777)))";
     let seen = subject.words(sandbox.as_ref(), code, &[]).await;
-    // Where the keeper has no user of its own, Landlock keeps the content, and not the mode.
-    let mode = if subject.walls == Walls::Machine { "ok" } else { "sealed" };
+    // Where the sidecar has no user of its own, Landlock keeps the content, and not the mode.
+    let mode = if subject.boundary == BoundaryKind::Vm { "ok" } else { "sealed" };
     assert_eq!(seen.join(" "), format!("True True 0 0 0 1 sealed sealed sealed sealed ok {mode}"));
-    // Its processes are none of the host's.
-    if subject.walls == Walls::Gvisor {
-        return;
-    }
+}
 
+pub async fn scripts_are_not_the_hosts_root(subject: &Subject) {
+    let (sandbox, word) = (subject.start().await, unique_word());
     let _process = leave_running(subject, sandbox.as_ref(), "print(); time.sleep(60)", &word).await;
     let [process] = &processes_with(&word)[..] else { panic!("the host sees the process once") };
     let status = std::fs::read_to_string(process.join("status")).expect("it is running");
@@ -142,10 +138,10 @@ if sys.argv[1] == 'true':
     for signal in range(1, 32): os.kill(guest, signal)
 print(open(f'/proc/{guest}/cmdline').read().split('\\0')[0].endswith('guest'))";
     // Elsewhere a script can end its own guest, which loses the run and lifts no limit.
-    let is_init = matches!(subject.walls, Walls::Namespaces | Walls::Container);
+    let is_init = matches!(subject.boundary, BoundaryKind::Namespaces | BoundaryKind::Container);
     let seen = subject.words(sandbox.as_ref(), code, &[&is_init.to_string()]).await;
     // gVisor shows the guest's variables, which are only the image's.
-    let shown = if subject.walls == Walls::Gvisor { "ok" } else { "EACCES" };
+    let shown = if subject.boundary == BoundaryKind::Gvisor { "ok" } else { "EACCES" };
     assert_eq!(seen.join(" "), format!("ok ok ok ok EACCES {shown} EACCES {shown} True"));
     assert_eq!(subject.words(sandbox.as_ref(), "print('alive')", &[]).await, ["alive"]);
 }
@@ -248,7 +244,7 @@ print(); os.closerange(0, 3); time.sleep(120)";
     assert_eq!(left, [subject.processes_at_rest()]);
 
     let _process = leave_running(subject, sandbox.as_ref(), daemon, &word).await;
-    assert_eq!(processes_with(&word).is_empty(), subject.walls == Walls::Gvisor);
+    assert_eq!(processes_with(&word).is_empty(), subject.boundary == BoundaryKind::Gvisor);
     sandbox.stop().await;
     assert_eq!(processes_with(&word).len(), 0, "after a stop");
 }

@@ -47,7 +47,7 @@ def syscall(numbers, *arguments):
 
 pub struct Subject {
     pub driver: Box<dyn Driver>,
-    pub walls: Walls,
+    pub boundary: BoundaryKind,
     /// A Python 3 inside the sandbox, and what the host must show for it.
     pub python: String,
     pub host_paths: Vec<PathBuf>,
@@ -55,14 +55,14 @@ pub struct Subject {
 
 /// What the boundary is made of, where that changes what a script can see of it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Walls {
+pub enum BoundaryKind {
     Namespaces,
     Container,
     Gvisor,
     /// With a process 1 and two relays of its own.
     Pod,
-    /// A provider's, on this host, with one process of its own.
-    Machine,
+    /// A provider's sandbox, on this host, with one process of its own.
+    Vm,
     Interpreter,
 }
 
@@ -74,32 +74,24 @@ struct Ran {
 
 impl Subject {
     fn spec(&self) -> SandboxSpec {
+        let skill = Item::File { content: "probe".into(), executable: false };
+        let limits =
+            Limits { memory_bytes: 128 << 20, processes: 24, cpus: 2.0, scratch_bytes: 16 << 20 };
         SandboxSpec {
-            items: vec![(
-                "/skills/probe/SKILL.md".into(),
-                Item::File { content: "probe".into(), executable: false },
-            )],
+            items: vec![("/skills/probe/SKILL.md".into(), skill)],
             mounts: self.host_paths.iter().map(Mount::in_place).collect(),
-            gateway: None,
-            private_paths: Vec::new(),
-            limits: Limits {
-                memory_bytes: 128 << 20,
-                processes: 24,
-                cpus: 2.0,
-                scratch_bytes: 16 << 20,
-            },
-            views: Vec::new(),
+            ..SandboxSpec::empty(limits)
         }
     }
 
     /// What a script counts in a sandbox where nothing else was started: itself, the guest, and so on.
     fn processes_at_rest(&self) -> &'static str {
-        match self.walls {
-            Walls::Namespaces | Walls::Interpreter => "2",
-            Walls::Container | Walls::Gvisor => "3",
-            Walls::Machine => "4",
-            // With the pause process, the keeper, and a relay each for it and the guest.
-            Walls::Pod => "6",
+        match self.boundary {
+            BoundaryKind::Namespaces | BoundaryKind::Interpreter => "2",
+            BoundaryKind::Container | BoundaryKind::Gvisor => "3",
+            BoundaryKind::Vm => "4",
+            // With the pause process, the sidecar, and a relay each for it and the guest.
+            BoundaryKind::Pod => "6",
         }
     }
 
@@ -113,16 +105,15 @@ impl Subject {
 
     fn command(&self, code: &str, args: &[&str]) -> Command {
         // An image's own files are kept by their owner, where the host's are by their mount.
-        let seals = if self.walls == Walls::Namespaces { "EROFS" } else { "EROFS EACCES EPERM" };
+        let seals =
+            if self.boundary == BoundaryKind::Namespaces { "EROFS" } else { "EROFS EACCES EPERM" };
         let code = format!("SEALS = '{seals}'.split(){PRELUDE}{code}");
         Command {
             program: self.python.clone(),
             args: ["-S", "-u", "-c", &code].iter().chain(args).map(Into::into).collect(),
             env: vec![("LC_CTYPE".into(), "C.UTF-8".into())],
             folder: WORKSPACE.into(),
-            merge_output: false,
-            screen: None,
-            umask: None,
+            ..Command::default()
         }
     }
 
@@ -185,7 +176,26 @@ macro_rules! driver_suite {
             shell::surveys_tell_what_changed_since_the_last,
         );
     };
+    (gvisor: $(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(@common $(#[$attribute])* for $subject);
+
+        /// What gVisor gives no way to check. A run with `--ignored` must skip this module.
+        mod unsupported {
+            use super::*;
+            $crate::driver_suite!(@one [ignore = "the host does not see the processes inside gVisor"]
+                $subject, invariants::scripts_are_not_the_hosts_root);
+            $crate::driver_suite!(@one [ignore = "gVisor does not count files; its cgroup bounds their memory"]
+                $subject, limits::the_number_of_files_is_limited);
+        }
+    };
     ($(#[$attribute:meta])* for $subject:expr) => {
+        $crate::driver_suite!(@common $(#[$attribute])* for $subject);
+        $crate::driver_suite!(@each [$($attribute)*] $subject,
+            invariants::scripts_are_not_the_hosts_root,
+            limits::the_number_of_files_is_limited,
+        );
+    };
+    (@common $(#[$attribute:meta])* for $subject:expr) => {
         $crate::driver_suite!(shell: $(#[$attribute])* for $subject);
         $crate::driver_suite!(@each [$($attribute)*] $subject,
             invariants::a_spec_that_cannot_be_enforced_is_refused,
@@ -202,8 +212,8 @@ macro_rules! driver_suite {
             invariants::dangerous_system_calls_are_refused,
             mounts::a_mount_shows_its_source_and_no_more,
             mounts::a_declared_mount_is_the_hosts_own_folder_or_is_refused,
-            network::the_gateway_is_the_only_way_out,
-            network::refused_names_reach_the_receipt_without_a_gateway,
+            network::the_sandbox_network_is_the_only_way_out,
+            network::refused_names_reach_the_receipt_without_a_network,
             network::connections_carry_more_than_any_buffer_and_close_by_halves,
             network::names_and_connections_are_bounded_and_none_is_lost,
             limits::memory_is_limited_across_processes,

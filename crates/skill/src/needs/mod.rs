@@ -2,10 +2,11 @@
 
 mod declared;
 mod local;
+mod names;
 mod npm;
 mod programs;
 mod pypi;
-mod reach;
+mod reachable;
 mod requirement;
 mod runtimes;
 mod survey;
@@ -51,6 +52,9 @@ impl Evidence {
         Self { file: file.to_string(), line: Some(line), reason: reason.into() }
     }
 }
+
+/// A range of versions, and what asks for it.
+type Limit = (VersionRange, Evidence);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RuntimeNeed {

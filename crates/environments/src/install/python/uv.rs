@@ -2,51 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use skillpen_skill::Version;
 use url::Url;
 
+use crate::InstallError;
 use crate::install::Job;
-use crate::install::step::{Complaint, Reach, Step, UNNAMED};
+use crate::install::step::{InstallerOutput, Step, StepNetwork, UNNAMED};
+use crate::local_store::Staging;
 use crate::registry::PythonSettings;
-use crate::shelf::Staging;
-use crate::tool::{CondaOrder, Supply, Tool};
-use crate::{Environments, InstallError};
+use crate::tool::Tool;
 
-/// The first with flat indexes and `pylock.toml` as they are used here.
-const OLDEST: Version = Version(0, 8);
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
 const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
-
-pub(crate) fn find_uv(environments: &Environments) -> Supply {
-    let on_host = environments.host_uv.get_or_init(|| {
-        environments.programs.find(&["uv"], |uv| {
-            if uv.image.is_some() {
-                return uv.version >= Some(OLDEST);
-            }
-            let output = Command::new(&uv.path)
-                .arg("--version")
-                .current_dir("/")
-                .stdin(Stdio::null())
-                .output();
-            output.is_ok_and(|output| {
-                String::from_utf8_lossy(&output.stdout)
-                    .split_whitespace()
-                    .nth(1)
-                    .and_then(Version::parse)
-                    >= Some(OLDEST)
-            })
-        })
-    });
-    match on_host {
-        Some(uv) => Supply::Here(uv.clone().into()),
-        None => environments.conda(CondaOrder::new(&format!("uv >={OLDEST}"), "uv")),
-    }
-}
 
 pub(super) struct Uv<'a> {
     pub job: &'a Job<'a>,
@@ -90,7 +61,7 @@ impl<'a> Uv<'a> {
         &self,
         specs: &[String],
         mode: Mode<'_>,
-    ) -> Result<Result<String, Complaint>, InstallError> {
+    ) -> Result<Result<String, InstallerOutput>, InstallError> {
         let name = if matches!(mode, Mode::Sources(_)) { "pylock.toml" } else { "lock.txt" };
         let (output, inside) =
             (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
@@ -129,7 +100,7 @@ impl<'a> Uv<'a> {
         let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
         Ok(match self.run(&step, &words).await? {
             Ok(()) => Ok(Staging::read(&output)?),
-            Err(complaint) => Err(complaint),
+            Err(output) => Err(output),
         })
     }
 
@@ -148,9 +119,7 @@ impl<'a> Uv<'a> {
             "--require-hashes",
             "--allow-empty-requirements",
         ];
-        self.run(&step.shown(), &sync)
-            .await?
-            .map_err(|complaint| complaint.about("the Python packages"))
+        self.run(&step.shown(), &sync).await?.map_err(|output| output.about("the Python packages"))
     }
 
     /// Makes a virtual environment for a build. Its files are copies, since the build can write them.
@@ -158,7 +127,7 @@ impl<'a> Uv<'a> {
         &self,
         specs: &[String],
         venv: &str,
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         let step = self.download_step().file(INPUT, specs.join("\n"));
         self.make_venv(&step, venv).await?;
         self.run(
@@ -193,20 +162,20 @@ impl<'a> Uv<'a> {
             "--python",
             &self.python.path,
         ];
-        self.run(step, &words).await?.map_err(|complaint| complaint.about("a virtual environment"))
+        self.run(step, &words).await?.map_err(|output| output.about("a virtual environment"))
     }
 
     async fn run(
         &self,
         step: &Step<'_>,
         words: &[&str],
-    ) -> Result<Result<(), Complaint>, InstallError> {
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
         self.job.run(step, &[&[self.program.path.as_str()], words].concat()).await
     }
 
     fn step(&self, inside: &str, config: String) -> Step<'a> {
         let access = &self.settings.access;
-        let step = Step::new(Reach::Registries(access), self.staging.root(), inside)
+        let step = Step::new(StepNetwork::Registries(access), self.staging.root(), inside)
             .tool(&self.program)
             .tool(&self.python);
         let local = access.registries.iter().filter_map(|url| self.local(url));

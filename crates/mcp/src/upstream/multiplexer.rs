@@ -1,20 +1,21 @@
 //! Gives every request an id of our own, and brings what the server says to the right caller.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Observer, lock, notification};
+use super::{Fault, Observer, notification};
 use crate::era::SUBSCRIPTION_KEY;
 use crate::{Client, Message, Object, Raw, RpcError, Skipped, raw};
 
 /// The least that a waiting notification or question counts for.
 const LEAST_BYTES: usize = 4096;
 
-pub(super) struct Switchboard {
+pub(super) struct Multiplexer {
     state: Mutex<State>,
     outbox: mpsc::Sender<Outgoing>,
     observer: Arc<dyn Observer>,
@@ -58,7 +59,7 @@ pub(super) enum Event {
 
 /// A request under way. Dropping it cancels the request.
 pub(super) struct Exchange {
-    board: Arc<Switchboard>,
+    multiplexer: Arc<Multiplexer>,
     id: u64,
     events: mpsc::UnboundedReceiver<(Event, Option<OwnedSemaphorePermit>)>,
     abandoned: CancellationToken,
@@ -74,13 +75,13 @@ pub(super) struct Question {
     _room: Option<OwnedSemaphorePermit>,
 }
 
-impl Switchboard {
+impl Multiplexer {
     pub fn new(
         observer: Arc<dyn Observer>,
         message_bytes: usize,
     ) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
         let (outbox, outgoing) = mpsc::channel(256);
-        let board = Self {
+        let multiplexer = Self {
             state: Mutex::default(),
             outbox,
             observer,
@@ -89,7 +90,7 @@ impl Switchboard {
             legacy_version: OnceLock::new(),
             closed: CancellationToken::new(),
         };
-        (Arc::new(board), outgoing)
+        (Arc::new(multiplexer), outgoing)
     }
 
     pub async fn begin(
@@ -100,7 +101,7 @@ impl Switchboard {
         headers: Vec<(String, String)>,
     ) -> Result<Exchange, Fault> {
         let place = self.closed.run_until_cancelled(self.outbox.reserve()).await;
-        let ((sender, events), mut state) = (mpsc::unbounded_channel(), lock(&self.state));
+        let ((sender, events), mut state) = (mpsc::unbounded_channel(), self.state.lock());
         let place = place.and_then(Result::ok).filter(|_| !self.closed.is_cancelled());
         let place = place.ok_or(Fault::Closed)?;
         state.counter += 1;
@@ -117,12 +118,12 @@ impl Switchboard {
         let message = Message::Request { id: raw(&id), method: method.to_owned(), params };
         place.send(Outgoing { message, headers, abandoned: abandoned.clone() });
         let can_be_cancelled = !matches!(method, "initialize" | "server/discover");
-        Ok(Exchange { board: self.clone(), id, events, abandoned, can_be_cancelled })
+        Ok(Exchange { multiplexer: self.clone(), id, events, abandoned, can_be_cancelled })
     }
 
     /// A request whose answer does not matter.
     pub fn tell(&self, method: &str, params: Object) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.counter += 1;
         self.post(Message::Request { id: raw(&state.counter), method: method.to_owned(), params });
     }
@@ -134,16 +135,16 @@ impl Switchboard {
 
     pub fn close(&self) {
         self.closed.cancel();
-        let pending = std::mem::take(&mut lock(&self.state).pending);
+        let pending = std::mem::take(&mut self.state.lock().pending);
         drop(pending);
     }
 
     pub fn is_pending(&self, id: u64) -> bool {
-        lock(&self.state).pending.contains_key(&id)
+        self.state.lock().pending.contains_key(&id)
     }
 
     pub fn finish(&self, id: u64, outcome: Result<Raw, Fault>) {
-        let pending = lock(&self.state).pending.remove(&id);
+        let pending = self.state.lock().pending.remove(&id);
         if let Some(pending) = pending {
             let _ = pending.events.send((Event::Done(outcome), None));
         }
@@ -152,7 +153,7 @@ impl Switchboard {
     /// A message was too large to read.
     pub fn skipped(&self, skipped: Skipped) {
         let fault = Fault::TooLarge(self.message_bytes);
-        self.observer.noise(&format!("skillpen: the server {fault}"));
+        self.observer.stray_output(&format!("skillpen: the server {fault}"));
         match skipped {
             Skipped::Response(id) if let Some(id) = number(&id) => self.finish(id, Err(fault)),
             Skipped::Request(id) => {
@@ -190,7 +191,7 @@ impl Switchboard {
                 self.ask(Question { method, params, id: Some(id), outbox, _room: room() }, cause);
             }
             Err(_) if text.trim().is_empty() => {}
-            Err(_) => self.observer.noise(text.trim_end()),
+            Err(_) => self.observer.stray_output(text.trim_end()),
         }
     }
 
@@ -206,7 +207,7 @@ impl Switchboard {
         if subscription.is_some() {
             params.set("_meta", &meta);
         }
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let by_id = |id: Option<&serde_json::value::RawValue>| state.pending.get(&number(id?)?);
         let is_news = method.ends_with("/list_changed") || method.ends_with("/resources/updated");
         let addressee = match method.as_str() {
@@ -221,7 +222,7 @@ impl Switchboard {
             Some(pending) => drop(pending.events.send((Event::Notification(method, params), room))),
             None => {
                 drop(state);
-                self.observer.news(&method, params);
+                self.observer.notified(&method, params);
             }
         }
     }
@@ -233,7 +234,7 @@ impl Switchboard {
         if question._room.is_none() {
             return question.refuse("too many requests are waiting for an answer");
         }
-        let state = lock(&self.state);
+        let state = self.state.lock();
         let is_able = |client: &Client| client.lacks(&question.method, &question.params).is_none();
         match state.caller(cause, is_able) {
             Ok(Some(pending)) => drop(pending.events.send((Event::Question(question), None))),
@@ -280,7 +281,7 @@ impl Exchange {
     }
 
     pub fn set_parked(&self, is_parked: bool) {
-        if let Some(pending) = lock(&self.board.state).pending.get_mut(&self.id) {
+        if let Some(pending) = self.multiplexer.state.lock().pending.get_mut(&self.id) {
             pending.is_parked = is_parked;
         }
     }
@@ -288,9 +289,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let pending = lock(&self.board.state).pending.remove(&self.id);
+        let pending = self.multiplexer.state.lock().pending.remove(&self.id);
         if pending.is_some() && self.can_be_cancelled {
-            self.board
+            self.multiplexer
                 .post(notification("notifications/cancelled", &json!({ "requestId": self.id })));
         }
         if pending.is_some() {

@@ -1,17 +1,16 @@
 //! Containers or pods that are started ahead, in the shapes that were asked for last.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use skillpen_guest::Boundary;
 use skillpen_sandbox::{Mount, Sandbox, SandboxError, SandboxSpec};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Kept;
-use crate::lock;
+use super::RemoteSandbox;
 
 /// Starting a container keeps a core busy, which the run that has just begun needs more.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -27,7 +26,7 @@ pub(crate) struct Pool<Shape> {
 struct Spare<Shape> {
     shape: Shape,
     wanted: CancellationToken,
-    started: JoinHandle<Option<Kept>>,
+    started: JoinHandle<Option<RemoteSandbox>>,
 }
 
 impl<Shape: Clone + PartialEq> Pool<Shape> {
@@ -44,7 +43,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     pub async fn draw(
         &self,
         shape: &Shape,
-        next: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+        next: impl Future<Output = Result<RemoteSandbox, SandboxError>> + Send + 'static,
         spec: &SandboxSpec,
         copies: &[&Mount],
     ) -> Option<Box<dyn Sandbox>> {
@@ -54,8 +53,8 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
         spare.await?.fill(spec, copies).await.ok()
     }
 
-    fn take(&self, shape: &Shape) -> impl Future<Output = Option<Kept>> + use<Shape> {
-        let mut spares = lock(&self.spares);
+    fn take(&self, shape: &Shape) -> impl Future<Output = Option<RemoteSandbox>> + use<Shape> {
+        let mut spares = self.spares.lock();
         let spare =
             spares.iter().position(|spare| spare.shape == *shape).and_then(|at| spares.remove(at));
         async {
@@ -68,7 +67,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     fn refill(
         &self,
         shape: &Shape,
-        launch: impl Future<Output = Result<Kept, SandboxError>> + Send + 'static,
+        launch: impl Future<Output = Result<RemoteSandbox, SandboxError>> + Send + 'static,
     ) {
         if self.most == 0 {
             return;
@@ -79,7 +78,7 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
             hurry.run_until_cancelled(tokio::time::sleep(HEAD_START)).await;
             if closed.is_cancelled() { None } else { launch.await.ok() }
         });
-        lock(&self.spares).push_back(Spare { shape: shape.clone(), wanted, started });
+        self.spares.lock().push_back(Spare { shape: shape.clone(), wanted, started });
         self.trim(self.most);
     }
 
@@ -91,12 +90,12 @@ impl<Shape: Clone + PartialEq> Pool<Shape> {
     }
 
     fn trim(&self, most: usize) {
-        let mut spares = lock(&self.spares);
+        let mut spares = self.spares.lock();
         let excess = spares.len().saturating_sub(most);
         for spare in spares.drain(..excess) {
             self.endings.spawn(async {
-                if let Ok(Some(kept)) = spare.started.await {
-                    Box::new(kept).stop().await;
+                if let Ok(Some(remote)) = spare.started.await {
+                    Box::new(remote).stop().await;
                 }
             });
         }

@@ -2,20 +2,21 @@
 
 use std::fmt::Debug;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// Decides and carries a sandbox's connections. All that it is asked is a claim of the sandbox.
 #[async_trait]
-pub trait Gateway: Debug + Send + Sync {
+pub trait SandboxNetwork: Debug + Send + Sync {
     /// The grant, as the receipt shows it.
-    fn network(&self) -> String;
+    fn grant(&self) -> String;
 
     /// The addresses inside that lead out from the start.
-    fn doors(&self) -> Vec<Door>;
+    fn listeners(&self) -> Vec<Listener>;
 
     /// The ports to open for a name that a script looks up. With none, the name is refused.
     fn ports(&self, name: &str) -> Vec<u16>;
@@ -29,7 +30,7 @@ pub trait Gateway: Debug + Send + Sync {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Door {
+pub struct Listener {
     pub address: SocketAddr,
     pub to: Destination,
 }
@@ -61,7 +62,7 @@ impl Notes {
 
     pub fn add(&self, line: &str) {
         let line = line[..line.floor_char_boundary(Self::LONGEST)].replace(char::is_control, "?");
-        let mut lines = self.lock();
+        let mut lines = self.0.lock();
         if lines.len() <= Self::MOST && !lines.contains(&line) {
             let is_full = lines.len() == Self::MOST;
             lines.push(if is_full { Self::MORE.to_owned() } else { line });
@@ -69,29 +70,25 @@ impl Notes {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     pub fn clear(&self) {
-        self.lock().clear();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().clear();
     }
 }
 
-/// Stands in where a spec has no gateway, so that the receipt still tells what was asked for.
+/// Stands in where a spec has no network, so that the receipt still tells what was asked for.
 #[derive(Debug, Default)]
 pub struct NoNetwork(Notes);
 
 #[async_trait]
-impl Gateway for NoNetwork {
-    fn network(&self) -> String {
+impl SandboxNetwork for NoNetwork {
+    fn grant(&self) -> String {
         "none".to_owned()
     }
 
-    fn doors(&self) -> Vec<Door> {
+    fn listeners(&self) -> Vec<Listener> {
         Vec::new()
     }
 
