@@ -29,5 +29,7 @@ if [[ ${1:-} == -- ]]; then
   "${@:2}"
   exit
 fi
-run_tests staged_tests --ignored --skip kubernetes "${@:-drivers::}"
+run_tests staged_tests --ignored --skip kubernetes --skip unsupported "${@:-drivers::}"
+# This prints the checks that gVisor cannot take, as ignored and with the reason.
+staged_tests drivers::suite::gvisor::unsupported | grep ignored,
 run_tests ordinary_users_tests --ignored drivers::suite::bubblewrap

@@ -18,7 +18,7 @@ RUN apt-get update \
  && /tmp/pip/bin/pip install --no-cache-dir uv \
  && mv /tmp/pip/bin/uv /tmp/pip/bin/uvx /usr/local/bin/ \
  && rm -rf /tmp/pip
-# The guest runs as `user`, and the keeper, which owns what is read-only, as `keeper`.
+# The guest runs as `user`, and the sidecar, which owns what is read-only, as `keeper`.
 RUN { ! id node || userdel --remove node; } 2>/dev/null \
  && useradd --uid 1000 --shell /bin/bash --no-create-home user \
  && useradd --uid 999 --system keeper \

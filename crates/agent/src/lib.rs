@@ -24,7 +24,7 @@ pub use self::mentions::mentions;
 pub use self::message::{AssistantMessage, Message, Outcome, Part, ToolCall, unanswered};
 pub use self::model::{Model, ModelError, ModelSpec, Reply, Request, Stop};
 pub use self::size::{abridged, tokens_in};
-pub use self::subagent::{Subagent, TASK, TaskRequest, task_tool};
+pub use self::subagent::{Subagent, TASK, TaskRequest};
 pub use self::turn::{Agent, Ending, Journal, LOAD_SKILL, TurnError};
 pub use self::usage::Usage;
 

@@ -1,9 +1,8 @@
 //! What a subagent's file says, and the tool that starts one.
 
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
-
-use crate::ToolSpec;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 pub const TASK: &str = "task";
 
@@ -20,29 +19,16 @@ pub struct Subagent {
     denied_tools: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub struct TaskRequest {
+    /// One that a [skillpen] note has listed
     #[serde(alias = "subagent_type")]
     pub subagent: Option<String>,
+    /// The whole task, and what to report. It sees nothing of this conversation
     pub prompt: String,
+    /// To go on with an earlier task, in that task's context
     #[serde(alias = "resume")]
     pub task_id: Option<String>,
-}
-
-/// It names no subagent, so it stays the same when they change.
-pub fn task_tool() -> ToolSpec {
-    let text = |description| json!({ "type": "string", "description": description });
-    let properties = json!({
-        "subagent": text("One that a [skillpen] note has listed"),
-        "prompt": text("The whole task, and what to report. It sees nothing of this conversation"),
-        "task_id": text("To go on with an earlier task, in that task's context"),
-    });
-    ToolSpec {
-        name: TASK.into(),
-        description: "Hands a task to a subagent, which shares your workspace, and returns its last message. Several calls in one reply run at once.".into(),
-        input_schema: json!({ "type": "object", "properties": properties, "required": ["prompt"] }),
-        is_ordered: false,
-    }
 }
 
 impl Subagent {
@@ -162,6 +148,8 @@ fn words(value: &Value) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn kept(header: Value) -> String {

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::policy::{Denial, HTTP, HTTPS, Host, LOCALHOST, Listed, Permit, ProxyPermit, Target};
-use crate::{EgressError, HostNetwork, Policy};
+use crate::{EgressError, HostNetwork, NetworkPolicy};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy, a lookup of an outside name may never be answered.
@@ -46,7 +46,7 @@ pub(crate) enum DialError {
 }
 
 pub(crate) async fn dial(
-    policy: &Policy,
+    policy: &NetworkPolicy,
     host_network: &HostNetwork,
     target: &Target,
     is_plain_http: bool,

@@ -8,10 +8,10 @@ use skillpen_sandbox::Notes;
 use crate::dial::{self, DialError, Dialled};
 use crate::policy::{Denial, Host, Target};
 use crate::secrets::Secrets;
-use crate::{EgressError, HostNetwork, Mask, Policy, Secret};
+use crate::{EgressError, HostNetwork, Mask, NetworkPolicy, Secret};
 
 pub struct Egress {
-    pub(crate) policy: Policy,
+    pub(crate) policy: NetworkPolicy,
     pub(crate) host_network: Arc<HostNetwork>,
     pub(crate) secrets: Secrets,
     pub(crate) refused: Notes,
@@ -21,7 +21,7 @@ pub struct Egress {
 impl Egress {
     /// Make one for each sandbox, since it has that sandbox's placeholders, CA and refused hosts.
     pub fn new(
-        policy: Policy,
+        policy: NetworkPolicy,
         secrets: Vec<Secret>,
         host_network: Arc<HostNetwork>,
     ) -> Result<Arc<Self>, EgressError> {

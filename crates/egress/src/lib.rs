@@ -1,6 +1,6 @@
 //! Decides and carries outbound traffic, and puts secrets into it.
 //!
-//! A [`Policy`] says where a sandbox may connect, [`HostNetwork`] knows how this machine gets
+//! A [`NetworkPolicy`] says where a sandbox may connect, [`HostNetwork`] knows how this machine gets
 //! there, and an [`Egress`] joins the two for one sandbox.
 
 mod configure;
@@ -18,5 +18,5 @@ pub use egress::Egress;
 pub use error::EgressError;
 pub use host_network::HostNetwork;
 pub use listeners::PROXY;
-pub use policy::Policy;
+pub use policy::NetworkPolicy;
 pub use secrets::{Binding, Mask, MaskedWriter, Secret};

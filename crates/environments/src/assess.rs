@@ -14,8 +14,8 @@ use crate::{Ecosystem, Environments, Lack, Planned, User, browser};
 const NODE_WITH_TYPES: VersionRange = VersionRange { from: Some(Version(22, 6)), below: None };
 
 pub struct Request<'a> {
-    pub package: &'a Package,
-    pub script: &'a Script<'a>,
+    /// `None` for a program that is in no package.
+    pub script: Option<(&'a Package, &'a Script<'a>)>,
     pub needs: &'a Needs,
     /// Programs that the caller asks for, each as `NAME` or `NAME=CONDA_PACKAGE`.
     pub programs: &'a [String],
@@ -98,12 +98,12 @@ impl Environments {
 
 impl Assessor<'_> {
     fn runtime(&mut self, need: &RuntimeNeed, is_entry: bool) -> Option<ToolSource> {
-        let (environments, script) = (self.environments, self.request.script);
-        let has_types = is_entry && need.runtime == Runtime::Node && script.is_typescript();
+        let (environments, script) = (self.environments, self.request.script.filter(|_| is_entry));
+        let has_types =
+            need.runtime == Runtime::Node && script.is_some_and(|(_, it)| it.is_typescript());
         let mut versions =
             if has_types { need.versions.intersect(NODE_WITH_TYPES) } else { need.versions };
-        let named =
-            script.shebang.as_ref().filter(|_| is_entry).map(|shebang| shebang.program.as_str());
+        let named = script.and_then(|(_, script)| Some(script.shebang.as_ref()?.program.as_str()));
         let source = environments.runtime(&need.runtime, versions, named).or_else(|| {
             // An upper bound that no release meets any more says only what its author last tried.
             versions.below = None;
@@ -151,7 +151,7 @@ impl Assessor<'_> {
     }
 
     fn npm(&mut self, node: Option<ToolSource>) {
-        let (environments, package) = (self.environments, self.request.package);
+        let environments = self.environments;
         let Some(project) =
             self.request.needs.npm.as_ref().filter(|project| !project.packages.is_empty())
         else {
@@ -165,7 +165,7 @@ impl Assessor<'_> {
         let lock = project
             .lock
             .as_ref()
-            .and_then(|path| package.files.get(path))
+            .and_then(|path| self.request.script?.0.files.get(path))
             .map(|file| file.text().into_owned());
         let request = NpmRequest {
             requirements: project.packages.clone(),

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use skillpen_egress::Policy;
+use skillpen_egress::NetworkPolicy;
 use skillpen_skill::{Runtime, VersionRange};
 
 pub use self::assess::{Assessment, Request};
@@ -39,7 +39,7 @@ pub use self::shared_store::{Packer, SharedRecord, SharedStore};
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// Narrows what installers may reach.
-    pub download_hosts: Option<Policy>,
+    pub download_hosts: Option<NetworkPolicy>,
     /// A mirror of conda-forge.
     pub conda_channel: Option<String>,
     /// For one step of an install.

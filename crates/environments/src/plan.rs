@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 use skillpen_skill::{Basis, Evidence, Requirement};
+use utoipa::ToSchema;
 
 use crate::Ecosystem;
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct Planned {
     pub name: String,
     /// As the installer is given it.
@@ -25,7 +26,7 @@ pub struct Planned {
 }
 
 /// Something that a script needs, and that skillpen cannot install.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct Lack {
     pub name: String,
     pub evidence: Evidence,

@@ -142,12 +142,12 @@ struct NoBoundary;
 impl Boundary for NoBoundary {
     fn receipt(&self) -> Receipt {
         Receipt {
-            driver: "fuzz",
+            driver: "fuzz".into(),
             level: Level::None,
             level_source: LevelSource::Declared,
             network: String::new(),
-            syscalls: "",
-            filesystem: "",
+            syscalls: skillpen_sandbox::SyscallFilter::None,
+            filesystem: skillpen_sandbox::WriteProtection::Mounts,
             memory: Enforcement::Watchdog,
             processes: Enforcement::Watchdog,
             cpu: Enforcement::Watchdog,

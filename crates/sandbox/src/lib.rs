@@ -21,7 +21,9 @@ pub use interactive::{FileEvent, FileEventKind, FileStatus, Interactive, Labels,
 pub use network::{Destination, Duplex, Listener, NoNetwork, Notes, SandboxNetwork};
 pub use path::WorkPath;
 pub use process::{Command, Exit, Process, Screen};
-pub use receipt::{Enforcement, Level, LevelSource, Receipt, Resource, Usage};
+pub use receipt::{
+    Enforcement, Level, LevelSource, Receipt, Resource, SyscallFilter, Usage, WriteProtection,
+};
 pub use spec::{
     Cover, HOME, Item, Limits, Mount, MountKind, PROVISIONED, SCRATCH, SandboxSpec, View, WORKSPACE,
 };

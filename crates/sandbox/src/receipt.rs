@@ -2,9 +2,10 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// How strong a boundary is, weakest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Level {
     None,
@@ -15,7 +16,7 @@ pub enum Level {
 }
 
 /// What holds a sandbox to one of its limits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Enforcement {
     Cgroup,
@@ -26,7 +27,7 @@ pub enum Enforcement {
     Interpreter,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum LevelSource {
     Observed,
@@ -34,16 +35,32 @@ pub enum LevelSource {
     Declared,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SyscallFilter {
+    Seccomp,
+    None,
+}
+
+/// What keeps files read-only.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WriteProtection {
+    Landlock,
+    Mounts,
+    Permissions,
+    Interpreter,
+}
+
 /// What was seen to be enforced for one sandbox.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Receipt {
-    pub driver: &'static str,
+    pub driver: String,
     pub level: Level,
     pub level_source: LevelSource,
     pub network: String,
-    pub syscalls: &'static str,
-    /// What keeps files read-only: `landlock`, or else `mounts`, `permissions` or `interpreter`.
-    pub filesystem: &'static str,
+    pub syscalls: SyscallFilter,
+    pub filesystem: WriteProtection,
     pub memory: Enforcement,
     pub processes: Enforcement,
     pub cpu: Enforcement,
@@ -75,14 +92,15 @@ impl std::str::FromStr for Level {
     }
 }
 
-impl fmt::Display for Level {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
+/// Each shows as it does in JSON.
+macro_rules! display_by_name {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(formatter)
+            }
+        }
+    )*};
 }
 
-impl fmt::Display for Enforcement {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_by_name!(Level, Enforcement, SyscallFilter, WriteProtection);

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
-use skillpen_service::{Error, Principal};
+use skillpen_policy::{Error, Principal};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 

@@ -10,7 +10,7 @@ use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use skillpen_service::Duplex;
+use skillpen_sandbox::Duplex;
 use tokio_util::sync::CancellationToken;
 
 use crate::origin::text;

@@ -8,7 +8,8 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use skillpen_service::{Ability, Error, ErrorKind, Principal, Token, Via};
+use skillpen_policy::{Ability, Error, ErrorKind, Principal, Via};
+use skillpen_store::Token;
 use tracing::Instrument;
 
 use crate::operations::RESOURCE_METADATA;
@@ -57,7 +58,7 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
         if error.kind == ErrorKind::Internal {
             tracing::error!(request_id = id, %error, "a request failed");
         }
-        app.service.refused(&who, "request", &format!("{method} {path}"), json!({}), error);
+        app.policy.refused(&who, "request", &format!("{method} {path}"), json!({}), error);
     }
     finish(&app, &headers, &id, &mut response);
     let status = response.status().as_u16();
@@ -101,11 +102,11 @@ pub(crate) async fn admit(
             (Some(oidc), token) if !token.starts_with(Token::PREFIX) => {
                 Box::pin(oidc.authenticate(token, who.via)).await?
             }
-            (_, token) => app.service.authenticate(token, who.via).await?,
+            (_, token) => app.policy.authenticate(token, who.via).await?,
         };
         *who = Principal { request_id: who.request_id.take(), ..found };
     } else {
-        app.service.require(who, Ability::Read)?;
+        app.policy.require(who, Ability::Read)?;
     }
     match headers.get_all(USER).iter().count() {
         0 => {}

@@ -21,6 +21,7 @@ mod upkeep;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,9 @@ use axum::{Router, middleware};
 use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use skillpen_mcp::HttpEndpoint;
-use skillpen_service::{Error, ErrorKind, Service, USUAL_LEASE};
+use skillpen_policy::{Error, ErrorKind};
+use skillpen_service::Service;
+use skillpen_store::USUAL_LEASE;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +44,7 @@ use self::operations::Operations;
 use self::origin::Names;
 use self::preview::Previews;
 use self::replicas::{MOST_HOPS, Replicas};
+pub use self::rest::openapi_document;
 
 /// Bodies above a megabyte that may be in memory at once.
 const LARGE_BODIES: usize = 4;
@@ -97,7 +101,7 @@ pub struct Server {
     sandbox_listener: Listener,
     replica_listener: Option<Listener>,
     app: App,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 type App = Arc<Shared>;
@@ -116,20 +120,28 @@ struct Shared {
     stopping: CancellationToken,
 }
 
+impl Deref for Shared {
+    type Target = Service;
+
+    fn deref(&self) -> &Service {
+        &self.service
+    }
+}
+
 impl Server {
     pub async fn bind(service: Arc<Service>, settings: Settings) -> Result<Self, Error> {
-        service.ping().await?;
+        service.policy.ping().await?;
         let listener = Listener::bind(&settings).await?;
-        let sandbox_listener = listener.second(&settings, service.serves_e2b()).await?;
+        let sandbox_listener = listener.second(&settings, service.runs.e2b.is_served()).await?;
         let names = Names::new(&settings, listener.scheme())?;
         let previews = Previews::new(&settings, &sandbox_listener)?;
         let oidc = settings.oidc.clone().map(Oidc::new).transpose()?;
-        let (replicas, replica_listener) = match service.is_shared() {
+        let (replicas, replica_listener) = match service.policy.is_shared() {
             true => Some(Replicas::join(&service, &settings, &listener).await?).unzip(),
             false => (None, None),
         };
-        if service.serves_e2b() {
-            service.recall_sandboxes().await?;
+        if service.runs.e2b.is_served() {
+            service.runs.e2b.recall_sandboxes().await?;
         }
         let app = Arc::new(Shared {
             names,
@@ -147,7 +159,7 @@ impl Server {
             sandbox_listener,
             replica_listener,
             app,
-            patience: Duration::from_secs(settings.drain_seconds.into()),
+            max_wait: Duration::from_secs(settings.drain_seconds.into()),
         })
     }
 
@@ -163,21 +175,22 @@ impl Server {
     pub fn sandbox_url(&self) -> Option<String> {
         let listener = &self.sandbox_listener;
         self.app
-            .service
-            .serves_e2b()
+            .runs
+            .e2b
+            .is_served()
             .then(|| format!("{}://{}", listener.scheme(), listener.address()))
     }
 
     /// After `stop`, runs that are under way get time to end and to be answered.
     /// A replica that the others took for dead stops too, with an error.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { listener, sandbox_listener, replica_listener, app, patience } = self;
+        let Self { listener, sandbox_listener, replica_listener, app, max_wait } = self;
         let expelled = app.replicas.as_ref().map(|it| it.own.expelled.clone()).unwrap_or_default();
         let mut was_expelled = false;
         let drained = async {
             was_expelled = expelled.run_until_cancelled(stop).await.is_none();
             tracing::info!("draining");
-            app.service.drain(if was_expelled { Duration::ZERO } else { patience }).await;
+            app.service.drain(if was_expelled { Duration::ZERO } else { max_wait }).await;
             app.stopping.cancel();
         };
         let (main, sandboxes) = (rest::router(&app), sandboxes_router(&app));
@@ -186,7 +199,7 @@ impl Server {
             listener.serve(router, app.stopping.cancelled())
         });
         let service = app.service.clone();
-        tokio::spawn(async move { service.warm_catalogue().await });
+        tokio::spawn(async move { service.catalogue.warm_catalogue().await });
         tokio::join!(
             sandbox_listener.serve(sandboxes, app.stopping.cancelled()),
             listener.serve(main, drained),
@@ -207,7 +220,7 @@ impl Server {
 }
 
 fn sandboxes_router(app: &App) -> Router {
-    let besides_previews = if app.service.serves_e2b() {
+    let besides_previews = if app.runs.e2b.is_served() {
         e2b::router(app)
     } else {
         Router::new().fallback(preview::nothing_else)

@@ -8,7 +8,8 @@ use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::Value;
-use skillpen_service::{Error, ErrorKind, Principal, Role, Via};
+use skillpen_policy::{Error, ErrorKind, Principal, Via};
+use skillpen_store::Role;
 use url::{Host, Url};
 
 /// After this long, a key that the issuer has withdrawn stops working.

@@ -11,8 +11,11 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use serde::Serialize;
 use serde_json::{Value, json};
-use skillpen_service::{Ability, Error, ErrorKind, Service};
+use skillpen_policy::{Ability, Error};
+use skillpen_service::Service;
+use utoipa::ToSchema;
 
 use crate::App;
 use crate::extract::Who;
@@ -54,31 +57,37 @@ impl Operations {
     }
 }
 
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Health {
+    /// `ok`, or else what is wrong.
+    status: &'static str,
+}
+
 /// Whether the process answers
-#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Object)))]
-pub(crate) async fn health() -> Json<Value> {
-    Json(json!({ "status": "ok" }))
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
+pub(crate) async fn health() -> Json<Health> {
+    Json(Health { status: "ok" })
 }
 
 /// Whether the server should be sent work
-#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Object), (status = 503, body = Object)))]
+#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health), (status = 503, body = Health)))]
 pub(crate) async fn readiness(State(app): State<App>) -> impl IntoResponse {
-    let (code, status) = match app.service.ping().await {
+    let (code, status) = match app.policy.ping().await {
         _ if app.service.is_draining() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store does not answer"),
-        Ok(()) if !app.service.unready_servers().is_empty() => {
+        Ok(()) if !app.servers.unready_servers().is_empty() => {
             (StatusCode::SERVICE_UNAVAILABLE, "a required MCP server has not started")
         }
         Ok(()) => (StatusCode::OK, "ok"),
     };
-    (code, Json(json!({ "status": status })))
+    (code, Json(Health { status }))
 }
 
 /// Metrics for Prometheus. They take an admin's token, which may have the read scope
-#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
 pub(crate) async fn metrics(State(app): State<App>, Who(mut who): Who) -> Reply<impl IntoResponse> {
     who.scopes.clear();
-    app.service.require(&who, Ability::Administer)?;
+    app.policy.require(&who, Ability::Administer)?;
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &app.operations.registry)
         .map_err(Error::internal)?;
@@ -92,8 +101,7 @@ pub(crate) async fn resource_metadata(
     headers: HeaderMap,
 ) -> Reply<Json<Value>> {
     let oidc = app.oidc.as_ref().ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotFound,
+        Error::not_found(
             "this server has no OIDC issuer",
             "Send a token that `skillpen token create` made.",
         )

@@ -3,7 +3,7 @@
 
 use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
-use skillpen_service::Error;
+use skillpen_policy::Error;
 use url::{Host, Url};
 
 use crate::Settings;

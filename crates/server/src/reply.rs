@@ -13,8 +13,8 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
-use skillpen_service::tools::media_type;
-use skillpen_service::{Error, ErrorKind};
+use skillpen_chat::tools::media_type;
+use skillpen_policy::{Error, ErrorKind};
 use utoipa::ToSchema;
 
 pub(crate) const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');

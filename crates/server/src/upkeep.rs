@@ -18,22 +18,24 @@ pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
     tokio::join!(
         keep_records(service, stopping),
         tend_sandboxes(service, stopping),
-        tend_hosted(service, stopping),
+        tend_e2b(service, stopping),
         collect(service, stopping)
     );
 }
 
 async fn tend_sandboxes(service: &Service, stopping: &CancellationToken) {
+    let tending =
+        async || service.runs.sessions.tend().await.and(service.runner.tend_standbys().await);
     while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
-        if let Some(Err(error)) = stopping.run_until_cancelled(service.tend()).await {
-            tracing::error!(%error, "the sessions' sandboxes could not be checked");
+        if let Some(Err(error)) = stopping.run_until_cancelled(tending()).await {
+            tracing::error!(%error, "the sessions' sandboxes or the standbys could not be checked");
         }
     }
 }
 
-async fn tend_hosted(service: &Service, stopping: &CancellationToken) {
+async fn tend_e2b(service: &Service, stopping: &CancellationToken) {
     while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
-        if let Err(error) = service.tend_hosted().await {
+        if let Err(error) = service.runs.e2b.tend().await {
             tracing::error!(%error, "the E2B API's sandboxes could not be checked");
         }
     }
@@ -68,7 +70,7 @@ pub(crate) async fn tend_replicas(app: &App) {
 }
 
 pub(crate) async fn chain_audit(service: &Service) {
-    if let Err(error) = service.chain_audit().await {
+    if let Err(error) = service.policy.chain_audit().await {
         tracing::error!(%error, "the audit log could not be brought up to date");
     }
 }

@@ -4,29 +4,34 @@ use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
+use skillpen_policy::{Ability, Error, Principal};
+use skillpen_runner::{SharedEnvironments, is_portable};
 use skillpen_store::{Backup, Contents, Store};
 
-use crate::depot::{StoreDepot, travels};
-use crate::{Ability, Error, ErrorKind, Principal, Service};
+use crate::Service;
 
 impl Service {
     /// It blocks its thread.
     pub async fn back_up(&self, who: &Principal, output: impl Write) -> Result<Contents, Error> {
-        self.require(who, Ability::Administer)?;
-        if !self.has_store() {
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("there is nothing to back up in {}", self.config.home.display()),
+        self.policy.require(who, Ability::Administer)?;
+        if !self.policy.has_store() {
+            return Err(Error::not_found(
+                format!("there is nothing to back up in {}", self.policy.settings.home.display()),
                 "Use the SKILLPEN_HOME and the settings of the server.",
             ));
         }
         // A shared store has them already.
-        let add_environments = async |copy: &Store| match self.is_shared() {
+        let add_environments = async |copy: &Store| match self.policy.is_shared() {
             true => Ok(()),
-            false => Ok(self.environments.push_all_to(&StoreDepot(copy), travels).await?),
+            false => Ok(self
+                .runner
+                .environments
+                .push_all_to(&SharedEnvironments(copy), is_portable)
+                .await?),
         };
-        let making = async { Ok(self.store().await?.back_up(output, add_environments).await?) };
-        self.audited(who, "backup", "", json!({}), making).await
+        let making =
+            async { Ok(self.policy.store().await?.back_up(output, add_environments).await?) };
+        self.policy.audited(who, "backup", "", json!({}), making).await
     }
 
     /// It blocks its thread.
@@ -36,25 +41,27 @@ impl Service {
         input: impl Read,
         replaces: bool,
     ) -> Result<Contents, Error> {
-        self.require(who, Ability::Administer)?;
-        let home = &self.config.home;
+        self.policy.require(who, Ability::Administer)?;
+        let home = &self.policy.settings.home;
         let backup = Backup::read(input, home).await?;
-        let opening = async || backup.open_target(home, &self.config.storage).await.map(Into::into);
-        let store = self.store.get_or_try_init(opening).await?;
+        let store = self
+            .policy
+            .store_from(|| backup.open_target(home, &self.policy.settings.storage))
+            .await?;
         let restoring = async { Ok(backup.restore_to(store, replaces).await?) };
-        self.audited(who, "restore", "", json!({ "replace": replaces }), restoring).await
+        self.policy.audited(who, "restore", "", json!({ "replace": replaces }), restoring).await
     }
 
     /// Drops all that this process has of the data from before a restore.
     pub async fn notice_restore(&self) -> Result<(), Error> {
-        let restores = self.store().await?.clock().await?.restores;
+        let restores = self.policy.store().await?.clock().await?.restores;
         if ![-1, restores].contains(&self.restores.swap(restores, SeqCst)) {
             tracing::warn!("a backup was restored, so live sandboxes and turns are ended");
-            self.cancel_turns();
-            self.forget_server_records();
-            self.evict_rooms().await;
-            self.forget_hosted().await;
-            self.recall_sandboxes().await?;
+            self.chat.cancel_turns();
+            self.servers.forget_server_records();
+            self.runs.sessions.evict_all().await;
+            self.runs.e2b.forget_all().await;
+            self.runs.e2b.recall_sandboxes().await?;
         }
         Ok(())
     }

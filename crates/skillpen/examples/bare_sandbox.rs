@@ -13,7 +13,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     const SCRIPT: &str = "/skills/hello/hello.sh";
     let binary = std::env::args_os().nth(1).ok_or("name the skillpen binary")?;
     let driver = NativeDriver::new(binary.into(), None, CgroupUse::Auto);
-    let limits = skillpen_service::Limits::default();
+    let limits = skillpen_policy::Limits::default();
     let script = Item::File { content: "echo hello\n".into(), executable: true };
     let spec = SandboxSpec {
         items: vec![(SCRIPT.into(), script)],

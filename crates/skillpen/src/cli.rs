@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use skillpen_egress::Policy;
-use skillpen_service::{Consent, Error, Grant, Variable};
+use skillpen_egress::NetworkPolicy;
+use skillpen_policy::{Error, Grant, Hint, Variable, quoted};
+use skillpen_runner::Consent;
 
 use crate::commands::{
     add, audit, background, backup, changes, chat, grant, mcp, revisions, run, serve, session,
@@ -228,16 +229,21 @@ pub struct Doctor {
 }
 
 impl Common {
+    /// So that the command that approves a plan prepares for the same sandbox.
     pub fn repeat_in_hint(&self, error: &mut Error, driver: Option<&str>) {
-        error.repeat_flag("--config", self.config.as_deref().and_then(Path::to_str));
-        error.repeat_flag("--driver", driver);
+        let Hint::Approve { arguments } = &mut error.hint else { return };
+        let flags =
+            [("--config", self.config.as_deref().and_then(Path::to_str)), ("--driver", driver)];
+        arguments.extend(
+            flags.iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted((*value)?)))),
+        );
     }
 }
 
 impl GrantFlags {
     pub fn grant(&self) -> Result<Grant, Error> {
         let network = (!self.network.is_empty())
-            .then(|| self.network.join(",").parse::<Policy>())
+            .then(|| self.network.join(",").parse::<NetworkPolicy>())
             .transpose();
         let plain =
             self.env.iter().map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));

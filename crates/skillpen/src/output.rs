@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
-use skillpen_service::Error;
+use skillpen_policy::Error;
 use unicode_width::UnicodeWidthStr;
 
 pub const REFUSED: u8 = 125;
@@ -53,7 +53,7 @@ pub fn explain(error: &Error) {
     say(&format!("{}: {}", error.kind, lines.next().unwrap_or_default()));
     lines.for_each(|line| say(&format!("  {line}")));
     error.plan.iter().for_each(|planned| say(&format!("  {planned}")));
-    say(&error.hint);
+    say(&error.hint.to_string());
 }
 
 /// The document with `--json`, and otherwise the lines.

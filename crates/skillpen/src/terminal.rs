@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use async_trait::async_trait;
 use rustix::process::Signal;
 use skillpen_environments::Planned;
+use skillpen_policy::Error;
+use skillpen_runner::{Caller, Control};
 use skillpen_sandbox::Window;
-use skillpen_service::{Caller, Control, Error};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;

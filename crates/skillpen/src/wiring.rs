@@ -8,8 +8,9 @@ use skillpen_drivers::e2b::E2bDriver;
 use skillpen_drivers::emulated::VirtualDriver;
 use skillpen_drivers::kubernetes::{KubernetesDriver, KubernetesSettings};
 use skillpen_drivers::{Owner, static_guest};
+use skillpen_policy::{Error, Principal, Via};
 use skillpen_sandbox::Driver;
-use skillpen_service::{Error, Principal, Service, Via};
+use skillpen_service::Service;
 
 use crate::cli::Common;
 use crate::settings::Settings;
@@ -39,7 +40,7 @@ mod platform {
             let program = std::env::current_exe().unwrap_or_default();
             let native = NativeDriver::new(program.clone(), self.0, settings.cgroups);
             let native =
-                if settings.service.is_serving { native.keeping_a_spare() } else { native };
+                if settings.service.runner.is_serving { native.keeping_a_spare() } else { native };
             vec![Arc::new(native), Arc::new(BubblewrapDriver::new(program, settings.cgroups))]
         }
     }
@@ -71,35 +72,35 @@ pub fn service(common: &Common, early: Early) -> Result<Arc<Service>, Error> {
 fn service_with(mut settings: Settings, early: Early) -> Arc<Service> {
     let mut drivers = early.drivers(&settings);
     let mut e2b = settings.e2b.clone().unwrap_or_default();
-    e2b.guest.get_or_insert_with(|| static_guest::place_in(&settings.service.home));
+    e2b.guest.get_or_insert_with(|| static_guest::place_in(&settings.service.policy.home));
     drivers.push(Arc::new(docker(&settings)));
     drivers.push(Arc::new(kubernetes(&settings)));
-    let e2b = E2bDriver::new(e2b, settings.e2b.is_some(), Owner::of(&settings.service.home));
+    let e2b = E2bDriver::new(e2b, settings.e2b.is_some(), Owner::of(&settings.service.policy.home));
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(e2b), settings.cgroups));
     drivers.push(skillpen_drivers::without_cgroups(Arc::new(VirtualDriver), settings.cgroups));
-    settings.service.drivers = drivers;
+    settings.service.runner.drivers = drivers;
     let service = Service::new(settings.service);
-    service.recover_changes().iter().for_each(|notice| crate::output::say(notice));
+    service.runs.projects.recover_changes().iter().for_each(|notice| crate::output::say(notice));
     service
 }
 
 pub fn docker(settings: &Settings) -> DockerDriver {
-    let pool = if settings.service.is_serving { settings.docker.pool } else { 0 };
+    let pool = if settings.service.runner.is_serving { settings.docker.pool } else { 0 };
     DockerDriver::new(
         DockerSettings { pool, ..settings.docker.clone() },
         settings.cgroups,
-        Owner::of(&settings.service.home),
+        Owner::of(&settings.service.policy.home),
     )
 }
 
 fn kubernetes(settings: &Settings) -> KubernetesDriver {
     let table = settings.kubernetes.clone().unwrap_or_default();
-    let pool = if settings.service.is_serving { table.pool } else { 0 };
+    let pool = if settings.service.runner.is_serving { table.pool } else { 0 };
     KubernetesDriver::new(
         KubernetesSettings { pool, ..table },
         settings.kubernetes.is_some(),
         settings.cgroups,
-        Owner::of(&settings.service.home),
+        Owner::of(&settings.service.policy.home),
     )
 }
 
@@ -111,7 +112,7 @@ pub fn served(mut settings: Settings, early: Early) -> Arc<Service> {
         Resource::Nofile,
         Rlimit { current: hard.map(|hard| hard.min(1 << 16)), maximum: hard },
     );
-    settings.service.is_serving = true;
+    settings.service.runner.is_serving = true;
     service_with(settings, early)
 }
 
@@ -129,8 +130,8 @@ pub fn as_operator<T>(
     block_on(async {
         let outcome = command(&service, &operator()).await;
         // The records are safe in the journal if this fails.
-        let _ = service.chain_audit().await;
-        service.leave().await;
+        let _ = service.policy.chain_audit().await;
+        service.policy.leave().await;
         outcome
     })
 }
@@ -138,7 +139,7 @@ pub fn as_operator<T>(
 /// Gives up at once whatever `work` held in a shared store.
 pub async fn then_leave<T>(service: &Service, work: impl Future<Output = T>) -> T {
     let outcome = work.await;
-    service.leave().await;
+    service.policy.leave().await;
     outcome
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
+use utoipa::ToSchema;
 
 use crate::database::{placeholders, retry_during_outage};
 use crate::journal::Batch;
@@ -16,7 +17,7 @@ use crate::{AuditEvent, Keys, Purpose, Result, Store};
 const CHUNK: usize = 64;
 pub(crate) const SUBJECT: &str = "audit";
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Verdict {
     pub intact: bool,
     /// Those that were found to be sound.

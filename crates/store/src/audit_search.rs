@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
+use utoipa::ToSchema;
 
 use crate::audit::Row;
 use crate::database::time;
 use crate::tallies::HOUR;
 use crate::{AuditEvent, Result, Store};
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct AuditRecord {
     pub sequence: i64,
     #[serde(flatten)]

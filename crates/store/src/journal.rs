@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::Result;
 
@@ -16,7 +17,7 @@ const FILE: &str = "audit.journal";
 /// The events that are being chained. Writers never wait for the database.
 const TAKEN: &str = "audit.journal.taken";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct AuditEvent {
     pub id: String,
     pub at: Timestamp,

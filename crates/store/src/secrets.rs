@@ -3,12 +3,13 @@
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::database::{now, time};
 use crate::{Result, Store, StoreError};
 
 /// Where a secret may be sent. Without hosts it is handed over as it is.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct SecretTerms {
     pub hosts: Vec<String>,
@@ -16,7 +17,7 @@ pub struct SecretTerms {
     pub query: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct SecretInfo {
     pub name: String,
     #[serde(flatten)]

@@ -15,7 +15,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use skillpen_sandbox::{
     Command, Driver, Enforcement, FileAttributes, Level, LevelSource, Limits, Listing, Process,
-    Receipt, Resource, Sandbox, SandboxError, SandboxSpec, Survey, System, Usage,
+    Receipt, Resource, Sandbox, SandboxError, SandboxSpec, Survey, SyscallFilter, System, Usage,
+    WriteProtection,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -71,12 +72,12 @@ struct Emulation {
 impl Sandbox for Emulation {
     fn receipt(&self) -> Receipt {
         Receipt {
-            driver: "virtual",
+            driver: "virtual".into(),
             level: Level::Emulated,
             level_source: LevelSource::Observed,
             network: "none".into(),
-            syscalls: "none",
-            filesystem: "interpreter",
+            syscalls: SyscallFilter::None,
+            filesystem: WriteProtection::Interpreter,
             memory: Enforcement::Interpreter,
             processes: Enforcement::Interpreter,
             cpu: Enforcement::Interpreter,

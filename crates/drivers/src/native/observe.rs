@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Pid;
 use skillpen_jail::{Bounds, NAMESPACES, Report};
-use skillpen_sandbox::{Level, LevelSource, Receipt, SandboxError};
+use skillpen_sandbox::{Level, LevelSource, Receipt, SandboxError, SyscallFilter, WriteProtection};
 
 use super::cgroup::Cgroup;
 use super::hints::not_in_force;
@@ -67,12 +67,16 @@ pub(super) fn receipt(
 
     let enforced = cgroup.enforcement();
     Ok(Receipt {
-        driver,
+        driver: driver.into(),
         level: Level::SharedKernel,
         level_source: LevelSource::Observed,
         network: "none".into(),
-        syscalls: "seccomp",
-        filesystem: if report.landlock { "landlock" } else { "mounts" },
+        syscalls: SyscallFilter::Seccomp,
+        filesystem: if report.landlock {
+            WriteProtection::Landlock
+        } else {
+            WriteProtection::Mounts
+        },
         memory: enforced.memory,
         processes: enforced.processes,
         cpu: enforced.cpu,

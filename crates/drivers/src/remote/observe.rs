@@ -1,7 +1,9 @@
 //! Confines the guest, and has the sidecar see what is in force. The receipt comes from here alone.
 
 use skillpen_guest::{Confinement, Peer, Sample, SampleRequest};
-use skillpen_sandbox::{Enforcement, Level, PROVISIONED, Receipt, SandboxError};
+use skillpen_sandbox::{
+    Enforcement, Level, PROVISIONED, Receipt, SandboxError, SyscallFilter, WriteProtection,
+};
 
 use super::counters::Counters;
 use super::{InstanceKind, Launched, RemoteSandbox};
@@ -112,17 +114,17 @@ async fn observe(launched: &Launched) -> Result<(Receipt, u32, Counters), Sandbo
     )?;
 
     let filesystem = match confined.landlock {
-        true => "landlock",
-        false if is_pod => "mounts",
-        false => "permissions",
+        true => WriteProtection::Landlock,
+        false if is_pod => WriteProtection::Mounts,
+        false => WriteProtection::Permissions,
     };
     let (network, refused_hosts) = ("none".into(), Vec::new());
     let receipt = Receipt {
-        driver,
+        driver: driver.into(),
         level,
         level_source,
         network,
-        syscalls: "seccomp",
+        syscalls: SyscallFilter::Seccomp,
         filesystem,
         memory,
         processes,

@@ -19,7 +19,7 @@ use crate::EgressError;
 
 /// `none`, which is the default, or a list of `public` and `HOST[:PORT]` entries.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Policy {
+pub struct NetworkPolicy {
     rules: Vec<Rule>,
 }
 
@@ -31,7 +31,7 @@ struct Rule {
 
 /// A target that the policy lists. Only such a one may be resolved.
 pub(crate) struct Listed<'a> {
-    policy: &'a Policy,
+    policy: &'a NetworkPolicy,
     target: &'a Target,
 }
 
@@ -57,7 +57,7 @@ pub(crate) enum Denial {
     Unjudged,
 }
 
-impl Policy {
+impl NetworkPolicy {
     pub fn public() -> Self {
         let pattern = Pattern { hosts: Hosts::Any, ports: Ports::Any };
         Self { rules: vec![Rule { pattern, scope: AddressScope::Public }] }
@@ -228,7 +228,7 @@ impl ProxyPermit {
     }
 }
 
-impl FromStr for Policy {
+impl FromStr for NetworkPolicy {
     type Err = EgressError;
 
     fn from_str(text: &str) -> Result<Self, EgressError> {
@@ -262,20 +262,20 @@ impl FromStr for Policy {
     }
 }
 
-impl fmt::Display for Policy {
+impl fmt::Display for NetworkPolicy {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries: Vec<_> = self.patterns().map(Pattern::to_string).collect();
         formatter.write_str(&if self.is_none() { "none".to_owned() } else { entries.join(",") })
     }
 }
 
-impl Serialize for Policy {
+impl Serialize for NetworkPolicy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Policy {
+impl<'de> Deserialize<'de> for NetworkPolicy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged, expecting = r#"write "none", "public" or a list of hosts"#)]

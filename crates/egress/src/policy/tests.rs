@@ -4,7 +4,7 @@ use super::*;
 
 const PUBLIC: &str = "93.184.215.14";
 
-fn policy(text: &str) -> Policy {
+fn policy(text: &str) -> NetworkPolicy {
     text.parse().unwrap()
 }
 
@@ -21,7 +21,7 @@ fn verdict<T>(judged: Result<T, Denial>, shown: impl Fn(T) -> String) -> String 
 
 /// Each case is a target, the address that it leads to, and `ok` or the denial.
 #[track_caller]
-fn check(policy: &Policy, cases: &[(&str, &str, &str)]) {
+fn check(policy: &NetworkPolicy, cases: &[(&str, &str, &str)]) {
     for (name, address, expected) in cases {
         let target = target(name);
         let judged =
@@ -47,7 +47,7 @@ fn a_list_covers_its_hosts_and_ports_and_nothing_else() {
     ] {
         check(&policy, &[(name, PUBLIC, "NotListed")]);
     }
-    check(&Policy::default(), &[("api.test:443", PUBLIC, "NotListed")]);
+    check(&NetworkPolicy::default(), &[("api.test:443", PUBLIC, "NotListed")]);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn only_an_exact_name_reaches_a_private_address_and_only_the_address_a_local_one
 
 #[test]
 fn downloads_reach_mirrors_by_name_and_builds_only_the_public() {
-    let mut downloads = Policy::downloads(None);
+    let mut downloads = NetworkPolicy::downloads(None);
     downloads.allow("localhost", 3141).unwrap();
     check(
         &downloads,
@@ -117,7 +117,7 @@ fn downloads_reach_mirrors_by_name_and_builds_only_the_public() {
     );
     let list = || Some(policy("*.corp.test,git.test,localhost:443,10.0.0.5"));
     check(
-        &Policy::downloads(list()),
+        &NetworkPolicy::downloads(list()),
         &[
             ("a.corp.test:443", "10.0.0.6", "ok"),
             ("other.test:443", PUBLIC, "NotListed"),
@@ -126,7 +126,7 @@ fn downloads_reach_mirrors_by_name_and_builds_only_the_public() {
         ],
     );
     check(
-        &Policy::builds(list()),
+        &NetworkPolicy::builds(list()),
         &[
             ("git.test:443", PUBLIC, "ok"),
             ("git.test:443", "10.0.0.5", "Private"),
@@ -134,7 +134,7 @@ fn downloads_reach_mirrors_by_name_and_builds_only_the_public() {
             ("other.test:443", PUBLIC, "NotListed"),
         ],
     );
-    assert_eq!(Policy::builds(None), policy("public"));
+    assert_eq!(NetworkPolicy::builds(None), policy("public"));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_policy_is_shown_in_one_spelling_and_a_bad_one_is_told_its_fix() {
         ("0.0.0.0:80", "localhost:PORT"),
         ("bücher.test", "xn--"),
     ] {
-        let error = text.parse::<Policy>().unwrap_err().to_string();
+        let error = text.parse::<NetworkPolicy>().unwrap_err().to_string();
         assert!(error.contains(fix), "{text}: {error}");
     }
 }
@@ -233,7 +233,7 @@ fn under_a_ceiling_a_name_reaches_no_further_than_the_ceiling_does() {
 
 #[test]
 fn a_policy_is_read_as_text_or_as_a_list_and_written_as_text() {
-    let read = |json: &str| serde_json::from_str::<Policy>(json);
+    let read = |json: &str| serde_json::from_str::<NetworkPolicy>(json);
     for (json, shown) in [
         (r#""none""#, "none"),
         ("[]", "none"),

@@ -3,7 +3,7 @@
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 
 use crate::policy::{Hosts, Pattern, Ports, Target};
-use crate::{EgressError, Policy};
+use crate::{EgressError, NetworkPolicy};
 
 /// These decide where a request goes or ends, or are replaced on the way.
 const RESERVED_HEADERS: &[&str] = &[
@@ -63,7 +63,7 @@ impl Binding {
     }
 
     /// The entries that `policy` needs in order to reach the hosts that it does not.
-    pub fn missing_from(&self, policy: &Policy) -> Vec<String> {
+    pub fn missing_from(&self, policy: &NetworkPolicy) -> Vec<String> {
         let missing =
             self.hosts.iter().filter(|pattern| !policy.meets(&pattern.hosts, port(pattern)));
         let entry = |pattern: &Pattern| match (&pattern.hosts, port(pattern)) {

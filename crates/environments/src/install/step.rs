@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillpen_egress::{Egress, HostNetwork, Policy};
+use skillpen_egress::{Egress, HostNetwork, NetworkPolicy};
 use skillpen_sandbox::{
     Command, Ending, HOME, Item, Limits, Mount, MountKind, Resource, SandboxError, SandboxSpec,
     Streams, WORKSPACE, supervise,
@@ -224,9 +224,9 @@ impl Job<'_> {
         let hosts = self.environments.settings.download_hosts.clone();
         let (policy, host_network) = match network {
             StepNetwork::Nothing => return Ok(None),
-            StepNetwork::Public => (Policy::builds(hosts), HostNetwork::from_host()),
+            StepNetwork::Public => (NetworkPolicy::builds(hosts), HostNetwork::from_host()),
             StepNetwork::Registries(access) => {
-                let mut policy = Policy::downloads(hosts);
+                let mut policy = NetworkPolicy::downloads(hosts);
                 for url in &access.registries {
                     if let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) {
                         policy.allow(host, port)?;

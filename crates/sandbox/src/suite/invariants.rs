@@ -40,7 +40,7 @@ pub async fn a_spec_that_cannot_be_enforced_is_refused(subject: &Subject) {
 pub async fn the_receipt_claims_only_what_holds(subject: &Subject) {
     let sandbox = subject.start().await;
     let receipt = sandbox.receipt();
-    assert_eq!((receipt.driver, receipt.level), (subject.driver.name(), subject.driver.level()));
+    assert_eq!((&*receipt.driver, receipt.level), (subject.driver.name(), subject.driver.level()));
     let code = "
 import resource
 print('seccomp' if syscall((272, 97), 0x10000000) == 'EPERM' else 'none')
@@ -48,7 +48,7 @@ print('none' if [name for _, name in socket.if_nameindex()][:1] == ['lo'] and le
 print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     let seen = subject.words(sandbox.as_ref(), code, &[]).await;
     let has_rlimit = if receipt.processes == Enforcement::Rlimit { "True" } else { "False" };
-    assert_eq!(seen, [receipt.syscalls, &receipt.network, has_rlimit]);
+    assert_eq!(seen, [&*receipt.syscalls.to_string(), &receipt.network, has_rlimit]);
 
     // Each of these is allowed by mounts and permissions, and forbidden by Landlock.
     let is_forbidden = if subject.boundary == BoundaryKind::Namespaces {
@@ -59,7 +59,7 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
         let code = "print(attempt(lambda: os.mkdir('/skills/new')))";
         subject.words(sandbox.as_ref(), code, &[]).await != ["ok"]
     };
-    assert_eq!(is_forbidden, receipt.filesystem == "landlock");
+    assert_eq!(is_forbidden, receipt.filesystem == crate::WriteProtection::Landlock);
 
     // The kernel kills for a cgroup, and the host for a watchdog.
     let code = "a = b'x' * (300 << 20); time.sleep(60)";

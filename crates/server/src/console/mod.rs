@@ -11,9 +11,10 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use skillpen_catalogue::SkillText;
+use skillpen_chat::tools::media_type;
 use skillpen_console::Piece;
-use skillpen_service::tools::media_type;
-use skillpen_service::{Error, SkillText};
+use skillpen_policy::Error;
 
 use crate::App;
 use crate::extract::{Path, Query, Who, small_json};
@@ -93,7 +94,7 @@ async fn skill_text(
     Path(skill): Path<String>,
     Query(file): Query<SkillFile>,
 ) -> Reply<Json<SkillText>> {
-    Ok(Json(app.service.skill_text(&who, &skill, file.revision.as_deref(), &file.path).await?))
+    Ok(Json(app.catalogue.skill_text(&who, &skill, file.revision.as_deref(), &file.path).await?))
 }
 
 async fn previews(
@@ -101,7 +102,7 @@ async fn previews(
     Who(who): Who,
     Path(session): Path<String>,
 ) -> Reply<Json<Value>> {
-    Ok(Json(json!({ "previews": app.service.previews(&who, &session).await? })))
+    Ok(Json(json!({ "previews": app.runs.sessions.previews(&who, &session).await? })))
 }
 
 async fn ticket(
@@ -111,7 +112,7 @@ async fn ticket(
 ) -> Reply<Json<Value>> {
     let sign_in = session::required(&app, &headers).await?;
     let WantedPreview { sandbox, port } = small_json(&app, request).await?;
-    app.service.open_preview(&sign_in.who, &sandbox, port).await?;
+    app.runs.sessions.open_preview(&sign_in.who, &sandbox, port).await?;
     let url = app.previews.entrance(
         &format!("{port}-{sandbox}"),
         sign_in.id,

@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use skillpen_service::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, Via};
+use skillpen_policy::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, Via};
 use url::{Url, form_urlencoded};
 
 use super::session;
@@ -67,11 +67,11 @@ pub(super) async fn come_back(
             request_id: stranger.request_id.clone(),
             ..attempt.oidc.principal(&claims, Via::Console)?
         };
-        app.service.require(&who, Ability::Read)?;
+        app.policy.require(&who, Ability::Read)?;
         let label = ["email", "preferred_username", "name", "sub"]
             .into_iter()
             .find_map(|claim| claims[claim].as_str());
-        app.service.sign_in(&who, label.unwrap_or_default(), None).await
+        app.policy.sign_in(&who, label.unwrap_or_default(), None).await
     };
     match signing_in.await {
         Ok(secret) => {
@@ -98,7 +98,7 @@ pub(super) fn failure(app: &App, asked: &HeaderMap) -> Option<Value> {
 }
 
 fn fail(app: &App, asked: &HeaderMap, who: &Principal, error: Error) -> Response {
-    let error = app.service.refused(who, "console.sign-in", "", json!({}), error);
+    let error = app.policy.refused(who, "console.sign-in", "", json!({}), error);
     let shown = json!({ "message": error.message.chars().take(400).collect::<String>(), "hint": error.hint });
     let cookie = failure_cookie(app, asked)
         .set(&BASE64_URL_SAFE_NO_PAD.encode(shown.to_string()), FAILURE_SHOWN_FOR);

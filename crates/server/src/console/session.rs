@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillpen_service::e2b::same_secret;
-use skillpen_service::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, SignIn, Via};
+use skillpen_policy::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, SignIn, Via};
+use skillpen_runs::e2b::same_secret;
 
 use crate::App;
 use crate::cookies::Cookie;
@@ -49,9 +49,9 @@ pub(crate) async fn admit(
     let Some(secret) = cookie(app, asked).value(asked).filter(|_| is_own_page) else {
         return Ok(None);
     };
-    let Some(sign_in) = app.service.signed_in(secret).await? else { return Ok(None) };
+    let Some(sign_in) = app.policy.signed_in(secret).await? else { return Ok(None) };
     if !method.is_safe()
-        && !same_secret(text(asked, "skillpen-csrf"), &app.service.csrf_token(&sign_in).await?)
+        && !same_secret(text(asked, "skillpen-csrf"), &app.policy.csrf_token(&sign_in).await?)
     {
         return Err(Error::denied(
             "the request does not come from a page of this sign-in",
@@ -76,7 +76,7 @@ pub(super) async fn show(
 ) -> Reply<Json<Value>> {
     let sign_in = admit(&app, &Method::GET, &asked).await?;
     let who = sign_in.as_ref().map_or(&stranger, |sign_in| &sign_in.who);
-    let abilities = ABILITIES.iter().filter(|(_, ability)| app.service.may(who, *ability));
+    let abilities = ABILITIES.iter().filter(|(_, ability)| app.policy.may(who, *ability));
     let mut document = json!({
         "id": who.id,
         "role": who.role,
@@ -88,7 +88,7 @@ pub(super) async fn show(
     });
     if let Some(sign_in) = &sign_in {
         (document["label"], document["csrf"]) =
-            (json!(sign_in.label), json!(app.service.csrf_token(sign_in).await?));
+            (json!(sign_in.label), json!(app.policy.csrf_token(sign_in).await?));
     }
     Ok(Json(document))
 }
@@ -106,11 +106,10 @@ pub(super) async fn begin(
     let token = token.trim();
     let who = Principal {
         request_id: stranger.request_id,
-        ..app.service.authenticate(token, Via::Console).await?
+        ..app.policy.authenticate(token, Via::Console).await?
     };
-    app.service.require(&who, Ability::Read)?;
-    let secret =
-        app.service.sign_in(&who, who.id.trim_start_matches("token:"), Some(token)).await?;
+    app.policy.require(&who, Ability::Read)?;
+    let secret = app.policy.sign_in(&who, who.id.trim_start_matches("token:"), Some(token)).await?;
     Ok((
         StatusCode::NO_CONTENT,
         [(SET_COOKIE, cookie(&app, &asked).set(secret.expose_secret(), SIGN_IN_SPAN))],
@@ -120,7 +119,7 @@ pub(super) async fn begin(
 
 pub(super) async fn end(State(app): State<App>, asked: HeaderMap) -> Reply<Response> {
     if let Some(sign_in) = admit(&app, &Method::DELETE, &asked).await? {
-        app.service.sign_out(&sign_in).await?;
+        app.policy.sign_out(&sign_in).await?;
     }
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &asked).set("", Duration::ZERO))])
         .into_response())

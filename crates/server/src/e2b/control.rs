@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use skillpen_service::e2b::{NetworkRules, NewSandbox, Record, unsupported};
-use skillpen_service::{Ability, Error, ErrorKind, Principal, Via};
+use skillpen_policy::{Ability, Error, ErrorKind, Principal, Via};
+use skillpen_runs::e2b::{NetworkRules, NewSandbox, Record, unsupported};
 
 use super::describe;
 use super::fault::{Answer, Fault};
@@ -39,7 +39,7 @@ pub(super) async fn serve(app: &App, request: Request) -> Answer {
             dispatch(&app, &who, &parts, Fields::parse(&body)?).await
         };
         let (answer, target) = (answer.await, format!("{} {}", parts.method, parts.uri.path()));
-        answer.map_err(|error| app.service.refused(&who, "request", &target, json!({}), error))
+        answer.map_err(|error| app.policy.refused(&who, "request", &target, json!({}), error))
     });
     serving.await.map_err(Error::internal)?.map_err(Fault::from)
 }
@@ -62,7 +62,7 @@ pub(super) async fn admit(
         headers.insert("authorization", bare);
     }
     crate::guard::admit(app, &headers, who).await?;
-    app.service.require(who, Ability::E2b)
+    app.policy.require(who, Ability::E2b)
 }
 
 async fn dispatch(
@@ -76,44 +76,46 @@ async fn dispatch(
     let segments: Vec<_> = route.split('/').skip(1).collect();
     match (parts.method.as_str(), &segments[..]) {
         ("POST", ["sandboxes"]) => {
-            let created = service.create_sandbox(who, new_sandbox(body, &parts.headers)?).await?;
+            let created =
+                service.runs.e2b.create_sandbox(who, new_sandbox(body, &parts.headers)?).await?;
             return Ok((StatusCode::CREATED, Json(describe::handle(&created))).into_response());
         }
         ("GET", ["sandboxes"]) => return list(app, who, parts, is_second).await,
         ("GET", ["sandboxes", id]) if *id != "metrics" => {
-            return Ok(Json(describe::detail(service, &*service.sandbox(who, id)?)).into_response());
+            return Ok(Json(describe::detail(service, &*service.runs.e2b.sandbox(who, id)?))
+                .into_response());
         }
         ("POST", ["sandboxes", id, verb @ ("connect" | "resume")]) => {
             let (timeout, memory) = (body.take("timeout")?, body.take("memory")?);
             body.finish()?;
-            let resumed = service.connect_sandbox(who, id, timeout, memory != Some(false)).await?;
+            let resumed =
+                service.runs.e2b.connect_sandbox(who, id, timeout, memory != Some(false)).await?;
             let status =
                 if resumed || *verb == "resume" { StatusCode::CREATED } else { StatusCode::OK };
-            return Ok(
-                (status, Json(describe::handle(&*service.sandbox(who, id)?))).into_response()
-            );
+            return Ok((status, Json(describe::handle(&*service.runs.e2b.sandbox(who, id)?)))
+                .into_response());
         }
-        ("DELETE", ["sandboxes", id]) => service.kill_sandbox(who, id).await?,
+        ("DELETE", ["sandboxes", id]) => service.runs.e2b.kill_sandbox(who, id).await?,
         ("POST", ["sandboxes", id, "timeout"]) => {
             let seconds = body.require("timeout")?;
             body.finish()?;
-            service.set_sandbox_timeout(who, id, seconds).await?;
+            service.runs.e2b.set_sandbox_timeout(who, id, seconds).await?;
         }
         ("POST", ["sandboxes", id, "pause"]) => {
             // A sandbox that does not answer is never paused, so this always holds.
             body.take::<bool>("requireHealthyGuest")?;
             let memory = body.take("memory")?;
             body.finish()?;
-            service.pause_sandbox(who, id, memory != Some(false)).await?;
+            service.runs.e2b.pause_sandbox(who, id, memory != Some(false)).await?;
         }
         ("PUT", ["sandboxes", id, "network"]) => {
             let allow_internet = body.take("allow_internet_access")?;
-            service.set_sandbox_network(who, id, rules(body, allow_internet)?).await?;
+            service.runs.e2b.set_sandbox_network(who, id, rules(body, allow_internet)?).await?;
         }
         ("PUT", ["sandboxes", id, "paused-retention"]) => {
             let seconds = body.take("pausedRetentionSeconds")?;
             body.finish()?;
-            service.set_sandbox_retention(who, id, seconds).await?;
+            service.runs.e2b.set_sandbox_retention(who, id, seconds).await?;
         }
         (method, _) => return Err(unsupported(&format!("{method} {path}"))),
     }
@@ -165,14 +167,14 @@ struct Filter {
     state: Option<String>,
     template: Option<String>,
     started_after: Option<Timestamp>,
-    order: Option<Order>,
+    order: Option<SortOrder>,
     limit: Option<std::num::NonZeroUsize>,
     next_token: Option<String>,
 }
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum SortOrder {
     Asc,
     Desc,
 }
@@ -194,10 +196,11 @@ async fn list(
     let states =
         filter.state.as_deref().unwrap_or(if is_paged { "running,paused" } else { "running" });
     let place = |record: &Record| format!("{:020}{}", record.started_at.as_nanosecond(), record.id);
-    let is_ascending = filter.order == Some(Order::Asc);
+    let is_ascending = filter.order == Some(SortOrder::Asc);
 
-    let (service, elsewhere) = (&app.service, crate::replicas::holdings_elsewhere(app, who).await?);
-    let mut records = service.sandboxes(who, elsewhere).await?;
+    let (service, elsewhere) = (&app.service, crate::replicas::other_inventories(app, who).await?);
+    let elsewhere = elsewhere.into_iter().flat_map(|it| it.sandboxes).collect();
+    let mut records = service.runs.e2b.list(who, elsewhere).await?;
     records.retain(|record| {
         states.split(',').any(|state| state == describe::state(record))
             && metadata.iter().all(|(key, value)| record.metadata.get(key) == Some(value))

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use rustix::fs::FileType;
 use serde_json::{Value, json};
+use skillpen_runs::e2b::{E2bSandbox, FileStatus, Labels, Record};
 use skillpen_service::Service;
-use skillpen_service::e2b::{FileStatus, Hosted, Labels, Record};
 
 /// The SDKs choose their features by it. This is the first with all that is served here.
 const ENVD_VERSION: &str = "0.6.4";
@@ -15,9 +15,9 @@ pub(super) fn state(record: &Record) -> &'static str {
     if record.is_paused() { "paused" } else { "running" }
 }
 
-pub(super) fn handle(hosted: &Hosted) -> Value {
-    let tokens = json!({ "envdAccessToken": hosted.access_token, "trafficAccessToken": hosted.traffic_token });
-    joined(identity(&hosted.record()), tokens)
+pub(super) fn handle(sandbox: &E2bSandbox) -> Value {
+    let tokens = json!({ "envdAccessToken": sandbox.access_token, "trafficAccessToken": sandbox.traffic_token });
+    joined(identity(&sandbox.record()), tokens)
 }
 
 pub(super) fn listed(service: &Service, record: &Record) -> Value {
@@ -29,16 +29,16 @@ pub(super) fn listed(service: &Service, record: &Record) -> Value {
         "endAt": time(record.ends_at),
         "expiresAt": record.expires_at.map(time),
         "pausedRetentionSeconds": record.retention_seconds,
-        "diskSizeMB": service.limits().sandbox.scratch_bytes >> 20,
+        "diskSizeMB": service.policy.limits().sandbox.scratch_bytes >> 20,
     });
     joined(identity(record), more)
 }
 
-pub(super) fn detail(service: &Service, hosted: &Hosted) -> Value {
-    let record = hosted.record();
+pub(super) fn detail(service: &Service, sandbox: &E2bSandbox) -> Value {
+    let record = sandbox.record();
     let (network, on_timeout) = (&record.network, if record.auto_pause { "pause" } else { "kill" });
     let more = json!({
-        "envdAccessToken": hosted.access_token,
+        "envdAccessToken": sandbox.access_token,
         "allowInternetAccess": network.allow_internet,
         "network": { "allowOut": network.allow, "denyOut": network.deny, "allowPublicTraffic": record.is_public },
         "lifecycle": { "autoResume": record.auto_resume, "onTimeout": on_timeout },

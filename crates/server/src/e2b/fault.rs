@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-use skillpen_service::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind};
 
 pub(super) type Answer = Result<Response, Fault>;
 
@@ -82,6 +82,6 @@ impl From<Error> for Fault {
             ErrorKind::EnvironmentNotReady => StatusCode::INTERNAL_SERVER_ERROR,
             kind => crate::reply::status_of(kind),
         };
-        Self::new(status, format!("{}. {}", error.message.trim_end_matches('.'), error.hint))
+        Self::new(status, error.in_full())
     }
 }

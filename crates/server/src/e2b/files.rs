@@ -1,7 +1,8 @@
 //! envd's `/files`: uploads and downloads, streamed, and their signed URLs.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Json;
@@ -19,7 +20,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use skillpen_service::e2b::{Labels, Machine, same_secret, unsupported};
+use skillpen_runs::e2b::{E2bInstance, Labels, same_secret, unsupported};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
@@ -71,14 +72,14 @@ impl Wanted {
     }
 }
 
-pub(super) async fn serve(machine: &Machine, wanted: Wanted, request: Request) -> Answer {
+pub(super) async fn serve(instance: &E2bInstance, wanted: Wanted, request: Request) -> Answer {
     if wanted.operation == "read" {
         check_user(&wanted.username)?;
-        return download(machine, &absolute(&wanted.path)).await;
+        return download(instance, &absolute(&wanted.path)).await;
     }
     let (parts, body) = request.into_parts();
     let mut body = body.into_data_stream().fuse();
-    let answer = receive(machine, wanted, &parts.headers, &mut body).await;
+    let answer = receive(instance, wanted, &parts.headers, &mut body).await;
     // A client that is still sending would see a broken pipe in place of the reason.
     let rest = async { while let Some(Ok(_)) = body.next().await {} };
     let _ = tokio::time::timeout(REST_OF_BODY, rest).await;
@@ -86,13 +87,13 @@ pub(super) async fn serve(machine: &Machine, wanted: Wanted, request: Request) -
 }
 
 async fn receive(
-    machine: &Machine,
+    instance: &E2bInstance,
     wanted: Wanted,
     headers: &HeaderMap,
     body: &mut Fuse<BodyDataStream>,
 ) -> Answer {
     check_user(&wanted.username)?;
-    let upload = Upload::new(machine, headers)?;
+    let upload = Upload::new(instance, headers)?;
     let Ok(boundary) = multer::parse_boundary(text(headers, "content-type")) else {
         return Ok(
             Json([upload.file(&wanted.path, body.map_err(Fault::invalid)).await?]).into_response()
@@ -125,8 +126,8 @@ async fn receive(
     Ok(Json(written).into_response())
 }
 
-async fn download(machine: &Machine, path: &str) -> Answer {
-    let (inside, failed) = (machine.inside(), Fault::of(path));
+async fn download(instance: &E2bInstance, path: &str) -> Answer {
+    let (inside, failed) = (instance.inside(), Fault::of(path));
     let (status, content) =
         tokio::try_join!(inside.status(path), inside.open(path)).map_err(failed)?;
     // The files of /proc claim to be empty.
@@ -140,13 +141,13 @@ async fn download(machine: &Machine, path: &str) -> Answer {
 }
 
 struct Upload<'a> {
-    machine: &'a Machine,
+    instance: &'a E2bInstance,
     labels: Labels,
     is_gzipped: bool,
 }
 
 impl<'a> Upload<'a> {
-    fn new(machine: &'a Machine, headers: &HeaderMap) -> Result<Self, Fault> {
+    fn new(instance: &'a E2bInstance, headers: &HeaderMap) -> Result<Self, Fault> {
         let labels = headers.keys().filter_map(|name| {
             let key = name.as_str().strip_prefix("x-metadata-")?;
             Some((format!("{}{key}", describe::METADATA), text(headers, name.as_str()).to_owned()))
@@ -156,7 +157,7 @@ impl<'a> Upload<'a> {
             "gzip" => true,
             other => return Err(unsupported(&format!("the encoding `{other}`")).into()),
         };
-        Ok(Self { machine, labels: labels.collect(), is_gzipped })
+        Ok(Self { instance, labels: labels.collect(), is_gzipped })
     }
 
     async fn file(
@@ -166,7 +167,7 @@ impl<'a> Upload<'a> {
     ) -> Result<Value, Fault> {
         /// Gzip makes at most about a thousand bytes of one.
         const PACKED_AT_ONCE: usize = 4096;
-        let (inside, path) = (self.machine.inside(), absolute(path));
+        let (inside, path) = (self.instance.inside(), absolute(path));
         let failed = Fault::of(&path);
         inside.create(&path, &self.labels).await.map_err(&failed)?;
         let mut unpacker = self.is_gzipped.then(|| GzDecoder::new(Vec::new()));

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use futures_util::stream::{self, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillpen_service::e2b::{FileEvent, FileEventKind, Machine, unsupported};
+use skillpen_runs::e2b::{E2bInstance, FileEvent, FileEventKind, unsupported};
 
 use super::absolute;
 use super::describe::entry;
@@ -33,15 +33,15 @@ struct Watcher {
 }
 
 /// A watch that lasts as long as its stream.
-struct Streamed(Watcher, Weak<Machine>);
+struct Streamed(Watcher, Weak<E2bInstance>);
 
 pub(super) async fn serve(
-    machine: &Arc<Machine>,
+    instance: &Arc<E2bInstance>,
     method: &str,
     call: &mut Call,
 ) -> Result<Outcome, Fault> {
     let asked: Asked = call.only().await?;
-    let (inside, path) = (machine.inside(), absolute(&asked.path));
+    let (inside, path) = (instance.inside(), absolute(&asked.path));
     let failed = Fault::of(&path);
     let described = |status| json!({ "entry": entry(&status) });
     Ok(Outcome::One(match method {
@@ -60,12 +60,12 @@ pub(super) async fn serve(
             let watch = inside.watch(&path, asked.recursive).await.map_err(&failed)?;
             let watcher = Watcher { watch, folder: asked.include_entry.then(|| path.clone()) };
             if method == "WatchDir" {
-                return Ok(streamed(Streamed(watcher, Arc::downgrade(machine))));
+                return Ok(streamed(Streamed(watcher, Arc::downgrade(instance))));
             }
             json!({ "watcherId": format!("{watch}:{}", watcher.folder.unwrap_or_default()) })
         }
         "GetWatcherEvents" => {
-            json!({ "events": Watcher::parse(&asked.watcher_id)?.events(machine, false).await? })
+            json!({ "events": Watcher::parse(&asked.watcher_id)?.events(instance, false).await? })
         }
         "RemoveWatcher" => {
             inside.unwatch(Watcher::parse(&asked.watcher_id)?.watch);
@@ -78,8 +78,8 @@ pub(super) async fn serve(
 fn streamed(watch: Streamed) -> Outcome {
     let batches = stream::unfold(watch, async |watch| {
         let batch = async {
-            let machine = watch.1.upgrade()?;
-            machine.closed.run_until_cancelled(watch.0.events(&machine, true)).await
+            let instance = watch.1.upgrade()?;
+            instance.closed.run_until_cancelled(watch.0.events(&instance, true)).await
         };
         let batch = match batch.await.unwrap_or_else(|| Err(Fault::ended())) {
             Ok(events) => {
@@ -104,9 +104,9 @@ impl Watcher {
         parsed.ok_or_else(|| Fault::new(StatusCode::NOT_FOUND, format!("watcher {id} not found")))
     }
 
-    async fn events(&self, machine: &Machine, wait: bool) -> Result<Vec<Value>, Fault> {
+    async fn events(&self, instance: &E2bInstance, wait: bool) -> Result<Vec<Value>, Fault> {
         let events =
-            machine.inside().events(self.watch, wait).await.map_err(Fault::of("the watch"))?;
+            instance.inside().events(self.watch, wait).await.map_err(Fault::of("the watch"))?;
         let mut told = Vec::new();
         for FileEvent { name, happening } in events {
             let (kind, is_there) = match happening {
@@ -118,7 +118,7 @@ impl Watcher {
             };
             let status = match &self.folder {
                 Some(folder) if is_there => {
-                    machine.inside().status(&format!("{folder}/{name}")).await.ok()
+                    instance.inside().status(&format!("{folder}/{name}")).await.ok()
                 }
                 _ => None,
             };
@@ -130,8 +130,8 @@ impl Watcher {
 
 impl Drop for Streamed {
     fn drop(&mut self) {
-        if let Some(machine) = self.1.upgrade() {
-            machine.inside().unwatch(self.0.watch);
+        if let Some(instance) = self.1.upgrade() {
+            instance.inside().unwatch(self.0.watch);
         }
     }
 }

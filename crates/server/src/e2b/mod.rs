@@ -20,10 +20,11 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use skillpen_service::e2b::{
-    HOME, Hosted, INTERPRETER_PORT, Machine, not_found, same_secret, unsupported,
+use skillpen_policy::{Error, ErrorKind, Principal, Via};
+use skillpen_runs::e2b::{
+    E2bInstance, E2bSandbox, HOME, INTERPRETER_PORT, not_found, same_secret, unsupported,
 };
-use skillpen_service::{Error, ErrorKind, Principal, Subject, Via};
+use skillpen_service::Subject;
 
 use self::fault::{Answer, Fault};
 use crate::App;
@@ -92,7 +93,7 @@ pub(crate) async fn subject_of(
             let Ok(wanted) = files::Wanted::of(&parts.method, &parts.uri) else { return Ok(None) };
             let token = text(&parts.headers, ACCESS_TOKEN);
             let is_its = |own: &str| same_secret(token, own) || wanted.is_signed_for(own);
-            app.service.sandbox_by_token(is_its).await?.map(Subject::Sandbox)
+            app.runs.e2b.sandbox_by_token(is_its).await?.map(Subject::Sandbox)
         }
         _ => None,
     })
@@ -119,48 +120,48 @@ async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
     let wanted = (path == "/files")
         .then(|| files::Wanted::of(request.method(), request.uri()))
         .transpose()?;
-    let admits = |hosted: &Hosted| {
-        same_secret(&token, &hosted.access_token)
-            || wanted.as_ref().is_some_and(|it| it.is_signed_for(&hosted.access_token))
+    let admits = |sandbox: &E2bSandbox| {
+        same_secret(&token, &sandbox.access_token)
+            || wanted.as_ref().is_some_and(|it| it.is_signed_for(&sandbox.access_token))
     };
-    let machine = enter(app, id, admits).await?;
+    let instance = enter(app, id, admits).await?;
     let serving = async {
         match (request.method(), wanted) {
-            (_, Some(wanted)) => files::serve(&machine, wanted, request).await,
-            (&Method::GET, _) if path == "/health" => match machine.inside().status("/").await {
+            (_, Some(wanted)) => files::serve(&instance, wanted, request).await,
+            (&Method::GET, _) if path == "/health" => match instance.inside().status("/").await {
                 Ok(_) => Ok(StatusCode::NO_CONTENT.into_response()),
-                Err(_) => Err(gone(not_found(&machine.id))),
+                Err(_) => Err(gone(not_found(&instance.id))),
             },
-            (&Method::POST, _) if rpc::is_call(&path) => rpc::serve(app, &machine, request).await,
+            (&Method::POST, _) if rpc::is_call(&path) => rpc::serve(app, &instance, request).await,
             _ => Err(unsupported(&format!("{path} in a sandbox")).into()),
         }
     };
-    machine.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
 }
 
 async fn port_of(app: &App, id: &str, port: u16, request: Request) -> Answer {
     let [access, traffic] =
         [ACCESS_TOKEN, TRAFFIC_TOKEN].map(|name| text(request.headers(), name).to_owned());
-    let admits = |hosted: &Hosted| {
-        same_secret(&traffic, &hosted.traffic_token)
-            || same_secret(&access, &hosted.access_token)
-            || port != INTERPRETER_PORT && hosted.record().is_public
+    let admits = |sandbox: &E2bSandbox| {
+        same_secret(&traffic, &sandbox.traffic_token)
+            || same_secret(&access, &sandbox.access_token)
+            || port != INTERPRETER_PORT && sandbox.record().is_public
     };
-    let machine = enter(app, Some(id), admits).await?;
-    let serving = ports::serve(&machine, port, request);
-    machine.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+    let instance = enter(app, Some(id), admits).await?;
+    let serving = ports::serve(&instance, port, request);
+    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
 }
 
 async fn enter(
     app: &App,
     id: Option<&str>,
-    admits: impl Fn(&Hosted) -> bool,
-) -> Result<Arc<Machine>, Fault> {
-    app.service.enter_sandbox(id, admits).await.map_err(|error| match error.kind {
+    admits: impl Fn(&E2bSandbox) -> bool,
+) -> Result<Arc<E2bInstance>, Fault> {
+    app.runs.e2b.enter_sandbox(id, admits).await.map_err(|error| match error.kind {
         ErrorKind::NotFound => gone(error),
         _ => {
             let who = Principal::anonymous(Via::E2b);
-            app.service
+            app.policy
                 .refused(&who, "sandbox.enter", id.unwrap_or_default(), json!({}), error)
                 .into()
         }

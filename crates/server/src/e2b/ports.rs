@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::StatusCode;
-use skillpen_service::e2b::Machine;
+use skillpen_runs::e2b::E2bInstance;
 
 use super::fault::{Answer, Fault};
 use super::{ACCESS_TOKEN, SANDBOX_ID, SANDBOX_PORT, TRAFFIC_TOKEN};
 use crate::cookies;
 use crate::forward::forward;
 
-pub(super) async fn serve(machine: &Arc<Machine>, port: u16, mut request: Request) -> Answer {
-    let connection = machine.dial(port).await.map_err(|error| match error.kind() {
+pub(super) async fn serve(instance: &Arc<E2bInstance>, port: u16, mut request: Request) -> Answer {
+    let connection = instance.dial(port).await.map_err(|error| match error.kind() {
         ErrorKind::ConnectionAborted => Fault::ended(),
         ErrorKind::Unsupported => Fault::invalid(error),
         // The SDKs look for the words `port is not open`.
@@ -27,7 +27,7 @@ pub(super) async fn serve(machine: &Arc<Machine>, port: u16, mut request: Reques
         request.headers_mut().remove(name);
     }
     cookies::remove_ours(request.headers_mut());
-    let forwarded = forward(connection, request, machine.closed.child_token()).await;
+    let forwarded = forward(connection, request, instance.closed.child_token()).await;
     forwarded.map_err(|error| {
         Fault::new(StatusCode::BAD_GATEWAY, format!("port {port} gave no HTTP answer: {error}"))
     })

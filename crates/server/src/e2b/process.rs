@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use futures_util::stream::{self, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillpen_service::e2b::{Exit, Launch, Machine, Output, Running, Signal, Window, unsupported};
+use skillpen_runs::e2b::{E2bInstance, Exit, Launch, Output, Running, Signal, Window, unsupported};
 use tokio::sync::mpsc::Receiver;
 
 use super::absolute;
@@ -77,22 +77,22 @@ struct InputEvent {
 
 pub(super) async fn serve(
     app: &App,
-    machine: &Arc<Machine>,
+    instance: &Arc<E2bInstance>,
     method: &str,
     call: &mut Call,
 ) -> Result<Outcome, Fault> {
     match method {
-        "Start" => return start(app, machine, call).await,
+        "Start" => return start(app, instance, call).await,
         "List" => {
             call.only::<Value>().await?;
             let processes: Vec<_> =
-                machine.processes().iter().map(|running| listed(running)).collect();
+                instance.processes().iter().map(|running| listed(running)).collect();
             return Ok(Outcome::One(json!({ "processes": processes })));
         }
-        "StreamInput" => stream_input(machine, call).await?,
+        "StreamInput" => stream_input(instance, call).await?,
         "Connect" | "SendInput" | "CloseStdin" | "Update" | "SendSignal" => {
             let about: About = call.only().await?;
-            let (running, failed) = (about.process.find(machine)?, Fault::of("the process"));
+            let (running, failed) = (about.process.find(instance)?, Fault::of("the process"));
             match (method, about.signal.as_str(), about.pty) {
                 ("Connect", ..) => {
                     return Ok(events(
@@ -109,13 +109,13 @@ pub(super) async fn serve(
                 ("CloseStdin", ..) => running.close_stdin().await,
                 ("Update", _, None) => {}
                 ("Update", _, Some(pty)) => {
-                    machine.inside().resize(running.id, pty.window()).await.map_err(failed)?
+                    instance.inside().resize(running.id, pty.window()).await.map_err(failed)?
                 }
                 (_, "SIGNAL_SIGKILL", _) => {
-                    machine.inside().signal(running.id, Signal::Kill).await.map_err(failed)?
+                    instance.inside().signal(running.id, Signal::Kill).await.map_err(failed)?
                 }
                 (_, "SIGNAL_SIGTERM", _) => {
-                    machine.inside().signal(running.id, Signal::Terminate).await.map_err(failed)?
+                    instance.inside().signal(running.id, Signal::Terminate).await.map_err(failed)?
                 }
                 (_, other, _) => return Err(unsupported(&format!("the signal `{other}`")).into()),
             }
@@ -125,7 +125,7 @@ pub(super) async fn serve(
     Ok(Outcome::One(json!({})))
 }
 
-async fn start(app: &App, machine: &Arc<Machine>, call: &mut Call) -> Result<Outcome, Fault> {
+async fn start(app: &App, instance: &Arc<E2bInstance>, call: &mut Call) -> Result<Outcome, Fault> {
     let Start { process: Config { cmd, args, envs, cwd }, pty, tag, stdin } = call.only().await?;
     let folder = absolute(&cwd.unwrap_or_default());
     let subject = format!("{cmd} cannot be started in {folder}");
@@ -139,22 +139,23 @@ async fn start(app: &App, machine: &Arc<Machine>, call: &mut Call) -> Result<Out
         keeps_stdin: stdin != Some(false),
         timeout: call.timeout,
     };
-    let (running, heard) =
-        app.service.launch(machine, launch).await.map_err(|error| match error.kind() {
+    let (running, heard) = app.runs.e2b.launch(instance, launch).await.map_err(|error| {
+        match error.kind() {
             // `not_found` would be taken for a process that has ended.
             std::io::ErrorKind::NotFound => {
                 Fault::invalid(format!("{subject}: one of them does not exist"))
             }
             _ => Fault::of(&subject)(error),
-        })?;
+        }
+    })?;
     Ok(events(&running, heard))
 }
 
-async fn stream_input(machine: &Machine, call: &mut Call) -> Result<(), Fault> {
+async fn stream_input(instance: &E2bInstance, call: &mut Call) -> Result<(), Fault> {
     let mut running = None;
     while let Some(InputEvent { start, data }) = call.next().await? {
         if let Some(start) = start {
-            running = Some(start.process.find(machine)?);
+            running = Some(start.process.find(instance)?);
         }
         if let Some(data) = data {
             let running =
@@ -211,11 +212,11 @@ impl Pty {
 }
 
 impl Selector {
-    fn find(&self, machine: &Machine) -> Result<Arc<Running>, Fault> {
+    fn find(&self, instance: &E2bInstance) -> Result<Arc<Running>, Fault> {
         let is_meant = |running: &Arc<Running>| {
             self.pid == Some(running.pid) || self.tag.is_some() && self.tag == running.launch.tag
         };
-        machine.processes().into_iter().find(is_meant).ok_or_else(|| self.missing())
+        instance.processes().into_iter().find(is_meant).ok_or_else(|| self.missing())
     }
 
     fn missing(&self) -> Fault {

@@ -16,7 +16,7 @@ use bytes::{Buf, BytesMut};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use skillpen_service::e2b::{Machine, unsupported};
+use skillpen_runs::e2b::{E2bInstance, unsupported};
 
 use super::fault::{Answer, Fault};
 use super::{check_user, filesystem, process};
@@ -45,7 +45,7 @@ pub(super) fn is_call(path: &str) -> bool {
     path.starts_with("/process.Process/") || path.starts_with("/filesystem.Filesystem/")
 }
 
-pub(super) async fn serve(app: &App, machine: &Arc<Machine>, request: Request) -> Answer {
+pub(super) async fn serve(app: &App, instance: &Arc<E2bInstance>, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
     let number = |name| text(&parts.headers, name).parse::<u32>().ok().filter(|number| *number > 0);
     let quiet = Duration::from_secs(number("keepalive-ping-interval").unwrap_or(50).into());
@@ -60,8 +60,8 @@ pub(super) async fn serve(app: &App, machine: &Arc<Machine>, request: Request) -
     let outcome = async {
         check_user(&user(&parts.headers))?;
         match parts.uri.path().rsplit_once('/').unwrap_or_default() {
-            ("/process.Process", method) => process::serve(app, machine, method, &mut call).await,
-            (_, method) => filesystem::serve(machine, method, &mut call).await,
+            ("/process.Process", method) => process::serve(app, instance, method, &mut call).await,
+            (_, method) => filesystem::serve(instance, method, &mut call).await,
         }
     };
     Ok(match outcome.await {

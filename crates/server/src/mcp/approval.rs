@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use skillpen_chat::tools::Tools;
 use skillpen_mcp::{Call, Era, Raw, RpcError, raw};
-use skillpen_service::tools::Tools;
-use skillpen_service::{Ability, Consent, Error, Purpose, plan_fingerprint};
+use skillpen_policy::{Ability, Error};
+use skillpen_runner::{Consent, plan_fingerprint};
+use skillpen_store::Purpose;
 
 use super::handler::rpc_error;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 const QUESTION: &str = "install";
 
 pub(super) enum Asked {
@@ -24,7 +26,7 @@ pub(super) enum Asked {
 pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<Asked, RpcError> {
     if refusal.plan.is_empty()
         || !call.client.takes_forms()
-        || !tools.service.may(&tools.who, Ability::Install)
+        || !tools.policy.may(&tools.who, Ability::Install)
     {
         return Ok(Asked::No);
     }
@@ -36,8 +38,8 @@ pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<A
     });
     let plan = plan_fingerprint(&refusal.plan);
     if call.client.era == Era::Modern {
-        let claims = format!("{plan}.{}", (Timestamp::now() + PATIENCE).as_second());
-        let keys = tools.service.keys().await.map_err(|error| rpc_error("", "", error))?;
+        let claims = format!("{plan}.{}", (Timestamp::now() + TIMEOUT).as_second());
+        let keys = tools.policy.keys().await.map_err(|error| rpc_error("", "", error))?;
         let state =
             format!("{claims}.{}", keys.sign(Purpose::RequestState, &bound(tools, call, &claims)));
         let requests = json!({ QUESTION: { "method": "elicitation/create", "params": question } });
@@ -46,7 +48,7 @@ pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<A
         )));
     }
     let answer =
-        tokio::time::timeout(PATIENCE, call.peer.ask("elicitation/create", &question)).await;
+        tokio::time::timeout(TIMEOUT, call.peer.ask("elicitation/create", &question)).await;
     let answer =
         answer.ok().and_then(Result::ok).and_then(|answer| serde_json::from_str(answer.get()).ok());
     Ok(if answer.as_ref().is_some_and(is_yes) {
@@ -59,7 +61,7 @@ pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<A
 /// What the person said, if this call repeats one that asked.
 pub(super) async fn answer_in(tools: &Tools, call: &Call) -> Result<Option<Consent>, RpcError> {
     let Some(state) = call.params.get::<String>("requestState") else { return Ok(None) };
-    let keys = tools.service.keys().await.map_err(|error| rpc_error("", "", error))?;
+    let keys = tools.policy.keys().await.map_err(|error| rpc_error("", "", error))?;
     let signed = state.rsplit_once('.').filter(|(claims, signature)| {
         keys.verify(Purpose::RequestState, &bound(tools, call, claims), signature)
     });

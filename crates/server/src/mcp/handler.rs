@@ -1,17 +1,20 @@
 //! Answers MCP's methods for one principal.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use skillpen_chat::tools::{ToolCall, ToolResult, ToolSet, Tools};
 use skillpen_mcp::{Call, Description, Handler, List, Object, Peer, Raw, RpcError, raw};
-use skillpen_service::tools::{ToolCall, ToolResult, ToolSet, Tools, is_unknown_tool};
-use skillpen_service::{Caller, Consent, Error, ErrorKind};
+use skillpen_policy::UnknownTool;
+use skillpen_policy::{Error, ErrorKind};
+use skillpen_runner::{Caller, Consent};
 use tokio_util::sync::CancellationToken;
 
 use super::approval::{self, Asked};
-use super::hosted::answer_of;
+use super::server_endpoint::answer_of;
 use super::{prompts, resources};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -43,7 +46,7 @@ impl Handler for Skillpen {
     }
 
     async fn handle(&self, call: Call) -> Result<Raw, RpcError> {
-        if let Some(outcome) = self.tools.answer_hosted(&call).await {
+        if let Some(outcome) = self.tools.answer_for_server(&call).await {
             return answer_of(&call.method, outcome);
         }
         let (tools, cursor) = (&self.tools, call.params.get("cursor"));
@@ -81,7 +84,7 @@ impl Handler for Skillpen {
             (answer, _) => answer.map(|result| raw(&result)),
         };
         answer.map_err(|error| {
-            let error = tools.service.refused(
+            let error = tools.policy.refused(
                 &tools.who,
                 "request",
                 format!("{} {target}", call.method).trim_end(),
@@ -106,7 +109,7 @@ impl Handler for Skillpen {
     }
 
     fn hear(&self, method: &str) {
-        self.tools.gateway().hear(None, method);
+        self.tools.gateway().notify(None, method);
     }
 }
 
@@ -115,15 +118,15 @@ impl Skillpen {
     async fn with_hosted(&self, own: Value, list: List) -> Result<Raw, Error> {
         let mut result = Object::parse(&raw(&own)).unwrap_or_default();
         let mut items: Vec<Raw> = result.get(list.key()).unwrap_or_default();
-        items.extend(self.tools.hosted(list).await?.iter().map(raw));
+        items.extend(self.tools.of_servers(list).await?.iter().map(raw));
         result.set(list.key(), &items);
         Ok(raw(&result))
     }
 
     async fn watch_skills(&self, peer: &Peer) {
-        let mut seen = self.tools.service.catalogue_version().await.ok();
+        let mut seen = self.tools.catalogue.catalogue_version().await.ok();
         while self.stopping.run_until_cancelled(tokio::time::sleep(WATCH_EVERY)).await.is_some() {
-            let now = self.tools.service.catalogue_version().await.ok();
+            let now = self.tools.catalogue.catalogue_version().await.ok();
             if std::mem::replace(&mut seen, now) != now {
                 for list in ["tools", "prompts", "resources"] {
                     peer.notify(&format!("notifications/{list}/list_changed"), &json!({})).await;
@@ -159,7 +162,7 @@ impl Skillpen {
             }
         }
         let mut result = match outcome {
-            Err(error) if is_unknown_tool(&error) => {
+            Err(error) if error.is_caused_by::<UnknownTool>() => {
                 return Err(rpc_error(&call.method, &name, error));
             }
             outcome => outcome.unwrap_or_else(ToolResult::from),
@@ -206,5 +209,5 @@ pub(super) fn rpc_error(method: &str, target: &str, error: Error) -> RpcError {
     if target.contains("://") {
         data["uri"] = target.into();
     }
-    RpcError::new(code, format!("{error}. {}", error.hint)).with(&data)
+    RpcError::new(code, error.in_full()).with(&data)
 }

@@ -2,24 +2,25 @@
 
 mod approval;
 mod handler;
-mod hosted;
 mod prompts;
 mod resources;
+mod server_endpoint;
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::response::Response;
 use serde::Deserialize;
+use skillpen_chat::tools::ToolSet;
+use skillpen_gateway::Gateway;
 use skillpen_mcp::{Handler, RpcError, error_response};
-use skillpen_service::servers::Gateway;
-use skillpen_service::tools::{ToolSet, Tools};
-use skillpen_service::{Error, Principal, Service, Via};
+use skillpen_policy::{Error, Principal, Via};
+use skillpen_service::Service;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::handler::Skillpen;
-use self::hosted::Hosted;
+use self::server_endpoint::ServerEndpoint;
 use crate::extract::{Path, Query, Who, fixed_session, receive};
 use crate::reply::{Refusal, Reply, status_of};
 use crate::{App, upkeep};
@@ -40,13 +41,7 @@ pub(crate) async fn endpoint(
         .map_or(Ok(ToolSet::USUAL.into()), |names| names.split(',').map(str::parse).collect())?;
     let owner = who.id.clone();
     let handler = Arc::new(Skillpen {
-        tools: Tools {
-            enabled: None,
-            service: app.service.clone(),
-            who,
-            sets,
-            session: fixed_session(request.headers()),
-        },
+        tools: app.chat.tools(who, sets, fixed_session(request.headers())),
         stopping: app.stopping.clone(),
     });
     respond(&app, &owner, handler, request).await
@@ -58,11 +53,11 @@ pub(crate) async fn server_endpoint(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Response> {
-    let server = app.service.usable_server(&who, &name).await?;
+    let server = app.servers.usable_server(&who, &name).await?;
     // A session belongs to one endpoint. No principal's id starts with a slash.
     let owner = format!("/{name}/{}", who.id);
-    let gateway = Gateway { service: app.service.clone(), who };
-    respond(&app, &owner, Arc::new(Hosted { gateway, server }), request).await
+    let gateway = Gateway { servers: app.servers.clone(), who };
+    respond(&app, &owner, Arc::new(ServerEndpoint { gateway, server }), request).await
 }
 
 async fn respond(
@@ -72,20 +67,18 @@ async fn respond(
     request: Request,
 ) -> Reply<Response> {
     let (method, headers) = (request.method().clone(), request.headers().clone());
-    let received =
-        match receive(app, request, app.service.limits().mcp_message_bytes as u64, "mcp_message")
-            .await
-        {
-            Ok(received) => received,
-            Err(error) => {
-                let mut response = error_response(
-                    status_of(error.kind),
-                    RpcError::new(RpcError::INVALID_REQUEST, format!("{error}. {}", error.hint)),
-                );
-                response.extensions_mut().insert(Refusal::from(error));
-                return Ok(response);
-            }
-        };
+    let most = app.policy.limits().mcp_message_bytes as u64;
+    let received = match receive(app, request, most, "mcp_message").await {
+        Ok(received) => received,
+        Err(error) => {
+            let mut response = error_response(
+                status_of(error.kind),
+                RpcError::new(RpcError::INVALID_REQUEST, error.in_full()),
+            );
+            response.extensions_mut().insert(Refusal::from(error));
+            return Ok(response);
+        }
+    };
     Ok(app.mcp.respond(owner, handler, &method, &headers, &received.bytes).await)
 }
 
@@ -97,20 +90,14 @@ pub async fn serve_stdio(
     output: impl AsyncWrite + Unpin,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    service.catalogue_version().await?;
+    service.catalogue.catalogue_version().await?;
     let stopping = CancellationToken::new();
-    let tools = Tools {
-        service: service.clone(),
-        who: Principal::local(Via::Mcp),
-        sets,
-        session: None,
-        enabled: None,
-    };
+    let tools = service.chat.tools(Principal::local(Via::Mcp), sets, None);
     let handler = Arc::new(Skillpen { tools, stopping: stopping.clone() });
     let serving = async {
         tokio::select! {
             // A client that has closed its end has simply left.
-            _ = skillpen_mcp::serve_stdio(handler, input, output, service.limits().mcp_message_bytes) => {}
+            _ = skillpen_mcp::serve_stdio(handler, input, output, service.policy.limits().mcp_message_bytes) => {}
             () = stop => {}
         }
         service.drain(std::time::Duration::ZERO).await;

@@ -1,14 +1,15 @@
 //! Each skill as a prompt, which is how a person invokes one.
 
 use serde_json::{Value, json};
-use skillpen_service::tools::Tools;
-use skillpen_service::{Error, SkillQuery};
+use skillpen_catalogue::SkillQuery;
+use skillpen_chat::tools::Tools;
+use skillpen_policy::Error;
 
 use super::resources::paged;
 
 pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
     let page = tools
-        .service
+        .catalogue
         .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
         .await?;
     let arguments =

@@ -5,8 +5,9 @@ use std::io::Read;
 
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
-use skillpen_service::tools::{EXECUTION_FILES, Tools, media_type, resource_contents};
-use skillpen_service::{Error, ErrorKind, FileInfo, SkillInfo, SkillQuery};
+use skillpen_catalogue::{FileInfo, SkillInfo, SkillQuery};
+use skillpen_chat::tools::{EXECUTION_FILES, Tools, media_type, resource_contents};
+use skillpen_policy::Error;
 
 use crate::reply::IN_SEGMENT;
 
@@ -22,7 +23,7 @@ pub(super) fn paged(key: &str, items: Vec<Value>, cursor: Option<String>) -> Val
 
 pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
     let page = tools
-        .service
+        .catalogue
         .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
         .await?;
     let resources = page.skills.iter().map(|skill| json!({ "uri": uri(skill, SKILL_FILE), "name": skill.declared_name, "description": skill.description, "mimeType": "text/markdown" }));
@@ -35,7 +36,7 @@ pub(super) fn templates() -> Value {
 
 pub(super) async fn list_skills(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
     let page = tools
-        .service
+        .catalogue
         .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(50), ..SkillQuery::default() })
         .await?;
     let mut entries = Vec::new();
@@ -59,13 +60,12 @@ pub(super) async fn get_skill(tools: &Tools, uri: &str) -> Result<Value, Error> 
 }
 
 pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
-    let (service, who) = (&tools.service, &tools.who);
+    let who = &tools.who;
     let fitting = |size: u64| {
         // Base64 makes it larger by a third.
-        let is_small = size / 3 * 4 + 4096 < service.limits().mcp_message_bytes as u64;
+        let is_small = size / 3 * 4 + 4096 < tools.policy.limits().mcp_message_bytes as u64;
         is_small.then_some(()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::LimitExceeded,
+            Error::too_much(
                 "the file is too large for an MCP message",
                 "Fetch it over REST, or raise limits.mcp_message.",
             )
@@ -76,14 +76,14 @@ pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
             Some((id, path)) => {
                 let (path, mut content) =
                     (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
-                let (mut file, size) = service.execution_file(who, id, &path).await?;
+                let (mut file, size) = tools.runs.execution_file(who, id, &path).await?;
                 fitting(size)?;
                 file.read_to_end(&mut content).map_err(Error::internal)?;
                 resource_contents(uri, &path, &content)
             }
             None => {
                 let (skill, path) = locate(tools, uri).await?;
-                let content = service.usable_file(who, &skill.skill_id, &path).await?;
+                let content = tools.catalogue.usable_file(who, &skill.skill_id, &path).await?;
                 fitting(content.len() as u64)?;
                 resource_contents(uri, &path, &content)
             }
@@ -94,7 +94,7 @@ pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
 pub(super) async fn read_folder(tools: &Tools, folder_uri: &str) -> Result<Value, Error> {
     let (skill, folder) = locate(tools, folder_uri).await?;
     let prefix = if folder.is_empty() { folder } else { folder + "/" };
-    let (_, files) = tools.service.outline(&tools.who, &skill.skill_id).await?;
+    let (_, files) = tools.catalogue.outline(&tools.who, &skill.skill_id).await?;
     let children = files.iter().filter_map(|file| {
         let rest = served_path(file).strip_prefix(&prefix)?;
         let (name, media_type) = rest.split_once('/').map_or((rest, media_type(rest)), |(name, _)| (name, "inode/directory"));
@@ -109,7 +109,7 @@ pub(super) async fn read_folder(tools: &Tools, folder_uri: &str) -> Result<Value
 }
 
 async fn entry(tools: &Tools, skill: &SkillInfo) -> Result<Value, Error> {
-    let (frontmatter, files) = tools.service.outline(&tools.who, &skill.skill_id).await?;
+    let (frontmatter, files) = tools.catalogue.outline(&tools.who, &skill.skill_id).await?;
     let resources = files.iter().map(|file| json!({ "uri": uri(skill, served_path(file)), "digest": format!("sha256:{}", file.sha256), "size": file.size }));
     Ok(
         json!({ "uri": uri(skill, SKILL_FILE), "frontmatter": frontmatter, "resources": resources.collect::<Value>() }),
@@ -141,7 +141,7 @@ async fn locate(tools: &Tools, uri: &str) -> Result<(SkillInfo, String), Error> 
         .split('/')
         .map(|part| percent_decode_str(part).decode_utf8_lossy());
     let name = parts.next().unwrap_or_default();
-    let skill = tools.service.skill_info(&tools.who, &name).await?;
+    let skill = tools.catalogue.skill_info(&tools.who, &name).await?;
     if name != skill.declared_name
         && parts.next().is_none_or(|declared| declared != skill.declared_name)
     {
@@ -151,8 +151,7 @@ async fn locate(tools: &Tools, uri: &str) -> Result<(SkillInfo, String), Error> 
 }
 
 fn unknown(uri: &str) -> Error {
-    Error::new(
-        ErrorKind::NotFound,
+    Error::not_found(
         format!("there is no resource `{uri}`"),
         "skills/list gives every skill's files.",
     )

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, REFERRER_POLICY, SET_COOKIE};
 use axum::response::{IntoResponse, Redirect, Response};
-use skillpen_service::{Error, ErrorKind, Purpose, SIGN_IN_SPAN};
+use skillpen_policy::{Error, ErrorKind, SIGN_IN_SPAN};
+use skillpen_store::Purpose;
 use url::Url;
 
 use crate::cookies::Cookie;
@@ -93,7 +94,7 @@ impl Previews {
 pub(super) async fn enter(app: &App, label: &str, ticket: &str) -> Result<Response, Error> {
     let ticket = app.previews.tickets().remove(&(label.to_owned(), ticket.to_owned()));
     let (_, pass) = ticket.filter(|(made, _)| made.elapsed() < TICKET_SPAN).ok_or_else(shut)?;
-    let signature = app.service.keys().await?.sign(Purpose::Console, pass.claim(label).as_bytes());
+    let signature = app.policy.keys().await?.sign(Purpose::Console, pass.claim(label).as_bytes());
     let cookie = Cookie::of_preview()
         .set(&format!("{signature}|{}|{}", pass.sign_in, pass.console), SIGN_IN_SPAN);
     Ok((
@@ -114,7 +115,7 @@ impl Pass {
             return Err(shut());
         };
         let pass = Self { sign_in: sign_in.to_owned(), console: console.to_owned() };
-        let is_signed = app.service.keys().await?.verify(
+        let is_signed = app.policy.keys().await?.verify(
             Purpose::Console,
             pass.claim(label).as_bytes(),
             signature,

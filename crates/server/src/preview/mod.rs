@@ -10,7 +10,8 @@ use axum::http::header::{HOST, ORIGIN};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use skillpen_service::{Error, ErrorKind, Visit};
+use skillpen_policy::{Error, ErrorKind};
+use skillpen_runs::Visit;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -65,8 +66,8 @@ pub(crate) async fn nothing_else() -> impl IntoResponse {
 
 async fn serve(app: &App, address: &Address, mut request: Request) -> Result<Response, Error> {
     let pass = Pass::shown(app, &address.label, request.headers()).await?;
-    let sign_in = app.service.sign_in_by_id(&pass.sign_in).await?.ok_or_else(entrance::shut)?;
-    let visit = app.service.visit(&sign_in.who, &address.sandbox, address.port)?;
+    let sign_in = app.policy.sign_in_by_id(&pass.sign_in).await?.ok_or_else(entrance::shut)?;
+    let visit = app.runs.sessions.visit(&sign_in.who, &address.sandbox, address.port)?;
     let origin = app.previews.origin_of(&address.label);
     check_sender(&request, &origin)?;
     cookies::remove_ours(request.headers_mut());
@@ -124,7 +125,7 @@ fn check_sender(request: &Request, origin: &str) -> Result<(), Error> {
 /// Keeps the sandbox awake while a connection is open, and ends that with the sign-in.
 async fn attend(app: App, visit: Visit, sign_in: String, open: CancellationToken) {
     while app.stopping.run_until_cancelled(sleep(CHECK_EVERY)).await.is_some()
-        && matches!(app.service.sign_in_by_id(&sign_in).await, Ok(Some(_)))
+        && matches!(app.policy.sign_in_by_id(&sign_in).await, Ok(Some(_)))
     {
         visit.keep_awake().await;
     }

@@ -6,7 +6,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use skillpen_service::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind};
 
 use super::Relayed;
 use crate::App;
@@ -14,12 +14,12 @@ use crate::origin::text;
 use crate::reply::Refusal;
 
 pub(crate) async fn commit_audit(State(app): State<App>, request: Request, next: Next) -> Response {
-    let mark = app.service.audit_mark();
+    let mark = app.policy.audit_mark();
     let response = next.run(request).await;
     if response.extensions().get::<Relayed>().is_some() || response.status().is_server_error() {
         return response;
     }
-    let mark = match app.service.commit_audit(mark).await {
+    let mark = match app.policy.commit_audit(mark).await {
         Ok(mark) => mark,
         Err(error) => {
             let message =
@@ -35,7 +35,7 @@ pub(crate) async fn commit_audit(State(app): State<App>, request: Request, next:
         let runs = body.into_data_stream().ready_chunks(256);
         let committed = stream::unfold((app, runs, mark), async |(app, mut runs, mark)| {
             let run = runs.next().await?;
-            Some(match app.service.commit_audit(mark).await {
+            Some(match app.policy.commit_audit(mark).await {
                 Ok(mark) => (stream::iter(run), (app, runs, mark)),
                 Err(error) => (stream::iter(vec![Err(axum::Error::new(error))]), (app, runs, mark)),
             })

@@ -11,7 +11,7 @@ use axum::response::Response;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use skillpen_service::Peer;
+use skillpen_store::Peer;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;

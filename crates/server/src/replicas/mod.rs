@@ -17,9 +17,9 @@ use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
 use futures_util::future::try_join_all;
-use skillpen_service::{
-    Error, ErrorKind, Holdings, Lease, Peer, Principal, Replica, Service, Subject, Whereabouts,
-};
+use skillpen_policy::{Error, ErrorKind, Principal, Route};
+use skillpen_service::{ReplicaInventory, Service, Subject};
+use skillpen_store::{Lease, Peer, Replica};
 use tower_service::Service as _;
 
 pub(crate) use self::commit::commit_audit;
@@ -33,14 +33,15 @@ use crate::{App, Settings};
 pub(crate) const MOST_HOPS: usize = 3;
 const HOPS: &str = "skillpen-hops";
 const FOR_SANDBOXES: &str = "skillpen-for-sandboxes";
-const HOLDINGS: &str = "/holdings";
+/// Replicas of two versions must agree on it during an upgrade.
+const INVENTORY: &str = "/holdings";
 const TRY_EVERY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Replicas {
     pub own: Arc<Replica>,
     lines: Lines,
     /// Long enough for a dead replica's leases to lapse.
-    patience: Duration,
+    max_wait: Duration,
 }
 
 /// How many replicas a request has come through. Only the replicas' listener sets it.
@@ -73,7 +74,7 @@ impl Replicas {
         let host = match (&settings.advertise, listener.address().ip()) {
             (Some(host), _) => host.trim_matches(['[', ']']).to_owned(),
             (None, any) if any.is_unspecified() => {
-                service.own_address().await?.unwrap_or_else(|| "localhost".into())
+                service.policy.own_address().await?.unwrap_or_else(|| "localhost".into())
             }
             (None, ip) => ip.to_string(),
         };
@@ -90,19 +91,19 @@ impl Replicas {
             }
         };
         let span = Duration::from_secs(settings.lease_seconds.get().into());
-        let own = service.join(&address, span).await?;
-        let (acceptor, connector) = tls::both_ends(service.keys().await?, &own.id)
+        let own = service.policy.join(&address, span).await?;
+        let (acceptor, connector) = tls::both_ends(service.policy.keys().await?, &own.id)
             .map_err(|error| Error::internal(format!("the replicas' TLS failed: {error}")))?;
         tracing::info!(replica = own.id, address, "this server is a replica");
-        let replicas = Self { own, lines: Lines::new(connector), patience: span * 5 / 2 };
+        let replicas = Self { own, lines: Lines::new(connector), max_wait: span * 5 / 2 };
         Ok((replicas, listener.with_tls(acceptor)))
     }
 
     /// Ends the connections to replicas that have been expelled, whose machines may never close them.
     pub async fn tend(&self, service: &Service) {
-        service.tend_leases();
+        service.policy.tend_leases();
         if !self.lines.is_empty()
-            && let Ok(present) = service.replicas().await
+            && let Ok(present) = service.policy.replicas().await
         {
             self.lines.keep_only(&present);
         }
@@ -118,11 +119,11 @@ impl Replicas {
     ) -> Result<Delivery, Error> {
         let (began, hops) = (Instant::now(), request.extensions().get().map_or(0, |Hops(n)| *n));
         loop {
-            let peer = match service.whereabouts(who, subject).await? {
-                Whereabouts::Here(lease) => return Ok(Delivery::Here(request, lease)),
-                Whereabouts::At(peer) if hops < MOST_HOPS => peer,
-                Whereabouts::At(_) => {
-                    return Err(Error::new(ErrorKind::Busy, "its owner is changing", "Try again."));
+            let peer = match service.route(who, subject).await? {
+                Route::Here(lease) => return Ok(Delivery::Here(request, lease)),
+                Route::At(peer) if hops < MOST_HOPS => peer,
+                Route::At(_) => {
+                    return Err(Error::busy("its owner is changing", "Try again."));
                 }
             };
             let headers = request.headers_mut();
@@ -153,15 +154,15 @@ impl Replicas {
     }
 
     /// `None` if it has gone.
-    async fn holdings_at(
+    async fn inventory_at(
         &self,
         service: &Service,
         peer: &Peer,
         owner: &str,
-    ) -> Result<Option<Holdings>, Error> {
+    ) -> Result<Option<ReplicaInventory>, Error> {
         let began = Instant::now();
         loop {
-            let request = Request::post(HOLDINGS).body(Body::from(owner.to_owned()));
+            let request = Request::post(INVENTORY).body(Body::from(owner.to_owned()));
             match self.lines.send(peer, request.map_err(Error::internal)?).await {
                 Ok(response) => {
                     let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;
@@ -170,14 +171,14 @@ impl Replicas {
                 }
                 Err(Undelivered { cause, .. }) => self.wait_for(peer, &cause, began).await?,
             }
-            if !service.replicas().await?.contains(peer) {
+            if !service.policy.replicas().await?.contains(peer) {
                 return Ok(None);
             }
         }
     }
 
     async fn wait_for(&self, peer: &Peer, cause: &str, began: Instant) -> Result<(), Error> {
-        if began.elapsed() > self.patience {
+        if began.elapsed() > self.max_wait {
             return Err(Error::new(
                 ErrorKind::ServerUnavailable,
                 format!("the replica at {} is alive, and cannot be reached: {cause}", peer.address),
@@ -190,18 +191,22 @@ impl Replicas {
 }
 
 /// What the other replicas have live for the caller.
-pub(crate) async fn holdings_elsewhere(app: &App, who: &Principal) -> Result<Vec<Holdings>, Error> {
+pub(crate) async fn other_inventories(
+    app: &App,
+    who: &Principal,
+) -> Result<Vec<ReplicaInventory>, Error> {
     let Some(replicas) = &app.replicas else { return Ok(Vec::new()) };
-    let peers = app.service.replicas().await?;
+    let peers = app.policy.replicas().await?;
     let others = peers.iter().filter(|peer| peer.id != replicas.own.id);
-    let asked = others.map(|peer| replicas.holdings_at(&app.service, peer, &who.id));
+    let asked = others.map(|peer| replicas.inventory_at(&app.service, peer, &who.id));
     Ok(try_join_all(asked).await?.into_iter().flatten().collect())
 }
 
 /// Serves other replicas. What they pass on is authenticated here as any request is.
 pub(crate) fn router(app: &App, main: Router, sandboxes: Router) -> Router {
-    let holdings = async |State(app): State<App>, owner: String| Json(app.service.holdings(&owner));
-    let own = Router::new().route(HOLDINGS, post(holdings)).with_state(app.clone());
+    let inventory =
+        async |State(app): State<App>, owner: String| Json(app.service.inventory(&owner));
+    let own = Router::new().route(INVENTORY, post(inventory)).with_state(app.clone());
     Router::new().fallback(async move |mut request: Request| {
         let hops = text(request.headers(), HOPS).parse::<usize>().ok();
         let mut router = match hops {

@@ -6,8 +6,11 @@ use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use serde::Deserialize;
-use skillpen_service::tools::Tools;
-use skillpen_service::{Ability, DEFAULT_SESSION, Error, Principal, Role, Subject, Via};
+use skillpen_chat::tools::Tools;
+use skillpen_policy::{Ability, Error, Principal, Via};
+use skillpen_runs::DEFAULT_SESSION;
+use skillpen_service::Subject;
+use skillpen_store::Role;
 
 use super::{Delivery, Door};
 use crate::extract::{Received, SMALL_BODY, encoded, fixed_session, peek};
@@ -71,7 +74,7 @@ pub(crate) async fn route_sandboxes(
         let mut who = Principal::anonymous(Via::E2b);
         let subject = match preview::sandbox_of(&parts.headers) {
             Some(id) => Some(Subject::Preview(id)),
-            None if app.service.serves_e2b() => e2b::subject_of(&app, &parts, &mut who).await?,
+            None if app.runs.e2b.is_served() => e2b::subject_of(&app, &parts, &mut who).await?,
             None => None,
         };
         deliver(&app, &who, subject, Door::Sandboxes, Request::from_parts(parts, body)).await
@@ -97,8 +100,8 @@ async fn subject_of(
         parameters.ok()?.iter().next().map(|(key, value)| (key.to_owned(), value.to_owned()));
     match (route, first) {
         ("/api/v1/executions", _) if fixed.is_some() => fixed.map(Subject::Session),
-        ("/api/v1/executions", _) if app.service.may(who, Ability::Run) => {
-            let most = encoded(app.service.limits().input_bytes);
+        ("/api/v1/executions", _) if app.policy.may(who, Ability::Run) => {
+            let most = encoded(app.policy.limits().input_bytes);
             peek::<Named>(app, request, most, "input_size").await?.session.map(Subject::Session)
         }
         ("/console/api/tickets", _) => {
@@ -124,7 +127,7 @@ async fn route_mcp(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Error> {
-    let most = app.service.limits().mcp_message_bytes as u64;
+    let most = app.policy.limits().mcp_message_bytes as u64;
     let rpc = match *request.method() {
         Method::POST => peek(app, &mut request, most, "mcp_message").await,
         _ => None,

@@ -10,7 +10,7 @@ use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use skillpen_service::{Keys, Purpose};
+use skillpen_store::{Keys, Purpose};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// What comes before an Ed25519 seed in PKCS #8, by RFC 8410.

@@ -5,9 +5,11 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use skillpen_service::{Ability, AuditFilter, Error, SecretTerms, TokenRequest, audit_csv};
+use serde::{Deserialize, Serialize};
+use skillpen_policy::{Ability, Error, Principal, TokenRequest, audit_csv};
+use skillpen_store::{
+    AuditFilter, AuditRecord, Role, SecretInfo, SecretTerms, Token, TokenScope, Verdict,
+};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -47,32 +49,60 @@ struct AuditPage {
     format: Option<String>,
 }
 
+#[derive(Serialize, ToSchema)]
+struct Me {
+    id: String,
+    role: Role,
+    teams: Vec<String>,
+    scopes: Vec<TokenScope>,
+    delegate: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Tokens {
+    tokens: Vec<Token>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct NewToken {
+    #[serde(flatten)]
+    about: Token,
+    token: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Secrets {
+    secrets: Vec<SecretInfo>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct AuditRecords {
+    records: Vec<AuditRecord>,
+}
+
 /// Who the server takes you for
-#[utoipa::path(get, path = "/api/v1/me", responses((status = 200, body = Object)))]
-async fn show_caller(Who(who): Who) -> Json<Value> {
-    Json(
-        json!({ "id": who.id, "role": who.role, "teams": who.teams, "scopes": who.scopes, "delegate": who.may_delegate }),
-    )
+#[utoipa::path(get, path = "/api/v1/me", responses((status = 200, body = Me)))]
+async fn show_caller(Who(who): Who) -> Json<Me> {
+    let Principal { id, role, teams, scopes, may_delegate: delegate, .. } = who;
+    Json(Me { id, role, teams, scopes, delegate })
 }
 
 /// All tokens, without their values
-#[utoipa::path(get, path = "/api/v1/tokens", responses((status = 200, body = Object)))]
-async fn list_tokens(State(app): State<App>, Who(who): Who) -> Reply<Json<Value>> {
-    Ok(Json(json!({ "tokens": app.service.tokens(&who).await? })))
+#[utoipa::path(get, path = "/api/v1/tokens", responses((status = 200, body = Tokens)))]
+async fn list_tokens(State(app): State<App>, Who(who): Who) -> Reply<Json<Tokens>> {
+    Ok(Json(Tokens { tokens: app.policy.tokens(&who).await? }))
 }
 
 /// Make a token. Its value is in this answer only
-#[utoipa::path(post, path = "/api/v1/tokens", request_body = TokenRequest, responses((status = 200, body = Object)))]
+#[utoipa::path(post, path = "/api/v1/tokens", request_body = TokenRequest, responses((status = 200, body = NewToken)))]
 async fn create_token(
     State(app): State<App>,
     Who(who): Who,
     request: Request,
-) -> Reply<Json<Value>> {
-    app.service.require(&who, Ability::Administer)?;
-    let (token, text) = app.service.create_token(&who, small_json(&app, request).await?).await?;
-    let mut document = json!(token);
-    document["token"] = text.expose_secret().into();
-    Ok(Json(document))
+) -> Reply<Json<NewToken>> {
+    app.policy.require(&who, Ability::Administer)?;
+    let (about, text) = app.policy.create_token(&who, small_json(&app, request).await?).await?;
+    Ok(Json(NewToken { about, token: text.expose_secret().into() }))
 }
 
 /// Revoke a token
@@ -82,24 +112,24 @@ async fn revoke_token(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.revoke_token(&who, &name).await?;
+    app.policy.revoke_token(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Your secrets, without their values. Admins share the operator's
-#[utoipa::path(get, path = "/api/v1/secrets", responses((status = 200, body = Object)))]
-async fn list_secrets(State(app): State<App>, Who(who): Who) -> Reply<Json<Value>> {
-    Ok(Json(json!({ "secrets": app.service.secrets(&who).await? })))
+#[utoipa::path(get, path = "/api/v1/secrets", responses((status = 200, body = Secrets)))]
+async fn list_secrets(State(app): State<App>, Who(who): Who) -> Reply<Json<Secrets>> {
+    Ok(Json(Secrets { secrets: app.policy.secrets(&who).await? }))
 }
 
 /// Store a secret of yours
-#[utoipa::path(put, path = "/api/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, body = Object)))]
+#[utoipa::path(put, path = "/api/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, body = SecretInfo)))]
 async fn set_secret(
     State(app): State<App>,
     Who(who): Who,
     Path(name): Path<String>,
     request: Request,
-) -> Reply<Json<Value>> {
+) -> Reply<Json<SecretInfo>> {
     // The parser's own words could quote the value.
     let unread = |error: Error| {
         Error::new(
@@ -110,11 +140,8 @@ async fn set_secret(
     };
     let NewSecret { value, hosts, header, query } =
         small_json(&app, request).await.map_err(unread)?;
-    Ok(Json(json!(
-        app.service
-            .set_secret(&who, &name, SecretTerms { hosts, header, query }, value.into())
-            .await?
-    )))
+    let terms = SecretTerms { hosts, header, query };
+    Ok(Json(app.policy.set_secret(&who, &name, terms, value.into()).await?))
 }
 
 /// Delete a secret of yours
@@ -124,12 +151,12 @@ async fn remove_secret(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.remove_secret(&who, &name).await?;
+    app.policy.remove_secret(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Audit records, newest first, or oldest first from `after`
-#[utoipa::path(get, path = "/api/v1/audit", responses((status = 200, body = Object)), params(
+#[utoipa::path(get, path = "/api/v1/audit", responses((status = 200, content((AuditRecords = "application/json"), ("text/csv")))), params(
     AuditPage, ("actor" = Option<String>, Query), ("action" = Option<String>, Query), ("target" = Option<String>, Query), ("outcome" = Option<String>, Query),
     ("since" = Option<String>, Query, format = DateTime), ("until" = Option<String>, Query, format = DateTime), ("after" = Option<i64>, Query), ("before" = Option<i64>, Query)))]
 async fn read_audit(
@@ -138,9 +165,9 @@ async fn read_audit(
     Query(filter): Query<AuditFilter>,
     Query(page): Query<AuditPage>,
 ) -> Reply<Response> {
-    let records = app.service.audit(&who, &filter, page.limit.unwrap_or(100).min(10_000)).await?;
+    let records = app.policy.audit(&who, &filter, page.limit.unwrap_or(100).min(10_000)).await?;
     match page.format.as_deref() {
-        None | Some("json") => Ok(Json(json!({ "records": records })).into_response()),
+        None | Some("json") => Ok(Json(AuditRecords { records }).into_response()),
         Some("csv") => {
             let csv = audit_csv(&records, true);
             Ok(download("audit.csv", csv.len() as u64, csv))
@@ -152,7 +179,7 @@ async fn read_audit(
 }
 
 /// Check the audit log's hash chain
-#[utoipa::path(get, path = "/api/v1/audit/verify", responses((status = 200, body = Object)))]
-async fn verify_audit(State(app): State<App>, Who(who): Who) -> Reply<Json<Value>> {
-    Ok(Json(json!(app.service.verify_audit(&who).await?)))
+#[utoipa::path(get, path = "/api/v1/audit/verify", responses((status = 200, body = Verdict)))]
+async fn verify_audit(State(app): State<App>, Who(who): Who) -> Reply<Json<Verdict>> {
+    Ok(Json(app.policy.verify_audit(&who).await?))
 }

@@ -4,16 +4,15 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Response, sse};
 use futures_util::{Stream, StreamExt};
 use percent_encoding::utf8_percent_encode;
 use serde::{Deserialize, Serialize};
-use skillpen_service::chat::{
-    self, Catalogue, Change, ChatEvent, Conversation, ConversationPage, CostReport, HistoryItem,
+use skillpen_chat::{
+    Change, ChatEvent, ChatOptions, Conversation, ConversationPage, CostReport, HistoryItem,
     NewConversation, Sending, Setup, Turn,
 };
-use skillpen_service::{Ability, Error};
+use skillpen_policy::{Ability, Error};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -72,9 +71,9 @@ struct Cancelled {
 }
 
 /// The agents, models and subagents that a conversation can choose
-#[utoipa::path(get, path = "/api/v1/agents", responses((status = 200, body = Catalogue)))]
-async fn list_agents(State(app): State<App>, Who(who): Who) -> Reply<Json<Catalogue>> {
-    Ok(Json(app.service.chat_catalogue(&who)?))
+#[utoipa::path(get, path = "/api/v1/agents", responses((status = 200, body = ChatOptions)))]
+async fn list_agents(State(app): State<App>, Who(who): Who) -> Reply<Json<ChatOptions>> {
+    Ok(Json(app.chat.options(&who)?))
 }
 
 /// Your conversations, the last used first
@@ -84,7 +83,7 @@ async fn list_conversations(
     Who(who): Who,
     Query(page): Query<Page>,
 ) -> Reply<Json<ConversationPage>> {
-    Ok(Json(app.service.conversations(&who, page.cursor.as_deref(), page.limit).await?))
+    Ok(Json(app.chat.conversations(&who, page.cursor.as_deref(), page.limit).await?))
 }
 
 /// Make a conversation
@@ -94,8 +93,7 @@ async fn create_conversation(
     Who(who): Who,
     request: Request,
 ) -> Reply<Response> {
-    let conversation =
-        app.service.create_conversation(&who, change_in(&app, request).await?).await?;
+    let conversation = app.chat.create_conversation(&who, change_in(&app, request).await?).await?;
     Ok((StatusCode::CREATED, [(LOCATION, url_of(&conversation.name))], Json(conversation))
         .into_response())
 }
@@ -107,7 +105,7 @@ async fn show_conversation(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<Conversation>> {
-    Ok(Json(app.service.conversation(&who, &name).await?))
+    Ok(Json(app.chat.conversation(&who, &name).await?))
 }
 
 /// Change its `agent`, its `session` or its setup between turns. Null goes back to the agent's choice
@@ -118,7 +116,7 @@ async fn change_conversation(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<Conversation>> {
-    Ok(Json(app.service.change_conversation(&who, &name, change_in(&app, request).await?).await?))
+    Ok(Json(app.chat.change_conversation(&who, &name, change_in(&app, request).await?).await?))
 }
 
 /// Delete a conversation, with the session that was made for it
@@ -128,7 +126,7 @@ async fn delete_conversation(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.delete_conversation(&who, &name).await?;
+    app.chat.delete_conversation(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -141,7 +139,7 @@ async fn list_messages(
     Query(whose): Query<Whose>,
 ) -> Reply<Json<History>> {
     let messages =
-        app.service.conversation_history(&who, &name, &whose.task.unwrap_or_default()).await?;
+        app.chat.conversation_history(&who, &name, &whose.task.unwrap_or_default()).await?;
     Ok(Json(History { messages }))
 }
 
@@ -154,17 +152,17 @@ async fn send_message(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Response> {
-    app.service.require(&who, Ability::Chat)?;
+    app.policy.require(&who, Ability::Chat)?;
     let (wants_events, session) = (
         text(request.headers(), "accept").starts_with("text/event-stream"),
         fixed_session(request.headers()),
     );
     let received =
-        receive(&app, request, encoded(app.service.limits().input_bytes), "input_size").await?;
+        receive(&app, request, encoded(app.policy.limits().input_bytes), "input_size").await?;
     let mut sending: Sending = received.json()?;
     (sending.stream, sending.session) = (sending.stream || wants_events, session);
     let (is_streamed, is_detached) = (sending.stream, sending.wait == Some(false));
-    let begun = app.service.send(&who, &name, sending).await?;
+    let begun = app.chat.send(&who, &name, sending).await?;
     drop(received);
     if is_streamed {
         return Ok(streamed(begun.events().await?));
@@ -195,7 +193,7 @@ async fn follow_conversation(
         })?,
     };
     let events =
-        app.service.follow_conversation(&who, &name, after, offset.follow == Some(true)).await?;
+        app.chat.follow_conversation(&who, &name, after, offset.follow == Some(true)).await?;
     Ok(streamed(events.take_until(app.stopping.clone().cancelled_owned())))
 }
 
@@ -206,18 +204,18 @@ async fn cancel_turn(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<Cancelled>> {
-    Ok(Json(Cancelled { turn: app.service.cancel_turn(&who, &name).await? }))
+    Ok(Json(Cancelled { turn: app.chat.cancel_turn(&who, &name).await? }))
 }
 
 /// Answer a server's question, or approve an install
-#[utoipa::path(post, path = "/api/v1/conversations/{conversation}/questions/{question}", params(("conversation" = String, Path), ("question" = String, Path)), request_body = chat::Response, responses((status = 204)))]
+#[utoipa::path(post, path = "/api/v1/conversations/{conversation}/questions/{question}", params(("conversation" = String, Path), ("question" = String, Path)), request_body = skillpen_chat::Response, responses((status = 204)))]
 async fn answer_question(
     State(app): State<App>,
     Who(who): Who,
     Path((name, question)): Path<(String, String)>,
     request: Request,
 ) -> Reply<StatusCode> {
-    app.service.answer_question(&who, &name, &question, small_json(&app, request).await?).await?;
+    app.chat.answer_question(&who, &name, &question, small_json(&app, request).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -228,7 +226,7 @@ async fn show_context(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<CostReport>> {
-    Ok(Json(app.service.context_cost(&who, Some(&name), Change::default()).await?))
+    Ok(Json(app.chat.context_cost(&who, Some(&name), Change::default()).await?))
 }
 
 async fn change_in(app: &App, request: Request) -> Result<Change, Error> {

@@ -4,11 +4,12 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Response, sse};
 use futures_util::StreamExt;
 use serde_json::json;
-use skillpen_service::{Ability, Consent, Event, Execution, ExecutionRequest};
+use skillpen_policy::Ability;
+use skillpen_runner::{Consent, Execution};
+use skillpen_runs::{Event, ExecutionRequest};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -32,15 +33,15 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(post, path = "/api/v1/executions", request_body = ExecutionRequest, params(("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "The script has run", body = Execution), (status = 202, description = "With `wait: false`", body = Execution)))]
 async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
-    app.service.require(&who, Ability::Run)?;
+    app.policy.require(&who, Ability::Run)?;
     let key = request.headers().contains_key(KEY).then(|| text(request.headers(), KEY).to_owned());
     let session = fixed_session(request.headers());
     let received =
-        receive(&app, request, encoded(app.service.limits().input_bytes), "input_size").await?;
+        receive(&app, request, encoded(app.policy.limits().input_bytes), "input_size").await?;
     let mut request: ExecutionRequest = received.json()?;
     request.session = session.or(request.session);
     let is_detached = request.wait == Some(false);
-    let live = app.service.submit(&who, request, key.as_deref(), Consent::Ask).await?;
+    let live = app.runs.submit(&who, request, key.as_deref(), Consent::Ask).await?;
     drop(received);
     if is_detached {
         let execution = live.now();
@@ -62,7 +63,7 @@ async fn show_execution(
     Who(who): Who,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
-    Ok(Json(app.service.execution(&who, &id).await?.now()))
+    Ok(Json(app.runs.execution(&who, &id).await?.now()))
 }
 
 /// A run's output as events: `stdout`, `stderr`, `progress`, `gap`, and last `done`
@@ -75,7 +76,7 @@ async fn follow_execution(
 ) -> Reply<Response> {
     let from =
         text(&headers, "last-event-id").parse::<u64>().map_or(0, |seen| seen.saturating_add(1));
-    let events = app.service.execution(&who, &id).await?.events(from).map(|(number, event)| {
+    let events = app.runs.execution(&who, &id).await?.events(from).map(|(number, event)| {
         let (name, data) = match event {
             Event::Stdout(text) => ("stdout", json!({ "text": text }).to_string()),
             Event::Stderr(text) => ("stderr", json!({ "text": text }).to_string()),
@@ -97,7 +98,7 @@ async fn read_execution_file(
     Who(who): Who,
     Path((id, path)): Path<(String, String)>,
 ) -> Reply<Response> {
-    let (file, size) = app.service.execution_file(&who, &id, &path).await?;
+    let (file, size) = app.runs.execution_file(&who, &id, &path).await?;
     Ok(download_file(&path, size, file))
 }
 
@@ -108,5 +109,5 @@ async fn cancel_execution(
     Who(who): Who,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
-    Ok(Json(app.service.cancel(&who, &id).await?))
+    Ok(Json(app.runs.cancel(&who, &id).await?))
 }

@@ -15,7 +15,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::{any, get};
 use axum::{Router, middleware};
 use serde_json::json;
-use skillpen_service::{Error, ErrorKind};
+use skillpen_policy::Error;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -55,7 +55,7 @@ pub(crate) fn router(app: &App) -> Router {
     let routes = Router::from(guarded())
         .route(
             "/api/v1/openapi.json",
-            get(async || ([(CONTENT_TYPE, "application/json")], document())),
+            get(async || ([(CONTENT_TYPE, "application/json")], openapi_document())),
         )
         .route(RESOURCE_METADATA, get(operations::resource_metadata))
         .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(operations::resource_metadata))
@@ -81,24 +81,26 @@ pub(crate) fn router(app: &App) -> Router {
 
 fn no_route(request: &Request) -> Refusal {
     let message = format!("there is no route {} {}", request.method(), request.uri().path());
-    Error::new(
-        ErrorKind::NotFound,
-        message,
-        "/api/v1/openapi.json lists the routes, and MCP is at /mcp.",
-    )
-    .into()
+    Error::not_found(message, "/api/v1/openapi.json lists the routes, and MCP is at /mcp.").into()
 }
 
-fn document() -> String {
+pub fn openapi_document() -> String {
     let mut document = json!(guarded().merge(open()).into_openapi());
     document["components"]["securitySchemes"] =
         json!({ "token": { "type": "http", "scheme": "bearer" } });
     document["security"] = json!([{ "token": [] }]);
-    let refusal = json!({ "description": "A refusal", "content": { "application/json": { "schema": { "$ref": "#/components/schemas/Refusal" } } } });
+    let refusal = json!({ "$ref": "#/components/schemas/Refusal" });
     let mut paths = serde_json::Map::new();
     for (path, mut item) in document["paths"].as_object().cloned().unwrap_or_default() {
         for operation in item.as_object_mut().into_iter().flat_map(|item| item.values_mut()) {
-            operation["responses"]["default"] = refusal.clone();
+            let default = &mut operation["responses"]["default"];
+            let schema = &mut default["content"]["application/json"]["schema"];
+            *schema = if schema.is_null() {
+                refusal.clone()
+            } else {
+                json!({ "oneOf": [schema, refusal] })
+            };
+            default["description"] = "A refusal".into();
         }
         // The router's mark for a parameter that may hold slashes.
         paths.insert(path.replace("{*", "{"), item);

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use serde::Deserialize;
-use skillpen_service::{Activity, SelfTest};
+use skillpen_policy::Activity;
+use skillpen_runner::SelfTest;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -26,15 +27,15 @@ struct Span {
 }
 
 /// What held when the driver in force was last tested, as `doctor` reports it
-#[utoipa::path(get, path = "/api/v1/self-test", responses((status = 200, body = Object)))]
+#[utoipa::path(get, path = "/api/v1/self-test", responses((status = 200, body = SelfTest)))]
 async fn show_self_test(State(app): State<App>, Who(who): Who) -> Reply<Json<SelfTest>> {
-    Ok(Json(app.service.self_test(&who, false).await?))
+    Ok(Json(app.runner.self_test(&who, false).await?))
 }
 
 /// Test the driver again
-#[utoipa::path(post, path = "/api/v1/self-test", responses((status = 200, body = Object)))]
+#[utoipa::path(post, path = "/api/v1/self-test", responses((status = 200, body = SelfTest)))]
 async fn repeat_self_test(State(app): State<App>, Who(who): Who) -> Reply<Json<SelfTest>> {
-    Ok(Json(app.service.self_test(&who, true).await?))
+    Ok(Json(app.runner.self_test(&who, true).await?))
 }
 
 /// Runs, failures and latency over time
@@ -44,5 +45,5 @@ async fn show_activity(
     Who(who): Who,
     Query(span): Query<Span>,
 ) -> Reply<Json<Activity>> {
-    Ok(Json(app.service.activity(&who, span.days.unwrap_or(1)).await?))
+    Ok(Json(app.policy.activity(&who, span.days.unwrap_or(1)).await?))
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use skillpen_service::{FileDifference, SkillInfo};
+use skillpen_catalogue::{FileDifference, SkillInfo};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -27,7 +27,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[into_params(parameter_in = Query)]
 pub(super) struct Pinned {
     /// A digest, a number or `latest`.
-    #[serde(default, deserialize_with = "skillpen_service::word")]
+    #[serde(default, deserialize_with = "skillpen_catalogue::deserialize_revision")]
     pub revision: Option<String>,
 }
 
@@ -45,7 +45,7 @@ struct Span {
 struct Blocking {
     reason: String,
     /// By default the current one.
-    #[serde(default, deserialize_with = "skillpen_service::word")]
+    #[serde(default, deserialize_with = "skillpen_catalogue::deserialize_revision")]
     revision: Option<String>,
 }
 
@@ -72,7 +72,7 @@ async fn publish(
 ) -> Reply<Json<SkillInfo>> {
     let in_body: Pinned = small_json(&app, request).await?;
     Ok(Json(
-        app.service
+        app.catalogue
             .publish(&who, &skill, in_body.revision.or(in_query.revision).as_deref())
             .await?,
     ))
@@ -85,7 +85,7 @@ async fn roll_back(
     Who(who): Who,
     Path(skill): Path<String>,
 ) -> Reply<Json<SkillInfo>> {
-    Ok(Json(app.service.roll_back(&who, &skill).await?))
+    Ok(Json(app.catalogue.roll_back(&who, &skill).await?))
 }
 
 /// Stop a revision at once, under any name
@@ -98,7 +98,7 @@ async fn block(
 ) -> Reply<Json<Block>> {
     let Blocking { reason, revision } = small_json(&app, request).await?;
     Ok(Json(Block {
-        revision_id: app.service.block(&who, &skill, revision.as_deref(), Some(&reason)).await?,
+        revision_id: app.catalogue.block(&who, &skill, revision.as_deref(), Some(&reason)).await?,
         blocked: Some(reason),
     }))
 }
@@ -112,7 +112,7 @@ async fn unblock(
     Query(pinned): Query<Pinned>,
 ) -> Reply<Json<Block>> {
     Ok(Json(Block {
-        revision_id: app.service.block(&who, &skill, pinned.revision.as_deref(), None).await?,
+        revision_id: app.catalogue.block(&who, &skill, pinned.revision.as_deref(), None).await?,
         blocked: None,
     }))
 }
@@ -126,7 +126,7 @@ async fn compare(
     Query(span): Query<Span>,
 ) -> Reply<Json<Differences>> {
     Ok(Json(Differences {
-        changes: app.service.diff(&who, &skill, span.from.as_deref(), span.to.as_deref()).await?,
+        changes: app.catalogue.diff(&who, &skill, span.from.as_deref(), span.to.as_deref()).await?,
     }))
 }
 
@@ -138,7 +138,7 @@ async fn export(
     Path(skill): Path<String>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Response> {
-    let (name, zip) = app.service.export(&who, &skill, pinned.revision.as_deref()).await?;
+    let (name, zip) = app.catalogue.export(&who, &skill, pinned.revision.as_deref()).await?;
     Ok(download(&name, zip.len() as u64, zip))
 }
 
@@ -150,6 +150,6 @@ async fn read_skill_file(
     Path((skill, path)): Path<(String, String)>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Response> {
-    let content = app.service.skill_file(&who, &skill, pinned.revision.as_deref(), &path).await?;
+    let content = app.catalogue.skill_file(&who, &skill, pinned.revision.as_deref(), &path).await?;
     Ok(download(&path, content.len() as u64, content))
 }

@@ -4,9 +4,11 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
+use skillpen_chat::tools::{Tool, ToolResult};
+use skillpen_gateway::{Choice, Gateway, ServerDetails, ServerInfo, ServerSpec};
 use skillpen_mcp::{Call, Object, Raw};
-use skillpen_service::servers::{Choice, Gateway, ServerDetails, ServerInfo, ServerSpec};
-use skillpen_service::{Error, ErrorKind, Principal, Unattended};
+use skillpen_policy::{Error, ErrorKind, Principal};
+use skillpen_runner::Unattended;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -63,7 +65,7 @@ struct LoginUrl {
 /// The servers that you may use, with their state and isolation. It starts none
 #[utoipa::path(get, path = "/api/v1/servers", responses((status = 200, body = ServerList)))]
 async fn list_servers(State(app): State<App>, Who(who): Who) -> Reply<Json<ServerList>> {
-    Ok(Json(ServerList { servers: app.service.list_servers(&who).await? }))
+    Ok(Json(ServerList { servers: app.servers.list_servers(&who).await? }))
 }
 
 /// One server with its tools, and for those who manage it, its entry, log and held changes
@@ -73,7 +75,7 @@ async fn show_server(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<ServerDetails>> {
-    Ok(Json(app.service.server_details(&who, &name).await?))
+    Ok(Json(app.servers.server_details(&who, &name).await?))
 }
 
 /// Add or replace a remote server: an admin's for everyone, a user's for itself
@@ -84,7 +86,7 @@ async fn declare_server(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
-    Ok(Json(app.service.declare_server(&who, &name, small_json(&app, request).await?).await?))
+    Ok(Json(app.servers.declare_server(&who, &name, small_json(&app, request).await?).await?))
 }
 
 /// Remove a stored server
@@ -94,7 +96,7 @@ async fn remove_server(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.remove_server(&who, &name).await?;
+    app.servers.remove_server(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -106,7 +108,7 @@ async fn choose_server(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
-    Ok(Json(app.service.choose_server(&who, &name, small_json(&app, request).await?).await?))
+    Ok(Json(app.servers.choose_server(&who, &name, small_json(&app, request).await?).await?))
 }
 
 /// Install a server's packages anew, and start it
@@ -116,7 +118,7 @@ async fn update_server(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<ServerDetails>> {
-    Ok(Json(app.service.update_server(&who, &name, &Unattended).await?))
+    Ok(Json(app.servers.update_server(&who, &name, &Unattended).await?))
 }
 
 /// Stop every copy of a server once its calls have ended
@@ -126,7 +128,7 @@ async fn restart_server(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.restart_server(&who, &name).await?;
+    app.servers.restart_server(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -139,7 +141,7 @@ async fn accept_changes(
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
     let Acceptance { digests } = small_json(&app, request).await?;
-    Ok(Json(app.service.accept_changes(&who, &name, &digests).await?))
+    Ok(Json(app.servers.accept_changes(&who, &name, &digests).await?))
 }
 
 /// Begin to sign in to a remote server. The answer is the page to open
@@ -151,7 +153,7 @@ async fn begin_login(
     request: Request,
 ) -> Reply<Json<LoginUrl>> {
     let NewLogin { redirect_uri } = small_json(&app, request).await?;
-    Ok(Json(LoginUrl { url: app.service.begin_login(&who, &name, &redirect_uri).await? }))
+    Ok(Json(LoginUrl { url: app.servers.begin_login(&who, &name, &redirect_uri).await? }))
 }
 
 /// Finish signing in, with the URL that the browser was sent to
@@ -163,12 +165,18 @@ async fn finish_login(
     request: Request,
 ) -> Reply<StatusCode> {
     let LoginUrl { url } = small_json(&app, request).await?;
-    app.service.finish_login(&who, &name, &url).await?;
+    app.servers.finish_login(&who, &name, &url).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// The server's own definitions pass unchanged.
+#[derive(Serialize, ToSchema)]
+struct ToolList {
+    tools: Vec<Tool>,
+}
+
 /// A server's tools, as MCP lists them. It is started if they are not known yet
-#[utoipa::path(get, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), responses((status = 200, body = Object)))]
+#[utoipa::path(get, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), responses((status = 200, body = ToolList)))]
 async fn list_tools(
     State(app): State<App>,
     Who(who): Who,
@@ -178,7 +186,7 @@ async fn list_tools(
 }
 
 /// Call one of them. The answer is its MCP result
-#[utoipa::path(post, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), request_body = ToolCall, responses((status = 200, body = Object)))]
+#[utoipa::path(post, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), request_body = ToolCall, responses((status = 200, body = ToolResult)))]
 async fn call_tool(
     State(app): State<App>,
     Who(who): Who,
@@ -193,8 +201,8 @@ async fn call_tool(
 }
 
 async fn ask(app: &App, who: Principal, name: &str, call: Call) -> Reply<Json<Raw>> {
-    let server = app.service.usable_server(&who, name).await?;
-    let answer = Gateway { service: app.service.clone(), who }.answer(&server, call).await?;
+    let server = app.servers.usable_server(&who, name).await?;
+    let answer = Gateway { servers: app.servers.clone(), who }.answer(&server, call).await?;
     let refused = |message| {
         Error::new(
             ErrorKind::ServerUnavailable,

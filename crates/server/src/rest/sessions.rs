@@ -10,7 +10,9 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use futures_util::stream;
 use serde::{Deserialize, Serialize};
-use skillpen_service::{Ability, FileAttributes, KeptHome, SessionFile, SessionInfo};
+use skillpen_policy::Ability;
+use skillpen_runs::{KeptHome, SessionFile, SessionInfo};
+use skillpen_sandbox::FileAttributes;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -61,8 +63,9 @@ struct Mode {
 /// Your sessions
 #[utoipa::path(get, path = "/api/v1/sessions", responses((status = 200, body = Sessions)))]
 async fn list_sessions(State(app): State<App>, Who(who): Who) -> Reply<Json<Sessions>> {
-    let elsewhere = crate::replicas::holdings_elsewhere(&app, &who).await?;
-    Ok(Json(Sessions { sessions: app.service.sessions(&who, elsewhere).await? }))
+    let elsewhere = crate::replicas::other_inventories(&app, &who).await?;
+    let elsewhere = elsewhere.into_iter().flat_map(|it| it.sessions).collect();
+    Ok(Json(Sessions { sessions: app.runs.sessions.list(&who, elsewhere).await? }))
 }
 
 /// One session, with its live sandboxes
@@ -72,7 +75,7 @@ async fn show_session(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<Json<SessionInfo>> {
-    Ok(Json(app.service.session_info(&who, &name).await?))
+    Ok(Json(app.runs.sessions.session_info(&who, &name).await?))
 }
 
 /// End a session's processes, and delete its files
@@ -82,7 +85,7 @@ async fn delete_session(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.delete_session(&who, &name).await?;
+    app.runs.sessions.delete_session(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -93,7 +96,7 @@ async fn stop_session(
     Who(who): Who,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.stop_session(&who, &name).await?;
+    app.runs.sessions.stop_session(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -107,7 +110,8 @@ async fn list_session_files(
 ) -> Reply<Json<SessionFiles>> {
     Ok(Json(SessionFiles {
         files: app
-            .service
+            .runs
+            .sessions
             .session_files(&who, &name, below.path.as_deref().unwrap_or_default())
             .await?,
     }))
@@ -120,7 +124,7 @@ async fn download_file(
     Who(who): Who,
     Path((name, path)): Path<(String, String)>,
 ) -> Reply<Response> {
-    let (content, size) = app.service.session_file(&who, &name, &path).await?;
+    let (content, size) = app.runs.sessions.session_file(&who, &name, &path).await?;
     let chunks = stream::try_unfold(content, async |mut content| {
         let reading = tokio::task::spawn_blocking(move || {
             let mut chunk = Vec::new();
@@ -142,10 +146,10 @@ async fn upload_file(
     Query(mode): Query<Mode>,
     request: Request,
 ) -> Reply<Json<SessionFile>> {
-    app.service.require(&who, Ability::Run)?;
-    let received = receive(&app, request, app.service.limits().input_bytes, "input_size").await?;
+    app.policy.require(&who, Ability::Run)?;
+    let received = receive(&app, request, app.policy.limits().input_bytes, "input_size").await?;
     let attributes = FileAttributes { executable: mode.executable == Some(true), modified: None };
-    Ok(Json(app.service.upload(&who, &name, &path, &received.bytes[..], attributes).await?))
+    Ok(Json(app.runs.sessions.upload(&who, &name, &path, &received.bytes[..], attributes).await?))
 }
 
 /// Delete a file, or a folder with all that is in it
@@ -155,14 +159,14 @@ async fn delete_file(
     Who(who): Who,
     Path((name, path)): Path<(String, String)>,
 ) -> Reply<StatusCode> {
-    app.service.delete_file(&who, &name, &path).await?;
+    app.runs.sessions.delete_file(&who, &name, &path).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// The HOMEs that you keep across sessions
 #[utoipa::path(get, path = "/api/v1/homes", responses((status = 200, body = Homes)))]
 async fn list_homes(State(app): State<App>, Who(who): Who) -> Reply<Json<Homes>> {
-    Ok(Json(Homes { homes: app.service.kept_homes(&who).await? }))
+    Ok(Json(Homes { homes: app.runs.sessions.kept_homes(&who).await? }))
 }
 
 /// From now on, give this skill one HOME in all of your sessions
@@ -172,7 +176,7 @@ async fn keep_home(
     Who(who): Who,
     Path(skill): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.keep_home(&who, &skill).await?;
+    app.runs.sessions.keep_home(&who, &skill).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -183,6 +187,6 @@ async fn forget_home(
     Who(who): Who,
     Path(skill): Path<String>,
 ) -> Reply<StatusCode> {
-    app.service.forget_home(&who, &skill).await?;
+    app.runs.sessions.forget_home(&who, &skill).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,15 +2,14 @@
 
 use axum::Json;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use serde_json::json;
-use skillpen_service::{
-    Ability, AddOptions, AddReport, Consent, Error, GitSource, Grant, GrantReport, PrepareReport,
-    PrepareRequest, Principal, RefusedSkill, ScanReport, SentFiles, SkillDetails, SkillInfo,
-    SkillPage, SkillQuery, Unattended, Upload,
+use serde::{Deserialize, Serialize};
+use skillpen_catalogue::{
+    AddOptions, AddReport, GitSource, GrantReport, PrepareReport, PrepareRequest, RefusedSkill,
+    ScanReport, SentFiles, SkillDetails, SkillInfo, SkillPage, SkillQuery, Upload,
 };
+use skillpen_policy::{Ability, Error, Grant, Principal};
+use skillpen_runner::{Consent, Unattended};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -77,13 +76,13 @@ async fn list_skills(
     Who(who): Who,
     Query(query): Query<SkillQuery>,
 ) -> Reply<Json<SkillPage>> {
-    Ok(Json(app.service.list_skills(&who, &query).await?))
+    Ok(Json(app.catalogue.list_skills(&who, &query).await?))
 }
 
 /// Store the skills of a zip, a SKILL.md, a list of files or a git repository
 #[utoipa::path(post, path = "/api/v1/skills", params(Placement),
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
-    responses((status = 200, body = AddReport)))]
+    responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
 async fn add_skills(
     State(app): State<App>,
     Who(who): Who,
@@ -96,17 +95,17 @@ async fn add_skills(
         unpublished: placement.publish == Some(false),
         scanned,
     };
-    let report = app.service.add(&who, upload, options, &Unattended).await?;
+    let report = app.catalogue.add(&who, upload, options, &Unattended).await?;
     Ok(verdict(&report, report.skills.is_empty(), &report.refused))
 }
 
 /// Check a package without storing it, and get an attestation to run it with
 #[utoipa::path(post, path = "/api/v1/skills/scan",
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
-    responses((status = 200, body = ScanReport)))]
+    responses((status = 200, body = ScanReport), (status = "default", body = Rejected<ScanReport>)))]
 async fn scan_skills(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
     let (upload, _, _received) = upload(&app, &who, request).await?;
-    let report = app.service.scan(&who, upload).await?;
+    let report = app.catalogue.scan(&who, upload).await?;
     Ok(verdict(&report, report.skills.is_empty(), &report.refused))
 }
 
@@ -118,7 +117,7 @@ async fn show_skill(
     Path(skill): Path<String>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Json<SkillDetails>> {
-    Ok(Json(app.service.show(&who, &skill, pinned.revision.as_deref()).await?))
+    Ok(Json(app.catalogue.show(&who, &skill, pinned.revision.as_deref()).await?))
 }
 
 /// Archive a skill, or delete it
@@ -130,14 +129,14 @@ async fn remove_skill(
     Query(removal): Query<Removal>,
 ) -> Reply<Json<SkillInfo>> {
     Ok(Json(if removal.purge == Some(true) {
-        app.service.purge(&who, &skill).await?
+        app.catalogue.purge(&who, &skill).await?
     } else {
-        app.service.archive(&who, &skill).await?
+        app.catalogue.archive(&who, &skill).await?
     }))
 }
 
 /// Read a skill again from its git repository
-#[utoipa::path(post, path = "/api/v1/skills/{skill}/update", params(("skill" = String, Path), ("publish" = Option<bool>, Query)), responses((status = 200, body = AddReport)))]
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/update", params(("skill" = String, Path), ("publish" = Option<bool>, Query)), responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
 async fn update_skill(
     State(app): State<App>,
     Who(who): Who,
@@ -145,7 +144,7 @@ async fn update_skill(
     Query(placement): Query<Placement>,
 ) -> Reply<Response> {
     let report =
-        app.service.update(&who, &skill, placement.publish != Some(false), &Unattended).await?;
+        app.catalogue.update(&who, &skill, placement.publish != Some(false), &Unattended).await?;
     Ok(verdict(&report, report.skills.is_empty(), &report.refused))
 }
 
@@ -156,7 +155,7 @@ async fn show_grant(
     Who(who): Who,
     Path(skill): Path<String>,
 ) -> Reply<Json<GrantReport>> {
-    Ok(Json(app.service.grant_of(&who, &skill).await?))
+    Ok(Json(app.catalogue.grant_of(&who, &skill).await?))
 }
 
 /// Replace a skill's grant
@@ -176,11 +175,11 @@ async fn set_grant(
             "/api/v1/openapi.json describes it.",
         )
     })?;
-    Ok(Json(app.service.set_grant(&who, &skill, |_| grant).await?))
+    Ok(Json(app.catalogue.set_grant(&who, &skill, |_| grant).await?))
 }
 
 /// Install what a skill's scripts need
-#[utoipa::path(post, path = "/api/v1/skills/{skill}/prepare", params(("skill" = String, Path)), request_body = Preparation, responses((status = 200, body = PrepareReport)))]
+#[utoipa::path(post, path = "/api/v1/skills/{skill}/prepare", params(("skill" = String, Path)), request_body = Preparation, responses((status = 200, body = PrepareReport), (status = "default", body = Rejected<PrepareReport>)))]
 async fn prepare_skill(
     State(app): State<App>,
     Who(who): Who,
@@ -196,7 +195,7 @@ async fn prepare_skill(
         consent,
         driver: None,
     };
-    let report = app.service.prepare(&who, request, &Unattended).await?;
+    let report = app.catalogue.prepare(&who, request, &Unattended).await?;
     Ok(with_error(&report, report.scripts.iter().find_map(|script| script.error.clone())))
 }
 
@@ -205,7 +204,7 @@ async fn upload(
     who: &Principal,
     request: Request,
 ) -> Result<(Upload, Option<Vec<String>>, Received), Error> {
-    app.service.require(who, Ability::Upload)?;
+    app.policy.require(who, Ability::Upload)?;
     let media_type = text(request.headers(), "content-type")
         .split(';')
         .next()
@@ -213,7 +212,7 @@ async fn upload(
         .trim()
         .to_ascii_lowercase();
     let received =
-        receive(app, request, encoded(app.service.limits().package.total_bytes), "skill_size")
+        receive(app, request, encoded(app.policy.limits().package.total_bytes), "skill_size")
             .await?;
     let mut scanned = None;
     let upload = match media_type.as_str() {
@@ -248,14 +247,23 @@ async fn upload(
 }
 
 /// A source of which nothing could be taken is a refusal, with the report beside it.
-fn verdict(report: &impl serde::Serialize, is_empty: bool, refused: &[RefusedSkill]) -> Response {
+fn verdict(report: &impl Serialize, is_empty: bool, refused: &[RefusedSkill]) -> Response {
     with_error(report, refused.first().filter(|_| is_empty).map(RefusedSkill::error))
 }
 
-fn with_error(report: &impl serde::Serialize, error: Option<Error>) -> Response {
-    let (mut document, mut status) = (json!(report), StatusCode::OK);
-    if let Some(error) = error {
-        (status, document["error"]) = (crate::reply::status_of(error.kind), json!(error));
+/// A refusal that comes with the report.
+#[derive(Serialize, ToSchema)]
+struct Rejected<T> {
+    #[serde(flatten)]
+    report: T,
+    error: Error,
+}
+
+fn with_error(report: &impl Serialize, error: Option<Error>) -> Response {
+    match error {
+        Some(error) => {
+            (crate::reply::status_of(error.kind), Json(Rejected { report, error })).into_response()
+        }
+        None => Json(report).into_response(),
     }
-    (status, Json(document)).into_response()
 }

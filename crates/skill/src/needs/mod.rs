@@ -13,10 +13,26 @@ mod survey;
 mod variables;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub use self::requirement::Requirement;
 pub use self::survey::Survey;
 use crate::{PackagePath, Runtime, VersionRange};
+
+impl Needs {
+    /// Those of a program that needs nothing but its runtime.
+    pub fn of(runtime: RuntimeNeed) -> Self {
+        let (companions, python, npm, programs, variables, ruby_gems) = Default::default();
+        Self { runtime, companions, python, npm, programs, variables, ruby_gems }
+    }
+}
+
+impl RuntimeNeed {
+    /// In any version.
+    pub fn any(runtime: Runtime) -> Self {
+        Self { runtime, versions: VersionRange::default(), evidence: Evidence::default() }
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Needs {
@@ -40,7 +56,7 @@ pub enum Basis {
     Guessed,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Evidence {
     pub file: String,
     pub line: Option<usize>,
@@ -81,7 +97,7 @@ pub struct ProgramNeed {
     pub evidence: Evidence,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
 pub struct VariableNeed {
     pub name: String,
     pub required: bool,

@@ -4,15 +4,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Args;
-use skillpen_service::{
-    AddOptions, AddReport, AddedSkill, Consent, Error, ErrorKind, GitSource, Grant, PrepareRequest,
-    Principal, Readiness, RefusedSkill, Service, SkillQuery, Upload,
+use skillpen_catalogue::{
+    AddOptions, AddReport, AddedSkill, GitSource, PrepareRequest, RefusedSkill, SkillQuery, Upload,
 };
+use skillpen_policy::{Error, ErrorKind, Grant, Principal};
+use skillpen_runner::{Consent, Readiness};
+use skillpen_service::Service;
 
 use super::check;
 use super::skills::short;
-use crate::cli::Approval;
-use crate::cli::Common;
+use crate::cli::{Approval, Common};
 use crate::output;
 use crate::terminal::{self, Terminal};
 use crate::wiring::{self, Early};
@@ -56,13 +57,13 @@ struct After {
 
 pub fn add(common: &Common, arguments: &Add, early: Early) -> Result<ExitCode, Error> {
     wiring::as_operator(common, early, async |service, who| {
-        let upload = arguments.upload(service.limits().package.file_bytes)?;
+        let upload = arguments.upload(service.policy.limits().package.file_bytes)?;
         let options = AddOptions {
             scope: arguments.scope.clone(),
             unpublished: arguments.after.no_publish,
             scanned: None,
         };
-        let report = service.add(who, upload, options, &Terminal::default()).await?;
+        let report = service.catalogue.add(who, upload, options, &Terminal::default()).await?;
         Ok(conclude(service, who, &report, &arguments.after, common.json).await)
     })
 }
@@ -76,7 +77,10 @@ pub fn update(common: &Common, arguments: &Update, early: Early) -> Result<ExitC
         };
         let mut whole = AddReport { skills: Vec::new(), refused: Vec::new(), archives: Vec::new() };
         for name in &names {
-            match service.update(who, name, !arguments.after.no_publish, &Terminal::default()).await
+            match service
+                .catalogue
+                .update(who, name, !arguments.after.no_publish, &Terminal::default())
+                .await
             {
                 Ok(report) => {
                     whole.skills.extend(report.skills);
@@ -136,7 +140,7 @@ impl Add {
 async fn with_sources(service: &Service, who: &Principal) -> Result<Vec<String>, Error> {
     let (mut query, mut names) = (SkillQuery::default(), Vec::new());
     loop {
-        let page = service.list_skills(who, &query).await?;
+        let page = service.catalogue.list_skills(who, &query).await?;
         names.extend(
             page.skills.into_iter().filter(|skill| skill.has_source).map(|skill| skill.name),
         );
@@ -213,7 +217,7 @@ async fn offer_to_prepare(
             consent: consent.clone(),
             driver: None,
         };
-        match service.prepare(who, request, terminal).await {
+        match service.catalogue.prepare(who, request, terminal).await {
             Ok(prepared) => {
                 errors.extend(prepared.scripts.into_iter().filter_map(|script| script.error))
             }

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use serde_json::json;
-use skillpen_service::{AuditFilter, AuditRecord, Error, Principal, Service, audit_csv};
+use skillpen_policy::{Error, Principal, audit_csv};
+use skillpen_service::Service;
+use skillpen_store::{AuditFilter, AuditRecord};
 
 use crate::cli::Common;
-use crate::output;
-use crate::units;
 use crate::wiring::{self, Early};
+use crate::{output, units};
 
 const PAGE: usize = 2000;
 
@@ -69,7 +70,7 @@ pub fn audit(common: &Common, arguments: &Audit, early: Early) -> Result<ExitCod
     };
     wiring::as_operator(common, early, async |service, who| {
         if arguments.command.is_some() {
-            let verdict = service.verify_audit(who).await?;
+            let verdict = service.policy.verify_audit(who).await?;
             output::show(common.json, &verdict, || match &verdict.problem {
                 None => [format!(
                     "The log is intact: {} record(s), head {}",
@@ -82,7 +83,7 @@ pub fn audit(common: &Common, arguments: &Audit, early: Early) -> Result<ExitCod
         if let Some(format) = arguments.export {
             return export(service, who, filter, format).await;
         }
-        let records = service.audit(who, &filter, arguments.limit as usize).await?;
+        let records = service.policy.audit(who, &filter, arguments.limit as usize).await?;
         let heads = ["#", "TIME", "ACTOR", "ACTION", "OUTCOME", "TARGET"];
         Ok(output::show(common.json, &json!({ "records": records }), || {
             output::table(heads, records.iter().rev().map(row))
@@ -98,7 +99,7 @@ async fn export(
 ) -> Result<ExitCode, Error> {
     filter.after = Some(0);
     loop {
-        let records = service.audit(who, &filter, PAGE).await?;
+        let records = service.policy.audit(who, &filter, PAGE).await?;
         let bytes = match format {
             Format::Csv => audit_csv(&records, filter.after == Some(0)),
             Format::Jsonl => records

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
-use skillpen_service::{BackgroundRun, Error, Review};
+use skillpen_policy::Error;
+use skillpen_runs::{BackgroundRun, Review};
 
 use super::changes::summary;
 use crate::cli::Common;
@@ -18,7 +19,7 @@ pub struct Stop {
 }
 
 pub fn ps(common: &Common, early: Early) -> Result<ExitCode, Error> {
-    let runs = wiring::service(common, early)?.background_runs();
+    let runs = wiring::service(common, early)?.runs.background_runs();
     let row = |run: &BackgroundRun| {
         let ports: Vec<_> =
             run.ports.iter().map(|port| format!("127.0.0.1:{}", port.host)).collect();
@@ -42,7 +43,7 @@ pub fn ps(common: &Common, early: Early) -> Result<ExitCode, Error> {
 
 pub fn stop(common: &Common, Stop { run }: &Stop, early: Early) -> Result<ExitCode, Error> {
     let service = wiring::service(common, early)?;
-    let stopped = wiring::block_on(service.stop_background_run(run))?;
+    let stopped = wiring::block_on(service.runs.stop_background_run(run))?;
     let review = Review {
         current_folder: stopped.folder.clone().into(),
         run: Some(stopped.execution_id.clone()),
@@ -50,6 +51,8 @@ pub fn stop(common: &Common, Stop { run }: &Stop, early: Early) -> Result<ExitCo
     };
     // A run that changed nothing has no record.
     let files = service
+        .runs
+        .projects
         .changes(&review, false)
         .ok()
         .flatten()

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_service::{BackupContents, Error};
+use skillpen_policy::Error;
+use skillpen_store::Contents;
 
 use crate::cli::Common;
 use crate::output;
@@ -83,7 +84,7 @@ pub fn restore(
 }
 
 fn in_words(
-    BackupContents { skills, sessions, conversations, audit_records, files }: &BackupContents,
+    Contents { skills, sessions, conversations, audit_records, files }: &Contents,
 ) -> String {
     format!(
         "{skills} skill(s), {sessions} session(s), {conversations} conversation(s), {audit_records} audit record(s) and {files} file(s)"

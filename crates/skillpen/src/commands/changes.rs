@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_service::{
-    Action, Error, FileChange, FileKind, FileReport, FileState, Review, RunChanges, Service,
-};
+use skillpen_policy::Error;
+use skillpen_project::Action;
+use skillpen_runner::{FileChange, FileKind, FileReport, FileState};
+use skillpen_runs::{Review, RunChanges};
+use skillpen_service::Service;
 
 use crate::cli::Common;
 use crate::wiring::{self, Early};
@@ -53,7 +55,8 @@ pub fn changes(
     early: Early,
 ) -> Result<ExitCode, Error> {
     let review = Review { current_folder: current_folder()?, run: run.clone(), paths: Vec::new() };
-    let Some(report) = wiring::service(common, early)?.changes(&review, *diff)? else {
+    let Some(report) = wiring::service(common, early)?.runs.projects.changes(&review, *diff)?
+    else {
         let none = serde_json::json!({ "run": null, "files": [] });
         return Ok(output::show(common.json, &none, || {
             ["No run has changed anything in this project.".to_owned()]
@@ -80,7 +83,10 @@ pub fn apply(
     early: Early,
 ) -> Result<ExitCode, Error> {
     let service = wiring::service(common, early)?;
-    let run = words.first().and_then(|word| word.to_str()).filter(|word| service.has_run(word));
+    let run = words
+        .first()
+        .and_then(|word| word.to_str())
+        .filter(|word| service.runs.projects.has_run(word));
     let paths = words[usize::from(run.is_some())..].to_vec();
     let review = Review { current_folder: current_folder()?, run: run.map(str::to_owned), paths };
     carry_out(
@@ -104,7 +110,7 @@ fn carry_out(
         Action::Apply => ("Apply", "Applied"),
         Action::Discard => ("Discard", "Discarded"),
     };
-    let plan = service.plan_review(&review, action)?;
+    let plan = service.runs.projects.plan_review(&review, action)?;
     if !yes && !plan.files.is_empty() {
         output::say(&format!("{verb} these changes of the run {} ({}):", plan.run, plan.command));
         plan.files.iter().take(MOST_PLANNED).for_each(|file| output::say(&line(file)));
@@ -118,7 +124,7 @@ fn carry_out(
         terminal::require_consent("Go ahead?")?;
     }
     let review = Review { run: Some(plan.execution_id), ..review };
-    let report = service.carry_out(&wiring::operator(), &review, action)?;
+    let report = service.runs.projects.carry_out(&wiring::operator(), &review, action)?;
     output::show(common.json, &report, || outcome(&report, done, action));
     Ok(if report.skipped.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,7 +1,9 @@
 use std::process::ExitCode;
 
+use skillpen_catalogue::{CheckReport, RefusedSkill};
 use skillpen_environments::describe as evidence;
-use skillpen_service::{CheckReport, Error, RefusedSkill, ScriptReport};
+use skillpen_policy::Error;
+use skillpen_runner::ScriptReport;
 use skillpen_skill::{Finding, Severity};
 
 use crate::cli::{Check, Common};
@@ -10,8 +12,9 @@ use crate::wiring::{self, Early};
 
 pub fn check(common: &Common, arguments: &Check, early: Early) -> Result<ExitCode, Error> {
     let service = wiring::service(common, early)?;
-    let report =
-        wiring::block_on(async { Ok(service.check(&arguments.source, arguments.strict).await) })?;
+    let report = wiring::block_on(async {
+        Ok(service.catalogue.check(&arguments.source, arguments.strict).await)
+    })?;
     if common.json {
         output::json(&report);
     } else {

@@ -1,8 +1,9 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
+use skillpen_policy::Error;
+use skillpen_runner::DriverReport;
 use skillpen_sandbox::LevelSource;
-use skillpen_service::{DriverReport, Error};
 
 use crate::cli::{Common, Doctor};
 use crate::output;
@@ -31,7 +32,7 @@ pub fn doctor(common: &Common, arguments: &Doctor, early: Early) -> Result<ExitC
         ));
     };
     let service = wiring::service(common, early)?;
-    let report = wiring::block_on(service.doctor(arguments.driver.as_deref(), &planted))?;
+    let report = wiring::block_on(service.runner.doctor(arguments.driver.as_deref(), &planted))?;
     if common.json {
         output::json(&report);
     } else {

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use skillpen_service::Error;
+use skillpen_policy::Error;
 use skillpen_skill::format_size;
 
 use crate::cli::{Common, Gc};

@@ -1,11 +1,11 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_service::{Error, Grant, GrantReport, Variable};
+use skillpen_catalogue::GrantReport;
+use skillpen_policy::{Error, Grant, Variable};
 use skillpen_skill::format_size;
 
-use crate::cli::Common;
-use crate::cli::GrantFlags;
+use crate::cli::{Common, GrantFlags};
 use crate::output;
 use crate::wiring::{self, Early};
 
@@ -41,10 +41,10 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
             && !arguments.clear
             && !arguments.no_workspace
         {
-            return service.grant_of(who, &arguments.skill).await;
+            return service.catalogue.grant_of(who, &arguments.skill).await;
         }
         if !unset.is_empty() {
-            check_granted(&service.grant_of(who, &arguments.skill).await?.grant, unset)?;
+            check_granted(&service.catalogue.grant_of(who, &arguments.skill).await?.grant, unset)?;
         }
         let revise = |stored| {
             let mut grant = if arguments.clear { Grant::default() } else { stored };
@@ -54,7 +54,7 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
             grant.workspace &= !arguments.no_workspace;
             grant.with(added)
         };
-        service.set_grant(who, &arguments.skill, revise).await
+        service.catalogue.set_grant(who, &arguments.skill, revise).await
     })?;
     Ok(output::show(common.json, &report, || describe(&report)))
 }

@@ -5,7 +5,7 @@ use clap::Subcommand;
 use serde_json::json;
 use skillpen_drivers::docker::ImageRequest;
 use skillpen_drivers::static_guest;
-use skillpen_service::Error;
+use skillpen_policy::Error;
 
 use crate::cli::Common;
 use crate::settings::Settings;
@@ -40,7 +40,7 @@ pub fn image(common: &Common, command: &Image) -> Result<ExitCode, Error> {
     let settings = Settings::load(common.config.as_deref())?;
     let (kind, made) = match command {
         Image::Guest { target } => {
-            let place = static_guest::place_in(&settings.service.home);
+            let place = static_guest::place_in(&settings.service.policy.home);
             static_guest::build(target.as_deref(), &place)?;
             ("guest", place.display().to_string())
         }

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use skillpen_service::tools::ToolSet;
-use skillpen_service::{Config, Error};
+use skillpen_chat::tools::ToolSet;
+use skillpen_policy::Error;
+use skillpen_service::Config;
 
 use super::servers::{Servers, servers};
 use crate::cli::Common;
@@ -36,9 +37,9 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
         Mcp::Servers(command) => return servers(common, command, early),
     };
     let mut settings = Settings::load(common.config.as_deref())?;
-    settings.service.skills_folder =
+    settings.service.catalogue.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
-    settings.service.workspace_folder =
+    settings.service.policy.workspace_folder =
         workspace.as_deref().map(|it| workspace_folder(it, &settings.service)).transpose()?;
     let service = wiring::served(settings, early);
     let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
@@ -58,7 +59,7 @@ pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Err
 }
 
 pub(super) fn workspace_folder(given: &std::path::Path, config: &Config) -> Result<PathBuf, Error> {
-    config.workspace_at(&existing("--workspace", given)?)
+    skillpen_runs::workspace_at(&config.policy, &existing("--workspace", given)?)
 }
 
 /// A client starts its servers without a shell, so nothing else expands `~`.

@@ -1,6 +1,8 @@
 use std::process::ExitCode;
 
-use skillpen_service::{Error, PrepareReport, PrepareRequest, Service};
+use skillpen_catalogue::{PrepareReport, PrepareRequest};
+use skillpen_policy::Error;
+use skillpen_service::Service;
 
 use crate::cli::{Common, Prepare};
 use crate::output::{self, REFUSED};
@@ -27,7 +29,7 @@ async fn carry_out(
     let (terminal, who) = (Terminal::default(), wiring::operator());
     let driver = request.driver.clone();
     let mut report = tokio::select! {
-        report = service.prepare(&who, request, &terminal) => report?,
+        report = service.catalogue.prepare(&who, request, &terminal) => report?,
         () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
     };
     for error in report.scripts.iter_mut().filter_map(|script| script.error.as_mut()) {

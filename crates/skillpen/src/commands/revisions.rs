@@ -2,7 +2,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
-use skillpen_service::{Error, SkillInfo};
+use skillpen_catalogue::SkillInfo;
+use skillpen_policy::Error;
 
 use super::skills::short;
 use crate::cli::Common;
@@ -44,7 +45,7 @@ pub struct Remove {
 
 pub fn publish(common: &Common, arguments: &Publish, early: Early) -> Result<ExitCode, Error> {
     let skill = wiring::as_operator(common, early, async |service, who| {
-        service.publish(who, &arguments.skill, arguments.revision.as_deref()).await
+        service.catalogue.publish(who, &arguments.skill, arguments.revision.as_deref()).await
     })?;
     Ok(now_runs(common, &skill))
 }
@@ -53,7 +54,7 @@ pub fn roll_back(common: &Common, arguments: &Rollback, early: Early) -> Result<
     Ok(now_runs(
         common,
         &wiring::as_operator(common, early, async |service, who| {
-            service.roll_back(who, &arguments.skill).await
+            service.catalogue.roll_back(who, &arguments.skill).await
         })?,
     ))
 }
@@ -64,7 +65,7 @@ pub fn block(
     early: Early,
 ) -> Result<ExitCode, Error> {
     let digest = wiring::as_operator(common, early, async |service, who| {
-        service.block(who, skill, None, reason.as_deref()).await
+        service.catalogue.block(who, skill, None, reason.as_deref()).await
     })?;
     let state = if reason.is_some() { "is blocked" } else { "is not blocked" };
     Ok(output::show(common.json, &json!({ "revision_id": digest, "blocked": reason }), || {
@@ -78,7 +79,11 @@ pub fn remove(
     early: Early,
 ) -> Result<ExitCode, Error> {
     let removed = wiring::as_operator(common, early, async |service, who| {
-        if *purge { service.purge(who, skill).await } else { service.archive(who, skill).await }
+        if *purge {
+            service.catalogue.purge(who, skill).await
+        } else {
+            service.catalogue.archive(who, skill).await
+        }
     })?;
     let line = if *purge {
         format!("Deleted {skill}.")

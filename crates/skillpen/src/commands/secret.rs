@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use secrecy::SecretString;
 use serde_json::json;
-use skillpen_service::{Error, SECRET_BYTES, SecretInfo, SecretTerms};
+use skillpen_policy::{Error, SECRET_BYTES};
+use skillpen_store::{SecretInfo, SecretTerms};
 
 use crate::cli::{Common, Secret};
 use crate::output;
@@ -20,20 +21,21 @@ pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCod
                     header: header.clone(),
                     query: query.clone(),
                 };
-                let stored = service.set_secret(who, name, terms, read_value().await?).await?;
+                let stored =
+                    service.policy.set_secret(who, name, terms, read_value().await?).await?;
                 output::show(common.json, &stored, || {
                     [format!("Stored {name}: {}.", destination(&stored))]
                 })
             }
             Secret::List => {
-                let secrets = service.secrets(who).await?;
+                let secrets = service.policy.secrets(who).await?;
                 let rows = secrets.iter().map(|secret| [secret.name.clone(), destination(secret)]);
                 output::show(common.json, &json!({ "secrets": secrets }), || {
                     output::table(["NAME", "USE"], rows)
                 })
             }
             Secret::Remove { name } => {
-                service.remove_secret(who, name).await?;
+                service.policy.remove_secret(who, name).await?;
                 output::show(common.json, &json!({ "removed": name }), || {
                     [format!("Removed {name}.")]
                 })

@@ -3,16 +3,16 @@ use std::process::ExitCode;
 use clap::Args;
 use secrecy::ExposeSecret;
 use serde_json::json;
+use skillpen_agent::ModelSpec;
+use skillpen_policy::Error;
 use skillpen_server::Server;
-use skillpen_service::chat::{self, ModelSpec};
-use skillpen_service::{Error, Service};
+use skillpen_service::Service;
 
 use crate::cli::Common;
-use crate::logs;
-use crate::output;
 use crate::settings::Settings;
 use crate::terminal::Terminal;
 use crate::wiring::{self, Early};
+use crate::{logs, output};
 
 #[derive(Args)]
 pub struct Serve {
@@ -32,12 +32,12 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
     if let Some(name) = &arguments.model {
         let models = &mut settings.service.chat.models;
         let model = models.get(name).cloned().unwrap_or_else(|| ModelSpec::from_environment(name));
-        models.insert(chat::DEFAULT.to_owned(), model);
+        models.insert(skillpen_chat::DEFAULT.to_owned(), model);
     }
     let mut server = settings.server.clone();
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
     server.sandbox_listen = arguments.sandbox_listen.clone().or(server.sandbox_listen);
-    settings.service.serves_others = true;
+    settings.service.policy.serves_others = true;
     let service = wiring::served(settings, early);
     logs::start();
     wiring::serve_on_threads(async {
@@ -51,7 +51,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
         report_isolation(&service).await;
         announce(
             &server,
-            service.first_token().await?.as_ref().map(ExposeSecret::expose_secret),
+            service.policy.first_token().await?.as_ref().map(ExposeSecret::expose_secret),
             common.json,
         );
         server.serve(stop).await?;
@@ -61,13 +61,13 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
 
 pub(super) async fn report_isolation(service: &std::sync::Arc<Service>) {
     super::servers::report_servers(service).await;
-    match service.try_sandbox().await {
+    match service.runner.try_sandbox().await {
         Ok(receipt) => {
             tracing::info!(driver = %receipt.driver, level = %receipt.level, memory = %receipt.memory, "sandboxes work")
         }
         Err(error) => tracing::warn!(
             reason = error.message,
-            fix = error.hint,
+            fix = %error.hint,
             "skills can be loaded and read, but no script can run"
         ),
     }

@@ -6,7 +6,10 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use serde_json::json;
-use skillpen_service::{Error, FileAttributes, Principal, Service, SessionFile};
+use skillpen_policy::{Error, Principal};
+use skillpen_runs::SessionFile;
+use skillpen_sandbox::FileAttributes;
+use skillpen_service::Service;
 use skillpen_skill::format_size;
 
 use crate::cli::Common;
@@ -62,14 +65,21 @@ pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitC
         Session::List => list(service, who, common.json).await,
         Session::Files { session, path } => Ok(files(
             "",
-            service.session_files(who, session, path.as_deref().unwrap_or_default()).await?,
+            service
+                .runs
+                .sessions
+                .session_files(who, session, path.as_deref().unwrap_or_default())
+                .await?,
         )),
         Session::Upload { session, paths, to } => {
             Ok(files("uploaded ", upload(service, who, session, paths, to).await?))
         }
         Session::Download { session, path, to, .. } if to.as_os_str() == "-" && !common.json => {
-            let (mut content, _) =
-                service.session_file(who, session, path.as_deref().unwrap_or_default()).await?;
+            let (mut content, _) = service
+                .runs
+                .sessions
+                .session_file(who, session, path.as_deref().unwrap_or_default())
+                .await?;
             match io::copy(&mut content, &mut io::stdout()) {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                     Err(Error::internal(error))
@@ -82,18 +92,27 @@ pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitC
             download(service, who, session, path.as_deref().unwrap_or_default(), to, *force)
                 .await?,
         )),
-        Session::Delete { session, path: Some(path) } => {
-            service.delete_file(who, session, path).await.map(|()| done(format!("Deleted {path}.")))
-        }
+        Session::Delete { session, path: Some(path) } => service
+            .runs
+            .sessions
+            .delete_file(who, session, path)
+            .await
+            .map(|()| done(format!("Deleted {path}."))),
         Session::Delete { session, path: None } => service
+            .runs
+            .sessions
             .delete_session(who, session)
             .await
             .map(|()| done(format!("Deleted the session {session}."))),
         Session::KeepHome { skill } => service
+            .runs
+            .sessions
             .keep_home(who, skill)
             .await
             .map(|()| done(format!("{skill} now has one HOME in all of your sessions."))),
         Session::ForgetHome { skill } => service
+            .runs
+            .sessions
             .forget_home(who, skill)
             .await
             .map(|()| done(format!("Deleted the kept HOME of {skill}."))),
@@ -101,8 +120,10 @@ pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitC
 }
 
 async fn list(service: &Service, who: &Principal, as_json: bool) -> Result<ExitCode, Error> {
-    let (sessions, homes) =
-        (service.sessions(who, Vec::new()).await?, service.kept_homes(who).await?);
+    let (sessions, homes) = (
+        service.runs.sessions.list(who, Vec::new()).await?,
+        service.runs.sessions.kept_homes(who).await?,
+    );
     let rows = sessions.iter().map(|session| {
         [
             session.name.clone(),
@@ -146,6 +167,8 @@ pub(super) async fn upload(
             };
             uploaded.push(
                 service
+                    .runs
+                    .sessions
                     .upload(who, session, place, File::open(&host).map_err(failed)?, attributes)
                     .await?,
             );
@@ -167,7 +190,7 @@ async fn download(
     to: &Path,
     force: bool,
 ) -> Result<Vec<SessionFile>, Error> {
-    let files = service.session_files(who, session, below).await?;
+    let files = service.runs.sessions.session_files(who, session, below).await?;
     save(service, who, session, files, to, force).await
 }
 
@@ -201,7 +224,7 @@ pub(super) async fn save(
             ));
             continue;
         }
-        let (mut content, _) = service.session_file(who, session, &file.path).await?;
+        let (mut content, _) = service.runs.sessions.session_file(who, session, &file.path).await?;
         let opened = fs::create_dir_all(target.parent().unwrap_or(to)).and_then(|()| {
             File::options()
                 .write(true)

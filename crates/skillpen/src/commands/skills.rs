@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
-use skillpen_service::{Error, FileDifference, SkillDetails, SkillInfo, SkillQuery};
+use skillpen_catalogue::{FileDifference, SkillDetails, SkillInfo, SkillQuery};
+use skillpen_policy::Error;
 use skillpen_skill::format_size;
 
 use super::{check, grant};
@@ -51,7 +52,7 @@ pub fn list(common: &Common, arguments: &List, early: Early) -> Result<ExitCode,
     };
     wiring::as_operator(common, early, async |service, who| {
         loop {
-            let page = service.list_skills(who, &query).await?;
+            let page = service.catalogue.list_skills(who, &query).await?;
             skills.extend(page.skills);
             query.cursor = page.next_cursor;
             if query.cursor.is_none() || query.query.is_some() {
@@ -67,10 +68,10 @@ pub fn list(common: &Common, arguments: &List, early: Early) -> Result<ExitCode,
 pub fn show(common: &Common, arguments: &Show, early: Early) -> Result<ExitCode, Error> {
     wiring::as_operator(common, early, async |service, who| {
         let Some(from) = &arguments.diff else {
-            let details = service.show(who, &arguments.skill, None).await?;
+            let details = service.catalogue.show(who, &arguments.skill, None).await?;
             return Ok(output::show(common.json, &details, || describe(&details)));
         };
-        let changes = service.diff(who, &arguments.skill, from.as_deref(), None).await?;
+        let changes = service.catalogue.diff(who, &arguments.skill, from.as_deref(), None).await?;
         let lines = |FileDifference { path, change, diff }: &FileDifference| {
             diff.clone()
                 .unwrap_or_else(|| format!("{change} {path}"))
@@ -86,7 +87,7 @@ pub fn show(common: &Common, arguments: &Show, early: Early) -> Result<ExitCode,
 
 pub fn export(common: &Common, arguments: &Export, early: Early) -> Result<ExitCode, Error> {
     let (name, zip) = wiring::as_operator(common, early, async |service, who| {
-        service.export(who, &arguments.skill, None).await
+        service.catalogue.export(who, &arguments.skill, None).await
     })?;
     let path = arguments
         .output

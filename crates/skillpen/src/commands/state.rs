@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use serde_json::json;
-use skillpen_service::{Error, ErrorKind, SkillState};
+use skillpen_policy::Error;
+use skillpen_runs::SkillState;
 use skillpen_skill::format_size;
 
 use crate::cli::Common;
@@ -38,7 +39,7 @@ pub enum State {
 pub fn state(common: &Common, command: &State, early: Early) -> Result<ExitCode, Error> {
     let service = wiring::service(common, early)?;
     let (State::List { skill } | State::Clear { skill, .. }) = command;
-    let mut states = service.skill_states(&wiring::operator(), skill.as_deref());
+    let mut states = service.runs.projects.skill_states(&wiring::operator(), skill.as_deref());
     let State::Clear { project, yes, .. } = command else {
         return Ok(output::show(common.json, &json!({ "states": states }), || table(&states)));
     };
@@ -48,8 +49,7 @@ pub fn state(common: &Common, command: &State, early: Early) -> Result<ExitCode,
         states.retain(|state| state.about.project.as_deref() == folder.to_str());
     }
     if states.is_empty() && skill.is_some() {
-        return Err(Error::new(
-            ErrorKind::NotFound,
+        return Err(Error::not_found(
             "there is no such state",
             "`skillpen state list` shows what is kept.",
         ));
@@ -58,7 +58,7 @@ pub fn state(common: &Common, command: &State, early: Early) -> Result<ExitCode,
         table(&states).iter().for_each(|line| output::say(line));
         terminal::require_consent("Delete this state?")?;
     }
-    states.iter().try_for_each(|state| service.clear_state(state))?;
+    states.iter().try_for_each(|state| service.runs.projects.clear_state(state))?;
     let bytes = format_size(states.iter().map(|state| state.bytes).sum());
     Ok(output::show(common.json, &json!({ "cleared": states }), || {
         [format!("Cleared {bytes} of state.")]

@@ -12,8 +12,8 @@ use futures_util::stream;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
+use skillpen_runner::Stdio;
 use skillpen_sandbox::Screen;
-use skillpen_service::Stdio;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 

@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::json;
-use skillpen_service::{Error, Role, TokenRequest, TokenScope};
+use skillpen_policy::{Error, TokenRequest};
+use skillpen_store::{Role, TokenScope};
 
 use crate::cli::Common;
-use crate::output;
-use crate::units;
 use crate::wiring::{self, Early};
+use crate::{output, units};
 
 #[derive(Subcommand)]
 pub enum Token {
@@ -51,19 +51,19 @@ pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode,
                     delegate: *delegate,
                     expires_at: *expires,
                 };
-                let (token, text) = service.create_token(who, request).await?;
+                let (token, text) = service.policy.create_token(who, request).await?;
                 let mut document = json!(token);
                 document["token"] = text.expose_secret().into();
                 output::show(common.json, &document, || [text.expose_secret().to_owned()])
             }
             Token::List => {
-                let tokens = service.tokens(who).await?;
+                let tokens = service.policy.tokens(who).await?;
                 output::show(common.json, &json!({ "tokens": tokens }), || {
                     output::table(["NAME", "ROLE", "TEAMS", "STATE"], tokens.iter().map(row))
                 })
             }
             Token::Revoke { name } => {
-                service.revoke_token(who, name).await?;
+                service.policy.revoke_token(who, name).await?;
                 output::show(common.json, &json!({ "revoked": name }), || {
                     [format!("Revoked {name}.")]
                 })
@@ -72,7 +72,7 @@ pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode,
     })
 }
 
-fn row(token: &skillpen_service::Token) -> [String; 4] {
+fn row(token: &skillpen_store::Token) -> [String; 4] {
     let scopes = token.scopes.iter().map(|scope| format!("{scope:?} only"));
     let role: Vec<_> = [format!("{:?}", token.role)]
         .into_iter()

@@ -1,6 +1,6 @@
 //! The keys of `[limits]`.
 
-use skillpen_service::Limits;
+use skillpen_policy::Limits;
 
 use super::tables::text_of;
 use crate::units;

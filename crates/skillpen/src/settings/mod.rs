@@ -8,14 +8,21 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use skillpen_agent::ModelSpec;
+use skillpen_catalogue::CatalogueSettings;
+use skillpen_chat::{ChatSettings, Setup};
 use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
 use skillpen_drivers::kubernetes::KubernetesSettings;
+use skillpen_policy::PolicySettings;
+use skillpen_policy::{Access, Error, Limits};
+use skillpen_runner::RunnerSettings;
+use skillpen_runs::e2b;
 use skillpen_sandbox::Level;
 use skillpen_server::OidcSettings;
-use skillpen_service::chat::{self, ModelSpec, Setup};
-use skillpen_service::{Access, Config, Error, Limits, Storage};
+use skillpen_service::Config;
+use skillpen_store::Storage;
 
 use self::limits::set_limit;
 use self::tables::{CeilingTable, EnvironmentsTable, GrantTable, ProjectTable, SandboxTable};
@@ -45,7 +52,7 @@ struct Written {
     ceiling: CeilingTable,
     skills: BTreeMap<String, GrantTable>,
     shell: GrantTable,
-    templates: BTreeMap<String, skillpen_service::e2b::Template>,
+    templates: BTreeMap<String, e2b::Template>,
     servers: BTreeMap<String, toml::Table>,
     server: skillpen_server::Settings,
     oidc: Option<OidcSettings>,
@@ -112,7 +119,7 @@ impl Settings {
                 "project.withhold: in `{pattern}`, only a single * has a meaning"
             )));
         }
-        let chat = chat::Settings {
+        let chat = ChatSettings {
             models: written.models,
             agents: written.agents,
             subagent_folders: vec![home.join("subagents")],
@@ -121,35 +128,40 @@ impl Settings {
         if let Some(Err(problem)) = kubernetes.as_ref().map(KubernetesSettings::check) {
             return Err(invalid(format!("sandbox.kubernetes: {problem}")));
         }
-        let service = Config {
-            home,
-            storage: Storage {
-                database_url: variable("SKILLPEN_DATABASE_URL")
-                    .or(written.database_url)
-                    .map(Into::into),
-                blob_url: variable("SKILLPEN_BLOB_URL").or(written.blob_url).map(Into::into),
-                key: variable("SKILLPEN_KEY").map(Into::into),
-            },
-            settings_file: file.clone(),
+        let storage = Storage {
+            database_url: variable("SKILLPEN_DATABASE_URL")
+                .or(written.database_url)
+                .map(Into::into),
+            blob_url: variable("SKILLPEN_BLOB_URL").or(written.blob_url).map(Into::into),
+            key: variable("SKILLPEN_KEY").map(Into::into),
+        };
+        let runner = RunnerSettings {
             drivers: Vec::new(),
             driver,
             min_level: min_level.unwrap_or(Level::SharedKernel),
-            limits,
             approval: written.environments.approve,
             environments: written.environments.settings().map_err(invalid)?,
+            is_serving: false,
+        };
+        let policy = PolicySettings {
+            home,
+            storage,
+            settings_file: file.clone(),
+            limits,
             access: written.access,
             ceiling: written.ceiling.ceiling().map_err(invalid)?,
-            grants: grants.collect::<Result<_, Error>>()?,
-            servers,
-            skills_folder: None,
+            serves_others: false,
             workspace_folder: None,
             withhold: written.project.withhold,
-            serves_others: false,
-            shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
-            is_serving: false,
-            templates: written.templates,
-            chat,
         };
+        let catalogue = CatalogueSettings {
+            grants: grants.collect::<Result<_, Error>>()?,
+            skills_folder: None,
+            shell: written.shell.grant().map_err(|problem| invalid(format!("shell: {problem}")))?,
+        };
+
+        let service =
+            Config { policy, runner, catalogue, templates: written.templates, servers, chat };
         // A path in the file means the same wherever skillpen is started.
         let beside = |path: PathBuf| file.parent().unwrap_or(Path::new("")).join(path);
         let server = skillpen_server::Settings {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use skillpen_service::servers::{ServerSpec, check_name};
+use skillpen_gateway::{ServerSpec, check_name};
 
 use super::tables::text_of;
 use crate::units;
@@ -28,5 +28,5 @@ pub(super) fn server(
         .map_err(|error: toml::de::Error| error.to_string().trim().replace('\n', " "))?;
     spec.anchor(folder);
     let checked = check_name(name).and_then(|()| spec.check());
-    checked.map(|()| spec).map_err(|error| format!("{error}. {}", error.hint))
+    checked.map(|()| spec).map_err(|error| error.in_full())
 }

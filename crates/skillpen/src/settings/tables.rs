@@ -7,9 +7,10 @@ use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
 use skillpen_drivers::kubernetes::KubernetesSettings;
-use skillpen_egress::Policy;
+use skillpen_egress::NetworkPolicy;
+use skillpen_policy::{Ceiling, Grant, Variable};
+use skillpen_runner::Approval;
 use skillpen_sandbox::Level;
-use skillpen_service::{Approval, Ceiling, Grant, Variable};
 
 use crate::units;
 
@@ -28,7 +29,7 @@ pub(super) struct SandboxTable {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct EnvironmentsTable {
     pub approve: Approval,
-    download_hosts: Option<Policy>,
+    download_hosts: Option<NetworkPolicy>,
     conda_channel: Option<String>,
     timeout_seconds: Option<toml::Value>,
     memory: Option<toml::Value>,
@@ -44,7 +45,7 @@ pub(super) struct ProjectTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct CeilingTable {
-    network: Policy,
+    network: NetworkPolicy,
     timeout_seconds: Option<toml::Value>,
     memory: Option<toml::Value>,
 }
@@ -52,7 +53,7 @@ pub(super) struct CeilingTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct GrantTable {
-    network: Option<Policy>,
+    network: Option<NetworkPolicy>,
     env: BTreeMap<String, Variable>,
     packages: Vec<String>,
     programs: Vec<String>,

@@ -16,6 +16,7 @@ mod installs;
 mod internet;
 mod lifetime;
 mod network;
+mod openapi;
 mod project;
 mod refusals;
 mod replicas;

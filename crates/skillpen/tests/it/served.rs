@@ -176,11 +176,15 @@ impl Client {
 
     /// Null is sent as no body.
     pub fn json(&self, method: &str, path: &str, body: Value) -> Answer {
-        self.open(method, path, body).rest()
+        let answer = self.open(method, path, body).rest();
+        crate::openapi::check(method, path, &answer);
+        answer
     }
 
     pub fn send(&self, method: &str, path: &str, kind: &str, body: impl Into<Vec<u8>>) -> Answer {
-        self.try_send(method, path, kind, body.into()).unwrap().rest()
+        let answer = self.try_send(method, path, kind, body.into()).unwrap().rest();
+        crate::openapi::check(method, path, &answer);
+        answer
     }
 
     /// Returns once the answer's head has come.

@@ -247,24 +247,32 @@ fn an_import_that_depends_on_the_run_sees_the_run() {
         .ok();
     assert_eq!(warm(admin, &request("arguments", None))["stdout"], "True\n");
     assert_eq!(warm(admin, &request("reads", None))["stdout"], "0000\n");
+    drop(served);
+
+    // Each case has a server to itself, so that the one standby that it counts is the case's own.
 
     for (script, session, file, usual, own) in [
         ("probes", None, "settings", "usual\n", "own\n"),
         ("probes", Some("s"), "settings", "usual\n", "own\n"),
         ("lists", None, "a.plugin", "[]\n", "['a.plugin']\n"),
     ] {
-        let mut case = request(script, session);
+        let (served, mut case) = (Served::start(&world), request(script, session));
+        let admin = &served.admin;
         assert_eq!(warm(admin, &case)["stdout"], usual);
         case["files"] = json!({ file: "own" });
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        wait_for_a_standby(&served);
         let execution = admin.post("/api/v1/executions", case).ok();
         assert_eq!((&execution["stdout"], &execution["warm"]), (&json!(own), &json!(false)));
     }
 
     for session in [None, Some("s")] {
-        for _ in 0..3 {
+        let served = Served::start(&world);
+        for run in 0..3 {
+            if run == 1 {
+                wait_for_a_standby(&served);
+            }
             assert_eq!(
-                admin.post("/api/v1/executions", request("dials", session)).ok()["stdout"],
+                served.admin.post("/api/v1/executions", request("dials", session)).ok()["stdout"],
                 "b'!'\n"
             );
             std::thread::sleep(std::time::Duration::from_millis(500));

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use clap::Args;
 use serde_json::{Value, json};
-use skillpen_service::chat::Change;
-use skillpen_service::{Error, ErrorKind, Principal, Role, Service, SkillQuery};
+use skillpen_catalogue::SkillQuery;
+use skillpen_chat::Change;
+use skillpen_policy::{Error, ErrorKind, Principal};
+use skillpen_service::Service;
+use skillpen_store::Role;
 
 use crate::cli::Common;
 use crate::commands::mcp::{existing, workspace_folder};
@@ -63,7 +66,7 @@ impl Choices {
     pub(super) fn service(&self, common: &Common, early: Early) -> Result<Arc<Service>, Error> {
         let mut settings = Settings::load(common.config.as_deref())?;
         let config = &mut settings.service;
-        config.skills_folder =
+        config.catalogue.skills_folder =
             match self.skill.iter().filter(|skill| is_a_path(skill)).collect::<Vec<_>>()[..] {
                 [] => None,
                 [path] => Some(existing("--skill", path.as_ref())?),
@@ -74,7 +77,7 @@ impl Choices {
                     ));
                 }
             };
-        config.workspace_folder =
+        config.policy.workspace_folder =
             self.workspace.as_deref().map(|it| workspace_folder(it, config)).transpose()?;
         for folder in &self.subagents {
             let folder = Some(existing("--subagents", folder)?).filter(|folder| folder.is_dir());
@@ -87,11 +90,12 @@ impl Choices {
             config.chat.subagent_folders.push(folder?);
         }
         if self.shell {
-            config.access.shell.get_or_insert(Role::Admin);
+            config.policy.access.shell.get_or_insert(Role::Admin);
         }
         // Whoever gives these flags is the operator.
-        config.limits.turn_steps = self.max_steps.unwrap_or(config.limits.turn_steps);
-        config.limits.turn_tokens = self.max_tokens.unwrap_or(config.limits.turn_tokens);
+        config.policy.limits.turn_steps = self.max_steps.unwrap_or(config.policy.limits.turn_steps);
+        config.policy.limits.turn_tokens =
+            self.max_tokens.unwrap_or(config.policy.limits.turn_tokens);
         Ok(wiring::served(settings, early))
     }
 
@@ -103,10 +107,13 @@ impl Choices {
     ) -> Result<(String, bool), Error> {
         let mut change = self.change(service, who).await?;
         if let Some(name) = &self.conversation {
-            match service.conversation(who, name).await {
+            match service.chat.conversation(who, name).await {
                 Ok(_) if change.0.is_empty() => return Ok((name.clone(), false)),
                 Ok(_) => {
-                    return Ok((service.change_conversation(who, name, change).await?.name, false));
+                    return Ok((
+                        service.chat.change_conversation(who, name, change).await?.name,
+                        false,
+                    ));
                 }
                 Err(error) if error.kind == ErrorKind::NotFound => {
                     change.0.insert("name".into(), json!(name))
@@ -114,7 +121,7 @@ impl Choices {
                 Err(error) => return Err(error),
             };
         }
-        Ok((service.create_conversation(who, change).await?.name, true))
+        Ok((service.chat.create_conversation(who, change).await?.name, true))
     }
 
     pub(super) async fn change(&self, service: &Service, who: &Principal) -> Result<Change, Error> {
@@ -161,7 +168,7 @@ async fn skills_in_folder(
     let (mut query, mut names) =
         (SkillQuery { limit: Some(1000), ..SkillQuery::default() }, Vec::new());
     loop {
-        let page = service.list_skills(who, &query).await?;
+        let page = service.catalogue.list_skills(who, &query).await?;
         names.extend(
             page.skills.into_iter().filter(|skill| skill.scope == "folder").map(|skill| skill.name),
         );

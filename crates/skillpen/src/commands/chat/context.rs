@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-use skillpen_service::Error;
-use skillpen_service::chat::CostReport;
+use skillpen_chat::CostReport;
+use skillpen_policy::Error;
 
 use super::{Choices, with_upkeep};
 use crate::cli::Common;
@@ -12,7 +12,7 @@ pub fn context(common: &Common, choices: &Choices, early: Early) -> Result<ExitC
     let (service, who) = (choices.service(common, early)?, wiring::operator());
     let report = with_upkeep(&service, async {
         let change = choices.change(&service, &who).await?;
-        service.context_cost(&who, choices.conversation.as_deref(), change).await
+        service.chat.context_cost(&who, choices.conversation.as_deref(), change).await
     })?;
     Ok(output::show(common.json, &report, || lines(&report)))
 }

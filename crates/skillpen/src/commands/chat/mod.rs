@@ -16,8 +16,10 @@ use std::time::Duration;
 
 use clap::Args;
 use futures_util::StreamExt;
-use skillpen_service::chat::{Sending, Turn, TurnStatus};
-use skillpen_service::{Consent, Error, ErrorKind, Principal, Service};
+use skillpen_chat::{Sending, Turn, TurnStatus};
+use skillpen_policy::{Error, Principal};
+use skillpen_runner::Consent;
+use skillpen_service::Service;
 
 pub use self::choices::Choices;
 pub use self::context::context;
@@ -91,11 +93,12 @@ pub fn chat(common: &Common, arguments: &Chat, early: Early) -> Result<ExitCode,
         if is_new
             && talk
                 .service
+                .chat
                 .conversation(&talk.who, &talk.name)
                 .await
                 .is_ok_and(|made| made.turns == 0)
         {
-            let _ = talk.service.delete_conversation(&talk.who, &talk.name).await;
+            let _ = talk.service.chat.delete_conversation(&talk.who, &talk.name).await;
         }
         outcome
     })
@@ -110,21 +113,21 @@ fn with_upkeep<T>(
         let upkeep = async {
             loop {
                 tokio::time::sleep(Duration::from_millis(500)).await;
-                let _ = service.tend().await;
+                let _ = service.runs.sessions.tend().await;
             }
         };
         let outcome =
             tokio::select! { outcome = Box::pin(work) => outcome, never = upkeep => never };
         service.drain(Duration::from_secs(2)).await;
         // The records are safe in the journal if this fails.
-        let _ = service.chain_audit().await;
+        let _ = service.policy.chain_audit().await;
         outcome
     })
 }
 
 impl Talk<'_> {
     async fn hold(&mut self, message: Option<String>) -> Result<ExitCode, Error> {
-        self.service.check_model(&self.who, &self.name).await?;
+        self.service.chat.check_model(&self.who, &self.name).await?;
         self.attach(&self.arguments.file).await?;
         let Some(message) = message else { return self.prompt().await };
         let turn = self.say(message).await?;
@@ -138,7 +141,7 @@ impl Talk<'_> {
     }
 
     async fn attach(&mut self, paths: &[PathBuf]) -> Result<(), Error> {
-        let session = self.service.conversation(&self.who, &self.name).await?.session;
+        let session = self.service.chat.conversation(&self.who, &self.name).await?.session;
         let files = session::upload(&self.service, &self.who, &session, paths, ".").await?;
         self.uploaded.extend(files.into_iter().map(|file| file.path));
         Ok(())
@@ -158,7 +161,7 @@ impl Talk<'_> {
         let begun = tokio::select! {
             biased;
             () = &mut interrupted => return Ok(None),
-            begun = self.service.send(&self.who, &self.name, sending) => begun?,
+            begun = self.service.chat.send(&self.who, &self.name, sending) => begun?,
         };
         self.uploaded.clear();
         let (mut events, mut view) = (pin!(begun.events().await?), View::new(!self.as_json));
@@ -179,6 +182,7 @@ impl Talk<'_> {
                 // It may have been withdrawn meanwhile.
                 let _ = self
                     .service
+                    .chat
                     .answer_question(&self.who, &self.name, &question.question, response)
                     .await;
             }
@@ -197,7 +201,8 @@ impl Talk<'_> {
         }
         let changed: std::collections::HashSet<_> =
             turn.files.iter().map(|file| &file.path).collect();
-        let mut files = self.service.session_files(&self.who, &turn.session, "").await?;
+        let mut files =
+            self.service.runs.sessions.session_files(&self.who, &turn.session, "").await?;
         files.retain(|file| changed.contains(&file.path));
         match session::save(&self.service, &self.who, &turn.session, files, Path::new(OUT), true)
             .await
@@ -218,8 +223,7 @@ fn read_message() -> Result<String, Error> {
         as u64
         > LONGEST_MESSAGE
     {
-        return Err(Error::new(
-            ErrorKind::LimitExceeded,
+        return Err(Error::too_much(
             "the message is past the limit of 16 MiB",
             "Attach it with --file.",
         ));

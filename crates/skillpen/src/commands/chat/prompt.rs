@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::json;
-use skillpen_service::chat::{Change, TurnStatus};
-use skillpen_service::{Error, SkillQuery};
+use skillpen_catalogue::SkillQuery;
+use skillpen_chat::{Change, TurnStatus};
+use skillpen_policy::Error;
 
 use super::Talk;
 use crate::output;
@@ -88,6 +89,7 @@ impl Talk<'_> {
         let (service, who, name) = (&self.service, &self.who, &self.name);
         let change = async |key: &str, value| {
             let conversation = service
+                .chat
                 .change_conversation(
                     who,
                     name,
@@ -116,21 +118,24 @@ impl Talk<'_> {
                 output::say("It goes with your next message.");
             }
             ("/context", _) => output::lines(super::context::lines(
-                &service.context_cost(who, Some(name), Change::default()).await?,
+                &service.chat.context_cost(who, Some(name), Change::default()).await?,
             )),
             ("/skills" | "/skill", words) => {
                 let query = SkillQuery { query: Some(words.to_owned()), ..SkillQuery::default() };
                 let enabled =
-                    service.conversation(who, name).await?.setup.skills.unwrap_or_default();
+                    service.chat.conversation(who, name).await?.setup.skills.unwrap_or_default();
                 let rows =
-                    service.list_skills(who, &query).await?.skills.into_iter().map(|skill| {
-                        let is_on = enabled.iter().any(|name| *name == skill.name || name == "*");
-                        [
-                            skill.name,
-                            if is_on { "yes" } else { "" }.to_owned(),
-                            skill.description.chars().take(70).collect(),
-                        ]
-                    });
+                    service.catalogue.list_skills(who, &query).await?.skills.into_iter().map(
+                        |skill| {
+                            let is_on =
+                                enabled.iter().any(|name| *name == skill.name || name == "*");
+                            [
+                                skill.name,
+                                if is_on { "yes" } else { "" }.to_owned(),
+                                skill.description.chars().take(70).collect(),
+                            ]
+                        },
+                    );
                 output::lines(output::table(["NAME", "ENABLED", "DESCRIPTION"], rows));
             }
             _ => output::lines(HELP.map(str::to_owned)),

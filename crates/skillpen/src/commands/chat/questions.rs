@@ -2,7 +2,7 @@
 
 use rustyline::{Behavior, Config, DefaultEditor};
 use serde_json::{Map, Value, json};
-use skillpen_service::chat::{Question, Response};
+use skillpen_chat::{Question, Response};
 
 use crate::{output, terminal};
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use futures_util::StreamExt;
 use serde_json::json;
-use skillpen_service::Error;
+use skillpen_policy::Error;
 
 use super::view::View;
 use crate::cli::Common;
@@ -27,7 +27,7 @@ pub enum Stored {
 pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCode, Error> {
     wiring::as_operator(common, early, async |service, who| match command {
         Stored::List { limit } => {
-            let page = service.conversations(who, None, Some(*limit)).await?;
+            let page = service.chat.conversations(who, None, Some(*limit)).await?;
             let rows = page.conversations.iter().map(|one| {
                 [
                     one.name.clone(),
@@ -44,12 +44,16 @@ pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCod
         }
         Stored::Show { name } => {
             let mut events = pin!(
-                service.follow_conversation(who, name, 0, false).await?.map(|event| event.fields())
+                service
+                    .chat
+                    .follow_conversation(who, name, 0, false)
+                    .await?
+                    .map(|event| event.fields())
             );
             if common.json {
                 let events: Vec<_> = events.collect().await;
                 output::json(
-                    &json!({ "conversation": service.conversation(who, name).await?, "events": events }),
+                    &json!({ "conversation": service.chat.conversation(who, name).await?, "events": events }),
                 );
                 return Ok(ExitCode::SUCCESS);
             }
@@ -65,7 +69,7 @@ pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCod
             Ok(ExitCode::SUCCESS)
         }
         Stored::Delete { name } => {
-            service.delete_conversation(who, name).await?;
+            service.chat.delete_conversation(who, name).await?;
             Ok(output::show(common.json, &json!({ "done": true }), || {
                 [format!("Deleted the conversation {name}.")]
             }))

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
-use skillpen_service::Error;
+use skillpen_policy::Error;
 
 use crate::output::REFUSED;
 use crate::terminal::Terminal;

@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use skillpen_policy::Error;
+use skillpen_runner::{Consent, Execution, FileState};
+use skillpen_runs::{Background, HostFiles, RunRequest, WorkspaceChoice};
 use skillpen_sandbox::{Ending, Resource, Streams};
-use skillpen_service::{
-    Background, Consent, Error, Execution, FileState, HostFiles, RunRequest, Service,
-    WorkspaceChoice,
-};
+use skillpen_service::Service;
 
 use super::changes::{current_folder, summary};
 use super::stdio;
@@ -155,7 +155,7 @@ fn start(common: &Common, request: RunRequest, early: Early) -> Result<ExitCode,
                 let status = tell(&execution, &terminal, common.json);
                 if let Some((background, waiter)) = background.zip(waiter) {
                     waiter.leave(status);
-                    background.keep(&service, &mut interrupted).await;
+                    background.keep(&service.runs, &mut interrupted).await;
                 }
                 status
             }
@@ -177,7 +177,7 @@ async fn perform(
     as_json: bool,
     cancel: impl Future<Output = ()> + Send,
 ) -> Result<(Execution, Option<Background>), Error> {
-    let is_emulated = request.driver.as_deref().or(service.driver()) == Some("virtual");
+    let is_emulated = request.driver.as_deref().or(service.runner.driver()) == Some("virtual");
     let writers = match as_json {
         true => [(); 2].map(|()| Ok(Box::new(tokio::io::sink()) as _)),
         false => [stdio::writer(io::stdout()), stdio::writer(io::stderr())],
@@ -185,7 +185,7 @@ async fn perform(
     let [stdout, stderr] = writers.map(|writer| writer.map_err(wiring::internal));
     let stdin = &mut stdio::stdin(is_emulated || request.background);
     let streams = Streams { stdin, stdout: &mut stdout?, stderr: &mut stderr? };
-    service.run(request, streams, terminal, cancel).await
+    service.runs.run(request, streams, terminal, cancel).await
 }
 
 /// Returns the exit status.

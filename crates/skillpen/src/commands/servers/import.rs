@@ -2,8 +2,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_service::servers::{ImportOptions, Imported};
-use skillpen_service::{Error, Principal, Service};
+use skillpen_gateway::{ImportOptions, Imported};
+use skillpen_policy::{Error, Principal};
+use skillpen_service::Service;
 
 use crate::output;
 
@@ -30,6 +31,7 @@ pub(super) async fn import(
 ) -> Result<ExitCode, Error> {
     let &Import { writable, replace, dry_run, .. } = arguments;
     let report = service
+        .servers
         .import_servers(who, &arguments.file, ImportOptions { dry_run, writable, replace })
         .await?;
     Ok(output::show(as_json, &report, || {

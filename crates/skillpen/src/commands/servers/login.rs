@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use skillpen_service::{Error, Principal, Service};
+use skillpen_policy::{Error, Principal};
+use skillpen_service::Service;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -13,7 +14,7 @@ use tokio::task::JoinSet;
 use crate::output;
 use crate::wiring::internal;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub struct Login {
@@ -33,7 +34,7 @@ pub(super) async fn login(
         Error::invalid(format!("the port cannot be used: {error}"), "Choose another with --port.")
     })?;
     let origin = format!("http://{}", listener.local_addr().map_err(internal)?);
-    let page = service.begin_login(who, name, &format!("{origin}/callback")).await?;
+    let page = service.servers.begin_login(who, name, &format!("{origin}/callback")).await?;
     output::say(&format!("Open this page: {page}"));
     output::say("If the browser is on another machine, paste here the address that it ends at.");
 
@@ -49,10 +50,10 @@ pub(super) async fn login(
             }
         }
     };
-    let (callback, browser) = tokio::time::timeout(PATIENCE, waiting).await.map_err(|_| {
+    let (callback, browser) = tokio::time::timeout(TIMEOUT, waiting).await.map_err(|_| {
         Error::invalid("nobody signed in within ten minutes", "Run the command again.")
     })?;
-    let outcome = service.finish_login(who, name, &callback).await;
+    let outcome = service.servers.finish_login(who, name, &callback).await;
     if let Some(mut browser) = browser {
         let text = if outcome.is_ok() {
             "You are signed in. Close this page."

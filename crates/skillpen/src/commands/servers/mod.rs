@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use skillpen_service::servers::{ServerMount, ServerSpec};
-use skillpen_service::{Error, Service};
+use skillpen_gateway::{ServerMount, ServerSpec};
+use skillpen_policy::Error;
+use skillpen_service::Service;
 
 use crate::cli::{Common, GrantFlags};
 use crate::output;
@@ -73,19 +74,19 @@ pub fn servers(common: &Common, command: &Servers, early: Early) -> Result<ExitC
             login::login(service, who, arguments).await?;
             Ok(done("signed_in", &arguments.name))
         }
-        Servers::List => Ok(review::list(&service.list_servers(who).await?, common.json)),
+        Servers::List => Ok(review::list(&service.servers.list_servers(who).await?, common.json)),
         Servers::Show { name } => {
-            Ok(review::show(&service.server_details(who, name).await?, common.json))
+            Ok(review::show(&service.servers.server_details(who, name).await?, common.json))
         }
         Servers::Grant { name, flags } => {
             let more = flags.spec()?;
             Ok(review::show(
-                &service.revise_server(who, name, |spec| add(spec, more)).await?,
+                &service.servers.revise_server(who, name, |spec| add(spec, more)).await?,
                 common.json,
             ))
         }
         Servers::Update { names } => {
-            let mut all = service.list_servers(who).await?;
+            let mut all = service.servers.list_servers(who).await?;
             let names = if names.is_empty() {
                 all.iter().map(|server| server.name.clone()).collect()
             } else {
@@ -93,29 +94,31 @@ pub fn servers(common: &Common, command: &Servers, early: Early) -> Result<ExitC
             };
             let mut has_failed = false;
             for name in &names {
-                if let Err(error) = service.update_server(who, name, &Terminal::default()).await {
+                if let Err(error) =
+                    service.servers.update_server(who, name, &Terminal::default()).await
+                {
                     output::explain(&error);
                     has_failed = true;
                 }
             }
-            service.stop_servers(Duration::ZERO).await;
-            all = service.list_servers(who).await?;
+            service.servers.stop_servers(Duration::ZERO).await;
+            all = service.servers.list_servers(who).await?;
             all.retain(|server| names.contains(&server.name));
             review::list(&all, common.json);
             Ok(ExitCode::from(u8::from(has_failed)))
         }
         Servers::Restart { name } => {
-            service.restart_server(who, name).await.map(|()| done("restarted", name))
+            service.servers.restart_server(who, name).await.map(|()| done("restarted", name))
         }
         Servers::Remove { name } => {
-            service.remove_server(who, name).await.map(|()| done("removed", name))
+            service.servers.remove_server(who, name).await.map(|()| done("removed", name))
         }
     })
 }
 
 /// For the log of a server that is starting.
 pub(super) async fn report_servers(service: &std::sync::Arc<Service>) {
-    for server in service.list_servers(&wiring::operator()).await.unwrap_or_default() {
+    for server in service.servers.list_servers(&wiring::operator()).await.unwrap_or_default() {
         let (name, isolation) = (&server.name, server.isolation);
         match isolation {
             "none" => {
@@ -124,7 +127,7 @@ pub(super) async fn report_servers(service: &std::sync::Arc<Service>) {
             _ => tracing::info!(server = name, isolation, "an MCP server is declared"),
         }
     }
-    service.unready_servers();
+    service.servers.unready_servers();
 }
 
 impl ServerFlags {

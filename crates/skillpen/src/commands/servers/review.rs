@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 use serde_json::json;
-use skillpen_service::servers::{HeldChange, ServerDetails, ServerInfo};
-use skillpen_service::{Error, Principal, Service};
+use skillpen_gateway::{HeldChange, ServerDetails, ServerInfo, ServerSpec};
+use skillpen_policy::{Error, Principal};
+use skillpen_service::Service;
 
 use crate::output;
 use crate::terminal::confirm;
@@ -50,7 +51,7 @@ pub(super) fn show(server: &ServerDetails, as_json: bool) -> ExitCode {
         let ServerInfo { name, state, isolation, tools, .. } = &server.info;
         let mut lines = vec![format!("{name}: {}, isolation {isolation}", word(state))];
         let entry = json!(server.entry);
-        let unset = json!(skillpen_service::servers::ServerSpec::default());
+        let unset = json!(ServerSpec::default());
         let set =
             entry.as_object().into_iter().flatten().filter(|(key, value)| unset[key] != **value);
         lines.extend(set.map(|(key, value)| format!("  {key} = {value}")));
@@ -70,7 +71,7 @@ pub(super) async fn accept(
     as_json: bool,
 ) -> Result<ExitCode, Error> {
     let Accept { name, tools, yes } = arguments;
-    let mut held = service.server_details(who, name).await?.held;
+    let mut held = service.servers.server_details(who, name).await?.held;
     if let Some(tool) = tools.iter().find(|tool| held.iter().all(|change| change.tool != **tool)) {
         return Err(Error::invalid(
             format!("`{tool}` is not held"),
@@ -87,7 +88,7 @@ pub(super) async fn accept(
     }
     let (tools, digests): (Vec<_>, Vec<_>) =
         held.into_iter().map(|change| (change.tool, change.digest)).unzip();
-    service.accept_changes(who, name, &digests).await?;
+    service.servers.accept_changes(who, name, &digests).await?;
     Ok(output::show(as_json, &json!({ "accepted": tools }), || {
         [if tools.is_empty() {
             "No tool is held.".into()

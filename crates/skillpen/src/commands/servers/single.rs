@@ -1,9 +1,10 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use skillpen_gateway::SingleRun;
+use skillpen_policy::{Error, Principal};
 use skillpen_sandbox::Streams;
-use skillpen_service::servers::SingleRun;
-use skillpen_service::{Error, Principal, Service};
+use skillpen_service::Service;
 
 use super::ServerFlags;
 use crate::commands::stdio;
@@ -53,7 +54,7 @@ pub(super) async fn run(
         stderr: &mut stdio::writer(std::io::stderr()).map_err(internal)?,
     };
     let run = SingleRun { spec, update: arguments.update, streams, caller: &terminal };
-    Ok(match service.run_server(who, run, terminal.interrupted()).await {
+    Ok(match service.servers.run_server(who, run, terminal.interrupted()).await {
         Ok(status) => terminal.status_after_signal().unwrap_or(status).into(),
         // Even with --json, since stdout belongs to the protocol.
         Err(error) => output::refuse(&error, false),

@@ -1,0 +1,364 @@
+//! Stores the skills of a source, and remembers where they came from.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use skillpen_policy::{Ability, Error, OPERATOR, Principal, Via, owner_for};
+use skillpen_runner::{Caller, Unattended};
+use skillpen_skill::Finding;
+use skillpen_store::{Manifest, NewRevision, Role, Scope, StoreError, StoredSkill, Trust};
+use utoipa::ToSchema;
+
+use crate::check::Checked;
+use crate::entry::{Entry, summary};
+use crate::inspect::{FileDifference, differences};
+use crate::upload::{LocalSource, SentFile};
+use crate::{Catalogue, GitSource, RefusedSkill, SkillReport, Upload};
+
+#[derive(Debug, Clone, Default)]
+pub struct AddOptions {
+    /// `global`, `personal` or `team:NAME`.
+    pub scope: Option<String>,
+    pub unpublished: bool,
+    /// The revisions that a scan showed. A source that has another by now is refused whole.
+    pub scanned: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AddReport {
+    pub skills: Vec<AddedSkill>,
+    pub refused: Vec<RefusedSkill>,
+    /// Zips that lie in the source and were not opened.
+    pub archives: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AddedSkill {
+    #[serde(flatten)]
+    pub report: SkillReport,
+    pub skill_id: String,
+    pub revision_id: String,
+    /// The name to use it by.
+    pub stored_as: String,
+    pub published: bool,
+    /// The revision that was current before.
+    pub previous_revision_id: Option<String>,
+    /// Since that revision.
+    pub changes: Vec<FileDifference>,
+}
+
+/// Where a stored skill came from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Provenance {
+    Git {
+        git: GitSource,
+        commit: String,
+        /// The user who gave the URL, or else the operator.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        named_by: String,
+    },
+    Host {
+        path: PathBuf,
+        folder: String,
+    },
+}
+
+/// Where the skills of a source are to go.
+pub struct Destination {
+    /// A revision that is not published again just because its source still has it.
+    pub rolled_back: Option<String>,
+    pub scope: Scope,
+    pub publish: bool,
+    /// Takes only the source's first skill, and stores it under this name.
+    pub only_as: Option<String>,
+    pub scanned: Option<HashSet<String>>,
+}
+
+impl Catalogue {
+    pub async fn add(
+        self: &Arc<Self>,
+        who: &Principal,
+        upload: Upload,
+        options: AddOptions,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let added = async {
+            self.policy.require(who, Ability::Upload)?;
+            let destination = Destination {
+                rolled_back: None,
+                scope: scope_for(who, options.scope.as_deref())?,
+                publish: !options.unpublished,
+                scanned: options.scanned.map(HashSet::from_iter),
+                only_as: None,
+            };
+            self.store_upload(who, upload, destination, caller).await
+        };
+        added.await.map_err(|error| self.policy.refused(who, "skill.add", "", json!({}), error))
+    }
+
+    /// Reads a skill again from where it came.
+    pub async fn update(
+        self: &Arc<Self>,
+        who: &Principal,
+        reference: &str,
+        publish: bool,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let updated = async {
+            let (skill, _) = self.find_owned(who, reference).await?;
+            let was_published =
+                self.revision(&skill, Some(&skill.latest)).await?.trust > Trust::Nobody;
+            let rolled_back =
+                (was_published && skill.current() != skill.latest).then(|| skill.latest.clone());
+            let destination = Destination {
+                scanned: None,
+                scope: skill.scope,
+                publish,
+                only_as: Some(skill.name.clone()),
+                rolled_back,
+            };
+            match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
+                Some(Provenance::Git { git, named_by, .. }) => {
+                    let updater = updater_for(who, &git, &named_by)?;
+                    let (local, git, commit) =
+                        Box::pin(self.fetch_git(&updater, git, caller)).await?;
+                    let provenance = Provenance::Git { git, commit, named_by };
+                    self.store_local(&updater, local, Some(provenance), destination).await
+                }
+                Some(Provenance::Host { path, folder }) => {
+                    let (local, provenance) = self.receive(who, Upload::Path(path), caller).await?;
+                    self.store_local(
+                        who,
+                        LocalSource { below: folder, ..local },
+                        provenance,
+                        destination,
+                    )
+                    .await
+                }
+                None => Err(Error::invalid(
+                    format!("`{}` was uploaded, so there is no source to read again", skill.name),
+                    "Add its new version in the same way.",
+                )),
+            }
+        };
+        updated
+            .await
+            .map_err(|error| self.policy.refused(who, "skill.add", reference, json!({}), error))
+    }
+
+    pub async fn store_upload(
+        self: &Arc<Self>,
+        who: &Principal,
+        upload: Upload,
+        destination: Destination,
+        caller: &dyn Caller,
+    ) -> Result<AddReport, Error> {
+        let (local, provenance) = self.receive(who, upload, caller).await?;
+        self.store_local(who, local, provenance, destination).await
+    }
+
+    pub(crate) async fn receive_anonymously(
+        &self,
+        who: &Principal,
+        upload: Upload,
+    ) -> Result<LocalSource, Error> {
+        Ok(self.receive(who, upload, &Unattended).await?.0)
+    }
+
+    async fn receive(
+        &self,
+        who: &Principal,
+        upload: Upload,
+        caller: &dyn Caller,
+    ) -> Result<(LocalSource, Option<Provenance>), Error> {
+        Ok(match upload {
+            Upload::Path(path) if who.via == Via::Cli => {
+                let path = std::path::absolute(path).map_err(Error::internal)?;
+                (
+                    LocalSource { path: path.clone(), below: String::new(), scratch: None },
+                    Some(Provenance::Host { path, folder: String::new() }),
+                )
+            }
+            Upload::Path(_) => {
+                return Err(Error::denied(
+                    "the source is a path on the server",
+                    "Update it with the command line there, or upload it.",
+                ));
+            }
+            Upload::Zip(content) => (LocalSource::zip("skill", &content)?, None),
+            Upload::Markdown(text) => {
+                (LocalSource::files([Ok(("SKILL.md".to_owned(), text))])?, None)
+            }
+            Upload::Files(files) => {
+                (LocalSource::files(files.into_iter().map(SentFile::decode))?, None)
+            }
+            Upload::Git(source) => {
+                let (local, git, commit) = Box::pin(self.fetch_git(who, source, caller)).await?;
+                (local, Some(Provenance::Git { git, commit, named_by: owner_for(who).to_owned() }))
+            }
+        })
+    }
+
+    async fn store_local(
+        self: &Arc<Self>,
+        who: &Principal,
+        local: LocalSource,
+        provenance: Option<Provenance>,
+        destination: Destination,
+    ) -> Result<AddReport, Error> {
+        let store = self.policy.store().await?;
+        let (blobs, below) = (store.blobs().clone(), local.below.clone());
+        let write = move |package: &skillpen_skill::Package| {
+            Ok::<_, StoreError>((
+                package.digest(),
+                Manifest::write(package, summary(package), &blobs)?,
+            ))
+        };
+        let Checked { mut skills, refused, archives } = self.check_local(local, write).await?;
+        if destination.only_as.is_some() {
+            skills.retain(|(report, _)| below.is_empty() || report.path == below);
+            skills.truncate(1);
+        }
+
+        let (mut reports, mut revisions, mut digests) = (Vec::new(), Vec::new(), HashMap::new());
+        for (mut report, written) in skills {
+            let (digest, manifest) = written?;
+            if destination.scanned.as_ref().is_some_and(|scanned| !scanned.contains(&digest)) {
+                return Err(Error::conflict(
+                    format!("`{}` has changed since the scan, so nothing was stored", report.id),
+                    "Scan the source again.",
+                ));
+            }
+            let mut name = destination.only_as.clone().unwrap_or_else(|| report.id.clone());
+            if *digests.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
+                name = name_for_twin(&name, &report.path);
+                let message = format!(
+                    "another skill of this source has the same name, so this one is stored as {name}"
+                );
+                report.findings.push(
+                    Finding::warning(
+                        "name-conflict",
+                        message,
+                        "Give each skill a name of its own.",
+                    )
+                    .in_file("SKILL.md"),
+                );
+            }
+            let is_published =
+                destination.publish && destination.rolled_back.as_ref() != Some(&digest);
+            revisions.push(NewRevision {
+                scope: destination.scope.clone(),
+                name,
+                digest,
+                manifest,
+                author: who.id.clone(),
+                source: provenance.as_ref().map(|provenance| json!(provenance.of(&report.path))),
+                published_by: is_published.then(|| who.trust()),
+            });
+            reports.push(report);
+        }
+        let mut added = Vec::new();
+        for (report, (skill, before)) in
+            reports.into_iter().zip(store.add_revisions(revisions).await?)
+        {
+            let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": skill.published.last() == Some(&skill.latest), "source": skill.source });
+            self.policy.record(who, "skill.add", &skill.name, "succeeded", details);
+            let before =
+                destination.rolled_back.clone().filter(|digest| *digest == skill.latest).or(before);
+            added.push(self.added(who, report, skill, before).await?);
+        }
+        for skill in &refused {
+            self.policy.refused(who, "skill.add", &skill.path, json!({}), skill.error());
+        }
+        Ok(AddReport { skills: added, refused, archives })
+    }
+
+    async fn added(
+        &self,
+        who: &Principal,
+        report: SkillReport,
+        skill: StoredSkill,
+        before: Option<String>,
+    ) -> Result<AddedSkill, Error> {
+        let (store, mut changes) = (self.policy.store().await?, Vec::new());
+        if let Some(before) = before.as_ref().filter(|before| **before != skill.latest) {
+            changes = differences(
+                &store.manifest(&skill.id, before).await?,
+                &store.manifest(&skill.id, &skill.latest).await?,
+            );
+        }
+        Ok(AddedSkill {
+            report,
+            skill_id: skill.id.clone(),
+            revision_id: skill.latest.clone(),
+            published: skill.published.last() == Some(&skill.latest),
+            previous_revision_id: before,
+            changes,
+            stored_as: self.info(who, &Entry::stored(skill)).await?.name,
+        })
+    }
+}
+
+impl Provenance {
+    /// Narrowed to one skill's folder.
+    fn of(&self, folder: &str) -> Self {
+        let folder = Some(folder.to_owned()).filter(|folder| folder != ".");
+        match self.clone() {
+            Self::Git { git, commit, named_by } => {
+                Self::Git { git: GitSource { path: folder, ..git }, commit, named_by }
+            }
+            Self::Host { path, .. } => Self::Host { path, folder: folder.unwrap_or_default() },
+        }
+    }
+}
+
+/// A URL that someone else chose gets neither the caller's secrets, nor an admin's reach or trust.
+fn updater_for(who: &Principal, source: &GitSource, named_by: &str) -> Result<Principal, Error> {
+    if source.secret.is_some() && named_by != owner_for(who) {
+        return Err(Error::denied(
+            "this skill's repository is read with someone else's secret",
+            "Have whoever added the skill update it, or add it again with a secret of yours.",
+        ));
+    }
+    let role = if named_by == OPERATOR { who.role } else { who.role.min(Role::User) };
+    Ok(Principal { role, ..who.clone() })
+}
+
+fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {
+    let scope = match (given, &who.teams[..]) {
+        (None, _) if who.is_admin() => Scope::Global,
+        (Some("global"), _) => Scope::Global,
+        (None | Some("personal"), _) => Scope::Personal(who.id.clone()),
+        (Some("team"), [only]) => Scope::Team(only.clone()),
+        (Some(other), _) => match other
+            .strip_prefix("team:")
+            .filter(|team| (1..=128).contains(&team.len()) && !team.contains(char::is_control))
+        {
+            Some(team) => Scope::Team(team.to_owned()),
+            None => {
+                return Err(Error::invalid(
+                    format!("`{other}` is not a scope"),
+                    "Write personal, team:NAME or global.",
+                ));
+            }
+        },
+    };
+    if who.owns(&scope) {
+        Ok(scope)
+    } else {
+        Err(Error::denied(
+            "you may not add skills to that scope",
+            "Use personal, or a team of yours.",
+        ))
+    }
+}
+
+/// It depends on the path alone, so that reading the source again gives the same name.
+pub(crate) fn name_for_twin(name: &str, path: &str) -> String {
+    format!("{}-{}", &name[..name.len().min(57)], hex::encode(&Sha256::digest(path)[..3]))
+}

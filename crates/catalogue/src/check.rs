@@ -1,0 +1,243 @@
+//! Lists the skills in a source, their findings, and whether each script can run here.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Serialize;
+use skillpen_environments::{Request, User};
+use skillpen_policy::{Error, ErrorKind, listed};
+use skillpen_runner::{Backend, Origin, ScriptReport};
+use skillpen_skill::{
+    Finding, Package, Reading, Refusal, Severity, Source, Survey, similar_descriptions,
+};
+use utoipa::ToSchema;
+
+use crate::declared::declared_tools;
+use crate::locate::builtin_named;
+use crate::{Catalogue, LocalSource, packaged_servers};
+
+#[derive(Debug, Default, Serialize)]
+pub struct CheckReport {
+    pub skills: Vec<SkillReport>,
+    pub refused: Vec<RefusedSkill>,
+    /// Zips that lie in the source and were not opened.
+    pub archives: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct SkillReport {
+    pub path: String,
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub allowed_tools: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub scripts: Vec<ScriptReport>,
+    #[serde(skip)]
+    description_at: (String, usize),
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct RefusedSkill {
+    pub path: String,
+    pub message: String,
+    pub hint: String,
+    /// Those of a skill that only `--strict` refused.
+    pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub kind: ErrorKind,
+}
+
+/// The skills of a source, each with what its reader made of the package.
+pub(crate) struct Checked<T> {
+    pub skills: Vec<(SkillReport, T)>,
+    pub refused: Vec<RefusedSkill>,
+    pub archives: Vec<String>,
+}
+
+impl Catalogue {
+    pub async fn check(&self, source: &Path, strict: bool) -> CheckReport {
+        let backend = self.runner.likely_backend(None).await;
+        let Checked { skills, refused, archives } = match builtin_named(source) {
+            Some(package) => {
+                let skill = self.describe(
+                    backend.as_deref(),
+                    ".",
+                    &package,
+                    &Origin::Builtin.owner(&package),
+                    strict,
+                );
+                Checked { skills: vec![(skill, ())], refused: Vec::new(), archives: Vec::new() }
+            }
+            None => self.check_source(backend.as_deref(), source, "", strict, |_| ()),
+        };
+        let mut report = CheckReport { skills: Vec::new(), refused, archives };
+        for (skill, ()) in skills {
+            let errors: Vec<_> = skill
+                .findings
+                .iter()
+                .filter(|finding| finding.severity == Severity::Error)
+                .map(|finding| finding.rule)
+                .collect();
+            if errors.is_empty() {
+                report.skills.push(skill);
+            } else {
+                let message = format!("it departs from the spec: {}", listed(errors));
+                let hint = "It loads without --strict.".into();
+                report.refused.push(RefusedSkill {
+                    kind: ErrorKind::InvalidPackage,
+                    path: skill.path,
+                    message,
+                    hint,
+                    findings: skill.findings,
+                });
+            }
+        }
+        report
+    }
+
+    pub(crate) async fn check_local<T: Send + 'static>(
+        self: &Arc<Self>,
+        local: LocalSource,
+        keep: impl Fn(&Package) -> T + Send + Sync + 'static,
+    ) -> Result<Checked<T>, Error> {
+        let (catalogue, backend) = (self.clone(), self.runner.likely_backend(None).await);
+        let checking = tokio::task::spawn_blocking(move || {
+            let checked =
+                catalogue.check_source(backend.as_deref(), &local.path, &local.below, false, keep);
+            drop(local.scratch);
+            checked
+        });
+        checking.await.map_err(Error::internal)
+    }
+
+    /// Only the skills in the folder `below` count.
+    fn check_source<T: Send>(
+        &self,
+        backend: Option<&Backend>,
+        source: &Path,
+        below: &str,
+        strict: bool,
+        keep: impl Fn(&Package) -> T + Sync,
+    ) -> Checked<T> {
+        let is_meant = |path: &str| Path::new(path).starts_with(below);
+        let read = |path: &str, package: Package| {
+            let origin = Origin::Path(
+                source.to_owned(),
+                if path == "." { String::new() } else { path.to_owned() },
+            );
+            is_meant(path).then(|| {
+                (
+                    self.describe(backend, path, &package, &origin.owner(&package), strict),
+                    keep(&package),
+                )
+            })
+        };
+        let mut reading = match Source::open(source, self.policy.limits().package) {
+            Ok(source) => match source.skill_at(below).filter(|_| !below.is_empty()) {
+                Some(skill) => Reading {
+                    skills: vec![(below.to_owned(), skill.map(|package| read(below, package)))],
+                    archives: Vec::new(),
+                },
+                None => source.read_all(read),
+            },
+            Err(refusal) => {
+                return Checked {
+                    skills: Vec::new(),
+                    refused: vec![RefusedSkill::new(".".into(), refusal)],
+                    archives: Vec::new(),
+                };
+            }
+        };
+        reading.archives.retain(|path| is_meant(path));
+        let mut checked =
+            Checked { skills: Vec::new(), refused: Vec::new(), archives: reading.archives };
+        for (path, skill) in reading.skills.into_iter().filter(|(path, _)| is_meant(path)) {
+            match skill {
+                Ok(skill) => checked.skills.extend(skill),
+                Err(refusal) => checked.refused.push(RefusedSkill::new(path, refusal)),
+            }
+        }
+        if checked.skills.is_empty() && checked.refused.is_empty() {
+            let fix = "Give a folder or a zip that has a SKILL.md in it, at any depth.".into();
+            let path = if below.is_empty() { "." } else { below };
+            checked.refused.push(RefusedSkill::new(
+                path.into(),
+                Refusal { message: "there is no SKILL.md".into(), fix, past_limit: false },
+            ));
+        }
+        flag_similar(&mut checked.skills.iter_mut().map(|(skill, _)| skill).collect::<Vec<_>>());
+        checked
+    }
+
+    pub(crate) fn describe(
+        &self,
+        backend: Option<&Backend>,
+        path: &str,
+        package: &Package,
+        owner: &str,
+        strict: bool,
+    ) -> SkillReport {
+        let survey = Survey::new(package);
+        let scripts = package.scripts().map(|script| {
+            let (needs, user) =
+                (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
+            let found = self.runner.assess_request(
+                backend,
+                &Request { script: Some((package, &script)), needs: &needs, programs: &[], user },
+            );
+            ScriptReport::new(&script, &needs, found)
+        });
+        let scripts: Vec<_> = scripts.collect();
+        let mut findings = survey.lint(strict);
+        findings.extend(declared_tools(package).1);
+        findings.extend(packaged_servers(package).1);
+        findings.retain(|finding| {
+            finding.rule != "newer-python" || scripts.iter().any(ScriptReport::needs_another_python)
+        });
+        SkillReport {
+            path: path.to_owned(),
+            id: package.id.clone(),
+            name: package.header.name.clone(),
+            description: package.header.description.clone(),
+            allowed_tools: package.header.allowed_tools.clone(),
+            findings,
+            scripts,
+            description_at: (package.skill_file.to_string(), package.header.line_of("description")),
+        }
+    }
+}
+
+impl RefusedSkill {
+    fn new(path: String, refusal: Refusal) -> Self {
+        Self::because(path, Error::from(refusal))
+    }
+
+    pub fn because(path: String, Error { kind, message, hint, .. }: Error) -> Self {
+        Self { path, message, hint: hint.to_string(), findings: Vec::new(), kind }
+    }
+
+    pub fn error(&self) -> Error {
+        Error::new(self.kind, &self.message, &self.hint)
+    }
+}
+
+fn flag_similar(skills: &mut [&mut SkillReport]) {
+    let descriptions: Vec<_> = skills.iter().map(|skill| skill.description.as_str()).collect();
+    for (this, twin) in similar_descriptions(&descriptions).into_iter().enumerate() {
+        let Some(twin) = twin else { continue };
+        let message = format!(
+            "the description is nearly that of {}, so a model may pick the wrong skill",
+            skills[twin].path
+        );
+        let (file, line) = &skills[this].description_at;
+        let finding = Finding::warning(
+            "similar-description",
+            message,
+            "Say what sets each apart, or keep one.",
+        )
+        .in_file(file)
+        .at_line(*line);
+        skills[this].findings.push(finding);
+    }
+}

@@ -1,0 +1,120 @@
+//! From what a caller typed to one package and one script in it.
+
+use std::path::Path;
+
+use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via, listed};
+use skillpen_runner::{Contents, Origin, ResolvedSkill, shell};
+use skillpen_skill::{Package, PackagePath, Refusal, Source};
+
+use crate::{Catalogue, builtin};
+
+/// A built-in skill wins a conflict of names; `./name` means the folder.
+pub(crate) fn builtin_named(source: &Path) -> Option<Package> {
+    builtin::load(source.to_str()?)
+}
+
+impl Catalogue {
+    /// Returns the package and the script's path in it. In a collection, that path says which
+    /// skill is meant.
+    pub async fn locate(
+        &self,
+        who: &Principal,
+        source: &Path,
+        script: &str,
+    ) -> Result<(ResolvedSkill, String), Error> {
+        let name = source.to_string_lossy();
+        if who.via != Via::Cli {
+            return Ok((self.open_skill(who, &name, None).await?, script.to_owned()));
+        }
+        if let Some(skill) = self.open_builtin(who.via, &name) {
+            return Ok((skill, script.to_owned()));
+        }
+        if script == shell::PATH && name == "shell" && !source.exists() {
+            return Ok((self.plain_shell(who), script.to_owned()));
+        }
+        if source.exists() {
+            let (mut skill, script) = self.locate_on_host(source, script)?;
+            skill.notices.extend(self.hidden_grant(who, &name).await);
+            return Ok((skill, script));
+        }
+        if self.policy.has_store() {
+            match self.open_skill(who, &name, None).await {
+                Err(error) if error.kind == ErrorKind::SkillNotFound => {}
+                found => return Ok((found?, script.to_owned())),
+            }
+        }
+        let hint = format!(
+            "Give a skill's folder or zip, a name from `skillpen list`, or a built-in skill: {}.",
+            listed(builtin::names())
+        );
+        Err(Error::new(ErrorKind::SkillNotFound, format!("there is no skill at `{name}`"), hint))
+    }
+
+    /// After `add ./name`, the folder still answers to the bare name.
+    async fn hidden_grant(&self, who: &Principal, name: &str) -> Option<String> {
+        if name.contains(['/', '.']) || !self.policy.has_store() {
+            return None;
+        }
+        let stored = self.open_skill(who, &format!("global.{name}"), None).await.ok()?;
+        (stored.grant != Grant::default()).then(|| {
+            format!(
+                "this is the folder ./{name}, which has no grant; the stored skill is global.{name}"
+            )
+        })
+    }
+
+    fn locate_on_host(
+        &self,
+        source: &Path,
+        script: &str,
+    ) -> Result<(ResolvedSkill, String), Error> {
+        let refused = |refusal: Refusal| Error::from(refusal).context(source.display());
+        let opened = Source::open(source, self.policy.limits().package).map_err(refused)?;
+        let path =
+            PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
+        let load = |package: Result<Package, Refusal>, folder: &str| {
+            package
+                .map(|package| {
+                    ResolvedSkill::new(
+                        Contents::new(package),
+                        Origin::Path(source.to_owned(), folder.to_owned()),
+                        Via::Cli,
+                    )
+                })
+                .map_err(refused)
+        };
+        let mut top = opened.skill_at("");
+        if let Some(package) = top.take_if(|top| top.is_ok()) {
+            return Ok((load(package, "")?, script.to_owned()));
+        }
+        for (end, _) in path.match_indices('/') {
+            if let Some(package) = opened.skill_at(&path[..end]) {
+                return Ok((load(package, &path[..end])?, path[end + 1..].to_owned()));
+            }
+        }
+        let folders = opened.skill_folders();
+        match (top, folders.as_slice()) {
+            (Some(Err(refusal)), _) => Err(refused(refusal)),
+            (_, [only]) if let Some(package) = opened.skill_at(only) => {
+                Ok((load(package, only)?, script.to_owned()))
+            }
+            (_, []) => Err(Error::new(
+                ErrorKind::SkillNotFound,
+                format!("`{}` holds no SKILL.md", source.display()),
+                "Give the folder that has the skill's SKILL.md.",
+            )),
+            (_, folders) => Err(Error::invalid(
+                format!(
+                    "`{}` holds {} skills: {}",
+                    source.display(),
+                    folders.len(),
+                    listed(folders)
+                ),
+                format!(
+                    "Give one skill's folder, or start the script's path with it, as in `{}/{path}`.",
+                    folders[0]
+                ),
+            )),
+        }
+    }
+}

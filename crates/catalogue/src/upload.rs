@@ -1,0 +1,140 @@
+//! The forms in which a caller sends skills. Each becomes a zip, so that one reader holds all of
+//! them to the same limits.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Write};
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use skillpen_policy::{Error, ErrorKind};
+use skillpen_skill::{PackageLimits, PackagePath, Refusal, Source};
+use tempfile::TempDir;
+use utoipa::ToSchema;
+use zip::write::SimpleFileOptions;
+
+use crate::GitSource;
+
+pub enum Upload {
+    /// A folder or a zip on this machine. Only the command line may name one.
+    Path(PathBuf),
+    Zip(Bytes),
+    Markdown(Bytes),
+    Files(Vec<SentFile>),
+    Git(GitSource),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct SentFile {
+    pub path: String,
+    pub content: String,
+    /// `utf8`, the default, or `base64`.
+    pub encoding: Option<String>,
+}
+
+/// A list of files, or their texts by path.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "write files as a list of {path, content, encoding?}")]
+pub enum SentFiles {
+    List(#[schema(inline)] Vec<SentFile>),
+    Texts(BTreeMap<String, String>),
+}
+
+/// A source on the disk, with the folder that holds it if that is ours.
+pub struct LocalSource {
+    pub path: PathBuf,
+    /// Only the skills in this folder of it are meant.
+    pub below: String,
+    pub scratch: Option<TempDir>,
+}
+
+impl Default for SentFiles {
+    fn default() -> Self {
+        Self::List(Vec::new())
+    }
+}
+
+impl SentFiles {
+    pub fn into_list(self) -> Vec<SentFile> {
+        match self {
+            Self::List(files) => files,
+            Self::Texts(texts) => texts
+                .into_iter()
+                .map(|(path, content)| SentFile { path, content, encoding: None })
+                .collect(),
+        }
+    }
+}
+
+impl SentFile {
+    pub fn decode(self) -> Result<(String, Bytes), Error> {
+        const BASE64: GeneralPurpose = GeneralPurpose::new(
+            &base64::alphabet::STANDARD,
+            GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+        );
+        let Self { path, mut content, encoding } = self;
+        let bytes = match encoding.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            None | Some("utf8" | "utf-8") => content.into_bytes(),
+            Some("base64") => {
+                content.retain(|character| !character.is_ascii_whitespace());
+                BASE64.decode(content).map_err(|error| {
+                    Error::invalid(
+                        format!("the content of `{path}` is not base64: {error}"),
+                        "Encode it with the standard alphabet.",
+                    )
+                })?
+            }
+            Some(other) => {
+                return Err(Error::invalid(
+                    format!("`{other}` is not an encoding of files"),
+                    "Write utf8 or base64.",
+                ));
+            }
+        };
+        Ok((path, bytes.into()))
+    }
+}
+
+impl LocalSource {
+    /// `name` serves a skill that declares none.
+    pub fn zip(name: &str, content: &[u8]) -> Result<Self, Error> {
+        let scratch = TempDir::new().map_err(Error::internal)?;
+        let path = scratch.path().join(format!("{}.zip", name.replace(['/', '\0'], "-")));
+        std::fs::write(&path, content).map_err(Error::internal)?;
+        Ok(Self { path, below: String::new(), scratch: Some(scratch) })
+    }
+
+    pub fn files(
+        files: impl IntoIterator<Item = Result<(String, Bytes), Error>>,
+    ) -> Result<Self, Error> {
+        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        let stored =
+            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        for file in files {
+            let (given, content) = file?;
+            let unusable = |why: &str| {
+                Error::new(
+                    ErrorKind::InvalidPackage,
+                    format!("the path `{given}` {why}"),
+                    "Give each file once, by its path in the skill, as in scripts/run.py.",
+                )
+            };
+            let path = PackagePath::normalize(&given)
+                .filter(|_| !given.starts_with('/'))
+                .ok_or_else(|| unusable("does not lie in the skill"))?;
+            zip.start_file(path.as_str(), stored)
+                .map_err(|_| unusable("is given twice, or is too long"))?;
+            zip.write_all(&content).map_err(Error::internal)?;
+        }
+        Self::zip(
+            "skill",
+            zip.finish().map_err(io::Error::other).map_err(Error::internal)?.get_ref(),
+        )
+    }
+
+    pub fn open(&self, limits: PackageLimits) -> Result<Source, Refusal> {
+        Source::open(&self.path, limits)
+    }
+}

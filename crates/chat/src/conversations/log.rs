@@ -1,0 +1,287 @@
+//! Writes a conversation while it is held: its messages, its record, and its events. Followers see
+//! an event at once. It is stored with the next message, or within a second.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use skillpen_agent::{
+    AssistantMessage, Event, Journal, Message, Outcome, TASK, TurnError, unanswered,
+};
+use skillpen_policy::{Error, Principal};
+use skillpen_store::{Addition, Hold, Store, StoreError, StoredConversation};
+use tokio::sync::{SetOnce, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::ChatEvent;
+use super::questions::Pending;
+use super::record::{Record, Turn, TurnStatus};
+use crate::Chat;
+
+const STORE_EVERY: Duration = Duration::from_secs(1);
+/// A follower may have seen ids that a crash kept from being stored. They are never used again.
+const IDS_LOST_IN_A_CRASH: u64 = 1 << 24;
+
+pub(super) struct Log {
+    /// As it was when it was taken.
+    pub stored: StoredConversation,
+    pub record: Mutex<Record>,
+    pub recent: watch::Sender<Recent>,
+    pub questions: Mutex<BTreeMap<String, Pending>>,
+    pub cancel: CancellationToken,
+    pub ended: SetOnce<Turn>,
+    /// The text of the reply that is being streamed, outside any task.
+    unfinished: Mutex<String>,
+    store: Arc<Store>,
+    writing: Arc<tokio::sync::Mutex<()>>,
+    hold: Mutex<Option<Hold>>,
+}
+
+/// The events that are not stored yet, and the run before them.
+#[derive(Default)]
+pub(super) struct Recent {
+    pub events: VecDeque<ChatEvent>,
+    pub last: u64,
+    last_stored: u64,
+}
+
+/// One history of a conversation.
+pub(super) struct Thread<'a> {
+    pub log: &'a Log,
+    /// Empty for the conversation's own.
+    pub task: &'a str,
+}
+
+impl Chat {
+    /// `None` if a turn is running, here or in another process. One that died is closed first.
+    pub(super) async fn try_take(
+        &self,
+        who: &Principal,
+        stored: &StoredConversation,
+    ) -> Result<Option<Log>, Error> {
+        let store = self.policy.store().await?.clone();
+        let Some(hold) = store.hold(&stored.id).await? else { return Ok(None) };
+        // The holder before may have changed it since it was read.
+        let current = store
+            .conversation(&who.id, &stored.name)
+            .await?
+            .filter(|current| current.id == stored.id);
+        let stored = current.ok_or_else(|| super::manage::not_found(&stored.name))?;
+        let record = Record::of(&stored)?;
+        let (has_crashed, last) = (record.is_open, stored.last_event);
+        let log = Log {
+            recent: watch::Sender::new(Recent { last, last_stored: last, ..Recent::default() }),
+            record: record.into(),
+            questions: Mutex::default(),
+            cancel: CancellationToken::new(),
+            ended: SetOnce::new(),
+            unfinished: Mutex::default(),
+            writing: Arc::default(),
+            hold: Some(hold).into(),
+            stored,
+            store,
+        };
+        if has_crashed {
+            log.recent.send_modify(|recent| recent.last += IDS_LOST_IN_A_CRASH);
+            log.main().mended_history().await?;
+            let turn = log.record.lock().turn(&log.stored, TurnStatus::Interrupted);
+            log.close(&turn).await?;
+        }
+        Ok(Some(log))
+    }
+
+    pub(super) async fn take(
+        &self,
+        who: &Principal,
+        stored: &StoredConversation,
+    ) -> Result<Log, Error> {
+        // A reader holds it for a moment, to learn whether a turn's process is alive.
+        for wait in [5, 20, 100, 0].map(Duration::from_millis) {
+            if let Some(log) = self.try_take(who, stored).await? {
+                return Ok(log);
+            }
+            tokio::time::sleep(wait).await;
+        }
+        Err(Error::conflict(
+            format!("the conversation `{}` is in the middle of a turn", stored.name),
+            "Wait for its end, or cancel it.",
+        ))
+    }
+}
+
+impl Log {
+    pub fn main(&self) -> Thread<'_> {
+        Thread { log: self, task: "" }
+    }
+
+    /// `event` is an object with a `type`.
+    pub fn tell(&self, task: &str, event: &impl Serialize) {
+        let mut fields = json!(event);
+        if !task.is_empty() {
+            fields["task"] = task.into();
+        }
+        self.recent.send_modify(|recent| {
+            recent.last += 1;
+            fields["id"] = recent.last.into();
+            recent.events.push_back(ChatEvent::new(recent.last, &fields));
+        });
+    }
+
+    pub fn notice(&self, task: &str, text: &str) {
+        self.tell(task, &json!({ "type": "notice", "text": text }));
+    }
+
+    /// With the record, and the events so far.
+    pub async fn save(&self, task: &str, messages: &[Message]) -> Result<(), Error> {
+        self.write(addition(task, messages), true).await
+    }
+
+    /// Never ends. A failure here shows at the next message.
+    pub async fn keep_storing(&self) {
+        loop {
+            tokio::time::sleep(STORE_EVERY).await;
+            let is_due = {
+                let recent = self.recent.borrow();
+                recent.last > recent.last_stored
+            };
+            if is_due {
+                let _ = self.write(Addition::default(), false).await;
+            }
+        }
+    }
+
+    /// Keeps as much of a reply as had come when the turn broke off.
+    pub async fn keep_unfinished(&self) -> Result<(), Error> {
+        let text = std::mem::take(&mut *self.unfinished.lock());
+        if text.trim().is_empty() {
+            return Ok(());
+        }
+        self.save("", &[Message::Assistant(AssistantMessage::text(text))]).await
+    }
+
+    pub async fn close(&self, turn: &Turn) -> Result<(), Error> {
+        {
+            let mut record = self.record.lock();
+            (record.is_open, record.usage) = (false, record.usage + turn.usage);
+            record.spent = Default::default();
+        }
+        let mut event = json!(turn);
+        event["type"] = "turn_ended".into();
+        self.tell("", &event);
+        self.save("", &[]).await
+    }
+
+    pub fn release(&self) {
+        self.hold.lock().take();
+    }
+
+    /// It goes on if the caller is cancelled, so that what is stored is never in doubt.
+    async fn write(&self, mut addition: Addition, with_record: bool) -> Result<(), Error> {
+        let turn = self.writing.clone().lock_owned().await;
+        addition.record = with_record.then(|| self.record.lock().to_json());
+        let before = {
+            let recent = self.recent.borrow();
+            let new = recent.events.iter().filter(|event| event.id > recent.last_stored);
+            let lines: String = new.flat_map(|event| [&*event.json, "\n"]).collect();
+            addition.events = (!lines.is_empty()).then_some((recent.last, lines));
+            recent.last_stored
+        };
+        let (store, id, recent) = (self.store.clone(), self.stored.id.clone(), self.recent.clone());
+        let writing = tokio::spawn(async move {
+            store.add_to_conversation(&id, &addition).await?;
+            if let Some((last, _)) = addition.events {
+                recent.send_if_modified(|recent| {
+                    recent.events.retain(|event| event.id > before);
+                    recent.last_stored = last;
+                    false
+                });
+            }
+            drop(turn);
+            Ok(())
+        });
+        writing.await.map_err(Error::internal)?
+    }
+}
+
+impl Thread<'_> {
+    /// Gives a result to each call that a crash or a cancel left without one.
+    pub async fn mended_history(&self) -> Result<Vec<Message>, Error> {
+        let Self { log, task } = self;
+        drop(log.writing.lock().await);
+        let mut history = read_history(&log.store, &log.stored.id, task).await?;
+        let mut results = Vec::new();
+        for call in unanswered(&history) {
+            let mut text = "This call was interrupted and has not been repeated. It may have taken effect in part or in whole, so check before you make it again.".to_owned();
+            if let Some((id, _)) = log
+                .record
+                .lock()
+                .tasks
+                .iter()
+                .find(|(_, task)| call.name == TASK && task.call == call.id)
+            {
+                text += &format!(" To go on with it, give task_id {id}.");
+            }
+            let outcome = Outcome::error(text);
+            log.tell(task, &Event::result(&call, &outcome));
+            results.push(Message::Tool { call: call.id, outcome });
+        }
+        if !results.is_empty() {
+            log.save(task, &results).await?;
+        }
+        history.extend(results);
+        Ok(history)
+    }
+}
+
+#[async_trait]
+impl Journal for Thread<'_> {
+    fn tell(&self, event: Event) {
+        if let Event::Step { usage } = &event {
+            let spent = &mut self.log.record.lock().spent;
+            *spent = (spent.0 + 1, spent.1 + *usage);
+        }
+        match &event {
+            _ if !self.task.is_empty() => {}
+            Event::Text { text } => self.log.unfinished.lock().push_str(text),
+            Event::Step { .. } | Event::Retry { .. } => self.log.unfinished.lock().clear(),
+            _ => {}
+        }
+        self.log.tell(self.task, &event);
+    }
+
+    async fn append(&self, message: &Message) -> Result<(), TurnError> {
+        let writing = self.log.write(
+            addition(self.task, std::slice::from_ref(message)),
+            matches!(message, Message::Assistant(_)),
+        );
+        writing.await.map_err(|error| TurnError::Journal(error.message))
+    }
+
+    async fn replace(&self, history: &[Message]) -> Result<(), TurnError> {
+        let writing = self
+            .log
+            .write(Addition { replaces_history: true, ..addition(self.task, history) }, false);
+        writing.await.map_err(|error| TurnError::Journal(error.message))
+    }
+}
+
+fn addition(task: &str, messages: &[Message]) -> Addition {
+    let messages =
+        messages.iter().map(|message| serde_json::to_string(message).unwrap_or_default());
+    Addition { task: task.to_owned(), messages: messages.collect(), ..Addition::default() }
+}
+
+pub(super) async fn read_history(
+    store: &Store,
+    id: &str,
+    task: &str,
+) -> Result<Vec<Message>, Error> {
+    let records = store.history(id, task).await?;
+    let messages =
+        records.iter().map(|record| serde_json::from_str(record).map_err(StoreError::from));
+    Ok(messages.collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,120 @@
+//! What a named agent or a single conversation chooses.
+
+use serde::{Deserialize, Serialize};
+use skillpen_policy::{Error, listed};
+use utoipa::ToSchema;
+
+use super::DEFAULT;
+use crate::Chat;
+use crate::tools::ToolSet;
+
+/// In a list of skills, servers or subagents.
+pub(super) const ALL: &str = "*";
+const SUBAGENTS: &str = "subagents";
+const SETS: [&str; 6] = ["skills", "files", "servers", SUBAGENTS, "shell", "authoring"];
+const MOST_NAMES: usize = 500;
+const LONGEST_INSTRUCTIONS: usize = 256 << 10;
+
+/// What is left out comes from the agent, and then from the defaults.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Setup {
+    pub instructions: Option<String>,
+    pub model: Option<String>,
+    pub reasoning_effort: Option<String>,
+    /// None by default. `*` is all.
+    pub skills: Option<Vec<String>>,
+    /// All of the caller's by default.
+    pub servers: Option<Vec<String>>,
+    /// A message is refused while one of these is down.
+    pub required_servers: Option<Vec<String>>,
+    /// All by default.
+    pub subagents: Option<Vec<String>>,
+    /// Of skills, files, servers, subagents, shell and authoring. By default, all that the caller may use.
+    pub tools: Option<Vec<String>>,
+    pub max_steps: Option<u32>,
+    pub max_tokens: Option<u64>,
+}
+
+impl Setup {
+    pub fn check(&self) -> Result<(), Error> {
+        if let Some(set) = self.tools.iter().flatten().find(|set| !SETS.contains(&set.as_str())) {
+            return Err(Error::invalid(
+                format!("`{set}` is not a set of tools"),
+                format!("The sets are {}.", SETS.join(", ")),
+            ));
+        }
+        if self.max_steps == Some(0) || self.max_tokens == Some(0) {
+            return Err(Error::invalid(
+                "`max_steps` and `max_tokens` must be above 0",
+                "Leave them out for the limits.",
+            ));
+        }
+        if self.instructions.as_ref().is_some_and(|text| text.len() > LONGEST_INSTRUCTIONS) {
+            return Err(Error::invalid(
+                "the instructions are past the limit of 256 KiB",
+                "Move the rest into a skill.",
+            ));
+        }
+        let lists =
+            [&self.skills, &self.servers, &self.required_servers, &self.subagents, &self.tools];
+        if lists.into_iter().flatten().any(|names| names.len() > MOST_NAMES) {
+            return Err(Error::invalid(
+                format!("a list has more than {MOST_NAMES} names"),
+                "Write \"*\" for all.",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self {
+            instructions: self.instructions.or(other.instructions),
+            model: self.model.or(other.model),
+            reasoning_effort: self.reasoning_effort.or(other.reasoning_effort),
+            skills: self.skills.or(other.skills),
+            servers: self.servers.or(other.servers),
+            required_servers: self.required_servers.or(other.required_servers),
+            subagents: self.subagents.or(other.subagents),
+            tools: self.tools.or(other.tools),
+            max_steps: self.max_steps.or(other.max_steps),
+            max_tokens: self.max_tokens.or(other.max_tokens),
+        }
+    }
+
+    pub(super) fn sets(&self) -> Vec<ToolSet> {
+        match &self.tools {
+            None => ToolSet::USUAL.into(),
+            Some(sets) => sets.iter().filter_map(|set| set.parse().ok()).collect(),
+        }
+    }
+
+    pub(super) fn delegates(&self) -> bool {
+        is_chosen(&self.tools, SUBAGENTS)
+    }
+}
+
+/// For a list whose default is all.
+pub(super) fn is_chosen(list: &Option<Vec<String>>, name: &str) -> bool {
+    list.as_ref().is_none_or(|names| names.iter().any(|chosen| chosen == name || chosen == ALL))
+}
+
+/// Without `*`.
+pub(super) fn named(list: &Option<Vec<String>>) -> impl Iterator<Item = &String> {
+    list.iter().flatten().filter(|name| *name != ALL)
+}
+
+impl Chat {
+    pub(super) fn agent(&self, name: Option<&str>) -> Result<Setup, Error> {
+        let (agents, name) = (&self.settings.agents, name.unwrap_or(DEFAULT));
+        agents.get(name).cloned().or_else(|| (name == DEFAULT).then(Setup::default)).ok_or_else(
+            || {
+                let hint = match agents.len() {
+                    0 => "The operator can add one under [agents.NAME] in the settings.".to_owned(),
+                    _ => format!("The agents are {}.", listed(agents.keys())),
+                };
+                Error::invalid(format!("there is no agent called `{name}`"), hint)
+            },
+        )
+    }
+}

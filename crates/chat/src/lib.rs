@@ -1,0 +1,10 @@
+//! The tools that a model may call, and conversations in which one calls them.
+
+mod conversations;
+pub mod tools;
+
+pub use conversations::{
+    Change, ChangedFile, Chat, ChatEvent, ChatOptions, ChatSettings, Conversation,
+    ConversationPage, Cost, CostReport, DEFAULT, HistoryItem, NewConversation, Question, Response,
+    Sending, Setup, StartedTurn, Turn, TurnStatus,
+};

@@ -1,0 +1,122 @@
+//! Finds the servers in a config file of any client.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+use skillpen_policy::Error;
+
+const ROOTS: [&str; 7] = [
+    "/mcpServers",
+    "/servers",
+    "/mcp_servers",
+    "/context_servers",
+    "/mcp/servers",
+    "/mcp",
+    "/extensions",
+];
+const LARGEST: u64 = 64 << 20;
+
+pub(super) struct Found {
+    pub name: String,
+    pub fields: Map<String, Value>,
+    /// What `${workspaceFolder}` and relative paths mean.
+    pub project: PathBuf,
+    /// VS Code's policy for all servers of the file.
+    pub sandbox: Value,
+}
+
+pub(super) fn read(file: &Path) -> Result<Vec<Found>, Error> {
+    let unusable =
+        |problem: String, hint| Error::invalid(format!("{}: {problem}", file.display()), hint);
+    let bytes = match file.metadata() {
+        Ok(about) if about.len() > LARGEST => Err(std::io::ErrorKind::FileTooLarge.into()),
+        _ => std::fs::read(file),
+    };
+    let bytes = bytes.map_err(|error| {
+        unusable(error.to_string(), "Give the path of the client's config file.")
+    })?;
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    if is_garbled {
+        return Err(unusable("it is not UTF-8 text".into(), "Save it as UTF-8."));
+    }
+    let document = parse(file, &text);
+    let document = document
+        .map_err(|problem| unusable(problem, "Correct it; JSON, TOML and YAML are read."))?;
+
+    let file = std::path::absolute(file).map_err(Error::internal)?;
+    let is_clients = |folder: &&Path| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let folder = file.parent().unwrap_or(&file);
+    let project = Some(folder).filter(is_clients).and_then(Path::parent).unwrap_or(folder);
+    // Claude Code keeps each project's own servers in the user's file.
+    let others = document["projects"].as_object().into_iter().flatten();
+    let places =
+        [(project, &document)].into_iter().chain(others.map(|(path, part)| (path.as_ref(), part)));
+    let mut found = Vec::new();
+    for (project, part) in places {
+        let roots =
+            ROOTS.iter().filter(|root| **root != "/mcp" || part.pointer("/mcp/servers").is_none());
+        for (name, entry) in roots.filter_map(|root| part.pointer(root)?.as_object()).flatten() {
+            let Some(mut fields) = entry.as_object().cloned() else { continue };
+            add_restrictions(part, name, &mut fields);
+            found.push(Found {
+                name: name.clone(),
+                fields,
+                project: project.to_owned(),
+                sandbox: part["sandbox"].clone(),
+            });
+        }
+    }
+    if found.is_empty() {
+        let hint = "They are looked for under mcpServers, servers, mcp_servers, context_servers, mcp and extensions.";
+        return Err(Error::invalid(format!("{} names no MCP server", file.display()), hint));
+    }
+    Ok(found)
+}
+
+/// Those that Gemini CLI, Claude Code and OpenCode keep outside a server's own entry.
+fn add_restrictions(config: &Value, name: &str, fields: &mut Map<String, Value>) {
+    let lists =
+        |list: &str| Some(config.pointer(list)?.as_array()?.iter().any(|item| item == name));
+    let refusals =
+        ["/mcp/excluded", "/excludeMCPServers", "/disabledMcpServers", "/disabledMcpjsonServers"];
+    let switches =
+        config["tools"].as_object().into_iter().flatten().filter(|(_, is_on)| **is_on == false);
+    let off: Vec<_> = switches.map(|(pattern, _)| pattern).collect();
+    let covers_all = |pattern: &&String| {
+        pattern.strip_suffix('*').is_some_and(|start| format!("{name}_").starts_with(start))
+    };
+    if refusals.into_iter().any(|list| lists(list) == Some(true))
+        || lists("/mcp/allowed") == Some(false)
+        || off.iter().any(covers_all)
+    {
+        fields.insert("enabled".into(), false.into());
+    }
+    let hidden: Vec<_> =
+        off.iter().filter_map(|pattern| pattern.strip_prefix(name)?.strip_prefix('_')).collect();
+    if hidden.iter().any(|tool| tool.contains('*')) {
+        fields.insert("tools, where a name has a `*`".into(), true.into());
+    }
+    if !hidden.is_empty() {
+        fields.insert("disabledTools".into(), hidden.into());
+    }
+}
+
+/// No error quotes the file, which holds keys.
+fn parse(file: &Path, text: &str) -> Result<Value, String> {
+    let first_line =
+        |error: &dyn ToString| error.to_string().lines().next().unwrap_or_default().to_owned();
+    match file
+        .extension()
+        .and_then(|extension| extension.to_str())
+        .map(str::to_lowercase)
+        .as_deref()
+    {
+        Some("toml") => toml::from_str(text)
+            .map_err(|error| format!("{}: {}", first_line(&error), error.message())),
+        Some("yaml" | "yml") => serde_saphyr::from_str(text).map_err(|error| first_line(&error)),
+        _ => jsonc_parser::parse_to_serde_value(text, &Default::default())
+            .map_err(|error| first_line(&error)),
+    }
+}

@@ -1,0 +1,201 @@
+//! What an imported server will need, now that it no longer has the whole machine.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::Value;
+use skillpen_policy::Variable;
+
+use super::entry::{Draft, texts};
+use super::variables::expand;
+use crate::ServerMount;
+use crate::command_line::{CommandLine, script_place};
+use crate::spec::anchored;
+
+/// The reference servers that work on this machine alone, and those that exist to leave it.
+const OFFLINE: &str = "server-filesystem server-memory server-sequential-thinking server-everything \
+    mcp-server-time mcp-server-git mcp-server-sqlite";
+const ONLINE: [&str; 6] = ["fetch", "search", "playwright", "puppeteer", "browser", "devtools"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NetworkNeed {
+    Granted,
+    Needed,
+    Unknown,
+    NotNeeded,
+}
+
+impl Draft {
+    /// Of what its arguments and variables name, and of the project that its script is in.
+    pub fn propose_mounts(&mut self, project: &Path, writable: bool, own: &[PathBuf]) {
+        let Ok(line) = CommandLine::of(&self.spec) else { return };
+        let (base, script) =
+            (self.spec.cwd.clone().unwrap_or(project.to_owned()), script_place(&self.spec));
+        let mut wanted: Vec<_> = self.spec.cwd.iter().map(|cwd| (cwd.clone(), writable)).collect();
+        if let Some(script) = script
+            .map(|place| PathBuf::from(&self.spec.args[place]))
+            .filter(|script| script.is_file())
+        {
+            let has_manifest = |folder: &&Path| {
+                ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists())
+            };
+            wanted.extend(
+                script
+                    .ancestors()
+                    .skip(1)
+                    .take(3)
+                    .find(has_manifest)
+                    .map(|top| (top.to_owned(), false)),
+            );
+        }
+        // The words before these are the runner's and the package's.
+        let own_words =
+            line.words.len() - 1 - usize::from(line.words[0] == crate::command_line::NPX);
+        let first = script.map_or(self.spec.args.len() - own_words, |place| place + 1);
+        let values = self.spec.env.values_mut().filter_map(|value| match value {
+            Variable::Plain(text) if text.starts_with(['/', '~', '.']) => Some(text),
+            _ => None,
+        });
+        for word in self.spec.args[first..].iter_mut().chain(values) {
+            let start = word
+                .split_once('=')
+                .filter(|(flag, _)| flag.starts_with('-'))
+                .map_or(0, |(flag, _)| flag.len() + 1);
+            let (written, path) = (&word[start..], anchored(word[start..].as_ref(), &base));
+            let is_path =
+                written.starts_with(['/', '~', '.']) || written.contains('/') && path.exists();
+            if is_path && path.exists() {
+                word.replace_range(start.., &path.to_string_lossy());
+                wanted.push((path, writable));
+            } else if let Some(folder) = path
+                .parent()
+                .filter(|folder| is_path && path.extension().is_some() && folder.is_dir())
+            {
+                // A file that the server is going to make.
+                word.replace_range(start.., &path.to_string_lossy());
+                wanted.push((folder.to_owned(), writable));
+            } else if written.starts_with(['/', '~']) {
+                self.notes
+                    .push(format!("{} does not exist, so it is not mounted.", path.display()));
+            }
+        }
+        for (path, writable) in wanted {
+            let real = path.canonicalize().unwrap_or_default();
+            if std::env::home_dir().is_some_and(|home| home.starts_with(&real))
+                || own.iter().any(|own| real.starts_with(own))
+            {
+                self.notes.push(format!("{} is not mounted: it is missing, or holds too much. Name the folders in it that the server needs.", path.display()));
+            } else if !self
+                .spec
+                .mounts
+                .iter()
+                .any(|mount| path.starts_with(&mount.path) && mount.writable >= writable)
+            {
+                self.spec.mounts.push(ServerMount { path, writable });
+            }
+        }
+        if line.packages.is_empty()
+            && ["uv", "npm", "pnpm", "yarn", "poetry", "deno", "go"]
+                .contains(&line.words[0].as_str())
+        {
+            self.notes.push(format!("`{}` may try to install at each start, which a sandbox refuses. Start the installed program itself.", line.words[0]));
+        }
+    }
+
+    /// VS Code's `sandbox` table.
+    pub fn adopt_policy(&mut self, policy: &Value, project: &Path) {
+        for written in texts(&policy["filesystem"]["allowWrite"]) {
+            let path = anchored(expand(&written, project).text.as_ref(), project);
+            match path.exists() {
+                true => self.spec.mounts.push(ServerMount { path, writable: true }),
+                false => self
+                    .notes
+                    .push(format!("{written} of allowWrite does not exist, so it is not mounted.")),
+            }
+        }
+        let (allowed, denied) = (
+            texts(&policy["network"]["allowedDomains"]),
+            texts(&policy["network"]["deniedDomains"]),
+        );
+        // A grant has no exceptions, so a wildcard that has one is left out whole.
+        let covers = |entry: &String, other: &String| {
+            entry == other || entry.strip_prefix('*').is_some_and(|ending| other.ends_with(ending))
+        };
+        let (dropped, kept): (Vec<_>, Vec<_>) = allowed.into_iter().partition(|entry| {
+            denied.iter().any(|other| covers(entry, other) || covers(other, entry))
+        });
+        self.notes.extend(
+            dropped
+                .iter()
+                .map(|entry| format!("{entry} is not granted, since deniedDomains overlaps it.")),
+        );
+        match kept.join(",").parse() {
+            _ if kept.is_empty() => {}
+            Ok(network) => self.spec.network = Some(network),
+            Err(error) => self.notes.push(format!("allowedDomains was not carried over: {error}.")),
+        }
+        for key in ["denyRead", "denyWrite"]
+            .into_iter()
+            .filter(|key| !texts(&policy["filesystem"][key]).is_empty())
+        {
+            self.notes.push(format!(
+                "{key} was not carried over: the server sees only its mounts, but all of each."
+            ));
+        }
+    }
+
+    pub fn network_need(&mut self, name: &str) -> NetworkNeed {
+        if self.spec.url.is_some() || self.spec.network.is_some() {
+            return NetworkNeed::Granted;
+        }
+        let packages = CommandLine::of(&self.spec).map(|line| line.packages).unwrap_or_default();
+        let package =
+            packages.first().map_or("", |spec| spec.rsplit(['/', ':']).next().unwrap_or(spec));
+        let package = package.split(['@', '=', '[', '<', '>']).next().unwrap_or_default();
+        let plain = self.spec.env.values().filter_map(|value| match value {
+            Variable::Plain(text) => Some(text.as_str()),
+            Variable::Secret { .. } => None,
+        });
+        let moved = self.secrets.values().map(secrecy::ExposeSecret::expose_secret);
+        let mut hosts: Vec<_> = self
+            .spec
+            .args
+            .iter()
+            .map(String::as_str)
+            .chain(plain)
+            .chain(moved)
+            .filter_map(host_in)
+            .collect();
+        hosts.dedup();
+        let is_online = !self.spec.secret_places().is_empty()
+            || packages.iter().any(|spec| ONLINE.iter().any(|word| spec.contains(word)));
+        let (need, verb) = match () {
+            () if OFFLINE.split_whitespace().any(|known| known == package) => {
+                return NetworkNeed::NotNeeded;
+            }
+            () if is_online || !hosts.is_empty() => (NetworkNeed::Needed, "It will need a network"),
+            () => (NetworkNeed::Unknown, "It has no network. If it needs one"),
+        };
+        let hosts = if hosts.is_empty() { "HOST".to_owned() } else { hosts.join(",") };
+        self.notes.push(format!("{verb}: skillpen mcp grant {name} --network {hosts}"));
+        need
+    }
+}
+
+/// The entry of a grant for the URL that an argument holds.
+fn host_in(word: &str) -> Option<String> {
+    let word = word
+        .split_once('=')
+        .filter(|(flag, _)| flag.starts_with('-'))
+        .map_or(word, |(_, value)| value);
+    let url = url::Url::parse(word).ok().filter(|url| !url.scheme().starts_with("git+"))?;
+    let usual = match url.scheme() {
+        "postgres" | "postgresql" => Some(5432),
+        "mysql" => Some(3306),
+        "redis" => Some(6379),
+        "mongodb" => Some(27017),
+        _ => url.port_or_known_default(),
+    };
+    Some(format!("{}:{}", url.host_str()?, url.port().or(usual)?))
+}

@@ -1,0 +1,251 @@
+//! Changes to the catalogue of servers.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use skillpen_policy::{Ability, Error, Principal, Via, owner_for};
+use skillpen_runner::Caller;
+
+use crate::directory::{Source, id_of};
+use crate::offer::Pins;
+use crate::records::{Declared, Record};
+use crate::workload::Locked;
+use crate::{Choice, Isolation, Server, ServerDetails, ServerSpec, Servers, check_name};
+
+const MOST_FOR_ONE_USER: usize = 50;
+
+impl Servers {
+    /// An admin's server is for everyone, and a user's for that user alone.
+    pub async fn declare_server(
+        &self,
+        who: &Principal,
+        name: &str,
+        spec: ServerSpec,
+    ) -> Result<ServerDetails, Error> {
+        let details = outline(&spec);
+        self.policy
+            .audited(who, "server.declare", name, details, async {
+                self.check_declaration(who, name, &spec).await?;
+                let (owner, name) = (owner_for(who), name.to_owned());
+                self.write_record(&id_of(owner, &name), owner, |_| Declared { name, spec }).await
+            })
+            .await?;
+        self.server_details(who, name).await
+    }
+
+    /// `revise` is given a stored server's entry.
+    pub async fn revise_server(
+        &self,
+        who: &Principal,
+        name: &str,
+        revise: impl FnOnce(&mut ServerSpec),
+    ) -> Result<ServerDetails, Error> {
+        let mut spec = ServerSpec::clone(&self.own_server(who, name).await?.spec);
+        revise(&mut spec);
+        self.declare_server(who, name, spec).await
+    }
+
+    /// With its pins, its log and its sign-ins.
+    pub async fn remove_server(&self, who: &Principal, name: &str) -> Result<(), Error> {
+        self.policy
+            .audited(who, "server.remove", name, json!({}), async {
+                let server = self.own_server(who, name).await?;
+                if matches!(server.source, Source::Settings | Source::Skill) {
+                    return Err(not_stored(name));
+                }
+                self.forget_logins(&server).await?;
+                self.policy.store().await?.remove_server_records(&server.id).await?;
+                self.catch_up().await
+            })
+            .await
+    }
+
+    pub async fn choose_server(
+        &self,
+        who: &Principal,
+        name: &str,
+        choice: Choice,
+    ) -> Result<ServerDetails, Error> {
+        self.policy
+            .audited(who, "server.choose", name, json!(choice), async {
+                let server = self.server_to_choose(who, name).await?;
+                let places = server.spec.secret_places();
+                for (place, secret) in &choice.secrets {
+                    if !places.contains(place) {
+                        return Err(Error::invalid(
+                            format!("the server `{name}` takes no secret in `{place}`"),
+                            format!("Its `secret_places` are: {}", json!(places)),
+                        ));
+                    }
+                    if self.policy.secrets(who).await?.iter().all(|own| own.name != *secret) {
+                        return Err(Error::invalid(
+                            format!("you have no secret called `{secret}`"),
+                            "Store it first, with PUT /api/v1/secrets/{name}.",
+                        ));
+                    }
+                }
+                let keep = |old: &mut Choice| *old = Choice { signed_in: old.signed_in, ..choice };
+                self.revise_record(&server.id, &who.id, keep).await
+            })
+            .await?;
+        self.server_details(who, name).await
+    }
+
+    /// Installs its packages anew and starts it, so that changed tools show at once. If the install
+    /// fails, the server stays as it was.
+    pub async fn update_server(
+        self: &Arc<Self>,
+        who: &Principal,
+        name: &str,
+        caller: &dyn Caller,
+    ) -> Result<ServerDetails, Error> {
+        self.policy
+            .audited(who, "server.update", name, json!({}), async {
+                let server = self.own_server(who, name).await?;
+                if server.spec.command.is_some() && server.spec.isolation == Isolation::Sandbox {
+                    self.prepare_server(who, &server, Locked::Replace, caller).await?;
+                } else {
+                    self.count_restart(&server).await?;
+                }
+                self.wake_server(who, &self.server_called(who, name).await?)?
+                    .running()
+                    .await
+                    .map(drop)
+            })
+            .await?;
+        self.server_details(who, name).await
+    }
+
+    /// Every copy stops once its calls have ended.
+    pub async fn restart_server(&self, who: &Principal, name: &str) -> Result<(), Error> {
+        let restart = async { self.count_restart(&self.own_server(who, name).await?).await };
+        self.policy.audited(who, "server.restart", name, json!({}), restart).await
+    }
+
+    /// `digests` are those of the changes that were reviewed, so a later change stays held.
+    pub async fn accept_changes(
+        &self,
+        who: &Principal,
+        name: &str,
+        digests: &[String],
+    ) -> Result<ServerDetails, Error> {
+        self.policy
+            .audited(who, "server.accept", name, json!({ "digests": digests }), async {
+                let server = self.own_server(who, name).await?;
+                let all: Vec<(String, Pins)> =
+                    self.policy.store().await?.server_records(&server.id, Pins::KIND).await?;
+                let is_held = |digest: &&String| {
+                    all.iter()
+                        .flat_map(|(_, pins)| pins.changed.values())
+                        .any(|tool| tool.digest == **digest)
+                };
+                if let Some(unknown) = digests.iter().find(|digest| !is_held(digest)) {
+                    return Err(Error::conflict(
+                        format!("no held change of `{name}` has the digest {unknown}"),
+                        "The tool may have changed again. Review it anew.",
+                    ));
+                }
+                for (account, _) in all.iter().filter(|(_, pins)| !pins.changed.is_empty()) {
+                    let accept = |Pins { pinned, changed }: &mut Pins| {
+                        pinned.extend(
+                            changed.extract_if(.., |_, tool| digests.contains(&tool.digest)),
+                        );
+                    };
+                    self.revise_record(&server.id, account, accept).await?;
+                }
+                Ok(())
+            })
+            .await?;
+        self.server_details(who, name).await
+    }
+
+    async fn own_server(&self, who: &Principal, name: &str) -> Result<Server, Error> {
+        let server = self.server_to_choose(who, name).await?;
+        if !server.is_managed_by(who) {
+            self.policy.require(who, Ability::Administer)?;
+        }
+        Ok(server)
+    }
+
+    pub(crate) async fn check_declaration(
+        &self,
+        who: &Principal,
+        name: &str,
+        spec: &ServerSpec,
+    ) -> Result<(), Error> {
+        self.policy.require(who, Ability::Upload)?;
+        if spec.command.is_some() && !who.is_admin() {
+            return Err(Error::denied(
+                "a user may not add a server with a `command`, since that would run a program of the user's choice on this machine",
+                "Add a remote server by its `url`, or ask the operator to declare this one.",
+            ));
+        }
+        // A token must not be enough to reach the host's files, or to run a program on it.
+        if spec.command.is_some() && who.via != Via::Cli {
+            return Err(Error::denied(
+                "a server with a `command` is declared only on the machine that runs it",
+                "Put it in the settings, or use `skillpen mcp import`.",
+            ));
+        }
+        check_name(name)?;
+        spec.check()?;
+        self.catch_up().await?;
+        match self.declared(who, name).map(|server| server.source) {
+            Some(Source::Settings) => return Err(not_stored(name)),
+            _ if who.is_admin() => return Ok(()),
+            Some(Source::Stored) => {
+                return Err(Error::conflict(
+                    format!("the operator has a server called `{name}`"),
+                    "Choose another name.",
+                ));
+            }
+            None if self.cached().declared.owned_by(&who.id).count() >= MOST_FOR_ONE_USER => {
+                return Err(Error::too_much(
+                    format!("a user has up to {MOST_FOR_ONE_USER} servers"),
+                    "Remove one.",
+                ));
+            }
+            _ => {}
+        }
+        if spec.required || spec.network.is_some() || spec.min_role.is_some() {
+            return Err(Error::denied(
+                "only an admin may set `required`, `network` or `min_role`",
+                "Leave them out.",
+            ));
+        }
+        if !spec.is_within(&self.policy.settings.ceiling.network) {
+            return Err(Error::denied(
+                format!(
+                    "only an admin may add a server at {}",
+                    spec.host_entry().unwrap_or_default()
+                ),
+                "Ask an admin to add it, or to raise ceiling.network in the settings.",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Server {
+    pub(crate) fn is_managed_by(&self, who: &Principal) -> bool {
+        who.is_admin() || self.source == Source::Personal && who.scopes.is_empty()
+    }
+}
+
+/// For the audit log, which is no place for arguments or the values of variables.
+fn outline(spec: &ServerSpec) -> Value {
+    json!({
+        "command": spec.command,
+        "host": spec.host_entry(),
+        "isolation": spec.isolation_word(),
+        "mounts": spec.mounts,
+        "grant": spec.grant().outline(),
+    })
+}
+
+fn not_stored(name: &str) -> Error {
+    Error::conflict(
+        format!("the server `{name}` comes from the settings file or from a skill"),
+        "Change it there.",
+    )
+}

@@ -1,0 +1,236 @@
+//! Every run takes two steps, whichever interface it came through: it is prepared, and then executed.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skillpen_policy::{Error, ErrorKind, Principal};
+use skillpen_sandbox::{Ending, Mount, Streams, Tenancy};
+use skillpen_skill::Script;
+
+use super::process::ScriptProcess;
+use super::{Execution, Status, Workspace};
+use crate::install::{Consent, InstallRequest};
+use crate::launch::{NO_DEADLINE, RunningSandbox};
+use crate::script::{self, ScriptPlan, Stdio};
+use crate::skill::{Origin, ResolvedSkill};
+use crate::standby::{self, SharedSandbox};
+use crate::{Caller, Runner, Unattended};
+
+/// A run that lasts this long is recorded before its end too, in case skillpen is killed.
+const LONG_RUN: Duration = Duration::from_secs(2);
+
+pub struct Job<'a> {
+    pub who: &'a Principal,
+    pub skill: &'a ResolvedSkill,
+    pub script: &'a Script<'a>,
+    pub execution: Execution,
+    pub args: Vec<OsString>,
+    pub mounts: Vec<Mount>,
+    pub consent: &'a Consent,
+    pub driver: Option<&'a str>,
+    pub caller: &'a dyn Caller,
+    pub stdio: Stdio,
+    /// Where the user stands.
+    pub folder_on_host: Option<&'a Path>,
+}
+
+pub enum Place<'a> {
+    /// In a sandbox of its own.
+    Alone(&'a mut dyn Workspace),
+    /// The same, and the sandbox is handed back if it still has processes.
+    Background(&'a mut dyn Workspace, &'a mut Option<Arc<RunningSandbox>>),
+    Shared(&'a mut dyn Workspace, Arc<dyn SharedSandbox>),
+}
+
+impl<'a> Job<'a> {
+    pub fn new(who: &'a Principal, skill: &'a ResolvedSkill, script: &'a Script<'a>) -> Self {
+        Self {
+            who,
+            skill,
+            script,
+            execution: Execution::queued(skill, script),
+            args: Vec::new(),
+            mounts: Vec::new(),
+            consent: &Consent::Ask,
+            driver: None,
+            caller: &Unattended,
+            stdio: Stdio::default(),
+            folder_on_host: None,
+        }
+    }
+}
+
+impl Runner {
+    /// Prepares and executes it. An error means that the script did not start. `cancel` ends it, or
+    /// stops it starting.
+    pub async fn run(
+        self: &Arc<Self>,
+        job: Job<'_>,
+        place: Place<'_>,
+        streams: Streams<'_>,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<Execution, Error> {
+        let mut cancel = pin!(cancel);
+        let plan = self.prepare_job(&job, cancel.as_mut()).await?;
+        self.execute(job, plan, place, streams, cancel).await
+    }
+
+    pub async fn prepare_job(
+        &self,
+        job: &Job<'_>,
+        cancel: Pin<&mut (impl Future<Output = ()> + Send)>,
+    ) -> Result<ScriptPlan, Error> {
+        let Job { who, skill, script, consent, caller, .. } = *job;
+        let preparing = async {
+            let (backend, choice) = self.backend_for(skill, job.driver).await?;
+            let (mut workload, of_secrets) = self.script_workload(skill, script).await?;
+            workload.mounts.clone_from(&job.mounts);
+            workload.files.extend(self.settings.is_serving.then(standby::item));
+            if !self.policy.settings.serves_others && !matches!(skill.origin, Origin::Internal(_)) {
+                let folder =
+                    job.folder_on_host.or(self.policy.settings.workspace_folder.as_deref());
+                script::add_user_settings(&mut workload, &backend.system, folder);
+            }
+            let (needs, words) =
+                (workload.dependencies.needs.clone(), script::words(script, &workload.folder));
+            let request = InstallRequest { who, backend: &backend, consent, caller };
+            let (launch, of_install) = self.prepare(workload, request).await?;
+            let notices =
+                [skill.notices.clone(), of_install, Vec::from_iter(choice), of_secrets].concat();
+            Ok(ScriptPlan { skill: skill.clone(), launch, needs, words, notices })
+        };
+        tokio::select! {
+            biased;
+            plan = Box::pin(preparing) => plan,
+            () = cancel => Err(Error::new(ErrorKind::EnvironmentNotReady, "the install was cancelled", "Nothing of it was kept.")),
+        }
+    }
+
+    pub async fn execute(
+        self: &Arc<Self>,
+        job: Job<'_>,
+        mut plan: ScriptPlan,
+        place: Place<'_>,
+        streams: Streams<'_>,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<Execution, Error> {
+        let Job { who, skill, script, .. } = job;
+        let mut notices = std::mem::take(&mut plan.notices);
+        let (workspace, kept, shared) = match place {
+            Place::Alone(workspace) => (workspace, None, None),
+            Place::Background(workspace, kept) => (workspace, Some(kept), None),
+            Place::Shared(workspace, shared) => (workspace, None, Some(shared)),
+        };
+        let key =
+            self.standby_key(&plan, script, shared.as_ref()).filter(|_| !job.stdio.merge_output);
+        let standby = key.as_ref().and_then(|key| self.standbys.take(key));
+        let ready = shared.as_ref().map(|shared| shared.running().clone());
+        let sandbox = match ready.or_else(|| standby.as_ref()?.running()) {
+            Some(sandbox) => sandbox,
+            None => {
+                let mut latest = Vec::new();
+                let starting = self.start(&plan.launch, |spec, no_view| {
+                    workspace.add_to_spec(spec, no_view).map(|notices| latest = notices)
+                });
+                let sandbox = Arc::new(starting.await?);
+                notices.append(&mut latest);
+                sandbox
+            }
+        };
+        notices.iter().for_each(|notice| job.caller.notice(notice));
+
+        let mask = sandbox.network.mask();
+        let details = json!({
+            "execution_id": job.execution.execution_id,
+            "skill_id": skill.id(),
+            "session": job.execution.session,
+            "script_path": script.path,
+            "args": job.args.iter().map(|argument| mask.text(&argument.to_string_lossy()).to_string()).collect::<Vec<_>>(),
+            "grant": skill.grant.outline(),
+        });
+        let mut command = plan.command(&sandbox, job.args, job.stdio);
+        workspace.adjust(&mut command);
+        let timeout = skill.grant.timeout().unwrap_or(self.policy.limits().timeout);
+        let process = ScriptProcess {
+            sandbox: &sandbox,
+            plan: &plan,
+            tenancy: if shared.is_some() || kept.is_some() {
+                Tenancy::Shared
+            } else {
+                Tenancy::Sole
+            },
+            is_background: kept.is_some(),
+            caller: job.caller,
+            standby,
+            execution: job.execution,
+            command,
+            timeout: if kept.is_some() { NO_DEADLINE } else { timeout },
+            output_bytes: self.policy.limits().output_bytes,
+            notices,
+        };
+        let mut block = None;
+        let ended = async {
+            tokio::select! {
+                () = cancel => {}
+                error = self.until_skill_is_blocked(skill) => block = Some(error),
+                () = self.record_if_long(who, skill, &details) => {}
+            }
+        };
+        let (mut execution, survivors) = Box::pin(process.run(workspace, streams, ended)).await?;
+        let lives_on = survivors > 0 && matches!(execution.ending, Some(Ending::Exited(_)));
+        if let Some(kept) = kept.filter(|_| lives_on) {
+            *kept = Some(sandbox);
+        }
+        if let Some(error) = block {
+            execution = Execution { status: Status::Cancelled, ..execution.refused(&error) };
+        } else if let Some(key) = key {
+            self.refill(key, plan);
+        }
+        self.record_run(who, skill, details, &mut execution);
+        Ok(execution)
+    }
+
+    pub async fn until_skill_is_blocked(&self, skill: &ResolvedSkill) -> Error {
+        if !skill.can_be_blocked() {
+            return std::future::pending().await;
+        }
+        self.policy.until_blocked(&skill.package().id, skill.contents.digest()).await
+    }
+
+    /// Never completes.
+    async fn record_if_long(&self, who: &Principal, skill: &ResolvedSkill, details: &Value) {
+        tokio::time::sleep(LONG_RUN).await;
+        self.policy.record(who, "run", &skill.package().id, "running", details.clone());
+        std::future::pending().await
+    }
+
+    fn record_run(
+        &self,
+        who: &Principal,
+        skill: &ResolvedSkill,
+        mut details: Value,
+        execution: &mut Execution,
+    ) {
+        details["revision_id"] = json!(execution.revision_id);
+        details["exit_code"] = json!(execution.exit_code);
+        details["error_kind"] = json!(execution.error_kind);
+        details["duration_ms"] = json!(execution.duration_ms);
+        details["isolation"] = json!(execution.isolation);
+        self.metrics.runs.get_or_create(&[("status", execution.status.to_string())]).inc();
+        self.metrics.warm_runs.inc_by(execution.warm.into());
+        self.metrics.run_seconds.observe(execution.duration_ms as f64 / 1000.0);
+        if !self.policy.record(
+            who,
+            "run",
+            &skill.package().id,
+            &execution.status.to_string(),
+            details,
+        ) {
+            execution.notices.push("This run is not in the audit log, since the data folder is full or cannot be written.".into());
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Executes a script, from its install to its audit record.
+
+mod execution;
+mod file_report;
+mod hint;
+mod job;
+mod missing;
+mod process;
+mod recorder;
+mod workspace;
+
+pub use self::execution::{Execution, ExecutionError, Status};
+pub use self::file_report::{FileChange, FileKind, FileReport, FileState};
+pub use self::job::{Job, Place};
+pub use self::workspace::{Ended, Returned, TRANSFER_TIMEOUT, Workspace};

@@ -1,0 +1,126 @@
+//! What must be installed for a workload, and the names that its environments are kept under.
+
+use std::sync::Arc;
+
+use skillpen_environments::{Assessment, Environments, Request, User};
+use skillpen_policy::{Error, Grant};
+use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, RuntimeNeed, Script};
+
+use crate::Runner;
+use crate::backend::Backend;
+use crate::skill::{ResolvedSkill, shell};
+
+pub struct Dependencies<'a> {
+    /// For the audit log.
+    pub(super) name: String,
+    /// For a person, such as "the server notes".
+    pub(super) purpose: String,
+    owner: String,
+    entry: &'a str,
+    /// With the packages of the grant.
+    pub needs: Arc<Needs>,
+    pub(super) grant: &'a Grant,
+    pub(super) script: Option<(&'a ResolvedSkill, &'a Script<'a>)>,
+}
+
+impl<'a> Dependencies<'a> {
+    pub fn of_script(skill: &'a ResolvedSkill, script: &'a Script<'a>) -> Result<Self, Error> {
+        let (mut needs, name) = (skill.contents.needs(script), skill.package().id.clone());
+        if let Some(own) = &skill.command_needs {
+            let of_skill = Arc::unwrap_or_clone(std::mem::replace(&mut needs, own.clone()));
+            shell::merge(Arc::make_mut(&mut needs), of_skill);
+        }
+        Ok(Self {
+            purpose: match &skill.origin {
+                crate::skill::Origin::Internal(purpose) => purpose.clone(),
+                _ => format!("{} of {name}", script.path),
+            },
+            name,
+            owner: skill.owner(),
+            entry: script.path.as_str(),
+            needs: with_packages(needs, &skill.grant.packages)?,
+            grant: &skill.grant,
+            script: Some((skill, script)),
+        })
+    }
+
+    /// For what is no skill's. The store keeps its environments under `name` and `entry`.
+    pub fn of_program(
+        (name, entry): (String, &'a str),
+        purpose: String,
+        runtime: RuntimeNeed,
+        grant: &'a Grant,
+    ) -> Result<Self, Error> {
+        let needs = with_packages(Needs::of(runtime).into(), &grant.packages)?;
+        let owner = format!("builtin:{name}");
+        Ok(Self { name, purpose, owner, entry, needs, grant, script: None })
+    }
+
+    pub fn user(&self) -> User<'_> {
+        User { owner: &self.owner, script: self.entry }
+    }
+}
+
+impl Runner {
+    /// Without a backend, against the host.
+    pub fn assess(&self, backend: Option<&Backend>, dependencies: &Dependencies<'_>) -> Assessment {
+        let mut needs = dependencies.needs.clone();
+        if dependencies.entry == shell::PATH {
+            shell::add_runtimes(self.environments_on(backend), Arc::make_mut(&mut needs));
+        }
+        let request = Request {
+            script: dependencies.script.map(|(skill, script)| (skill.package(), script)),
+            needs: &needs,
+            programs: &dependencies.grant.programs,
+            user: Some(dependencies.user()),
+        };
+        self.assess_request(backend, &request)
+    }
+
+    pub fn assess_request(&self, backend: Option<&Backend>, request: &Request<'_>) -> Assessment {
+        let mut assessment = self.environments_on(backend).assess(request);
+        if backend.is_some_and(Backend::is_emulated) {
+            assessment.forgo_installs();
+        }
+        assessment
+    }
+
+    fn environments_on<'a>(&'a self, backend: Option<&'a Backend>) -> &'a Environments {
+        backend.map_or(&self.environments, |backend| &backend.environments)
+    }
+}
+
+/// Puts the caller's packages before the script's own, in place of any of the same name.
+fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, Error> {
+    if packages.is_empty() {
+        return Ok(needs);
+    }
+    let mut needs = Arc::unwrap_or_clone(needs);
+    let runs_on_npm = matches!(needs.runtime.runtime, Runtime::Node | Runtime::Bun);
+    for text in packages {
+        let evidence =
+            Evidence { file: String::new(), line: None, reason: "asked for by name".into() };
+        let (is_npm, spec) = match text.split_once(':') {
+            Some(("npm", spec)) => (true, spec),
+            Some(("python", spec)) => (false, spec),
+            _ => (runs_on_npm, text.as_str()),
+        };
+        let (added, list) = if is_npm {
+            (
+                Requirement::npm(spec, Basis::Declared, evidence),
+                &mut needs.npm.get_or_insert_default().packages,
+            )
+        } else {
+            (Requirement::python(spec, Basis::Declared, evidence), &mut needs.python)
+        };
+        let added = added.ok_or_else(|| {
+            Error::invalid(
+                format!("`{text}` is not a package"),
+                "Write it as pip or npm takes it, such as 'pandas>=2' or npm:chalk@5.",
+            )
+        })?;
+        list.retain(|own| own.name != added.name);
+        list.insert(0, added);
+    }
+    Ok(Arc::new(needs))
+}

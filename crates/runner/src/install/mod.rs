@@ -1,0 +1,231 @@
+//! From a workload's needs to its environments, by way of an approved install if something is missing.
+
+mod dependencies;
+mod readiness;
+mod shared;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use serde::Deserialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use skillpen_environments::{
+    Assessment, InstallContext, InstallError, Planned, Provision, describe,
+};
+use skillpen_policy::{Error, ErrorKind, Hint, Principal, listed, quoted};
+use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
+
+pub use self::dependencies::Dependencies;
+pub use self::readiness::{Readiness, ScriptReport};
+pub(crate) use self::shared::Synced;
+pub use self::shared::{SharedEnvironments, is_portable};
+use crate::backend::Backend;
+use crate::{Caller, Runner};
+
+/// What the caller said beforehand about installing.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Consent {
+    #[default]
+    Ask,
+    /// To any plan, guesses included.
+    Given,
+    /// To the plan with this fingerprint.
+    To(String),
+    /// Run with what is here.
+    Withheld,
+}
+
+/// What the settings approve.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    #[default]
+    Ask,
+    /// Any plan without a guess.
+    Declared,
+}
+
+/// Ties an approval to what the person was shown.
+pub fn plan_fingerprint(plan: &[Planned]) -> String {
+    hex::encode(Sha256::digest(serde_json::json!(plan).to_string()))
+}
+
+/// Where, and on what terms, things may be installed.
+#[derive(Clone, Copy)]
+pub struct InstallRequest<'a> {
+    pub who: &'a Principal,
+    pub backend: &'a Arc<Backend>,
+    pub consent: &'a Consent,
+    pub caller: &'a dyn Caller,
+}
+
+pub struct Installed {
+    pub provision: Provision,
+    /// What was not here before.
+    pub added: Vec<Planned>,
+    pub notices: Vec<String>,
+}
+
+impl Runner {
+    pub async fn install(
+        &self,
+        dependencies: &Dependencies<'_>,
+        request: InstallRequest<'_>,
+    ) -> Result<Installed, Error> {
+        let (backend, entry) = (&**request.backend, dependencies.user().script);
+        let runtime = &dependencies.needs.runtime.runtime;
+        if backend.is_emulated() && !runtime.is_shell() {
+            return Err(Error::new(
+                ErrorKind::SandboxUnavailable,
+                format!("`{entry}` needs {runtime}, and the virtual driver runs only bash"),
+                "Use a driver that runs processes.",
+            ));
+        }
+        let mut found = self.assess_shared(backend, dependencies).await?;
+        let (mut added, mut held, mut turn) = (Vec::new(), None, None);
+        let mut is_approved = self.is_approved(dependencies, request, &found).await?;
+        if is_approved {
+            turn = self.turn_to_install(dependencies).await?;
+        }
+        if turn.is_some() {
+            // Whoever had the turn before may have done it.
+            found = self.assess_shared(backend, dependencies).await?;
+            is_approved = !found.plan.is_empty();
+        }
+        if is_approved {
+            let (host, name) = (Installer { runner: self, request }, &dependencies.name);
+            let id = dependencies.script.map_or(&**name, |(skill, _)| skill.id());
+            let plan: Vec<_> = found.plan.iter().map(ToString::to_string).collect();
+            let details = json!({ "skill_id": id, "script_path": entry, "plan": plan });
+            let installing = backend.environments.install(&found, &host).boxed();
+            let installing =
+                installing.map(|done| done.map_err(|error| refusal(error, dependencies)));
+            held =
+                Some(self.policy.audited(request.who, "install", name, details, installing).await?);
+            added = std::mem::replace(&mut found, self.assess(Some(backend), dependencies)).plan;
+        }
+        if found.provision.interpreter.is_none() {
+            return Err(no_runtime(dependencies, found));
+        }
+        // A read-only data folder must not stop a run that needs to write nothing there.
+        let _ = self.environments.record_use(dependencies.user(), &found.provision);
+        let unshared = self.share(backend, dependencies, &found.provision, is_approved).await;
+        let lacks = found.lacks.iter().map(|lack| {
+            let (name, evidence) = (&lack.name, describe(&lack.evidence));
+            format!("{name} is not on this machine, and skillpen cannot install it ({evidence})")
+        });
+        let notices =
+            held.into_iter().flat_map(|held| held.notices).chain(lacks).chain(unshared).collect();
+        added.retain(|planned| !found.plan.contains(planned));
+        Ok(Installed { provision: found.provision, added, notices })
+    }
+
+    /// The refusal that [`Self::install`] would give a caller who cannot be asked.
+    pub async fn check_ready(
+        &self,
+        backend: &Backend,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<(), Error> {
+        let found = self.assess_shared(backend, dependencies).await?;
+        let is_ready = found.is_ready() || self.settings_approve(&found.plan);
+        if is_ready { Ok(()) } else { Err(not_ready(dependencies, &found.plan)) }
+    }
+
+    fn settings_approve(&self, plan: &[Planned]) -> bool {
+        self.settings.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess)
+    }
+
+    /// `false` where the workload is to start without an install.
+    async fn is_approved(
+        &self,
+        dependencies: &Dependencies<'_>,
+        InstallRequest { consent, caller, .. }: InstallRequest<'_>,
+        found: &Assessment,
+    ) -> Result<bool, Error> {
+        let (purpose, plan) = (&dependencies.purpose, &found.plan);
+        match consent {
+            _ if plan.is_empty() => return Ok(false),
+            Consent::Withheld => return Ok(false),
+            Consent::Given => {}
+            Consent::To(shown) if *shown == plan_fingerprint(plan) => {}
+            _ if found.is_ready() => return Ok(false),
+            _ if self.settings_approve(plan) => {}
+            _ if caller.approve(purpose, plan).await => return Ok(true),
+            _ => return Err(not_ready(dependencies, plan)),
+        }
+        caller.progress(&format!("installing for {purpose}:"));
+        plan.iter().for_each(|planned| caller.progress(&format!("  {planned}")));
+        Ok(true)
+    }
+}
+
+fn not_ready(dependencies: &Dependencies<'_>, plan: &[Planned]) -> Error {
+    let (entry, grant) = (dependencies.user().script, dependencies.grant);
+    let needed = plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
+    let names = listed(needed.map(|planned| &planned.name));
+    let flags = [("--with", &grant.packages), ("--program", &grant.programs)].into_iter();
+    let flags: String = flags
+        .flat_map(|(flag, values)| values.iter().map(move |it| format!(" {flag} {}", quoted(it))))
+        .collect();
+    let hint = match dependencies.script {
+        Some((skill, _)) if skill.command_needs.is_none() => {
+            Hint::Approve { arguments: format!("{}{flags} --yes", skill.command_words(entry)) }
+        }
+        _ => "To approve the plan, add --yes.".into(),
+    };
+    let message = format!("`{entry}` needs {names}, and nobody has approved the install");
+    Error { plan: plan.to_vec(), ..Error::new(ErrorKind::EnvironmentNotReady, message, hint) }
+}
+
+fn no_runtime(dependencies: &Dependencies<'_>, found: Assessment) -> Error {
+    if !found.is_ready() {
+        return not_ready(dependencies, &found.plan);
+    }
+    let runtime = dependencies.needs.runtime.runtime.to_string();
+    let name = found.lacks.first().map_or(&runtime, |lack| &lack.name);
+    let message =
+        format!("`{}` needs {name}, which is not on this machine", dependencies.user().script);
+    Error::new(
+        ErrorKind::EnvironmentNotReady,
+        message,
+        format!("Install {name} and put it on PATH."),
+    )
+}
+
+fn refusal(error: InstallError, dependencies: &Dependencies<'_>) -> Error {
+    use ErrorKind::{EnvironmentNotReady, Internal, LimitExceeded};
+    let (kind, hint) = match error {
+        InstallError::Sandbox(error) => return error.into(),
+        InstallError::Failed { .. } => match dependencies.script {
+            Some((skill, _)) => (EnvironmentNotReady, format!("Nothing was kept. Is the name or version wrong? {}. --no-install runs the script with what is here.", skill.remedy("--with PACKAGE"))),
+            None => (EnvironmentNotReady, "Nothing was kept. Is the package's name or version wrong?".into()),
+        },
+        InstallError::PastLimit { setting, .. } => (LimitExceeded, format!("Raise environments.{setting} in the settings.")),
+        InstallError::Settings(_) | InstallError::Egress(_) => (EnvironmentNotReady, "Correct this machine's installer or proxy settings.".into()),
+        InstallError::Disk(_) => (Internal, "Check the data folder's permissions and free space; `skillpen gc` frees what is unused.".into()),
+    };
+    Error::caused(kind, error, hint)
+}
+
+struct Installer<'a> {
+    runner: &'a Runner,
+    request: InstallRequest<'a>,
+}
+
+#[async_trait]
+impl InstallContext for Installer<'_> {
+    async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
+        spec.private_paths = self.runner.policy.private_paths();
+        self.request.backend.start(&spec).await
+    }
+
+    fn progress(&self, line: &str) {
+        self.request.caller.progress(line);
+    }
+
+    fn has_terminal(&self) -> bool {
+        self.request.caller.has_terminal()
+    }
+}

@@ -1,0 +1,65 @@
+//! Whether a script can run here, and the evidence.
+
+use serde::Serialize;
+use skillpen_environments::{Assessment, Ecosystem, Lack, Planned};
+use skillpen_skill::{Needs, Script, VariableNeed};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct ScriptReport {
+    pub path: String,
+    pub runtime: String,
+    pub readiness: Readiness,
+    /// The names of all that it cannot do without.
+    pub missing: Vec<String>,
+    pub plan: Vec<Planned>,
+    /// Approves this plan and no other, when it is sent to `prepare`.
+    pub plan_id: Option<String>,
+    /// What skillpen cannot install.
+    pub unavailable: Vec<Lack>,
+    pub variables: Vec<VariableNeed>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Readiness {
+    Ready,
+    Installable,
+    Unsupported,
+}
+
+impl ScriptReport {
+    pub fn new(script: &Script<'_>, needs: &Needs, found: Assessment) -> Self {
+        let readiness = match (found.lacks.is_empty(), found.is_ready()) {
+            (false, _) => Readiness::Unsupported,
+            (true, false) => Readiness::Installable,
+            (true, true) => Readiness::Ready,
+        };
+        let planned =
+            found.plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
+        let missing =
+            found.lacks.iter().map(|lack| &lack.name).chain(planned.map(|planned| &planned.name));
+        Self {
+            path: script.path.to_string(),
+            runtime: needs.runtime.runtime.to_string(),
+            readiness,
+            missing: missing.cloned().collect(),
+            plan_id: (!found.plan.is_empty()).then(|| super::plan_fingerprint(&found.plan)),
+            plan: found.plan,
+            unavailable: found.lacks,
+            variables: needs.variables.clone(),
+        }
+    }
+
+    pub fn needs_another_python(&self) -> bool {
+        self.plan.iter().any(|planned| {
+            planned.ecosystem == Ecosystem::Conda && planned.name.starts_with("python")
+        })
+    }
+}
+
+impl std::fmt::Display for Readiness {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}

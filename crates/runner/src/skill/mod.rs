@@ -1,0 +1,237 @@
+//! A skill that is ready to be run, whatever it was read from.
+
+mod scripts;
+pub mod shell;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use skillpen_policy::{Error, ErrorKind, Grant, OPERATOR, Via, quoted};
+use skillpen_sandbox::Level;
+use skillpen_skill::{Needs, Package, Script, Survey};
+
+pub use self::scripts::is_test;
+
+/// A package, with what has been worked out from it so far.
+pub struct Contents {
+    pub package: Package,
+    digest: OnceLock<String>,
+    needs: Mutex<HashMap<String, Arc<Needs>>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Origin {
+    Builtin,
+    /// A folder or a zip as the caller wrote it, and the skill's folder in it.
+    Path(PathBuf, String),
+    /// With what the command line calls it, and the revision's number unless that is the current one.
+    Stored {
+        id: String,
+        name: String,
+        revision: Option<i64>,
+    },
+    /// It came with the request.
+    Sent,
+    /// A job of skillpen's own, and what it is for, such as "fetching with git".
+    Internal(String),
+    /// Commands that name no skill.
+    Shell,
+}
+
+#[derive(Clone)]
+pub struct ResolvedSkill {
+    pub contents: Arc<Contents>,
+    pub origin: Origin,
+    pub grant: Grant,
+    /// Whose secrets the grant names.
+    pub secrets_of: String,
+    pub notices: Vec<String>,
+    /// The request set a timeout below the grant's.
+    pub has_short_timeout: bool,
+    /// Where a sandbox has it, if not below `/skills`.
+    pub place: Option<String>,
+    /// Its secret files that scripts are kept from, with their paths on the host.
+    pub withheld: HashMap<String, PathBuf>,
+    /// What a command line needs besides the skill's own packages.
+    pub command_needs: Option<Arc<Needs>>,
+    via: Via,
+}
+
+impl Contents {
+    pub fn new(package: Package) -> Arc<Self> {
+        Arc::new(Self { package, digest: OnceLock::new(), needs: Mutex::default() })
+    }
+
+    pub fn digest(&self) -> &str {
+        self.digest.get_or_init(|| self.package.digest())
+    }
+
+    pub fn needs(&self, script: &Script<'_>) -> Arc<Needs> {
+        let mut known = self.needs.lock();
+        let survey = || {
+            Arc::new(if shell::is_shell(script) {
+                shell::needs(&self.package)
+            } else {
+                Survey::new(&self.package).needs(script)
+            })
+        };
+        known.entry(script.path.to_string()).or_insert_with(survey).clone()
+    }
+}
+
+impl ResolvedSkill {
+    pub fn new(contents: Arc<Contents>, origin: Origin, via: Via) -> Self {
+        let secrets_of = OPERATOR.to_owned();
+        Self {
+            contents,
+            origin,
+            grant: Grant::default(),
+            secrets_of,
+            notices: Vec::new(),
+            has_short_timeout: false,
+            place: None,
+            withheld: HashMap::new(),
+            command_needs: None,
+            via,
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        if let Origin::Stored { id, .. } = &self.origin { id } else { &self.package().id }
+    }
+
+    /// Whether an admin's block can reach it.
+    pub fn can_be_blocked(&self) -> bool {
+        matches!(self.origin, Origin::Stored { .. } | Origin::Sent)
+    }
+
+    pub fn package(&self) -> &Package {
+        &self.contents.package
+    }
+
+    /// Where a sandbox has it.
+    pub fn folder(&self) -> String {
+        self.place.clone().unwrap_or_else(|| self.usual_folder())
+    }
+
+    /// It leads there in any case.
+    pub fn usual_folder(&self) -> String {
+        format!("/skills/{}", self.package().id)
+    }
+
+    /// The real path of a skill that is run from a folder.
+    pub fn folder_on_host(&self) -> Option<PathBuf> {
+        let Origin::Path(source, folder) = &self.origin else { return None };
+        let is_skill_file =
+            source.is_file() && source.ends_with(self.package().skill_file.as_str());
+        let top = if is_skill_file { &source.with_file_name(".") } else { source };
+        top.join(folder).canonicalize().ok().filter(|real| real.is_dir())
+    }
+
+    /// What its environments are kept for.
+    pub fn owner(&self) -> String {
+        self.origin.owner(self.package())
+    }
+
+    /// What its sandbox and its HOME in a session belong to. A package that was sent has no
+    /// identity but its content.
+    pub fn tenant(&self) -> String {
+        if self.origin == Origin::Sent { self.contents.digest().to_owned() } else { self.owner() }
+    }
+
+    /// The skill and one of its scripts, as words of a command line.
+    pub fn command_words(&self, script: &str) -> String {
+        let (skill, script) = match &self.origin {
+            Origin::Builtin | Origin::Internal(_) | Origin::Shell => {
+                (self.package().id.clone(), script.to_owned())
+            }
+            Origin::Sent => ("FOLDER".to_owned(), script.to_owned()),
+            Origin::Stored { name, revision: Some(number), .. } => {
+                (format!("{name}@{number}"), script.to_owned())
+            }
+            Origin::Stored { name, .. } => (name.clone(), script.to_owned()),
+            Origin::Path(source, folder) if folder.is_empty() => {
+                (source.display().to_string(), script.to_owned())
+            }
+            Origin::Path(source, folder) => {
+                (source.display().to_string(), format!("{folder}/{script}"))
+            }
+        };
+        format!("{} {}", quoted(&skill), quoted(&script))
+    }
+
+    /// The higher of what its grant and its own header demand.
+    pub fn min_level(&self) -> Result<Option<Level>, Error> {
+        const KEY: &str = "skillpen-min-level";
+        let written =
+            self.package().header.fields.get("metadata").and_then(|metadata| metadata.get(KEY));
+        let own = written
+            .map(|level| level.as_str().unwrap_or_default().trim().parse::<Level>())
+            .transpose()
+            .map_err(|error| {
+                Error::new(
+                    ErrorKind::InvalidPackage,
+                    format!("metadata.{KEY} in the skill's header: {error}"),
+                    "Correct it.",
+                )
+            })?;
+        Ok(own.max(self.grant.min_level))
+    }
+
+    pub fn is_shell(&self) -> bool {
+        matches!(self.origin, Origin::Shell)
+    }
+
+    pub fn way_to_keep_processes(&self) -> &'static str {
+        if self.via == Via::Cli { "add: --background" } else { "run it in a session." }
+    }
+
+    /// How to show it a project as well as a network.
+    pub fn workspace_remedy(&self, project: &str) -> String {
+        let kept = match &self.origin {
+            Origin::Stored { name, .. } => {
+                format!(", or keep that with: skillpen grant {} --workspace", quoted(name))
+            }
+            _ => String::new(),
+        };
+        format!("Add --workspace {}{kept}", quoted(project))
+    }
+
+    /// How to give it what these flags of `run` give.
+    pub fn remedy(&self, flags: &str) -> String {
+        match (&self.origin, self.via) {
+            (Origin::Shell, via) if via != Via::Cli => format!(
+                "The operator can give the shell what {flags} gives, under [shell] in the settings."
+            ),
+            (Origin::Stored { name, .. }, Via::Cli) => {
+                format!("Add {flags}, or keep it with: skillpen grant {} {flags}", quoted(name))
+            }
+            (_, Via::Cli) => format!("Add {flags}"),
+            (Origin::Stored { name, .. }, _) => format!(
+                "The skill's owner or an admin can grant that: skillpen grant {} {flags}",
+                quoted(name)
+            ),
+            _ => format!(
+                "Only a stored skill has a grant: store it with `skillpen add`, then run: skillpen grant NAME {flags}"
+            ),
+        }
+    }
+}
+
+impl Origin {
+    pub fn owner(&self, package: &Package) -> String {
+        match self {
+            Self::Builtin | Self::Internal(_) => format!("builtin:{}", package.id),
+            Self::Stored { id, .. } => format!("skill:{id}"),
+            Self::Shell => "shell:shell".to_owned(),
+            Self::Sent => format!("sent:{}", package.id),
+            Self::Path(source, folder) => {
+                let source = source.canonicalize().unwrap_or_else(|_| source.clone());
+                let path = if folder.is_empty() { source } else { source.join(folder) };
+                format!("path:{}", path.display())
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The standbys that are waiting, within a budget of memory.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+
+use super::{Standby, StandbyKey};
+use crate::script::Fingerprint;
+
+const MOST_STANDBYS: usize = 128;
+const MOST_TRACES: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Standbys {
+    state: Mutex<State>,
+    /// Held while one is made.
+    pub(super) refilling: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    waiting: VecDeque<(StandbyKey, Instant, Standby)>,
+    filling: HashSet<Fingerprint>,
+    /// What a script's imports do. `None` says that no standby works for it.
+    traces: HashMap<Fingerprint, (Instant, Option<Vec<u8>>)>,
+}
+
+impl Standbys {
+    /// Each is given out once.
+    pub fn take(&self, key: &StandbyKey) -> Option<Standby> {
+        let mut state = self.state.lock();
+        let place = state.waiting.iter().position(|(own, ..)| own.digest == key.digest)?;
+        let (.., standby) = state.waiting.remove(place)?;
+        let is_unfit = standby.sandbox.as_ref().is_some_and(|own| {
+            own.gate.as_ref().is_some_and(|gate| gate.was_tried())
+                || !own.running.receipt().refused_hosts.is_empty()
+        });
+        if is_unfit {
+            state.traces.insert(key.digest, (Instant::now(), None));
+        }
+        Some(standby)
+            .filter(|_| !is_unfit)
+            .and_then(|mut standby| standby.exit().now_or_never().is_none().then_some(standby))
+    }
+
+    /// What is known of the script, if the caller should make a standby and then call `finish`.
+    pub(super) fn begin(&self, key: &StandbyKey) -> Option<Vec<u8>> {
+        let mut state = self.state.lock();
+        let trace =
+            state.traces.get(&key.digest).map_or(Some(Vec::new()), |(_, trace)| trace.clone())?;
+        let has_room = state.filling.len() < MOST_STANDBYS
+            && state.waiting.iter().all(|(own, ..)| own.digest != key.digest);
+        (has_room && state.filling.insert(key.digest)).then_some(trace)
+    }
+
+    pub(super) fn finish(&self, key: StandbyKey, made: Option<(Standby, Vec<u8>)>, budget: u64) {
+        let mut state = self.state.lock();
+        state.filling.remove(&key.digest);
+        if state.traces.len() >= MOST_TRACES {
+            state.traces.clear();
+        }
+        let (standby, trace) = made.filter(|(standby, _)| standby.memory_bytes <= budget).unzip();
+        state.traces.insert(key.digest, (Instant::now(), trace));
+        state.waiting.extend(standby.map(|standby| (key, Instant::now(), standby)));
+        while state.waiting.len() > MOST_STANDBYS
+            || state.waiting.iter().map(|(.., standby)| standby.memory_bytes).sum::<u64>() > budget
+        {
+            state.waiting.pop_front();
+        }
+    }
+
+    /// For a standby that was not tried at all.
+    pub(super) fn abandon(&self, key: &StandbyKey) {
+        self.state.lock().filling.remove(&key.digest);
+    }
+
+    /// Ends those that have waited too long, whose session's sandbox has gone, or that `is_unwanted`.
+    pub fn expire(&self, max_wait: Duration, is_unwanted: impl Fn(&StandbyKey) -> bool) {
+        let mut state = self.state.lock();
+        state.waiting.retain(|(key, since, _)| {
+            since.elapsed() < max_wait
+                && key.shared.as_ref().is_none_or(|shared| shared.strong_count() > 0)
+                && !is_unwanted(key)
+        });
+        state.traces.retain(|_, (since, _)| since.elapsed() < max_wait);
+    }
+
+    pub fn count(&self) -> usize {
+        self.state.lock().waiting.len()
+    }
+}

@@ -1,0 +1,370 @@
+//! From a request to a run that is under way.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use skillpen_catalogue::{SentFile, Upload};
+use skillpen_policy::{Ability, Error, Principal, name_for};
+use skillpen_runner::{
+    Consent, Dependencies, Execution, Job, Place, ResolvedSkill, Slot, Status, shell,
+};
+use skillpen_sandbox::{FileAttributes, Streams, WorkPath};
+use skillpen_skill::Script;
+use skillpen_store::{StoreError, StoredExecution};
+
+use super::live::{Event, Live, Output};
+use super::request::argument;
+use super::sent::{SentWorkspace, decode_files};
+use super::{ExecutionRequest, SentPackage};
+use crate::sessions::Session;
+use crate::{Runs, work_path};
+
+/// All that a run's task needs.
+struct Accepted {
+    who: Principal,
+    skill: ResolvedSkill,
+    args: Vec<OsString>,
+    stdin: Bytes,
+    files: Files,
+    consent: Consent,
+    is_shell: bool,
+}
+
+enum Files {
+    Sent(SentWorkspace),
+    InSession(Session),
+}
+
+impl Runs {
+    /// A repeated `key` gives the run that the first request started.
+    pub async fn submit(
+        self: &Arc<Self>,
+        who: &Principal,
+        request: ExecutionRequest,
+        key: Option<&str>,
+        consent: Consent,
+    ) -> Result<Arc<Live>, Error> {
+        let (target, details) =
+            (request.skill.clone().unwrap_or_default(), json!({ "script_path": request.script }));
+        self.admit(who, request, key, consent)
+            .await
+            .map_err(|error| self.policy.refused(who, "run", &target, details, error))
+    }
+
+    async fn admit(
+        self: &Arc<Self>,
+        who: &Principal,
+        request: ExecutionRequest,
+        key: Option<&str>,
+        consent: Consent,
+    ) -> Result<Arc<Live>, Error> {
+        self.policy.require(who, Ability::Run)?;
+        if consent != Consent::Ask {
+            self.policy.require(who, Ability::Install)?;
+        }
+        if key.is_some_and(|key| key.is_empty() || key.len() > 255) {
+            return Err(Error::invalid(
+                "Idempotency-Key is empty or too long",
+                "Send 1 to 255 characters, such as a UUID.",
+            ));
+        }
+        let (store, is_detached) = (self.policy.store().await?, request.wait == Some(false));
+        let request_hash = key.map(|_| fingerprint(&request)).unwrap_or_default();
+        if let Some(key) = key
+            && let Some(earlier) = store.execution_with_key(&who.id, key).await?
+        {
+            return self.repeat(who, earlier, &request_hash).await;
+        }
+        let (accepted, execution) = self.accept(who, request, consent).await?;
+        let turn = self.runner.queue.join(who)?;
+        let row = StoredExecution {
+            id: execution.execution_id.clone(),
+            owner: who.id.clone(),
+            idempotency_key: key.map(str::to_owned),
+            request_hash,
+            blobs: Vec::new(),
+            record: json!(execution).to_string(),
+        };
+        let live = Live::new(&who.id, execution, self.stopping.child_token());
+        // From here on the work is a task's, so that a caller who leaves cannot leave it half done.
+        let (runs, shared) = (self.clone(), live.clone());
+        let is_on_record = key.is_some() || is_detached;
+        let lease = match is_on_record {
+            true => self.policy.lease(&name_for("run", &[&row.id])).await?,
+            false => None,
+        };
+        let (begun, beginning) = tokio::sync::oneshot::channel();
+        self.live.lock().insert(row.id.clone(), live.clone());
+        let request_hash = row.request_hash.clone();
+        self.runner.tasks.spawn(async move {
+            let earlier = async {
+                Ok::<_, Error>(if is_on_record {
+                    runs.policy.store().await?.begin_execution(&row).await?
+                } else {
+                    None
+                })
+            }
+            .await;
+            let (is_new, id) = (matches!(earlier, Ok(None)), row.id.clone());
+            let _ = begun.send(earlier);
+            if is_new {
+                runs.run_to_end(accepted, turn, &shared, row).await;
+            }
+            runs.live.lock().remove(&id);
+            drop(lease);
+        });
+        if is_on_record && let Some(earlier) = beginning.await.map_err(Error::internal)?? {
+            return self.repeat(who, earlier, &request_hash).await;
+        }
+        Ok(live)
+    }
+
+    async fn repeat(
+        self: &Arc<Self>,
+        who: &Principal,
+        (id, first_hash): (String, String),
+        request_hash: &str,
+    ) -> Result<Arc<Live>, Error> {
+        if first_hash != request_hash {
+            return Err(Error::conflict(
+                "this Idempotency-Key was used for another request",
+                "Use a new key for each new request.",
+            ));
+        }
+        self.execution(who, &id).await
+    }
+
+    async fn accept(
+        &self,
+        who: &Principal,
+        mut request: ExecutionRequest,
+        consent: Consent,
+    ) -> Result<(Accepted, Execution), Error> {
+        let limits = self.policy.limits();
+        let (words, stdin) = (request.words()?, request.take_stdin(limits)?);
+        limits.check_arguments(&words)?;
+        let mut skill = match (request.skill, request.package, request.attestation) {
+            (None, None, None) if request.is_shell => self.catalogue.plain_shell(who),
+            (Some(name), None, None) => {
+                self.catalogue.open_skill(who, &name, request.revision.as_deref()).await?
+            }
+            (None, Some(package), Some(attestation)) => {
+                Box::pin(self.catalogue.open_attested(who, upload_of(package)?, &attestation))
+                    .await?
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "the request must say which skill to run",
+                    "Send `skill`, or else both `package` and `attestation`.",
+                ));
+            }
+        };
+        if let Some(seconds) = request.timeout_seconds {
+            let most = skill.grant.timeout().unwrap_or(limits.timeout).as_secs_f64();
+            if seconds > most {
+                return Err(Error::too_much(
+                    format!("timeout_seconds is past this skill's limit of {most}"),
+                    skill.remedy("--timeout SECONDS"),
+                ));
+            }
+            (skill.grant.timeout_seconds, skill.has_short_timeout) =
+                (Some(seconds), seconds < most);
+            skill.grant.check()?;
+        }
+        let script = script_of(&skill, &request.script, request.is_shell)?;
+        let (sent, mut given) =
+            (decode_files(request.files.unwrap_or_default(), limits)?, Vec::new());
+        let resolve = |word: &OsString, given: &[String]| {
+            let is_given = |path: &str| {
+                given
+                    .iter()
+                    .map(String::as_str)
+                    .chain(sent.keys().map(WorkPath::as_str))
+                    .any(|file| Path::new(file).starts_with(path))
+            };
+            if request.are_args_literal {
+                word.clone()
+            } else {
+                argument(&skill, &word.to_string_lossy(), is_given)
+            }
+        };
+        let session = match &request.session {
+            Some(name) => Some(self.sessions.open_session(who, name).await?),
+            None => None,
+        };
+        // Only a path that the skill has too is worth looking for in the session.
+        for word in words.iter().filter(|word| resolve(word, &[]) != **word) {
+            let path = word.to_str().and_then(|word| work_path(word.rsplit('=').next()?).ok());
+            if let Some((session, path)) = session.as_ref().zip(path)
+                && session.workspace.entry(&path).await?.is_some()
+            {
+                given.push(path.to_string());
+            }
+        }
+        let args = words.iter().map(|word| resolve(word, &given)).collect();
+
+        if request.wait == Some(false) {
+            let backend = self.runner.backend_for(&skill, None).await?.0;
+            self.runner.check_ready(&backend, &Dependencies::of_script(&skill, &script)?).await?;
+        }
+        let execution = Execution {
+            revision_id: skill.contents.digest().to_owned(),
+            session: request.session,
+            ..Execution::queued(&skill, &script)
+        };
+        let files = match session {
+            Some(session) => Files::InSession(self.put_files(session, sent).await?),
+            None => Files::Sent(SentWorkspace::new(
+                sent,
+                self.policy.store().await?.blobs().clone(),
+                limits,
+            )),
+        };
+        Ok((
+            Accepted {
+                who: who.clone(),
+                skill,
+                args,
+                stdin,
+                files,
+                consent,
+                is_shell: request.is_shell,
+            },
+            execution,
+        ))
+    }
+
+    async fn put_files(
+        &self,
+        session: Session,
+        files: BTreeMap<WorkPath, Bytes>,
+    ) -> Result<Session, Error> {
+        if !files.is_empty() {
+            self.sessions.settle(&session).await;
+            let mut edits = Vec::new();
+            for (path, content) in files {
+                edits.push(
+                    session.replacement(&path, &content[..], FileAttributes::default()).await?,
+                );
+            }
+            session.workspace.apply(&edits).await?;
+        }
+        Ok(session)
+    }
+
+    async fn run_to_end(
+        &self,
+        accepted: Accepted,
+        turn: impl Future<Output = Slot>,
+        live: &Live,
+        row: StoredExecution,
+    ) {
+        let (who, name) = (accepted.who.clone(), accepted.skill.package().id.clone());
+        let outcome = match live.cancel.run_until_cancelled(turn).await {
+            Some(slot) => self.run_in_slot(accepted, slot, live).await,
+            None => Ok(Execution {
+                status: Status::Cancelled,
+                finished_at: Some(Timestamp::now()),
+                ..live.now()
+            }),
+        };
+        let (mut execution, refusal) = match outcome {
+            Ok(execution) => (execution, None),
+            Err(error) => {
+                let execution = live.now().refused(&error);
+                let details =
+                    json!({ "execution_id": row.id, "script_path": execution.script_path });
+                (execution, Some(self.policy.refused(&who, "run", &name, details, error)))
+            }
+        };
+        let row = StoredExecution {
+            // What never started may be tried again under the same key.
+            idempotency_key: row
+                .idempotency_key
+                .filter(|_| execution.started_at.is_some() && refusal.is_none()),
+            blobs: execution.files.iter().filter_map(|file| file.sha256.clone()).collect(),
+            ..row
+        };
+        let saved = async {
+            let record = serde_json::to_string(&execution).map_err(StoreError::from)?;
+            Ok::<_, Error>(
+                self.policy
+                    .store()
+                    .await?
+                    .finish_execution(&StoredExecution { record, ..row })
+                    .await?,
+            )
+        };
+        if let Err(error) = saved.await {
+            tracing::error!(%error, "a result could not be stored");
+            execution.notices.push(format!("This result was not stored, since {error}."));
+        }
+        live.finish(execution, refusal);
+    }
+
+    async fn run_in_slot(
+        &self,
+        accepted: Accepted,
+        slot: Slot,
+        live: &Live,
+    ) -> Result<Execution, Error> {
+        let Accepted { who, skill, args, stdin, mut files, consent, is_shell } = accepted;
+        if slot.had_to_wait {
+            self.policy.check_not_blocked(&skill.package().id, skill.contents.digest()).await?;
+        }
+        live.change(|execution| {
+            (execution.status, execution.started_at) = (Status::Running, Some(Timestamp::now()))
+        });
+        let execution = live.now();
+        let script = script_of(&skill, &execution.script_path, is_shell)?;
+        let job = Job {
+            execution,
+            args,
+            consent: &consent,
+            caller: live,
+            ..Job::new(&who, &skill, &script)
+        };
+        let (stdout, stderr) =
+            (&mut Output::new(live, Event::Stdout), &mut Output::new(live, Event::Stderr));
+        let (streams, cancel) =
+            (Streams { stdin: &mut &stdin[..], stdout, stderr }, live.cancel.cancelled());
+        match &mut files {
+            Files::Sent(workspace) => {
+                self.runner.run(job, Place::Alone(workspace), streams, cancel).await
+            }
+            Files::InSession(session) => self.sessions.run(job, session, streams, cancel).await,
+        }
+    }
+}
+
+fn script_of<'a>(
+    skill: &'a ResolvedSkill,
+    path: &str,
+    is_shell: bool,
+) -> Result<Script<'a>, Error> {
+    if is_shell { Ok(shell::script()) } else { skill.script(path) }
+}
+
+/// Whether to wait is no part of what is asked for.
+fn fingerprint(request: &ExecutionRequest) -> String {
+    let text = serde_json::to_string(&ExecutionRequest { wait: None, ..request.clone() })
+        .unwrap_or_default();
+    hex::encode(Sha256::digest(text))
+}
+
+fn upload_of(package: SentPackage) -> Result<Upload, Error> {
+    Ok(match package {
+        SentPackage::Files { files } | SentPackage::Bare(files) => Upload::Files(files.into_list()),
+        SentPackage::Zip(content) => Upload::Zip(
+            SentFile { path: "package".into(), content, encoding: Some("base64".into()) }
+                .decode()?
+                .1,
+        ),
+    })
+}

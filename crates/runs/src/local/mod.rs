@@ -1,0 +1,143 @@
+//! A run from the command line, on the user's own files.
+
+mod command_line;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use skillpen_policy::{Error, Grant, Principal, Via};
+use skillpen_runner::{Caller, Consent, Execution, Job, Place, ResolvedSkill, Stdio, shell};
+use skillpen_sandbox::Streams;
+
+use self::command_line::CommandLine;
+use crate::files::{Handover, Mode};
+use crate::{Background, HostFiles, Runs};
+
+pub struct RunRequest {
+    /// A folder, a zip, or the name of a built-in or stored skill. Only a command needs none.
+    pub skill: Option<PathBuf>,
+    /// Without one, the arguments are a command line.
+    pub script: Option<String>,
+    pub args: Vec<OsString>,
+    /// On top of the skill's own.
+    pub grant: Grant,
+    pub consent: Consent,
+    pub files: HostFiles,
+    /// The files then go into this session, and what the script writes stays there.
+    pub session: Option<String>,
+    /// Keeps the sandbox for as long as it has processes.
+    pub background: bool,
+    pub driver: Option<String>,
+    pub stdio: Stdio,
+}
+
+impl Runs {
+    /// For the command line. An error means that the script did not start. `cancel` ends it, or
+    /// stops it starting. The caller drains the service afterwards.
+    pub async fn run(
+        &self,
+        request: RunRequest,
+        streams: Streams<'_>,
+        caller: &dyn Caller,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<(Execution, Option<Background>), Error> {
+        let who = Principal::local(Via::Cli);
+        let target =
+            request.skill.as_ref().map_or("shell".into(), |it| it.to_string_lossy().into_owned());
+        let details =
+            serde_json::json!({ "script_path": request.script.as_deref().unwrap_or(shell::PATH) });
+        let ran = self.run_as(&who, request, streams, caller, cancel).await;
+        ran.map_err(|error| self.policy.refused(&who, "run", &target, details, error))
+    }
+
+    async fn run_as(
+        &self,
+        who: &Principal,
+        request: RunRequest,
+        streams: Streams<'_>,
+        caller: &dyn Caller,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<(Execution, Option<Background>), Error> {
+        request.grant.check()?;
+        let (skill, path, mut handover, args) = self.hand_over(who, &request).await?;
+        let script = match request.script {
+            Some(_) => skill.script(&path)?,
+            None => shell::script(),
+        };
+        let (mut skill, mut session) = (skill.clone(), None);
+        if let Some(name) = &request.session {
+            let session = session.insert(self.sessions.open_session(who, name).await?);
+            skill.notices.extend(session.take_from_host(&mut handover).await?);
+        }
+        let start = handover.exchange.start.clone();
+        let mut job = Job {
+            args,
+            consent: &request.consent,
+            driver: request.driver.as_deref(),
+            caller,
+            stdio: request.stdio,
+            folder_on_host: Some(&start),
+            ..Job::new(who, &skill, &script)
+        };
+        if request.script.is_none() {
+            job.execution.command = CommandLine(&request.args).text().chars().take(200).collect();
+        }
+        if let Some(session) = &session {
+            return Ok((self.sessions.run(job, session, streams, cancel).await?, None));
+        }
+        let mut kept = None;
+        let place = match request.background {
+            true => Place::Background(&mut handover, &mut kept),
+            false => Place::Alone(&mut handover),
+        };
+        let mut execution = self.runner.run(job, place, streams, cancel).await?;
+        let Some(sandbox) = kept else { return Ok((execution, None)) };
+        let background =
+            Background::new(self, (who.clone(), skill), handover, sandbox, &mut execution).await?;
+        Ok((execution, Some(background)))
+    }
+
+    /// The skill, the script's path in it, its files, and the arguments as it must see them.
+    async fn hand_over(
+        &self,
+        who: &Principal,
+        request: &RunRequest,
+    ) -> Result<(ResolvedSkill, String, Handover, Vec<OsString>), Error> {
+        self.policy.limits().check_arguments(&request.args)?;
+        let (mut skill, path) = match &request.skill {
+            Some(skill) => {
+                self.catalogue
+                    .locate(who, skill, request.script.as_deref().unwrap_or_default())
+                    .await?
+            }
+            None => (self.catalogue.plain_shell(who), String::new()),
+        };
+        skill.grant = skill.grant.with(request.grant.clone());
+        if request.script.is_some() {
+            skill.script(&path)?;
+        }
+        let placement =
+            self.runner.backend_for(&skill, request.driver.as_deref()).await?.0.driver.placement();
+        let mode = match (&request.session, request.background) {
+            (Some(_), _) => Mode::Session,
+            (None, true) => Mode::Background,
+            (None, false) => Mode::Plain,
+        };
+        let mut handover =
+            Handover::new(&self.projects, who, &request.files, &mut skill, placement, mode)?;
+        let mut args =
+            request.args.iter().map(|argument| handover.argument(argument, &skill)).collect();
+        if request.script.is_none() {
+            let line = CommandLine(&request.args);
+            line.inner_words()
+                .iter()
+                .for_each(|word| drop(handover.argument(word.as_ref(), &skill)));
+            let exchange = &handover.exchange;
+            let needs =
+                line.needs(skill.package(), &exchange.shares.selection.root, &exchange.start);
+            (args, skill.command_needs) = (line.arguments(args), needs.map(Into::into));
+        }
+        skill.notices.extend(handover.finish()?);
+        Ok((skill, path, handover, args))
+    }
+}

@@ -1,0 +1,190 @@
+//! The files that outlast a sandbox: in the store, or in a folder of the user's.
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read, Write};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use skillpen_policy::{Error, Policy};
+use skillpen_sandbox::{FileAttributes, Sandbox, SandboxError, WorkPath};
+use skillpen_skill::format_size;
+use skillpen_store::{Applied, Edit, Entry, Lease, Quota, Store, StoreError, TreeInfo};
+
+use super::host_folder::HostFolder;
+
+pub type Entries = BTreeMap<WorkPath, Entry>;
+
+#[derive(Clone)]
+pub struct Tree {
+    pub(super) store: Arc<Store>,
+    pub id: String,
+    pub(super) quota: Quota,
+    pub(super) backing: Backing,
+    /// Has other replicas send the session's requests here.
+    pub(super) _lease: Option<Arc<Lease>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Backing {
+    Plain,
+    /// A HOME may hold logins.
+    Sealed,
+    OnHost(Arc<HostFolder>),
+}
+
+impl Tree {
+    pub(super) async fn new(
+        policy: &Policy,
+        info: TreeInfo,
+        backing: Backing,
+    ) -> Result<Self, Error> {
+        let limits = policy.limits();
+        let quota = Quota {
+            tree_entries: limits.session_files as u64,
+            tree_bytes: limits.sandbox.scratch_bytes,
+            owner_bytes: limits.session_bytes,
+        };
+        Ok(Self { store: policy.store().await?.clone(), id: info.id, quota, backing, _lease: None })
+    }
+
+    /// Sealing needs a file whole, in memory.
+    pub(super) fn largest_file(&self) -> u64 {
+        if matches!(self.backing, Backing::Sealed) {
+            self.quota.tree_bytes.min(64 << 20)
+        } else {
+            self.quota.tree_bytes
+        }
+    }
+
+    pub async fn entries(&self) -> Result<Entries, Error> {
+        match &self.backing {
+            Backing::OnHost(folder) => folder.scan().await,
+            _ => Ok(self
+                .updates(&mut 0)
+                .await?
+                .into_iter()
+                .filter_map(|(path, entry)| Some((path, entry?)))
+                .collect()),
+        }
+    }
+
+    pub async fn entry(&self, path: &WorkPath) -> Result<Option<Entry>, Error> {
+        match &self.backing {
+            Backing::OnHost(folder) => folder.entry(path).map_err(|error| unreadable(path, &error)),
+            _ => Ok(self.store.tree_entry(&self.id, path.as_str()).await?),
+        }
+    }
+
+    /// All that may have changed since `version`, parents first. It is for a stored tree.
+    pub(super) async fn updates(
+        &self,
+        version: &mut i64,
+    ) -> Result<Vec<(WorkPath, Option<Entry>)>, Error> {
+        let updates;
+        (updates, *version) = self.store.tree_news(&self.id, *version).await?;
+        Ok(updates
+            .into_iter()
+            .filter_map(|(path, entry)| Some((WorkPath::parse(&path)?, entry)))
+            .collect())
+    }
+
+    pub async fn open(&self, path: &WorkPath, blob: &str) -> Result<Box<dyn Read + Send>, Error> {
+        if !matches!(self.backing, Backing::OnHost(_)) {
+            self.store.blobs().fetch(blob).await?;
+        }
+        Ok(match &self.backing {
+            Backing::Plain => Box::new(self.store.blobs().open(blob)?),
+            Backing::Sealed => Box::new(Cursor::new(self.store.read_sealed(blob, &self.id)?)),
+            Backing::OnHost(folder) => Box::new(folder.open(path)?),
+        })
+    }
+
+    /// Stores a file's content, for an edit to name.
+    pub(super) async fn fetch(
+        &self,
+        sandbox: &dyn Sandbox,
+        path: &str,
+        size: u64,
+    ) -> Result<String, SandboxError> {
+        let failed = |error: StoreError| SandboxError::Host(std::io::Error::other(error));
+        if matches!(self.backing, Backing::Sealed) {
+            let mut content = Vec::new();
+            sandbox.read_file(path.as_ref(), size, &mut content).await?;
+            return self.store.put_sealed(&content, &self.id).map_err(failed);
+        }
+        let mut blob = self.store.blobs().writer().map_err(failed)?;
+        sandbox.read_file(path.as_ref(), size, &mut blob).await?;
+        blob.finish_unsynced().map_err(failed)
+    }
+
+    /// As [`Self::fetch`], for what a caller sends to a workspace.
+    pub fn keep(&self, mut content: impl Read, attributes: FileAttributes) -> Result<Entry, Error> {
+        let mut blob = self.store.blobs().writer()?;
+        let size = std::io::copy(&mut content, &mut blob)
+            .and_then(|size| blob.flush().map(|()| size))
+            .map_err(StoreError::from)?;
+        let modified = attributes
+            .modified
+            .and_then(|time| time.try_into().ok())
+            .unwrap_or_else(Timestamp::now);
+        Ok(Entry::File {
+            blob: blob.finish_unsynced()?,
+            size,
+            executable: attributes.executable,
+            modified,
+        })
+    }
+
+    /// How each edit went, and what its path holds if it was done.
+    pub(super) async fn edit(
+        &self,
+        edits: &[Edit],
+    ) -> Result<Vec<(Applied, Option<Entry>)>, Error> {
+        if let Backing::OnHost(folder) = &self.backing {
+            return Ok(folder
+                .apply(edits, self.store.blobs())?
+                .into_iter()
+                .map(|applied| (applied, None))
+                .collect());
+        }
+        let outcomes = self.store.edit_tree(&self.id, edits, self.quota).await?;
+        Ok(outcomes
+            .into_iter()
+            .zip(edits)
+            .map(|(applied, edit)| (applied, edit.after.clone()))
+            .collect())
+    }
+
+    /// For a caller who waits: any edit that is not done is an error.
+    pub async fn apply(&self, edits: &[Edit]) -> Result<(), Error> {
+        let outcomes = self.edit(edits).await?.into_iter().zip(edits);
+        let mut errors = outcomes.filter_map(|((applied, _), Edit { path, .. })| match applied {
+            Applied::Done => None,
+            Applied::Conflict => Some(Error::conflict(
+                format!("`{path}` changed meanwhile, is a folder, or lies below a file"),
+                "Look at it again, and then retry.",
+            )),
+            Applied::OverQuota => Some(Error::too_much(
+                format!("`{path}` does not fit: {}", self.quota_in_words()),
+                "Delete files or sessions that you no longer need.",
+            )),
+            Applied::Refused(reason) => Some(Error::denied(
+                format!("`{path}` was not changed: {reason}"),
+                "Use another path, or tell the user.",
+            )),
+        });
+        errors.next().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn quota_in_words(&self) -> String {
+        let Quota { tree_entries, tree_bytes, owner_bytes } = self.quota;
+        let (each, all) = (format_size(tree_bytes), format_size(owner_bytes));
+        format!(
+            "a session holds {tree_entries} files (limits.session_files) and {each} (limits.scratch), and all of yours {all} (limits.session_storage)"
+        )
+    }
+}
+
+pub(super) fn unreadable(path: &WorkPath, error: &std::io::Error) -> Error {
+    Error::invalid(format!("`{path}` cannot be read: {error}"), "Use another path.")
+}
