@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use skillpen_policy::{Error, Principal, listed};
 use skillpen_runner::{Backend, Dependencies, FileChange, ResolvedSkill, ScriptReport};
-use skillpen_skill::{Finding, Package};
+use skillpen_skill::{File, Finding, Package, PackagePath};
 use skillpen_store::Manifest;
 use utoipa::ToSchema;
 use zip::write::SimpleFileOptions;
@@ -159,9 +159,7 @@ impl Catalogue {
         revision: Option<&str>,
         path: &str,
     ) -> Result<Bytes, Error> {
-        Ok(file_in(self.open_to_review(who, reference, revision).await?.package(), path)?
-            .content
-            .clone())
+        Ok(file_in(&self.open_to_review(who, reference, revision).await?, path)?.content.clone())
     }
 
     pub async fn skill_text(
@@ -172,7 +170,7 @@ impl Catalogue {
         path: &str,
     ) -> Result<SkillText, Error> {
         let skill = self.open_to_review(who, reference, revision).await?;
-        let (package, file) = (skill.package(), file_in(skill.package(), path)?);
+        let (package, file) = (skill.package(), file_in(&skill, path)?);
         let text = (file.content.len() <= LONGEST_TEXT)
             .then(|| file.text().into_owned())
             .filter(|text| !text.contains('\0'));
@@ -187,7 +185,7 @@ impl Catalogue {
         reference: &str,
         path: &str,
     ) -> Result<Bytes, Error> {
-        Ok(file_in(self.open_skill(who, reference, None).await?.package(), path)?.content.clone())
+        Ok(file_in(&self.open_skill(who, reference, None).await?, path)?.content.clone())
     }
 
     /// A zip that `add` reads back as the same revision, and its file name.
@@ -297,17 +295,22 @@ impl Catalogue {
     }
 }
 
-pub fn file_in<'a>(package: &'a Package, given: &str) -> Result<&'a skillpen_skill::File, Error> {
-    let path = package
-        .resolve(given)
-        .map(|path| if path.as_str() == "SKILL.md" { package.skill_file.clone() } else { path });
+pub fn file_in<'a>(skill: &'a ResolvedSkill, given: &str) -> Result<&'a File, Error> {
+    let package = skill.package();
+    let own_name = |path: PackagePath| {
+        if path.as_str() == "SKILL.md" { package.skill_file.clone() } else { path }
+    };
+    let path = package.resolve(given).map(own_name);
+    if path.as_ref().is_some_and(|path| skill.withheld.contains_key(path.as_str())) {
+        return Err(Error::withheld(given));
+    }
     path.and_then(|path| package.files.get(&path)).ok_or_else(|| {
         let hint = format!("Its files are: {}.", listed(package.files.keys()));
         Error::not_found(format!("`{}` has no file `{given}`", package.id), hint)
     })
 }
 
-pub fn kind_of(package: &Package, path: &skillpen_skill::PackagePath) -> &'static str {
+pub fn kind_of(package: &Package, path: &PackagePath) -> &'static str {
     match path.extension().map(str::to_ascii_lowercase).as_deref() {
         _ if *path == package.skill_file => "instructions",
         _ if package.script(path.as_str()).is_some() => "script",

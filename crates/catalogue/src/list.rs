@@ -159,11 +159,12 @@ impl Catalogue {
             .map_err(Error::from)?;
         let (fresh, key) = (Contents::new(package), format!("folder:{folder}"));
         let known = self.cache.get(&key).filter(|known| known.digest() == fresh.digest());
-        Ok(ResolvedSkill::new(
-            known.unwrap_or_else(|| self.cache.keep(&key, fresh)),
-            Origin::Path(top, folder.to_owned()),
-            who.via,
-        ))
+        let contents = known.unwrap_or_else(|| self.cache.keep(&key, fresh));
+        let mut skill = ResolvedSkill::new(contents, Origin::Path(top, folder.to_owned()), who.via);
+        if let Some(project) = &self.policy.settings.workspace_folder {
+            skill.withhold_secrets(&self.policy, Some(project), project);
+        }
+        Ok(skill)
     }
 
     async fn listing(&self) -> Result<MutexGuard<'_, Listing>, Error> {

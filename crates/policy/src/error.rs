@@ -107,6 +107,11 @@ impl Error {
         Self::too_much(message, raise(setting))
     }
 
+    pub fn withheld(path: impl fmt::Display) -> Self {
+        let hint = "Do without it, or ask the user for what you need from it.";
+        Self::denied(format!("`{path}` is withheld, since it may hold secrets"), hint)
+    }
+
     pub fn internal(cause: impl Into<Box<Cause>>) -> Self {
         let cause = cause.into();
         let hint = Hint::for_cause(&*cause);

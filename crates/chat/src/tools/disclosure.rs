@@ -168,7 +168,7 @@ impl Tools {
         Read { skill, path, offset, revision }: Read,
     ) -> Result<ToolResult, Error> {
         let skill = self.open_for_model(&skill, revision.as_deref()).await?;
-        let file = file_in(skill.package(), &path)?;
+        let file = file_in(&skill, &path)?;
         if let Some(image) = image_block(&file.content) {
             return Ok(ToolResult { content: vec![image], ..ToolResult::default() });
         }

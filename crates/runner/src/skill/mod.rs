@@ -4,11 +4,12 @@ mod scripts;
 pub mod shell;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use skillpen_policy::{Error, ErrorKind, Grant, OPERATOR, Via, quoted};
+use skillpen_policy::{Error, ErrorKind, Grant, OPERATOR, Policy, Via, quoted};
+use skillpen_project::Secrets;
 use skillpen_sandbox::Level;
 use skillpen_skill::{Needs, Package, Script, Survey};
 
@@ -128,6 +129,19 @@ impl ResolvedSkill {
             source.is_file() && source.ends_with(self.package().skill_file.as_str());
         let top = if is_skill_file { &source.with_file_name(".") } else { source };
         top.join(folder).canonicalize().ok().filter(|real| real.is_dir())
+    }
+
+    /// A skill that lies in the project, or that the user stands in, may have the user's secrets in
+    /// its folder. Elsewhere they are the skill's own.
+    pub fn withhold_secrets(&mut self, policy: &Policy, project: Option<&Path>, workspace: &Path) {
+        let is_users = |real: &PathBuf| {
+            workspace.starts_with(real) || project.is_some_and(|it| real.starts_with(it))
+        };
+        let Some(real) = self.folder_on_host().filter(is_users) else { return };
+        let secrets = Secrets::new(&policy.settings.withhold);
+        let files =
+            self.package().files.keys().map(|path| (path.to_string(), real.join(path.as_str())));
+        self.withheld = files.filter(|(_, host)| secrets.withholds(&real, host)).collect();
     }
 
     /// What its environments are kept for.

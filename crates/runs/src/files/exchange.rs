@@ -88,9 +88,9 @@ impl Exchange {
         self.state = Some(state);
     }
 
-    pub fn note_withheld_from_skill<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+    pub fn note_withheld_from_skill(&mut self, skill: &ResolvedSkill) {
         let is_copied = self.skill.as_ref().is_none_or(|skill| !skill.is_in_project);
-        self.withheld_from_skill.extend(paths.filter(|_| is_copied).cloned());
+        self.withheld_from_skill.extend(skill.withheld.values().filter(|_| is_copied).cloned());
     }
 
     pub fn keep_home(&mut self) {

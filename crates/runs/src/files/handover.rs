@@ -112,7 +112,10 @@ impl Handover {
             file_hint: None,
         };
         files.paths.iter().try_for_each(|path| handover.give(path))?;
-        handover.withhold_from_skill(projects, skill, own_folder);
+        let selection = handover.selection();
+        skill.withhold_secrets(&projects.policy, own_folder.as_deref(), &selection.root);
+        skill.withheld.retain(|_, host| !selection.given.contains(&real_path(host)));
+        handover.exchange.note_withheld_from_skill(skill);
         if says_why_hidden {
             let cause =
                 if skill.grant.has_network() { "has a network" } else { "runs in the background" };
@@ -126,30 +129,6 @@ impl Handover {
 
     pub(super) fn selection(&mut self) -> &mut Selection {
         &mut self.exchange.shares.selection
-    }
-
-    /// A skill that lies in the project, or that the user stands in, may have the user's secrets in
-    /// its folder. Elsewhere they are the skill's own.
-    fn withhold_from_skill(
-        &mut self,
-        projects: &Projects,
-        skill: &mut ResolvedSkill,
-        project: Option<PathBuf>,
-    ) {
-        let selection = &self.exchange.shares.selection;
-        let is_shared = |real: &PathBuf| {
-            selection.root.starts_with(real)
-                || project.as_ref().is_some_and(|it| real.starts_with(it))
-        };
-        let Some(real) = skill.folder_on_host().filter(is_shared) else { return };
-        let secrets = projects.secret_files();
-        let files =
-            skill.package().files.keys().map(|path| (path.to_string(), real.join(path.as_str())));
-        let is_withheld = |(_, host): &(String, PathBuf)| {
-            !selection.given.contains(&real_path(host)) && secrets.withholds(&real, host)
-        };
-        skill.withheld = files.filter(is_withheld).collect();
-        self.exchange.note_withheld_from_skill(skill.withheld.values());
     }
 
     /// `--file`

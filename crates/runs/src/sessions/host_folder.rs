@@ -45,10 +45,7 @@ impl HostFolder {
         if self.selection.bounds.is_private(&host)
             || self.projects.secret_files().withholds(&self.selection.root, &host)
         {
-            return Err(Error::denied(
-                format!("`{path}` is withheld, since it may hold secrets"),
-                "Do without it, or ask the user for what you need from it.",
-            ));
+            return Err(Error::withheld(path));
         }
         Host::default().open(&host).map_err(|error| unreadable(path, &error))
     }

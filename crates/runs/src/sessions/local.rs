@@ -45,6 +45,7 @@ impl Sessions {
             placement,
             Some(&session.name),
         );
+        exchange.note_withheld_from_skill(&plan.skill);
         Some(exchange)
     }
 }
