@@ -57,7 +57,7 @@ pub(crate) struct Checked<T> {
 
 impl Catalogue {
     pub async fn check(&self, source: &Path, strict: bool) -> CheckReport {
-        let backend = self.runner.likely_backend(None).await;
+        let backend = self.runner.backends.likely(None).await;
         let Checked { skills, refused, archives } = match builtin_named(source) {
             Some(package) => {
                 let skill = self.describe(
@@ -101,7 +101,7 @@ impl Catalogue {
         local: LocalSource,
         keep: impl Fn(&Package) -> T + Send + Sync + 'static,
     ) -> Result<Checked<T>, Error> {
-        let (catalogue, backend) = (self.clone(), self.runner.likely_backend(None).await);
+        let (catalogue, backend) = (self.clone(), self.runner.backends.likely(None).await);
         let checking = tokio::task::spawn_blocking(move || {
             let checked =
                 catalogue.check_source(backend.as_deref(), &local.path, &local.below, false, keep);
@@ -182,7 +182,7 @@ impl Catalogue {
         let scripts = package.scripts().map(|script| {
             let (needs, user) =
                 (survey.needs(&script), Some(User { owner, script: script.path.as_str() }));
-            let found = self.runner.assess_request(
+            let found = self.runner.installer.assess_request(
                 backend,
                 &Request { script: Some((package, &script)), needs: &needs, programs: &[], user },
             );

@@ -116,10 +116,11 @@ impl Catalogue {
             }
         };
         let (package, backend) =
-            (loaded.package(), self.runner.likely_backend(Some(&loaded)).await);
+            (loaded.package(), self.runner.backends.likely(Some(&loaded)).await);
         if let Some(backend) = backend.as_ref().filter(|_| self.policy.is_shared()) {
             for script in package.scripts() {
                 self.runner
+                    .installer
                     .assess_shared(backend, &Dependencies::of_script(&loaded, &script)?)
                     .await?;
             }
@@ -257,7 +258,7 @@ impl Catalogue {
         &self,
         skill: &ResolvedSkill,
     ) -> Result<(Vec<ScriptReport>, bool), Error> {
-        let backend = self.runner.likely_backend(Some(skill)).await;
+        let backend = self.runner.backends.likely(Some(skill)).await;
         Ok((self.script_reports(backend.as_deref(), skill)?, backend.is_some()))
     }
 
@@ -271,7 +272,7 @@ impl Catalogue {
             Ok(ScriptReport::new(
                 &script,
                 &dependencies.needs,
-                self.runner.assess(backend, &dependencies),
+                self.runner.installer.assess(backend, &dependencies),
             ))
         });
         reports.collect()

@@ -77,11 +77,14 @@ impl Catalogue {
         for script in &scripts {
             let installing = async {
                 let (backend, choice) =
-                    self.runner.backend_for(&skill, request.driver.as_deref()).await?;
+                    self.runner.backends.for_skill(&skill, request.driver.as_deref()).await?;
                 let request =
                     InstallRequest { who, backend: &backend, consent: &request.consent, caller };
-                let mut installed =
-                    self.runner.install(&Dependencies::of_script(&skill, script)?, request).await?;
+                let mut installed = self
+                    .runner
+                    .installer
+                    .install(&Dependencies::of_script(&skill, script)?, request)
+                    .await?;
                 installed.notices.extend(choice);
                 Ok::<_, Error>(installed)
             };

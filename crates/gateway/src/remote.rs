@@ -41,7 +41,7 @@ impl Servers {
             secret.variable.eq_ignore_ascii_case("authorization")
                 && !secret.value.expose_secret().trim().contains(' ')
         });
-        let http = HttpClient::new(self.runner.egress(self.network_of(server)?, secrets)?);
+        let http = HttpClient::new(self.runner.launcher.egress(self.network_of(server)?, secrets)?);
         let values: BTreeMap<_, _> = entry
             .grant()
             .plain_variables()

@@ -49,9 +49,9 @@ impl Servers {
         let packages = [&server.spec.packages[..], &line.packages].concat();
         let packages = (!packages.is_empty()).then(|| digest(&(packages, &line.python)));
         let is_locked = packages.is_some() && packages == server.deployment.installed;
-        let found = self.runner.assess_shared(backend, &workload.dependencies).await?;
+        let found = self.runner.installer.assess_shared(backend, &workload.dependencies).await?;
         match locked {
-            Locked::Replace => self.runner.forget_locks(&found.provision).await?,
+            Locked::Replace => self.runner.installer.forget_locks(&found.provision).await?,
             Locked::Insist if is_locked && !found.is_ready() => {
                 let name = &server.name;
                 return Err(Error::new(
@@ -63,7 +63,7 @@ impl Servers {
             _ => {}
         }
         let request = InstallRequest { who, backend, consent: &Consent::Given, caller };
-        let (mut plan, notices) = self.runner.prepare(workload, request).await?;
+        let (mut plan, notices) = self.runner.launcher.prepare(workload, request).await?;
         notices.iter().for_each(|notice| caller.notice(notice));
         if packages != server.deployment.installed || locked == Locked::Replace {
             let note = |deployment: &mut Deployment| {
@@ -127,7 +127,7 @@ impl Servers {
     }
 
     async fn backend_of(&self, server: &Server) -> Result<Arc<Backend>, Error> {
-        let backend = self.runner.choose(None, server.spec.min_level).await?.0;
+        let backend = self.runner.backends.choose(None, server.spec.min_level).await?.0;
         if backend.is_emulated() {
             let message = format!(
                 "the virtual driver starts no process, so it cannot run the server `{}`",
@@ -165,8 +165,8 @@ impl Servers {
                 && let Ok(needed) =
                     dependencies(&backend, &server, &line, deployment.number, &mut grant)
             {
-                let provision = self.runner.assess(Some(&backend), &needed).provision;
-                let environments = &self.runner.environments;
+                let provision = self.runner.installer.assess(Some(&backend), &needed).provision;
+                let environments = &self.runner.installer.environments;
                 environments.record_use(needed.user(), &provision).map_err(Error::internal)?;
             }
         }

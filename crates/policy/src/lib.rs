@@ -10,7 +10,9 @@ mod hint;
 mod leases;
 mod limits;
 mod secrets;
+mod sign_ins;
 mod text;
+mod tokens;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use std::sync::Arc;
 use skillpen_store::{Keys, Storage, Store, StoreError};
 use tokio::sync::{Notify, OnceCell};
 
-pub use access::{Ability, Access, Ceiling, Principal, SIGN_IN_SPAN, SignIn, TokenRequest, Via};
+pub use access::{Ability, Access, Ceiling, Principal, Via};
 pub use activity::{ACTIVITY_KEPT_FOR, Activity, Period};
 pub use audit::audit_csv;
 pub use blocks::blocked;
@@ -28,7 +30,9 @@ pub use hint::Hint;
 pub use leases::{CALLER_STAYS, Route, name_for};
 pub use limits::Limits;
 pub use secrets::{OPERATOR, SECRET_BYTES, owner_for};
+pub use sign_ins::{SIGN_IN_SPAN, SignIn};
 pub use text::{fits_in_a_url, listed, quoted, skipped_by};
+pub use tokens::TokenRequest;
 
 #[derive(Default)]
 pub struct PolicySettings {
@@ -67,7 +71,7 @@ impl Policy {
         &self.settings.limits
     }
 
-    /// For signing what is_portable through a client and comes back.
+    /// For signing what travels through a client and comes back.
     pub async fn keys(&self) -> Result<&Keys, Error> {
         Ok(self.store().await?.keys())
     }

@@ -1,18 +1,20 @@
 //! Chooses the driver for a piece of work, and knows whose programs its sandboxes have.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use skillpen_environments::{Environments, Inventory};
-use skillpen_policy::Error;
+use skillpen_policy::{Error, Policy};
 use skillpen_sandbox::{
     Command, Driver, Level, Receipt, Sandbox, SandboxError, SandboxSpec, Streams, System,
     WORKSPACE, supervise,
 };
 
-use crate::{ResolvedSkill, Runner};
+use crate::ResolvedSkill;
 
 /// A template may be built anew under its old name.
 const INVENTORY_LASTS: Duration = Duration::from_hours(24);
@@ -50,10 +52,32 @@ impl Backend {
     }
 }
 
-impl Runner {
+pub struct Backends {
+    policy: Arc<Policy>,
+    /// In order of preference.
+    drivers: Vec<Arc<dyn Driver>>,
+    driver: Option<String>,
+    pub(crate) min_level: Level,
+    /// With the host's programs.
+    environments: Arc<Environments>,
+    ready: Mutex<HashMap<&'static str, Arc<Backend>>>,
+}
+
+impl Backends {
+    pub(crate) fn new(
+        policy: &Arc<Policy>,
+        environments: &Arc<Environments>,
+        drivers: Vec<Arc<dyn Driver>>,
+        driver: Option<String>,
+        min_level: Level,
+    ) -> Self {
+        let (policy, environments) = (policy.clone(), environments.clone());
+        Self { policy, drivers, driver, min_level, environments, ready: Mutex::default() }
+    }
+
     /// The one that the settings name.
     pub fn driver(&self) -> Option<&str> {
-        self.settings.driver.as_deref()
+        self.driver.as_deref()
     }
 
     /// Starts an empty sandbox, to learn what a run would get.
@@ -62,14 +86,14 @@ impl Runner {
     }
 
     /// For a process that is about to end.
-    pub async fn close_drivers(&self) {
-        for driver in &self.settings.drivers {
+    pub async fn close(&self) {
+        for driver in &self.drivers {
             driver.close().await;
         }
     }
 
     /// With a notice if `auto` passed over a driver.
-    pub async fn backend_for(
+    pub async fn for_skill(
         &self,
         skill: &ResolvedSkill,
         driver: Option<&str>,
@@ -78,7 +102,7 @@ impl Runner {
     }
 
     /// For telling whether scripts could run, which needs no sandbox.
-    pub async fn likely_backend(&self, skill: Option<&ResolvedSkill>) -> Option<Arc<Backend>> {
+    pub async fn likely(&self, skill: Option<&ResolvedSkill>) -> Option<Arc<Backend>> {
         Some(self.choose(None, skill.and_then(|skill| skill.min_level().ok()?)).await.ok()?.0)
     }
 
@@ -88,10 +112,10 @@ impl Runner {
         name: Option<&str>,
         demand: Option<Level>,
     ) -> Result<(Arc<Backend>, Option<String>), SandboxError> {
-        let name = name.or(self.settings.driver.as_deref()).filter(|name| *name != "auto");
+        let name = name.or(self.driver.as_deref()).filter(|name| *name != "auto");
         let mut drivers = self.drivers(name)?;
         drivers.retain(|driver| name.is_some() || driver.is_automatic());
-        let least = self.settings.min_level.max(demand.unwrap_or(Level::None));
+        let least = self.min_level.max(demand.unwrap_or(Level::None));
         let mut first_refusal = None;
         for driver in drivers.iter().filter(|driver| driver.level() >= least) {
             let trying = async {
@@ -119,7 +143,7 @@ impl Runner {
         &self,
         name: Option<&str>,
     ) -> Result<Vec<&Arc<dyn Driver>>, SandboxError> {
-        let all = &self.settings.drivers;
+        let all = &self.drivers;
         let Some(name) = name.filter(|name| *name != "auto") else {
             return Ok(all.iter().collect());
         };
@@ -135,7 +159,7 @@ impl Runner {
 
     pub(crate) fn too_weak(&self, drivers: &[&Arc<dyn Driver>], least: Level) -> SandboxError {
         let best = drivers.iter().map(|driver| driver.level()).max().unwrap_or(Level::None);
-        let (who, hint) = match least > self.settings.min_level {
+        let (who, hint) = match least > self.min_level {
             true => (
                 "this skill or server demands",
                 "docs/drivers.md shows how to set up gVisor or a microVM provider.",
@@ -155,7 +179,7 @@ impl Runner {
         &self,
         driver: &Arc<dyn Driver>,
     ) -> Result<Arc<Backend>, SandboxError> {
-        if let Some(backend) = self.backends.lock().get(driver.name()) {
+        if let Some(backend) = self.ready.lock().get(driver.name()) {
             return Ok(backend.clone());
         }
         let system = driver.system().await?;
@@ -170,12 +194,12 @@ impl Runner {
         };
         let passed = self.notes_on(driver.as_ref()).join("passed");
         let backend = Backend { driver: driver.clone(), system, environments, passed };
-        Ok(self.backends.lock().entry(driver.name()).or_insert(backend.into()).clone())
+        Ok(self.ready.lock().entry(driver.name()).or_insert(backend.into()).clone())
     }
 
     /// Only those that have been used are asked, since each may have to reach another machine.
-    pub async fn collect_drivers(&self) {
-        for driver in &self.settings.drivers {
+    pub async fn collect(&self) {
+        for driver in &self.drivers {
             if self.notes_on(driver.as_ref()).exists() {
                 driver.collect().await;
             }

@@ -128,7 +128,7 @@ impl Runner {
         if let Some(last) = last.as_ref().filter(|_| !anew) {
             return Ok(last.clone());
         }
-        let name = self.choose(None, None).await?.0.driver.name();
+        let name = self.backends.choose(None, None).await?.0.driver.name();
         let driver = Box::pin(self.doctor(Some(name), "")).await?.drivers.pop();
         let driver = driver.ok_or_else(|| Error::internal("the driver was not tested"))?;
         Ok(last.insert(SelfTest { driver, tested_at: Timestamp::now() }).clone())
@@ -138,8 +138,8 @@ impl Runner {
     /// variables are not looked for.
     pub async fn doctor(&self, driver: Option<&str>, planted: &str) -> Result<DoctorReport, Error> {
         let canary = Canary::plant(planted).map_err(SandboxError::from)?;
-        let (mut drivers, chosen) = (Vec::new(), driver.or(self.settings.driver.as_deref()));
-        for driver in self.drivers(driver)? {
+        let (mut drivers, chosen) = (Vec::new(), driver.or(self.backends.driver()));
+        for driver in self.backends.drivers(driver)? {
             // Each of these sandboxes would be sent to another machine, and may cost money.
             if !driver.is_automatic() && chosen != Some(driver.name()) {
                 continue;
@@ -155,11 +155,11 @@ impl Runner {
             let probed = self.probe(driver, &canary, &mut report).await;
             report.checks.insert(0, Check { name: "a sandbox starts", held: probed.is_ok() });
             let all_held = report.checks.iter().all(|check| check.held);
-            report.available = all_held && report.level >= self.settings.min_level;
+            report.available = all_held && report.level >= self.backends.min_level;
             report.hint = match probed {
                 Err(error) => Some(error),
                 Ok(()) if all_held && !report.available => {
-                    Some(self.too_weak(&[driver], self.settings.min_level).into())
+                    Some(self.backends.too_weak(&[driver], self.backends.min_level).into())
                 }
                 Ok(()) => None,
             }
@@ -176,7 +176,7 @@ impl Runner {
         canary: &Canary,
         report: &mut DriverReport,
     ) -> Result<(), Error> {
-        let backend = &self.backend_on(driver).await?;
+        let backend = &self.backends.backend_on(driver).await?;
         if backend.environments.host_programs().find(&["bash"], |_| true).is_none() {
             let reason = "the probes need bash, which its sandboxes lack";
             return Err(SandboxError::unavailable(reason, "Install bash.").into());
@@ -193,10 +193,10 @@ impl Runner {
         workload.files.push(("/skills/probe/SKILL.md".into(), file));
         let (who, consent) = (&Principal::local(Via::Cli), &Consent::Withheld);
         let request = InstallRequest { who, backend, consent, caller: &Unattended };
-        let plan = self.prepare(workload, request).await?.0;
+        let plan = self.launcher.prepare(workload, request).await?.0;
         let shell = Shell { plan: &plan, canary };
 
-        let sandbox = self.start(&plan, |_, _| Ok(())).await?;
+        let sandbox = self.launcher.start(&plan, |_, _| Ok(())).await?;
         let ending = shell.run(&sandbox, "echo >/tmp/ok", TIMEOUT).await?;
         if ending != Ending::Exited(0) {
             let reason = format!("a plain command in the sandbox ended as {ending:?}");
@@ -228,7 +228,7 @@ impl Runner {
             if backend.is_emulated() && resource == Resource::Processes {
                 continue;
             }
-            let sandbox = self.start(&plan, |_, _| Ok(())).await?;
+            let sandbox = self.launcher.start(&plan, |_, _| Ok(())).await?;
             let ending = shell.run(&sandbox, script, TIMEOUT).await?;
             report.checks.push(Check {
                 name,

@@ -12,18 +12,14 @@ mod script;
 mod skill;
 mod standby;
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use skillpen_egress::HostNetwork;
 use skillpen_environments::Environments;
 use skillpen_policy::Policy;
 use skillpen_sandbox::{Driver, Level};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use backend::Backend;
+pub use backend::{Backend, Backends};
 pub use caller::{Caller, Control, Unattended};
 pub use doctor::{Check, DoctorReport, DriverReport, SelfTest};
 pub use execute::{
@@ -31,17 +27,17 @@ pub use execute::{
     Returned, Status, TRANSFER_TIMEOUT, Workspace,
 };
 pub use install::{
-    Approval, Consent, Dependencies, InstallRequest, Installed, Readiness, ScriptReport,
+    Approval, Consent, Dependencies, InstallRequest, Installed, Installer, Readiness, ScriptReport,
     SharedEnvironments, is_portable, plan_fingerprint,
 };
 pub use launch::{
-    LaunchPlan, LimitWatcher, NO_DEADLINE, ResolvedGrant, RunningSandbox, Workload,
+    LaunchPlan, Launcher, LimitWatcher, NO_DEADLINE, ResolvedGrant, RunningSandbox, Workload,
     computing_variables,
 };
 pub use queue::{Queue, Slot};
 pub use script::{Fingerprint, ScriptPlan, Stdio, expected_links};
 pub use skill::{Contents, Origin, ResolvedSkill, is_test, shell};
-pub use standby::SharedSandbox;
+pub use standby::{SharedSandbox, Standbys};
 
 pub struct RunnerSettings {
     /// In order of preference.
@@ -57,45 +53,47 @@ pub struct RunnerSettings {
 
 pub struct Runner {
     policy: Arc<Policy>,
-    settings: RunnerSettings,
-    /// With the host's programs.
-    pub environments: Arc<Environments>,
+    pub backends: Backends,
+    pub installer: Arc<Installer>,
+    pub launcher: Arc<Launcher>,
+    pub standbys: Arc<Standbys>,
     pub queue: Queue,
     /// Runs, and the starting and stopping of sandboxes, that shutdown waits for.
     pub tasks: TaskTracker,
-    /// Ends work that no caller is waiting for.
-    closing: CancellationToken,
-    backends: Mutex<HashMap<&'static str, Arc<Backend>>>,
-    host_network: OnceLock<Arc<HostNetwork>>,
-    synced: install::Synced,
-    standbys: standby::Standbys,
+    is_serving: bool,
     self_test: tokio::sync::Mutex<Option<SelfTest>>,
     metrics: metrics::Metrics,
 }
 
 impl Runner {
     pub fn new(policy: &Arc<Policy>, settings: RunnerSettings) -> Arc<Self> {
-        let environments = Environments::new(&policy.settings.home, settings.environments.clone());
+        let RunnerSettings { drivers, driver, min_level, environments, approval, is_serving } =
+            settings;
+        let environments = Arc::new(Environments::new(&policy.settings.home, environments));
+        let queue = Queue::new(policy.limits().concurrency, policy.limits().queue);
+        let (tasks, self_test, metrics) = Default::default();
+        let backends = Backends::new(policy, &environments, drivers, driver, min_level);
+        let installer = Arc::new(Installer::new(policy, environments, approval));
+        let launcher = Arc::new(Launcher::new(policy, &installer, &tasks));
+        let standbys = Arc::new(Standbys::new(policy, &launcher, &queue, &tasks));
         Arc::new(Self {
             policy: policy.clone(),
-            settings,
-            environments: environments.into(),
-            queue: Queue::new(policy.limits().concurrency, policy.limits().queue),
-            tasks: TaskTracker::new(),
-            closing: CancellationToken::new(),
-            backends: Mutex::default(),
-            host_network: OnceLock::new(),
-            synced: Default::default(),
-            standbys: Default::default(),
-            self_test: Default::default(),
-            metrics: Default::default(),
+            backends,
+            installer,
+            launcher,
+            standbys,
+            queue,
+            tasks,
+            is_serving,
+            self_test,
+            metrics,
         })
     }
 
     /// Takes no more runs, and makes no more standbys.
     pub fn close(&self) {
         self.queue.close();
-        self.closing.cancel();
+        self.standbys.closing.cancel();
         self.tasks.close();
     }
 }

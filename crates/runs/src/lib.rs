@@ -8,17 +8,15 @@ mod local;
 mod sessions;
 mod work_path;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use skillpen_catalogue::Catalogue;
 use skillpen_policy::Policy;
 use skillpen_runner::Runner;
-use tokio_util::sync::CancellationToken;
 
 pub use background::{Background, BackgroundRun, Port};
-pub use executions::{Event, ExecutionRequest, Live, SentPackage};
+pub use executions::{Event, ExecutionRequest, Executions, Live, SentPackage};
 pub use files::{
     HostFiles, Projects, Review, RunChanges, SkillState, Skipped, WorkspaceChoice, workspace_at,
 };
@@ -34,11 +32,9 @@ pub struct Runs {
     runner: Arc<Runner>,
     catalogue: Arc<Catalogue>,
     pub projects: Arc<Projects>,
-    pub sessions: Sessions,
+    pub sessions: Arc<Sessions>,
+    pub executions: Arc<Executions>,
     pub e2b: Arc<e2b::E2bSandboxes>,
-    /// The served runs that have not ended, by id.
-    live: Mutex<HashMap<String, Arc<Live>>>,
-    stopping: CancellationToken,
 }
 
 impl Runs {
@@ -49,20 +45,10 @@ impl Runs {
         templates: BTreeMap<String, e2b::Template>,
     ) -> Arc<Self> {
         let projects = Arc::new(Projects { policy: policy.clone() });
-        Arc::new(Self {
-            policy: policy.clone(),
-            runner: runner.clone(),
-            catalogue: catalogue.clone(),
-            sessions: Sessions::new(policy, runner, catalogue, &projects),
-            projects,
-            e2b: e2b::E2bSandboxes::new(policy, runner, templates),
-            live: Mutex::default(),
-            stopping: CancellationToken::new(),
-        })
-    }
-
-    /// Every served run, those that are still queued too.
-    pub fn cancel_all(&self) {
-        self.stopping.cancel();
+        let sessions = Arc::new(Sessions::new(policy, runner, catalogue, &projects));
+        let executions = Executions::new(policy, runner, catalogue, &sessions);
+        let e2b = e2b::E2bSandboxes::new(policy, runner, templates);
+        let (policy, runner, catalogue) = (policy.clone(), runner.clone(), catalogue.clone());
+        Arc::new(Self { policy, runner, catalogue, projects, sessions, executions, e2b })
     }
 }

@@ -25,7 +25,7 @@ pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
 
 async fn tend_sandboxes(service: &Service, stopping: &CancellationToken) {
     let tending =
-        async || service.runs.sessions.tend().await.and(service.runner.tend_standbys().await);
+        async || service.runs.sessions.tend().await.and(service.runner.standbys.tend().await);
     while stopping.run_until_cancelled(sleep(TEND_EVERY)).await.is_some() {
         if let Some(Err(error)) = stopping.run_until_cancelled(tending()).await {
             tracing::error!(%error, "the sessions' sandboxes or the standbys could not be checked");

@@ -25,6 +25,7 @@ impl Service {
             true => Ok(()),
             false => Ok(self
                 .runner
+                .installer
                 .environments
                 .push_all_to(&SharedEnvironments(copy), is_portable)
                 .await?),

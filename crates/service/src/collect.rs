@@ -37,10 +37,11 @@ impl Service {
             Some(("skill", id)) => stored.contains(id),
             _ => true,
         };
-        let collected = self.runner.environments.collect(recent, exists).map_err(|error| {
-            Error::internal(error).context("the environments could not be freed")
-        })?;
-        self.runner.collect_drivers().await;
+        let collected =
+            self.runner.installer.environments.collect(recent, exists).map_err(|error| {
+                Error::internal(error).context("the environments could not be freed")
+            })?;
+        self.runner.backends.collect().await;
         Ok(Collected { freed_bytes: collected.freed_bytes + expired_bytes, ..collected })
     }
 

@@ -14,14 +14,14 @@ impl Service {
         runs.e2b.close().await;
         let ended = tokio::time::timeout(grace, runner.tasks.wait());
         let _ = tokio::join!(ended, servers.stop_servers(grace));
-        runs.cancel_all();
+        runs.executions.cancel_all();
         runner.tasks.wait().await;
         runs.sessions.close().await;
-        runner.end_standbys();
+        runner.standbys.end_all();
         // A sandbox that a watcher still holds goes once that has been aborted.
         tokio::task::yield_now().await;
         runner.tasks.wait().await;
-        tokio::join!(policy.leave(), runner.close_drivers());
+        tokio::join!(policy.leave(), runner.backends.close());
     }
 
     pub fn is_draining(&self) -> bool {

@@ -57,6 +57,7 @@ impl Tools {
         }
         let live = self
             .runs
+            .executions
             .submit(
                 &self.who,
                 ExecutionRequest { wait: None, ..request },
@@ -122,7 +123,8 @@ impl Tools {
             let mut content = Vec::new();
             if inline < INLINE_FILES
                 && *size <= IMAGE_BYTES
-                && let Ok((mut file, _)) = self.runs.execution_file(&self.who, id, path).await
+                && let Ok((mut file, _)) =
+                    self.runs.executions.execution_file(&self.who, id, path).await
                 && file.read_to_end(&mut content).is_ok()
             {
                 let text = || {

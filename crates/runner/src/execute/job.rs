@@ -68,7 +68,7 @@ impl Runner {
     /// Prepares and executes it. An error means that the script did not start. `cancel` ends it, or
     /// stops it starting.
     pub async fn run(
-        self: &Arc<Self>,
+        &self,
         job: Job<'_>,
         place: Place<'_>,
         streams: Streams<'_>,
@@ -86,10 +86,10 @@ impl Runner {
     ) -> Result<ScriptPlan, Error> {
         let Job { who, skill, script, consent, caller, .. } = *job;
         let preparing = async {
-            let (backend, choice) = self.backend_for(skill, job.driver).await?;
-            let (mut workload, of_secrets) = self.script_workload(skill, script).await?;
+            let (backend, choice) = self.backends.for_skill(skill, job.driver).await?;
+            let (mut workload, of_secrets) = script::workload(&self.policy, skill, script).await?;
             workload.mounts.clone_from(&job.mounts);
-            workload.files.extend(self.settings.is_serving.then(standby::item));
+            workload.files.extend(self.is_serving.then(standby::item));
             if !self.policy.settings.serves_others && !matches!(skill.origin, Origin::Internal(_)) {
                 let folder =
                     job.folder_on_host.or(self.policy.settings.workspace_folder.as_deref());
@@ -98,7 +98,7 @@ impl Runner {
             let (needs, words) =
                 (workload.dependencies.needs.clone(), script::words(script, &workload.folder));
             let request = InstallRequest { who, backend: &backend, consent, caller };
-            let (launch, of_install) = self.prepare(workload, request).await?;
+            let (launch, of_install) = self.launcher.prepare(workload, request).await?;
             let notices =
                 [skill.notices.clone(), of_install, Vec::from_iter(choice), of_secrets].concat();
             Ok(ScriptPlan { skill: skill.clone(), launch, needs, words, notices })
@@ -111,7 +111,7 @@ impl Runner {
     }
 
     pub async fn execute(
-        self: &Arc<Self>,
+        &self,
         job: Job<'_>,
         mut plan: ScriptPlan,
         place: Place<'_>,
@@ -125,15 +125,16 @@ impl Runner {
             Place::Background(workspace, kept) => (workspace, Some(kept), None),
             Place::Shared(workspace, shared) => (workspace, None, Some(shared)),
         };
-        let key =
-            self.standby_key(&plan, script, shared.as_ref()).filter(|_| !job.stdio.merge_output);
+        let key = (self.is_serving && !job.stdio.merge_output)
+            .then(|| self.standbys.key(&plan, script, shared.as_ref()))
+            .flatten();
         let standby = key.as_ref().and_then(|key| self.standbys.take(key));
         let ready = shared.as_ref().map(|shared| shared.running().clone());
         let sandbox = match ready.or_else(|| standby.as_ref()?.running()) {
             Some(sandbox) => sandbox,
             None => {
                 let mut latest = Vec::new();
-                let starting = self.start(&plan.launch, |spec, no_view| {
+                let starting = self.launcher.start(&plan.launch, |spec, no_view| {
                     workspace.add_to_spec(spec, no_view).map(|notices| latest = notices)
                 });
                 let sandbox = Arc::new(starting.await?);
@@ -188,7 +189,7 @@ impl Runner {
         if let Some(error) = block {
             execution = Execution { status: Status::Cancelled, ..execution.refused(&error) };
         } else if let Some(key) = key {
-            self.refill(key, plan);
+            self.standbys.refill(key, plan);
         }
         self.record_run(who, skill, details, &mut execution);
         Ok(execution)

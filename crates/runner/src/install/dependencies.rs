@@ -6,7 +6,7 @@ use skillpen_environments::{Assessment, Environments, Request, User};
 use skillpen_policy::{Error, Grant};
 use skillpen_skill::{Basis, Evidence, Needs, Requirement, Runtime, RuntimeNeed, Script};
 
-use crate::Runner;
+use super::Installer;
 use crate::backend::Backend;
 use crate::skill::{ResolvedSkill, shell};
 
@@ -61,7 +61,7 @@ impl<'a> Dependencies<'a> {
     }
 }
 
-impl Runner {
+impl Installer {
     /// Without a backend, against the host.
     pub fn assess(&self, backend: Option<&Backend>, dependencies: &Dependencies<'_>) -> Assessment {
         let mut needs = dependencies.needs.clone();

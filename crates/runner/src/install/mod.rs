@@ -4,25 +4,27 @@ mod dependencies;
 mod readiness;
 mod shared;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_environments::{
-    Assessment, InstallContext, InstallError, Planned, Provision, describe,
+    Assessment, Environments, InstallContext, InstallError, Planned, Provision, describe,
 };
-use skillpen_policy::{Error, ErrorKind, Hint, Principal, listed, quoted};
+use skillpen_policy::{Error, ErrorKind, Hint, Policy, Principal, listed, quoted};
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
 
 pub use self::dependencies::Dependencies;
 pub use self::readiness::{Readiness, ScriptReport};
-pub(crate) use self::shared::Synced;
+
 pub use self::shared::{SharedEnvironments, is_portable};
+use crate::Caller;
 use crate::backend::Backend;
-use crate::{Caller, Runner};
 
 /// What the caller said beforehand about installing.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -68,7 +70,24 @@ pub struct Installed {
     pub notices: Vec<String>,
 }
 
-impl Runner {
+pub struct Installer {
+    policy: Arc<Policy>,
+    /// With the host's programs.
+    pub environments: Arc<Environments>,
+    approval: Approval,
+    /// The workloads for which this process and the store are known to have the same environments.
+    synced: Mutex<HashSet<String>>,
+}
+
+impl Installer {
+    pub(crate) fn new(
+        policy: &Arc<Policy>,
+        environments: Arc<Environments>,
+        approval: Approval,
+    ) -> Self {
+        Self { policy: policy.clone(), environments, approval, synced: Mutex::default() }
+    }
+
     pub async fn install(
         &self,
         dependencies: &Dependencies<'_>,
@@ -95,7 +114,7 @@ impl Runner {
             is_approved = !found.plan.is_empty();
         }
         if is_approved {
-            let (host, name) = (Installer { runner: self, request }, &dependencies.name);
+            let (host, name) = (Context { policy: &self.policy, request }, &dependencies.name);
             let id = dependencies.script.map_or(&**name, |(skill, _)| skill.id());
             let plan: Vec<_> = found.plan.iter().map(ToString::to_string).collect();
             let details = json!({ "skill_id": id, "script_path": entry, "plan": plan });
@@ -134,7 +153,7 @@ impl Runner {
     }
 
     fn settings_approve(&self, plan: &[Planned]) -> bool {
-        self.settings.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess)
+        self.approval == Approval::Declared && !plan.iter().any(|planned| planned.guess)
     }
 
     /// `false` where the workload is to start without an install.
@@ -209,15 +228,15 @@ fn refusal(error: InstallError, dependencies: &Dependencies<'_>) -> Error {
     Error::caused(kind, error, hint)
 }
 
-struct Installer<'a> {
-    runner: &'a Runner,
+struct Context<'a> {
+    policy: &'a Policy,
     request: InstallRequest<'a>,
 }
 
 #[async_trait]
-impl InstallContext for Installer<'_> {
+impl InstallContext for Context<'_> {
     async fn start(&self, mut spec: SandboxSpec) -> Result<Box<dyn Sandbox>, SandboxError> {
-        spec.private_paths = self.runner.policy.private_paths();
+        spec.private_paths = self.policy.private_paths();
         self.request.backend.start(&spec).await
     }
 

@@ -1,23 +1,18 @@
 //! Shares environments through the store: between replicas, and by way of a backup.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use skillpen_environments::{Assessment, Packer, Provision, SharedRecord, SharedStore, User};
 use skillpen_policy::{Error, name_for};
 use skillpen_store::{Hold, Store, StoredEnvironment};
 
 use super::Dependencies;
-use crate::Runner;
+use super::Installer;
 use crate::backend::Backend;
 
 const MOST_SYNCED: usize = 50_000;
-
-/// The workloads for which this process and the store are known to have the same environments.
-pub(crate) type Synced = Mutex<HashSet<String>>;
 
 pub struct SharedEnvironments<'a>(pub &'a Store);
 
@@ -26,7 +21,7 @@ pub fn is_portable(owner: &str) -> bool {
     !owner.starts_with("path:")
 }
 
-impl Runner {
+impl Installer {
     /// As [`Self::assess`], with what has been installed elsewhere.
     pub async fn assess_shared(
         &self,

@@ -5,17 +5,18 @@ mod network;
 mod sandbox;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use skillpen_egress::HostNetwork;
 use skillpen_environments::Provision;
-use skillpen_policy::Error;
+use skillpen_policy::{Error, Policy};
 use skillpen_sandbox::{HOME, Item, Limits, Mount, SandboxSpec};
+use tokio_util::task::TaskTracker;
 
 pub use self::network::ResolvedGrant;
 pub use self::sandbox::{LimitWatcher, NO_DEADLINE, RunningSandbox};
-use crate::Runner;
 use crate::backend::Backend;
-use crate::install::{Dependencies, InstallRequest, Installed};
+use crate::install::{Dependencies, InstallRequest, Installed, Installer};
 
 const DEFAULT_VARIABLES: [(&str, &str); 5] = [
     ("HOME", HOME),
@@ -60,7 +61,24 @@ impl<'a> Workload<'a> {
     }
 }
 
-impl Runner {
+pub struct Launcher {
+    policy: Arc<Policy>,
+    installer: Arc<Installer>,
+    /// Shutdown waits for these, among them the stopping of sandboxes.
+    tasks: TaskTracker,
+    host_network: OnceLock<Arc<HostNetwork>>,
+}
+
+impl Launcher {
+    pub(crate) fn new(
+        policy: &Arc<Policy>,
+        installer: &Arc<Installer>,
+        tasks: &TaskTracker,
+    ) -> Self {
+        let (policy, installer) = (policy.clone(), installer.clone());
+        Self { policy, installer, tasks: tasks.clone(), host_network: OnceLock::new() }
+    }
+
     /// Installs what is missing, if that is approved. Also returns notices.
     pub async fn prepare(
         &self,
@@ -69,7 +87,8 @@ impl Runner {
     ) -> Result<(LaunchPlan, Vec<String>), Error> {
         let Workload { dependencies, folder, files, mounts, grant, limits, variables: own } =
             workload;
-        let Installed { provision, notices, .. } = self.install(&dependencies, request).await?;
+        let Installed { provision, notices, .. } =
+            self.installer.install(&dependencies, request).await?;
         let private_paths = self.policy.private_paths();
         let mut spec =
             SandboxSpec { items: files, mounts, private_paths, ..SandboxSpec::empty(limits) };

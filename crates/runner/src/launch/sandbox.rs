@@ -13,8 +13,8 @@ use tokio::sync::SetOnce;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::LaunchPlan;
+use super::Launcher;
 use super::network::Network;
-use crate::Runner;
 
 /// For what has no timeout. The watchdog needs one to work out processor time.
 pub const NO_DEADLINE: Duration = Duration::from_hours(10 * 365 * 24);
@@ -45,7 +45,7 @@ pub struct LimitWatcher {
     pub passed: Arc<SetOnce<Resource>>,
 }
 
-impl Runner {
+impl Launcher {
     /// `adjust` has the last word on the spec. If a view cannot be mounted, it is asked again with
     /// the reason.
     pub async fn start(

@@ -15,7 +15,7 @@ use skillpen_skill::Needs;
 
 pub(crate) use self::user::add_user_settings;
 pub use self::workload::expected_links;
-pub(crate) use self::workload::words;
+pub(crate) use self::workload::{words, workload};
 use crate::launch::{LaunchPlan, RunningSandbox};
 use crate::skill::ResolvedSkill;
 

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use skillpen_policy::{Error, quoted};
+use skillpen_policy::{Error, Policy, quoted};
 use skillpen_sandbox::{HOME, Item, WORKSPACE};
 use skillpen_skill::{Runtime, Script};
 
-use crate::Runner;
 use crate::install::Dependencies;
 use crate::launch::{ResolvedGrant, Workload, computing_variables};
 use crate::skill::{ResolvedSkill, shell};
@@ -21,39 +20,37 @@ const HOSTED_FOLDERS: [&str; 2] = ["/mnt/user-data/uploads", "/mnt/user-data/out
 const RUN_AS_MODULE: &str = "import sys; sys.path[:] = [sys.argv.pop(1)] + [p for p in sys.path if p]; \
     import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)";
 
-impl Runner {
-    /// With notices on secrets that the script could not use.
-    pub(crate) async fn script_workload<'a>(
-        &self,
-        skill: &'a ResolvedSkill,
-        script: &'a Script<'a>,
-    ) -> Result<(Workload<'a>, Vec<String>), Error> {
-        let (package, folder) = (skill.package(), skill.folder());
-        let mut limits = self.policy.limits().sandbox;
-        limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
-        let mut workload = Workload::new(Dependencies::of_script(skill, script)?, &folder, limits);
+/// With notices on secrets that the script could not use.
+pub(crate) async fn workload<'a>(
+    policy: &Policy,
+    skill: &'a ResolvedSkill,
+    script: &'a Script<'a>,
+) -> Result<(Workload<'a>, Vec<String>), Error> {
+    let (package, folder) = (skill.package(), skill.folder());
+    let mut limits = policy.limits().sandbox;
+    limits.memory_bytes = skill.grant.memory_bytes.unwrap_or(limits.memory_bytes);
+    let mut workload = Workload::new(Dependencies::of_script(skill, script)?, &folder, limits);
 
-        workload.files = files(skill, &folder);
-        workload.files.extend(expected_links(skill, script));
-        if skill.place.is_some() {
-            workload.files.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
-        }
-
-        workload.variables = variables(&folder);
-        workload.variables.extend(computing_variables(limits));
-        if shell::is_shell(script) && package.files_below("scripts").next().is_some() {
-            workload.variables.insert("PYTHONPATH".into(), format!("{folder}:{folder}/scripts"));
-        }
-        workload.variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
-
-        let secrets = self.policy.granted_secrets(&skill.grant, &skill.secrets_of).await?;
-        workload.grant = ResolvedGrant::new(&skill.grant, secrets);
-        for text in workload.grant.variables.values_mut() {
-            *text = package.expand_placeholders(text, &folder);
-        }
-        let notices = unreachable_secrets(skill, &workload.grant).collect();
-        Ok((workload, notices))
+    workload.files = files(skill, &folder);
+    workload.files.extend(expected_links(skill, script));
+    if skill.place.is_some() {
+        workload.files.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
     }
+
+    workload.variables = variables(&folder);
+    workload.variables.extend(computing_variables(limits));
+    if shell::is_shell(script) && package.files_below("scripts").next().is_some() {
+        workload.variables.insert("PYTHONPATH".into(), format!("{folder}:{folder}/scripts"));
+    }
+    workload.variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
+
+    let secrets = policy.granted_secrets(&skill.grant, &skill.secrets_of).await?;
+    workload.grant = ResolvedGrant::new(&skill.grant, secrets);
+    for text in workload.grant.variables.values_mut() {
+        *text = package.expand_placeholders(text, &folder);
+    }
+    let notices = unreachable_secrets(skill, &workload.grant).collect();
+    Ok((workload, notices))
 }
 
 fn unreachable_secrets(

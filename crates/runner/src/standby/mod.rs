@@ -8,20 +8,22 @@ mod pool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use skillpen_policy::Error;
+use skillpen_policy::{Error, Policy};
 use skillpen_sandbox::WORKSPACE;
 use skillpen_skill::{Runtime, Script};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use self::gate::Gate;
 use self::interpreter::StandbySandbox;
 pub(crate) use self::interpreter::{Standby, item};
-pub(crate) use self::pool::Standbys;
-use crate::Runner;
-use crate::launch::RunningSandbox;
+use self::pool::Pool;
+use crate::launch::{Launcher, RunningSandbox};
+use crate::queue::Queue;
 use crate::script::{Fingerprint, ScriptPlan};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,26 +52,55 @@ pub(crate) struct StandbyKey {
     shared: Option<Weak<dyn SharedSandbox>>,
 }
 
-impl Runner {
+pub struct Standbys {
+    policy: Arc<Policy>,
+    launcher: Arc<Launcher>,
+    queue: Queue,
+    tasks: TaskTracker,
+    /// Ends the making of them.
+    pub(crate) closing: CancellationToken,
+    pool: Pool,
+    /// Held while one is made.
+    refilling: tokio::sync::Mutex<()>,
+    pub(crate) gauge: Gauge,
+}
+
+impl Standbys {
+    pub(crate) fn new(
+        policy: &Arc<Policy>,
+        launcher: &Arc<Launcher>,
+        queue: &Queue,
+        tasks: &TaskTracker,
+    ) -> Self {
+        let (policy, launcher, queue, tasks) =
+            (policy.clone(), launcher.clone(), queue.clone(), tasks.clone());
+        let (closing, pool, refilling, gauge) = Default::default();
+        Self { policy, launcher, queue, tasks, closing, pool, refilling, gauge }
+    }
+
+    pub(crate) fn take(&self, key: &StandbyKey) -> Option<Standby> {
+        self.pool.take(key)
+    }
+
     /// Ends the standbys that have waited too long, or whose revision is blocked. A server calls it
     /// about once a second.
-    pub async fn tend_standbys(&self) -> Result<(), Error> {
+    pub async fn tend(&self) -> Result<(), Error> {
         let idle = self.policy.limits().standby_idle;
-        self.standbys.expire(idle, |_| false);
-        if self.standbys.count() > 0 {
+        self.pool.expire(idle, |_| false);
+        if self.pool.count() > 0 {
             let blocked = self.policy.store().await?.blocked_digests().await?;
-            self.standbys.expire(idle, |key| blocked.contains(&key.revision));
+            self.pool.expire(idle, |key| blocked.contains(&key.revision));
         }
-        self.metrics.standbys.set(self.standbys.count() as i64);
+        self.gauge.set(self.pool.count() as i64);
         Ok(())
     }
 
-    pub fn end_standbys(&self) {
-        self.standbys.expire(Duration::ZERO, |_| true);
+    pub fn end_all(&self) {
+        self.pool.expire(Duration::ZERO, |_| true);
     }
 
     /// `None` where a standby could not pass for a cold start.
-    pub(crate) fn standby_key(
+    pub(crate) fn key(
         &self,
         plan: &ScriptPlan,
         script: &Script<'_>,
@@ -79,7 +110,7 @@ impl Runner {
         // These options and variables change whether, or when, Python imports sitecustomize.
         let is_plain =
             words.len() == 1 && !skill.grant.env.keys().any(|name| name.starts_with("PYTHON"));
-        let is_wanted = self.settings.is_serving && self.policy.limits().standby_bytes > 0;
+        let is_wanted = self.policy.limits().standby_bytes > 0;
         if !(is_wanted && script.runtime == Runtime::Python && is_plain) {
             return None;
         }
@@ -96,14 +127,14 @@ impl Runner {
     }
 
     pub(crate) fn refill(self: &Arc<Self>, key: StandbyKey, plan: ScriptPlan) {
-        let Some(trace) = self.standbys.begin(&key) else { return };
-        let runner = self.clone();
+        let Some(trace) = self.pool.begin(&key) else { return };
+        let standbys = self.clone();
         self.tasks.spawn(async move {
-            let limits = runner.policy.limits();
-            let made = runner.closing.run_until_cancelled(async {
-                let _turn = timeout(limits.standby_idle, runner.spare_core()).await.ok()?;
+            let limits = standbys.policy.limits();
+            let made = standbys.closing.run_until_cancelled(async {
+                let _turn = timeout(limits.standby_idle, standbys.spare_core()).await.ok()?;
                 let Some(shared) = &key.shared else {
-                    return Some(runner.standby_alone(&plan, &trace).await);
+                    return Some(standbys.load_alone(&plan, &trace).await);
                 };
                 let shared = shared.upgrade()?;
                 let (closed, sandbox) = (shared.lend()?, shared.running().clone());
@@ -112,15 +143,15 @@ impl Runner {
                 closed.run_until_cancelled(load(&sandbox, &plan, &folder, &trace)).await
             });
             match made.await.flatten() {
-                Some(made) => runner.standbys.finish(key, made, limits.standby_bytes),
-                None => runner.standbys.abandon(&key),
+                Some(made) => standbys.pool.finish(key, made, limits.standby_bytes),
+                None => standbys.pool.abandon(&key),
             }
         });
     }
 
     /// Standbys are made one at a time, and only while runs leave a core free.
     async fn spare_core(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        let turn = self.standbys.refilling.lock().await;
+        let turn = self.refilling.lock().await;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         loop {
             sleep(PAUSE).await;
@@ -130,9 +161,9 @@ impl Runner {
         }
     }
 
-    async fn standby_alone(&self, plan: &ScriptPlan, trace: &[u8]) -> Option<(Standby, Vec<u8>)> {
+    async fn load_alone(&self, plan: &ScriptPlan, trace: &[u8]) -> Option<(Standby, Vec<u8>)> {
         let mut gate = None;
-        let starting = self.start(&plan.launch, |spec, _| {
+        let starting = self.launcher.start(&plan.launch, |spec, _| {
             gate = spec.network.take().map(Gate::before);
             spec.network = gate.clone().map(|gate| gate as _);
             Ok(())

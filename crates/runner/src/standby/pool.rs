@@ -13,11 +13,7 @@ const MOST_STANDBYS: usize = 128;
 const MOST_TRACES: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Standbys {
-    state: Mutex<State>,
-    /// Held while one is made.
-    pub(super) refilling: tokio::sync::Mutex<()>,
-}
+pub(super) struct Pool(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -28,10 +24,10 @@ struct State {
     traces: HashMap<Fingerprint, (Instant, Option<Vec<u8>>)>,
 }
 
-impl Standbys {
+impl Pool {
     /// Each is given out once.
     pub fn take(&self, key: &StandbyKey) -> Option<Standby> {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         let place = state.waiting.iter().position(|(own, ..)| own.digest == key.digest)?;
         let (.., standby) = state.waiting.remove(place)?;
         let is_unfit = standby.sandbox.as_ref().is_some_and(|own| {
@@ -48,7 +44,7 @@ impl Standbys {
 
     /// What is known of the script, if the caller should make a standby and then call `finish`.
     pub(super) fn begin(&self, key: &StandbyKey) -> Option<Vec<u8>> {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         let trace =
             state.traces.get(&key.digest).map_or(Some(Vec::new()), |(_, trace)| trace.clone())?;
         let has_room = state.filling.len() < MOST_STANDBYS
@@ -57,7 +53,7 @@ impl Standbys {
     }
 
     pub(super) fn finish(&self, key: StandbyKey, made: Option<(Standby, Vec<u8>)>, budget: u64) {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         state.filling.remove(&key.digest);
         if state.traces.len() >= MOST_TRACES {
             state.traces.clear();
@@ -74,12 +70,12 @@ impl Standbys {
 
     /// For a standby that was not tried at all.
     pub(super) fn abandon(&self, key: &StandbyKey) {
-        self.state.lock().filling.remove(&key.digest);
+        self.0.lock().filling.remove(&key.digest);
     }
 
     /// Ends those that have waited too long, whose session's sandbox has gone, or that `is_unwanted`.
     pub fn expire(&self, max_wait: Duration, is_unwanted: impl Fn(&StandbyKey) -> bool) {
-        let mut state = self.state.lock();
+        let mut state = self.0.lock();
         state.waiting.retain(|(key, since, _)| {
             since.elapsed() < max_wait
                 && key.shared.as_ref().is_none_or(|shared| shared.strong_count() > 0)
@@ -89,6 +85,6 @@ impl Standbys {
     }
 
     pub fn count(&self) -> usize {
-        self.state.lock().waiting.len()
+        self.0.lock().waiting.len()
     }
 }

@@ -52,10 +52,11 @@ impl E2bSandboxes {
             computing_variables(plan.spec.limits).into_iter().chain(plan.variables).collect();
         let ceiling = &self.policy.settings.ceiling.network;
         let policy = record.network.policy(ceiling)?;
-        let egress =
-            (!ceiling.is_none()).then(|| self.runner.egress(policy, Vec::new())).transpose()?;
+        let egress = (!ceiling.is_none())
+            .then(|| self.runner.launcher.egress(policy, Vec::new()))
+            .transpose()?;
         let mut switch = None;
-        let sandbox = self.runner.start(&plan, |spec, _| {
+        let sandbox = self.runner.launcher.start(&plan, |spec, _| {
             switch = spec
                 .network
                 .as_deref()

@@ -86,8 +86,10 @@ impl E2bSandboxes {
                 )
             };
             // The operator approved it by writing the template, or by turning this API on.
-            let (backend, consent) = (&self.runner.choose(None, None).await?.0, &Consent::Given);
+            let (backend, consent) =
+                (&self.runner.backends.choose(None, None).await?.0, &Consent::Given);
             self.runner
+                .launcher
                 .prepare(workload, InstallRequest { who, backend, consent, caller: &Unattended })
                 .await
         };

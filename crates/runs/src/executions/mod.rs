@@ -6,23 +6,52 @@ mod request;
 mod sent;
 mod submit;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::json;
-use skillpen_policy::{Ability, Error, ErrorKind, Principal, name_for};
-use skillpen_runner::Execution;
+use skillpen_catalogue::Catalogue;
+use skillpen_policy::{Ability, Error, ErrorKind, Policy, Principal, name_for};
+use skillpen_runner::{Execution, Runner};
 use skillpen_store::StoreError;
 use tokio_util::sync::CancellationToken;
 
 pub use self::live::{Event, Live};
-use crate::Runs;
+use crate::sessions::Sessions;
 
 pub use self::request::{ExecutionRequest, SentPackage};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
-impl Runs {
+pub struct Executions {
+    policy: Arc<Policy>,
+    runner: Arc<Runner>,
+    catalogue: Arc<Catalogue>,
+    sessions: Arc<Sessions>,
+    /// Those that have not ended, by id.
+    live: Mutex<HashMap<String, Arc<Live>>>,
+    stopping: CancellationToken,
+}
+
+impl Executions {
+    pub(crate) fn new(
+        policy: &Arc<Policy>,
+        runner: &Arc<Runner>,
+        catalogue: &Arc<Catalogue>,
+        sessions: &Arc<Sessions>,
+    ) -> Arc<Self> {
+        let (policy, runner, catalogue) = (policy.clone(), runner.clone(), catalogue.clone());
+        let (live, stopping) = Default::default();
+        Arc::new(Self { policy, runner, catalogue, sessions: sessions.clone(), live, stopping })
+    }
+
+    /// Every served run, those that are still queued too.
+    pub fn cancel_all(&self) {
+        self.stopping.cancel();
+    }
+
     /// Only its owner finds it.
     pub async fn execution(
         self: &Arc<Self>,

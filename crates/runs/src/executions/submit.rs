@@ -21,9 +21,9 @@ use skillpen_store::{StoreError, StoredExecution};
 use super::live::{Event, Live, Output};
 use super::request::argument;
 use super::sent::{SentWorkspace, decode_files};
-use super::{ExecutionRequest, SentPackage};
+use super::{ExecutionRequest, Executions, SentPackage};
 use crate::sessions::Session;
-use crate::{Runs, work_path};
+use crate::work_path;
 
 /// All that a run's task needs.
 struct Accepted {
@@ -41,7 +41,7 @@ enum Files {
     InSession(Session),
 }
 
-impl Runs {
+impl Executions {
     /// A repeated `key` gives the run that the first request started.
     pub async fn submit(
         self: &Arc<Self>,
@@ -93,7 +93,7 @@ impl Runs {
         };
         let live = Live::new(&who.id, execution, self.stopping.child_token());
         // From here on the work is a task's, so that a caller who leaves cannot leave it half done.
-        let (runs, shared) = (self.clone(), live.clone());
+        let (executions, shared) = (self.clone(), live.clone());
         let is_on_record = key.is_some() || is_detached;
         let lease = match is_on_record {
             true => self.policy.lease(&name_for("run", &[&row.id])).await?,
@@ -105,7 +105,7 @@ impl Runs {
         self.runner.tasks.spawn(async move {
             let earlier = async {
                 Ok::<_, Error>(if is_on_record {
-                    runs.policy.store().await?.begin_execution(&row).await?
+                    executions.policy.store().await?.begin_execution(&row).await?
                 } else {
                     None
                 })
@@ -114,9 +114,9 @@ impl Runs {
             let (is_new, id) = (matches!(earlier, Ok(None)), row.id.clone());
             let _ = begun.send(earlier);
             if is_new {
-                runs.run_to_end(accepted, turn, &shared, row).await;
+                executions.run_to_end(accepted, turn, &shared, row).await;
             }
-            runs.live.lock().remove(&id);
+            executions.live.lock().remove(&id);
             drop(lease);
         });
         if is_on_record && let Some(earlier) = beginning.await.map_err(Error::internal)?? {
@@ -210,8 +210,11 @@ impl Runs {
         let args = words.iter().map(|word| resolve(word, &given)).collect();
 
         if request.wait == Some(false) {
-            let backend = self.runner.backend_for(&skill, None).await?.0;
-            self.runner.check_ready(&backend, &Dependencies::of_script(&skill, &script)?).await?;
+            let backend = self.runner.backends.for_skill(&skill, None).await?.0;
+            self.runner
+                .installer
+                .check_ready(&backend, &Dependencies::of_script(&skill, &script)?)
+                .await?;
         }
         let execution = Execution {
             revision_id: skill.contents.digest().to_owned(),

@@ -69,7 +69,7 @@ impl Exchange {
         }
     }
 
-    /// Keeps what the skill writes beside its scripts. HostNetwork a session, the skill is moved to
+    /// Keeps what the skill writes beside its scripts. Outside a session, the skill is moved to
     /// its real path.
     pub fn keep_state(
         &mut self,

@@ -116,8 +116,14 @@ impl Runs {
         if request.script.is_some() {
             skill.script(&path)?;
         }
-        let placement =
-            self.runner.backend_for(&skill, request.driver.as_deref()).await?.0.driver.placement();
+        let placement = self
+            .runner
+            .backends
+            .for_skill(&skill, request.driver.as_deref())
+            .await?
+            .0
+            .driver
+            .placement();
         let mode = match (&request.session, request.background) {
             (Some(_), _) => Mode::Session,
             (None, true) => Mode::Background,

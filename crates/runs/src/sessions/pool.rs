@@ -247,7 +247,7 @@ impl Sessions {
         let shell = self.policy.settings.access.shell.map(|_| shell::script());
         for script in skill.package().scripts().take(NEIGHBOURS).chain(shell) {
             let Ok(dependencies) = Dependencies::of_script(skill, &script) else { continue };
-            let found = self.runner.assess(Some(&launch.backend), &dependencies);
+            let found = self.runner.installer.assess(Some(&launch.backend), &dependencies);
             if found.is_ready() {
                 found.provision.apply(&mut more, &skill.folder());
                 more.items.extend(expected_links(skill, &script));
@@ -272,7 +272,7 @@ impl Sessions {
             (self.local_files(who, session, plan), launch.backend.driver.placement());
         launch.spec.items.extend(items);
         launch.spec.mounts.clone_from(&extras.mounts);
-        let opening = self.runner.start(&launch, |spec, _| {
+        let opening = self.runner.launcher.start(&launch, |spec, _| {
             local.as_mut().map_or(Ok(()), |local| super::local::add_to_spec(local, spec, placement))
         });
         let running = opening.await?;

@@ -41,7 +41,7 @@ async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Rep
     let mut request: ExecutionRequest = received.json()?;
     request.session = session.or(request.session);
     let is_detached = request.wait == Some(false);
-    let live = app.runs.submit(&who, request, key.as_deref(), Consent::Ask).await?;
+    let live = app.runs.executions.submit(&who, request, key.as_deref(), Consent::Ask).await?;
     drop(received);
     if is_detached {
         let execution = live.now();
@@ -63,7 +63,7 @@ async fn show_execution(
     Who(who): Who,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
-    Ok(Json(app.runs.execution(&who, &id).await?.now()))
+    Ok(Json(app.runs.executions.execution(&who, &id).await?.now()))
 }
 
 /// A run's output as events: `stdout`, `stderr`, `progress`, `gap`, and last `done`
@@ -76,18 +76,19 @@ async fn follow_execution(
 ) -> Reply<Response> {
     let from =
         text(&headers, "last-event-id").parse::<u64>().map_or(0, |seen| seen.saturating_add(1));
-    let events = app.runs.execution(&who, &id).await?.events(from).map(|(number, event)| {
-        let (name, data) = match event {
-            Event::Stdout(text) => ("stdout", json!({ "text": text }).to_string()),
-            Event::Stderr(text) => ("stderr", json!({ "text": text }).to_string()),
-            Event::Progress(text) => ("progress", json!({ "text": text }).to_string()),
-            Event::Gap(missed) => ("gap", json!({ "missed": missed }).to_string()),
-            Event::Done(execution) => {
-                ("done", skillpen_mcp::raw(&execution).get().replace(['\n', '\r'], " "))
-            }
-        };
-        sse::Event::default().id(number.to_string()).event(name).data(data)
-    });
+    let events =
+        app.runs.executions.execution(&who, &id).await?.events(from).map(|(number, event)| {
+            let (name, data) = match event {
+                Event::Stdout(text) => ("stdout", json!({ "text": text }).to_string()),
+                Event::Stderr(text) => ("stderr", json!({ "text": text }).to_string()),
+                Event::Progress(text) => ("progress", json!({ "text": text }).to_string()),
+                Event::Gap(missed) => ("gap", json!({ "missed": missed }).to_string()),
+                Event::Done(execution) => {
+                    ("done", skillpen_mcp::raw(&execution).get().replace(['\n', '\r'], " "))
+                }
+            };
+            sse::Event::default().id(number.to_string()).event(name).data(data)
+        });
     Ok(event_stream(events))
 }
 
@@ -98,7 +99,7 @@ async fn read_execution_file(
     Who(who): Who,
     Path((id, path)): Path<(String, String)>,
 ) -> Reply<Response> {
-    let (file, size) = app.runs.execution_file(&who, &id, &path).await?;
+    let (file, size) = app.runs.executions.execution_file(&who, &id, &path).await?;
     Ok(download_file(&path, size, file))
 }
 
@@ -109,5 +110,5 @@ async fn cancel_execution(
     Who(who): Who,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
-    Ok(Json(app.runs.cancel(&who, &id).await?))
+    Ok(Json(app.runs.executions.cancel(&who, &id).await?))
 }

@@ -61,7 +61,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
 
 pub(super) async fn report_isolation(service: &std::sync::Arc<Service>) {
     super::servers::report_servers(service).await;
-    match service.runner.try_sandbox().await {
+    match service.runner.backends.try_sandbox().await {
         Ok(receipt) => {
             tracing::info!(driver = %receipt.driver, level = %receipt.level, memory = %receipt.memory, "sandboxes work")
         }

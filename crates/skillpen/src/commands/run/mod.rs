@@ -177,7 +177,8 @@ async fn perform(
     as_json: bool,
     cancel: impl Future<Output = ()> + Send,
 ) -> Result<(Execution, Option<Background>), Error> {
-    let is_emulated = request.driver.as_deref().or(service.runner.driver()) == Some("virtual");
+    let is_emulated =
+        request.driver.as_deref().or(service.runner.backends.driver()) == Some("virtual");
     let writers = match as_json {
         true => [(); 2].map(|()| Ok(Box::new(tokio::io::sink()) as _)),
         false => [stdio::writer(io::stdout()), stdio::writer(io::stderr())],

@@ -6,8 +6,7 @@ use secrecy::SecretString;
 use serde_json::json;
 use skillpen_store::{Identity, Purpose, StoredSignIn};
 
-use super::{Principal, Via};
-use crate::{Error, Policy};
+use crate::{Error, Policy, Principal, Via};
 
 pub const SIGN_IN_SPAN: Duration = Duration::from_hours(12);
 

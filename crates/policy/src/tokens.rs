@@ -8,8 +8,7 @@ use serde_json::json;
 use skillpen_store::{Role, Token, TokenScope};
 use utoipa::ToSchema;
 
-use super::{Ability, Principal, Via};
-use crate::{Error, ErrorKind, Policy, fits_in_a_url};
+use crate::{Ability, Error, ErrorKind, Policy, Principal, Via, fits_in_a_url};
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -1,14 +1,9 @@
 //! Who is calling, and what each role may do.
 
-mod sign_ins;
-mod tokens;
-
 use serde::{Deserialize, Deserializer};
 use skillpen_egress::NetworkPolicy;
 use skillpen_store::{Role, Scope, TokenScope, Trust};
 
-pub use self::sign_ins::{SIGN_IN_SPAN, SignIn};
-pub use self::tokens::TokenRequest;
 use crate::{Error, ErrorKind, Policy};
 
 #[derive(Debug, Clone, PartialEq)]
