@@ -1,9 +1,10 @@
 //! Chooses the driver for a piece of work, and knows whose programs its sandboxes have.
 
 use std::collections::HashMap;
+use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
@@ -211,27 +212,16 @@ impl Backends {
     }
 
     async fn inventory(&self, driver: &dyn Driver, image: &str) -> Result<Inventory, SandboxError> {
-        let kept = self
-            .notes_on(driver)
-            .join(hex::encode(Sha256::digest([image, Inventory::SCRIPT].concat())));
-        let age = kept
-            .metadata()
-            .and_then(|file| file.modified())
-            .ok()
-            .and_then(|time| SystemTime::now().duration_since(time).ok());
-        let text = age
-            .filter(|age| *age < INVENTORY_LASTS)
-            .and_then(|_| std::fs::read_to_string(&kept).ok());
+        let name = hex::encode(Sha256::digest([image, Inventory::SCRIPT].concat()));
+        let kept = self.notes_on(driver).join(name);
+        let age = kept.metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+        let is_fresh = age.is_some_and(|age| age < INVENTORY_LASTS);
+        let text = std::fs::read_to_string(&kept).ok().filter(|_| is_fresh);
         if let Some(inventory) = text.as_deref().and_then(Inventory::parse) {
             return Ok(inventory);
         }
-        let args = vec!["-c".into(), Inventory::SCRIPT.into()];
-        let command = Command {
-            program: "/bin/sh".into(),
-            args,
-            folder: WORKSPACE.into(),
-            ..Command::default()
-        };
+        let (program, args) = ("/bin/sh".into(), vec!["-c".into(), Inventory::SCRIPT.into()]);
+        let command = Command { program, args, folder: WORKSPACE.into(), ..Command::default() };
         let (sandbox, mut buffer) =
             (driver.start(&self.empty_spec()).await?, vec![0; LONGEST_INVENTORY]);
         let mut stdout = std::io::Cursor::new(&mut buffer[..]);
@@ -240,14 +230,7 @@ impl Backends {
             stdout: &mut stdout,
             stderr: &mut tokio::io::sink(),
         };
-        let outcome = supervise(
-            sandbox.as_ref(),
-            &command,
-            streams,
-            INVENTORY_TIMEOUT,
-            std::future::pending(),
-        )
-        .await;
+        let outcome = supervise(&*sandbox, &command, streams, INVENTORY_TIMEOUT, pending()).await;
         sandbox.stop().await;
         let (ending, length) = (outcome?.ending, stdout.position() as usize);
         let inventory = Inventory::parse(&String::from_utf8_lossy(&buffer[..length])).ok_or_else(|| {

@@ -254,21 +254,15 @@ impl Shell<'_> {
     ) -> Result<Ending, SandboxError> {
         let Canary { file, listener, variable } = self.canary;
         let port = listener.local_addr()?.port().to_string();
-        let command = Command {
+        let mut command = Command {
             program: self.plan.interpreter.clone(),
-            args: vec![
-                "-c".into(),
-                script.into(),
-                "probe".into(),
-                file.path().into(),
-                port.into(),
-                variable.into(),
-            ],
+            args: ["-c", script, "probe"].map(Into::into).into(),
             env: sandbox.variables(self.plan).into_iter().collect(),
             folder: WORKSPACE.into(),
             merge_output: true,
             ..Command::default()
         };
+        command.args.extend([file.path().into(), port.into(), variable.into()]);
         let streams = Streams {
             stdin: &mut tokio::io::empty(),
             stdout: &mut tokio::io::sink(),

@@ -20,15 +20,11 @@ impl Service {
                 "Use the SKILLPEN_HOME and the settings of the server.",
             ));
         }
+        let environments = &self.runner.installer.environments;
         // A shared store has them already.
         let add_environments = async |copy: &Store| match self.policy.is_shared() {
             true => Ok(()),
-            false => Ok(self
-                .runner
-                .installer
-                .environments
-                .push_all_to(&SharedEnvironments(copy), is_portable)
-                .await?),
+            false => Ok(environments.push_all_to(&SharedEnvironments(copy), is_portable).await?),
         };
         let making =
             async { Ok(self.policy.store().await?.back_up(output, add_environments).await?) };

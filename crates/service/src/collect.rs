@@ -15,17 +15,10 @@ impl Service {
     pub async fn collect(&self, recent: Duration) -> Result<Collected, Error> {
         let (mut stored, mut expired_bytes) = (HashSet::new(), 0);
         if self.policy.has_store() {
-            stored.extend(
-                self.policy
-                    .store()
-                    .await?
-                    .skills_changed_since(0)
-                    .await?
-                    .into_iter()
-                    .map(|skill| skill.id),
-            );
+            let store = self.policy.store().await?;
+            stored.extend(store.skills_changed_since(0).await?.into_iter().map(|skill| skill.id));
             self.servers.keep_server_environments().await?;
-            self.policy.store().await?.blobs().trim_cache().await?;
+            store.blobs().trim_cache().await?;
             expired_bytes = self.collect_expired().await?;
         }
         self.runs.projects.history().prune().map_err(Error::internal)?;
@@ -62,10 +55,10 @@ impl Service {
 
     /// Old results, sessions and conversations, and the files that nothing refers to any more. Returns their size.
     async fn collect_expired(&self) -> Result<u64, Error> {
-        let store = self.policy.store().await?;
-        store.forget_executions(self.policy.limits().keep_results).await?;
-        store.forget_trees(self.policy.limits().keep_sessions).await?;
-        store.forget_conversations(self.policy.limits().keep_sessions).await?;
+        let (store, limits) = (self.policy.store().await?, self.policy.limits());
+        store.forget_executions(limits.keep_results).await?;
+        store.forget_trees(limits.keep_sessions).await?;
+        store.forget_conversations(limits.keep_sessions).await?;
         store.forget_tallies(ACTIVITY_KEPT_FOR).await?;
         Ok(store.collect_blobs().await?)
     }

@@ -84,12 +84,11 @@ impl Contents {
 
 impl ResolvedSkill {
     pub fn new(contents: Arc<Contents>, origin: Origin, via: Via) -> Self {
-        let secrets_of = OPERATOR.to_owned();
         Self {
             contents,
             origin,
             grant: Grant::default(),
-            secrets_of,
+            secrets_of: OPERATOR.to_owned(),
             notices: Vec::new(),
             has_short_timeout: false,
             place: None,

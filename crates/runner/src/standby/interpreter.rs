@@ -45,10 +45,8 @@ impl Standby {
         cold: &Command,
         trace: &[u8],
     ) -> io::Result<(Self, Vec<u8>)> {
-        let words: Vec<_> = [cold.program.as_bytes()]
-            .into_iter()
-            .chain(cold.args.iter().map(|word| word.as_bytes()))
-            .collect();
+        let mut words = vec![cold.program.as_bytes()];
+        words.extend(cold.args.iter().map(|word| word.as_bytes()));
         send(&mut process, &words.join(&0)).await?;
         send(&mut process, trace).await?;
         let memory_bytes = number(&receive(&mut process).await?)? as u64;
@@ -58,11 +56,8 @@ impl Standby {
 
     pub(super) fn command(cold: &Command) -> Command {
         let mut command = cold.clone();
-        command
-            .env
-            .iter_mut()
-            .filter(|(name, _)| name == "PYTHONPATH")
-            .for_each(|(_, path)| path.insert_str(0, &format!("{FOLDER}:")));
+        let paths = command.env.iter_mut().filter(|(name, _)| name == "PYTHONPATH");
+        paths.for_each(|(_, path)| path.insert_str(0, &format!("{FOLDER}:")));
         command
     }
 
@@ -80,12 +75,8 @@ impl Standby {
     pub async fn claim(self, sandbox: &dyn Sandbox, command: &Command) -> Option<(Process, bool)> {
         let mut process = self.process.into_inner();
         self.sandbox.and_then(|own| own.gate).inspect(|gate| gate.open());
-        let arguments: Vec<u8> = command
-            .args
-            .iter()
-            .skip(1)
-            .flat_map(|word| [word.as_bytes(), b"\0"].concat())
-            .collect();
+        let words = command.args.iter().skip(1);
+        let arguments: Vec<u8> = words.flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect();
         let answer = timeout(CLAIM_TIMEOUT, async {
             send(&mut process, &arguments).await?;
             receive(&mut process).await
@@ -110,12 +101,8 @@ async fn send(process: &mut Process, message: &[u8]) -> io::Result<()> {
 async fn receive(process: &mut Process) -> io::Result<Vec<u8>> {
     let mut length = [0; 8];
     process.stdout.read_exact(&mut length).await?;
-    let mut message = vec![
-        0;
-        Some(number(&length)?)
-            .filter(|length| *length <= LONGEST_MESSAGE)
-            .ok_or(io::ErrorKind::InvalidData)?
-    ];
+    let length = Some(number(&length)?).filter(|length| *length <= LONGEST_MESSAGE);
+    let mut message = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
     process.stdout.read_exact(&mut message).await?;
     Ok(message)
 }

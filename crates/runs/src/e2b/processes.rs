@@ -87,9 +87,7 @@ impl E2bInstance {
             args: launch.args.iter().map(Into::into).collect(),
             env: env.into_iter().collect(),
             folder: launch.folder.clone(),
-            merge_output: false,
-            screen: None,
-            umask: None,
+            ..Command::default()
         };
         let Process { id, pid, stdin, stdout, stderr, exit } =
             self.inside().launch(&command, launch.terminal).await?;

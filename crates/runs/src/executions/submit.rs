@@ -101,16 +101,9 @@ impl Executions {
         };
         let (begun, beginning) = tokio::sync::oneshot::channel();
         self.live.lock().insert(row.id.clone(), live.clone());
-        let request_hash = row.request_hash.clone();
+        let (request_hash, store) = (row.request_hash.clone(), store.clone());
         self.runner.tasks.spawn(async move {
-            let earlier = async {
-                Ok::<_, Error>(if is_on_record {
-                    executions.policy.store().await?.begin_execution(&row).await?
-                } else {
-                    None
-                })
-            }
-            .await;
+            let earlier = if is_on_record { store.begin_execution(&row).await } else { Ok(None) };
             let (is_new, id) = (matches!(earlier, Ok(None)), row.id.clone());
             let _ = begun.send(earlier);
             if is_new {
@@ -181,13 +174,8 @@ impl Executions {
         let (sent, mut given) =
             (decode_files(request.files.unwrap_or_default(), limits)?, Vec::new());
         let resolve = |word: &OsString, given: &[String]| {
-            let is_given = |path: &str| {
-                given
-                    .iter()
-                    .map(String::as_str)
-                    .chain(sent.keys().map(WorkPath::as_str))
-                    .any(|file| Path::new(file).starts_with(path))
-            };
+            let files = given.iter().map(String::as_str).chain(sent.keys().map(WorkPath::as_str));
+            let is_given = |path: &str| files.clone().any(|file| Path::new(file).starts_with(path));
             if request.are_args_literal {
                 word.clone()
             } else {
@@ -229,18 +217,8 @@ impl Executions {
                 limits,
             )),
         };
-        Ok((
-            Accepted {
-                who: who.clone(),
-                skill,
-                args,
-                stdin,
-                files,
-                consent,
-                is_shell: request.is_shell,
-            },
-            execution,
-        ))
+        let (who, is_shell) = (who.clone(), request.is_shell);
+        Ok((Accepted { who, skill, args, stdin, files, consent, is_shell }, execution))
     }
 
     async fn put_files(

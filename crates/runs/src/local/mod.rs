@@ -116,14 +116,9 @@ impl Runs {
         if request.script.is_some() {
             skill.script(&path)?;
         }
-        let placement = self
-            .runner
-            .backends
-            .for_skill(&skill, request.driver.as_deref())
-            .await?
-            .0
-            .driver
-            .placement();
+        let (backend, _) =
+            self.runner.backends.for_skill(&skill, request.driver.as_deref()).await?;
+        let placement = backend.driver.placement();
         let mode = match (&request.session, request.background) {
             (Some(_), _) => Mode::Session,
             (None, true) => Mode::Background,

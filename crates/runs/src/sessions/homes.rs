@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 use skillpen_policy::{Ability, Error, Principal};
-use skillpen_store::TreeName;
+use skillpen_store::{TreeInfo, TreeName};
 use utoipa::ToSchema;
 
 use super::tree::{Backing, Tree};
@@ -20,21 +20,10 @@ pub struct KeptHome {
 impl Sessions {
     pub async fn kept_homes(&self, who: &Principal) -> Result<Vec<KeptHome>, Error> {
         self.policy.require_own(who, Ability::Read)?;
-        let kept = self
-            .policy
-            .store()
-            .await?
-            .trees(&who.id)
-            .await?
-            .into_iter()
-            .filter(|tree| tree.session.is_empty());
-        Ok(kept
-            .map(|tree| KeptHome {
-                skill: shown(&tree.skill).to_owned(),
-                entries: tree.entries,
-                bytes: tree.bytes,
-            })
-            .collect())
+        let kept = self.kept_trees(who).await?.map(|TreeInfo { skill, entries, bytes, .. }| {
+            KeptHome { skill: shown(&skill).to_owned(), entries, bytes }
+        });
+        Ok(kept.collect())
     }
 
     /// It starts empty.
@@ -42,12 +31,9 @@ impl Sessions {
         self.policy
             .audited(who, "home.keep", reference, json!({}), async {
                 self.policy.require_own(who, Ability::Run)?;
-                let skill = self.catalogue.locate(who, reference.as_ref(), "").await?.0.tenant();
-                self.policy
-                    .store()
-                    .await?
-                    .open_tree(TreeName { owner: &who.id, session: "", skill: &skill }, 0)
-                    .await?;
+                let skill = &self.catalogue.locate(who, reference.as_ref(), "").await?.0.tenant();
+                let name = TreeName { owner: &who.id, session: "", skill };
+                self.policy.store().await?.open_tree(name, 0).await?;
                 Ok(())
             })
             .await
@@ -58,19 +44,11 @@ impl Sessions {
         self.policy
             .audited(who, "home.forget", reference, json!({}), async {
                 self.policy.require_own(who, Ability::Run)?;
-                let (store, skill) = (
-                    self.policy.store().await?,
-                    self.catalogue
-                        .locate(who, reference.as_ref(), "")
-                        .await
-                        .ok()
-                        .map(|(skill, _)| skill.tenant()),
-                );
-                let mut kept =
-                    store.trees(&who.id).await?.into_iter().filter(|tree| tree.session.is_empty());
-                let tree = kept.find(|tree| {
-                    Some(&tree.skill) == skill.as_ref() || shown(&tree.skill) == reference
-                });
+                let found = self.catalogue.locate(who, reference.as_ref(), "").await;
+                let tenant = found.ok().map(|(skill, _)| skill.tenant());
+                let is_meant =
+                    |skill: &str| tenant.as_deref() == Some(skill) || shown(skill) == reference;
+                let tree = self.kept_trees(who).await?.find(|tree| is_meant(&tree.skill));
                 let tree = tree.ok_or_else(|| {
                     Error::not_found(
                         format!("you keep no HOME for `{reference}`"),
@@ -82,9 +60,14 @@ impl Sessions {
                 }) {
                     sandbox.evict().await;
                 }
-                Ok(store.delete_trees(&[tree.id]).await?)
+                Ok(self.policy.store().await?.delete_trees(&[tree.id]).await?)
             })
             .await
+    }
+
+    async fn kept_trees(&self, who: &Principal) -> Result<impl Iterator<Item = TreeInfo>, Error> {
+        let trees = self.policy.store().await?.trees(&who.id).await?;
+        Ok(trees.into_iter().filter(|tree| tree.session.is_empty()))
     }
 
     pub(super) async fn home_tree(

@@ -113,11 +113,8 @@ impl Sessions {
     }
 
     pub async fn session_info(&self, who: &Principal, name: &str) -> Result<SessionInfo, Error> {
-        self.list(who, Vec::new())
-            .await?
-            .into_iter()
-            .find(|session| session.name == name)
-            .ok_or_else(|| no_session(name))
+        let sessions = self.list(who, Vec::new()).await?;
+        sessions.into_iter().find(|session| session.name == name).ok_or_else(|| no_session(name))
     }
 
     /// Ends its processes, and keeps its files.
@@ -159,12 +156,8 @@ impl Sessions {
             ));
         }
         let most = self.policy.limits().sessions;
-        let tree = self
-            .policy
-            .store()
-            .await?
-            .open_tree(TreeName { owner: &who.id, session: name, skill: "" }, most)
-            .await?;
+        let name = TreeName { owner: &who.id, session: name, skill: "" };
+        let tree = self.policy.store().await?.open_tree(name, most).await?;
         let tree = tree.ok_or_else(|| {
             Error::too_much(
                 format!("you have {most} sessions already"),
@@ -177,12 +170,8 @@ impl Sessions {
     /// With all that its processes have written so far.
     pub async fn find_session(&self, who: &Principal, name: &str) -> Result<Session, Error> {
         self.policy.require_own(who, Ability::Read)?;
-        let tree = self
-            .policy
-            .store()
-            .await?
-            .tree(TreeName { owner: &who.id, session: &name.replace('\0', "\u{1}"), skill: "" })
-            .await?;
+        let stored = TreeName { owner: &who.id, session: &name.replace('\0', "\u{1}"), skill: "" };
+        let tree = self.policy.store().await?.tree(stored).await?;
         let session = self.session_of(who, tree.ok_or_else(|| no_session(name))?).await?;
         self.settle(&session).await;
         Ok(session)
@@ -201,12 +190,8 @@ impl Sessions {
     }
 
     async fn session_of(&self, who: &Principal, tree: TreeInfo) -> Result<Session, Error> {
-        let folder = self
-            .policy
-            .settings
-            .workspace_folder
-            .clone()
-            .filter(|_| tree.session == DEFAULT_SESSION && who.is_admin());
+        let is_users_folder = tree.session == DEFAULT_SESSION && who.is_admin();
+        let folder = self.policy.settings.workspace_folder.clone().filter(|_| is_users_folder);
         let backing = folder.map_or(Backing::Plain, |root| {
             let selection = Selection::new(root, true, self.projects.bounds());
             Backing::OnHost(HostFolder { selection, projects: self.projects.clone() }.into())

@@ -41,13 +41,8 @@ struct State {
 
 impl SandboxPool {
     pub(super) fn of(&self, workspace: &str) -> Vec<Arc<SessionSandbox>> {
-        self.state
-            .lock()
-            .live
-            .iter()
-            .filter(|((id, _), _)| id == workspace)
-            .map(|(_, sandbox)| sandbox.clone())
-            .collect()
+        let live = &self.state.lock().live;
+        live.iter().filter(|(key, _)| key.0 == workspace).map(|(_, it)| it.clone()).collect()
     }
 
     pub(super) fn by_web_id(&self, id: &str) -> Option<Arc<SessionSandbox>> {
@@ -59,12 +54,8 @@ impl SandboxPool {
         &self,
         unwanted: impl Fn(&Key, &SessionSandbox) -> bool,
     ) -> Vec<Arc<SessionSandbox>> {
-        self.state
-            .lock()
-            .live
-            .extract_if(|key, sandbox| unwanted(key, sandbox))
-            .map(|(_, sandbox)| sandbox)
-            .collect()
+        let live = &mut self.state.lock().live;
+        live.extract_if(|key, it| unwanted(key, it)).map(|(_, sandbox)| sandbox).collect()
     }
 
     pub fn count(&self) -> usize {

@@ -95,14 +95,8 @@ impl Sessions {
                 "Have the script listen on another.",
             ));
         }
-        let sources = sandbox
-            .terms
-            .skill
-            .grant
-            .network
-            .iter()
-            .flat_map(|policy| policy.web_sources())
-            .collect();
+        let network = &sandbox.terms.skill.grant.network;
+        let sources = network.iter().flat_map(|policy| policy.web_sources()).collect();
         Ok(Visit { sandbox: Arc::downgrade(&sandbox), port, sources, closed: sandbox.closing() })
     }
 }

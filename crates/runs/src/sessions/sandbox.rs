@@ -303,14 +303,9 @@ impl SessionSandbox {
         }
         files.saved.append(&mut returned.files);
         let known = files.notices.clone();
-        files.notices.extend(
-            returned
-                .notices
-                .into_iter()
-                .chain(of_home.notices)
-                .filter(|notice| !known.contains(notice))
-                .take(20_usize.saturating_sub(known.len())),
-        );
+        let new =
+            returned.notices.into_iter().chain(of_home.notices).filter(|it| !known.contains(it));
+        files.notices.extend(new.take(20_usize.saturating_sub(known.len())));
         let has_lost = returned.lost_files || of_home.lost_files;
         self.state.lock().is_spent |= has_lost;
         has_lost

@@ -57,15 +57,11 @@ impl Tree {
     }
 
     pub async fn entries(&self) -> Result<Entries, Error> {
-        match &self.backing {
-            Backing::OnHost(folder) => folder.scan().await,
-            _ => Ok(self
-                .updates(&mut 0)
-                .await?
-                .into_iter()
-                .filter_map(|(path, entry)| Some((path, entry?)))
-                .collect()),
+        if let Backing::OnHost(folder) = &self.backing {
+            return folder.scan().await;
         }
+        let all = self.updates(&mut 0).await?.into_iter();
+        Ok(all.filter_map(|(path, entry)| Some((path, entry?))).collect())
     }
 
     pub async fn entry(&self, path: &WorkPath) -> Result<Option<Entry>, Error> {
@@ -82,10 +78,8 @@ impl Tree {
     ) -> Result<Vec<(WorkPath, Option<Entry>)>, Error> {
         let updates;
         (updates, *version) = self.store.tree_news(&self.id, *version).await?;
-        Ok(updates
-            .into_iter()
-            .filter_map(|(path, entry)| Some((WorkPath::parse(&path)?, entry)))
-            .collect())
+        let parsed = |(path, entry): (String, _)| Some((WorkPath::parse(&path)?, entry));
+        Ok(updates.into_iter().filter_map(parsed).collect())
     }
 
     pub async fn open(&self, path: &WorkPath, blob: &str) -> Result<Box<dyn Read + Send>, Error> {
@@ -123,16 +117,9 @@ impl Tree {
         let size = std::io::copy(&mut content, &mut blob)
             .and_then(|size| blob.flush().map(|()| size))
             .map_err(StoreError::from)?;
-        let modified = attributes
-            .modified
-            .and_then(|time| time.try_into().ok())
-            .unwrap_or_else(Timestamp::now);
-        Ok(Entry::File {
-            blob: blob.finish_unsynced()?,
-            size,
-            executable: attributes.executable,
-            modified,
-        })
+        let FileAttributes { executable, modified } = attributes;
+        let modified = modified.and_then(|it| it.try_into().ok()).unwrap_or_else(Timestamp::now);
+        Ok(Entry::File { blob: blob.finish_unsynced()?, size, executable, modified })
     }
 
     /// How each edit went, and what its path holds if it was done.
@@ -141,18 +128,11 @@ impl Tree {
         edits: &[Edit],
     ) -> Result<Vec<(Applied, Option<Entry>)>, Error> {
         if let Backing::OnHost(folder) = &self.backing {
-            return Ok(folder
-                .apply(edits, self.store.blobs())?
-                .into_iter()
-                .map(|applied| (applied, None))
-                .collect());
+            let outcomes = folder.apply(edits, self.store.blobs())?;
+            return Ok(outcomes.into_iter().map(|applied| (applied, None)).collect());
         }
         let outcomes = self.store.edit_tree(&self.id, edits, self.quota).await?;
-        Ok(outcomes
-            .into_iter()
-            .zip(edits)
-            .map(|(applied, edit)| (applied, edit.after.clone()))
-            .collect())
+        Ok(outcomes.into_iter().zip(edits.iter().map(|edit| edit.after.clone())).collect())
     }
 
     /// For a caller who waits: any edit that is not done is an error.
