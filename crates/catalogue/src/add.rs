@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_policy::{Ability, Error, OPERATOR, Principal, Via, owner_for};
-use skillpen_runner::{Caller, Unattended};
+use skillpen_runner::Caller;
 use skillpen_skill::Finding;
-use skillpen_store::{Manifest, NewRevision, Role, Scope, StoreError, StoredSkill, Trust};
+use skillpen_store::{Manifest, NewRevision, Role, Scope, StoredSkill, Trust};
 use utoipa::ToSchema;
 
 use crate::check::Checked;
@@ -54,7 +54,7 @@ pub struct AddedSkill {
 /// Where a stored skill came from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Provenance {
+pub(crate) enum Provenance {
     Git {
         git: GitSource,
         commit: String,
@@ -132,13 +132,8 @@ impl Catalogue {
                 }
                 Some(Provenance::Host { path, folder }) => {
                     let (local, provenance) = self.receive(who, Upload::Path(path), caller).await?;
-                    self.store_local(
-                        who,
-                        LocalSource { below: folder, ..local },
-                        provenance,
-                        destination,
-                    )
-                    .await
+                    let local = LocalSource { below: folder, ..local };
+                    self.store_local(who, local, provenance, destination).await
                 }
                 None => Err(Error::invalid(
                     format!("`{}` was uploaded, so there is no source to read again", skill.name),
@@ -162,15 +157,7 @@ impl Catalogue {
         self.store_local(who, local, provenance, destination).await
     }
 
-    pub(crate) async fn receive_anonymously(
-        &self,
-        who: &Principal,
-        upload: Upload,
-    ) -> Result<LocalSource, Error> {
-        Ok(self.receive(who, upload, &Unattended).await?.0)
-    }
-
-    async fn receive(
+    pub(crate) async fn receive(
         &self,
         who: &Principal,
         upload: Upload,
@@ -179,10 +166,8 @@ impl Catalogue {
         Ok(match upload {
             Upload::Path(path) if who.via == Via::Cli => {
                 let path = std::path::absolute(path).map_err(Error::internal)?;
-                (
-                    LocalSource { path: path.clone(), below: String::new(), scratch: None },
-                    Some(Provenance::Host { path, folder: String::new() }),
-                )
+                let local = LocalSource { path: path.clone(), below: String::new(), scratch: None };
+                (local, Some(Provenance::Host { path, folder: String::new() }))
             }
             Upload::Path(_) => {
                 return Err(Error::denied(
@@ -214,10 +199,8 @@ impl Catalogue {
         let store = self.policy.store().await?;
         let (blobs, below) = (store.blobs().clone(), local.below.clone());
         let write = move |package: &skillpen_skill::Package| {
-            Ok::<_, StoreError>((
-                package.digest(),
-                Manifest::write(package, summary(package), &blobs)?,
-            ))
+            Manifest::write(package, summary(package), &blobs)
+                .map(|manifest| (package.digest(), manifest))
         };
         let Checked { mut skills, refused, archives } = self.check_local(local, write).await?;
         if destination.only_as.is_some() {
@@ -236,18 +219,13 @@ impl Catalogue {
             }
             let mut name = destination.only_as.clone().unwrap_or_else(|| report.id.clone());
             if *digests.entry(name.clone()).or_insert_with(|| digest.clone()) != digest {
-                name = name_for_twin(&name, &report.path);
+                name = name_for_duplicate(&name, &report.path);
                 let message = format!(
                     "another skill of this source has the same name, so this one is stored as {name}"
                 );
-                report.findings.push(
-                    Finding::warning(
-                        "name-conflict",
-                        message,
-                        "Give each skill a name of its own.",
-                    )
-                    .in_file("SKILL.md"),
-                );
+                let fix = "Give each skill a name of its own.";
+                let finding = Finding::warning("name-conflict", message, fix);
+                report.findings.push(finding.in_file("SKILL.md"));
             }
             let is_published =
                 destination.publish && destination.rolled_back.as_ref() != Some(&digest);
@@ -262,10 +240,8 @@ impl Catalogue {
             });
             reports.push(report);
         }
-        let mut added = Vec::new();
-        for (report, (skill, before)) in
-            reports.into_iter().zip(store.add_revisions(revisions).await?)
-        {
+        let (stored, mut added) = (store.add_revisions(revisions).await?, Vec::new());
+        for (report, (skill, before)) in reports.into_iter().zip(stored) {
             let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": skill.published.last() == Some(&skill.latest), "source": skill.source });
             self.policy.record(who, "skill.add", &skill.name, "succeeded", details);
             let before =
@@ -335,30 +311,24 @@ fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {
         (Some("global"), _) => Scope::Global,
         (None | Some("personal"), _) => Scope::Personal(who.id.clone()),
         (Some("team"), [only]) => Scope::Team(only.clone()),
-        (Some(other), _) => match other
-            .strip_prefix("team:")
-            .filter(|team| (1..=128).contains(&team.len()) && !team.contains(char::is_control))
-        {
-            Some(team) => Scope::Team(team.to_owned()),
-            None => {
-                return Err(Error::invalid(
-                    format!("`{other}` is not a scope"),
-                    "Write personal, team:NAME or global.",
-                ));
-            }
-        },
+        (Some(other), _) => {
+            let is_usable =
+                |team: &&str| (1..=128).contains(&team.len()) && !team.contains(char::is_control);
+            let Some(team) = other.strip_prefix("team:").filter(is_usable) else {
+                let hint = "Write personal, team:NAME or global.";
+                return Err(Error::invalid(format!("`{other}` is not a scope"), hint));
+            };
+            Scope::Team(team.to_owned())
+        }
     };
-    if who.owns(&scope) {
-        Ok(scope)
-    } else {
-        Err(Error::denied(
-            "you may not add skills to that scope",
-            "Use personal, or a team of yours.",
-        ))
+    if !who.owns(&scope) {
+        let hint = "Use personal, or a team of yours.";
+        return Err(Error::denied("you may not add skills to that scope", hint));
     }
+    Ok(scope)
 }
 
 /// It depends on the path alone, so that reading the source again gives the same name.
-pub(crate) fn name_for_twin(name: &str, path: &str) -> String {
+pub(crate) fn name_for_duplicate(name: &str, path: &str) -> String {
     format!("{}-{}", &name[..name.len().min(57)], hex::encode(&Sha256::digest(path)[..3]))
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::json;
 use skillpen_policy::{Ability, Error, Principal};
-use skillpen_runner::{Contents, Origin, ResolvedSkill};
+use skillpen_runner::{Contents, Origin, ResolvedSkill, Unattended};
 use skillpen_skill::Package;
 use skillpen_store::{Keys, Purpose};
 use utoipa::ToSchema;
@@ -42,24 +42,16 @@ impl Catalogue {
         upload: Upload,
     ) -> Result<ScanReport, Error> {
         self.policy.require(who, Ability::Upload)?;
-        let Checked { skills, refused, .. } =
-            self.check_local(self.receive_anonymously(who, upload).await?, Package::digest).await?;
+        let (local, _) = self.receive(who, upload, &Unattended).await?;
+        let Checked { skills, refused, .. } = self.check_local(local, Package::digest).await?;
         let (store, expires_at) = (self.policy.store().await?, Timestamp::now() + GOOD_FOR);
         let mut scanned = Vec::new();
         for (report, revision_id) in skills {
             self.policy.check_not_blocked(&report.id, &revision_id).await?;
-            self.policy.record(
-                who,
-                "skill.scan",
-                &report.id,
-                "succeeded",
-                json!({ "revision_id": revision_id }),
-            );
-            scanned.push(ScannedSkill {
-                report,
-                attestation: attest(store.keys(), SCANNER, &revision_id, expires_at),
-                revision_id,
-            });
+            let details = json!({ "revision_id": revision_id });
+            self.policy.record(who, "skill.scan", &report.id, "succeeded", details);
+            let attestation = attest(store.keys(), SCANNER, &revision_id, expires_at);
+            scanned.push(ScannedSkill { report, revision_id, attestation });
         }
         for skill in &refused {
             self.policy.refused(who, "skill.scan", &skill.path, json!({}), skill.error());
@@ -80,23 +72,20 @@ impl Catalogue {
     ) -> Result<ResolvedSkill, Error> {
         let store = self.policy.store().await?;
         let digest = attested_digest(store.keys(), attestation)?;
-        let (local, limits) =
-            (self.receive_anonymously(who, upload).await?, self.policy.limits().package);
-        let wanted = digest.clone();
+        let (local, _) = self.receive(who, upload, &Unattended).await?;
+        let (wanted, limits) = (digest.clone(), self.policy.limits().package);
         let reading = tokio::task::spawn_blocking(move || {
             local.open(limits).map(|source| {
                 source.read_all(|_, package| (package.digest() == wanted).then_some(package))
             })
         });
-        let skills = reading.await.map_err(Error::internal)?.map_err(Error::from)?.skills;
+        let skills = reading.await.map_err(Error::internal)??.skills;
         let package = skills.into_iter().find_map(|(_, package)| package.ok().flatten());
         let package =
             package.ok_or_else(|| refusal("the package is not the one that was scanned"))?;
         self.policy.check_not_blocked(&package.id, &digest).await?;
-        let contents = self
-            .cache
-            .get(&digest)
-            .unwrap_or_else(|| self.cache.keep(&digest, Contents::new(package)));
+        let cached = self.cache.get(&digest);
+        let contents = cached.unwrap_or_else(|| self.cache.keep(&digest, Contents::new(package)));
         Ok(ResolvedSkill::new(contents, Origin::Sent, who.via))
     }
 }

@@ -21,10 +21,8 @@ pub(crate) fn load(name: &str) -> Option<Package> {
             DirEntry::Dir(folder) => ahead.extend(folder.entries()),
             DirEntry::File(file) => {
                 let path = PackagePath::parse(file.path().strip_prefix(name).ok()?.to_str()?)?;
-                files.insert(
-                    path,
-                    File { content: Bytes::from_static(file.contents()), executable: false },
-                );
+                let content = Bytes::from_static(file.contents());
+                files.insert(path, File { content, executable: false });
             }
         }
     }

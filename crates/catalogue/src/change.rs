@@ -19,9 +19,8 @@ impl Catalogue {
         self.change(who, "skill.publish", reference, async {
             let (skill, pinned) = self.find_owned(who, reference).await?;
             let usual = if skill.archived { skill.current() } else { "latest" };
-            let revision = self
-                .revision(&skill, Some(revision.or(pinned.as_deref()).unwrap_or(usual)))
-                .await?;
+            let wanted = revision.or(pinned.as_deref()).unwrap_or(usual);
+            let revision = self.revision(&skill, Some(wanted)).await?;
             if let Some(reason) = &revision.blocked {
                 return Err(blocked(&skill.name, reason));
             }
@@ -100,14 +99,8 @@ impl Catalogue {
             };
             let digest = self.revision(&skill, pinned.as_deref()).await?.digest;
             self.policy.set_block(&digest, reason).await?;
-            self.policy.record(
-                who,
-                action,
-                &skill.name,
-                "succeeded",
-                json!({ "skill_id": skill.id, "revision_id": digest, "reason": reason }),
-            );
-
+            let details = json!({ "skill_id": skill.id, "revision_id": digest, "reason": reason });
+            self.policy.record(who, action, &skill.name, "succeeded", details);
             Ok(digest)
         };
         blocked.await.map_err(|error| self.policy.refused(who, action, reference, json!({}), error))
@@ -129,12 +122,8 @@ impl Catalogue {
         vouch: Trust,
         change: impl FnOnce(&mut StoredSkill) -> Result<(), Error>,
     ) -> Result<StoredSkill, Error> {
-        self.policy
-            .store()
-            .await?
-            .change_skill(&skill.id, vouch, change)
-            .await?
-            .ok_or_else(|| not_found(&skill.name))
+        let changed = self.policy.store().await?.change_skill(&skill.id, vouch, change).await?;
+        changed.ok_or_else(|| not_found(&skill.name))
     }
 
     async fn change(
@@ -147,13 +136,8 @@ impl Catalogue {
         let skill = work
             .await
             .map_err(|error| self.policy.refused(who, action, reference, json!({}), error))?;
-        self.policy.record(
-            who,
-            action,
-            &skill.name,
-            "succeeded",
-            json!({ "skill_id": skill.id, "revision_id": skill.current() }),
-        );
+        let details = json!({ "skill_id": skill.id, "revision_id": skill.current() });
+        self.policy.record(who, action, &skill.name, "succeeded", details);
         self.info(who, &Entry::stored(skill)).await
     }
 }

@@ -7,9 +7,7 @@ use serde::Serialize;
 use skillpen_environments::{Request, User};
 use skillpen_policy::{Error, ErrorKind, listed};
 use skillpen_runner::{Backend, Origin, ScriptReport};
-use skillpen_skill::{
-    Finding, Package, Reading, Refusal, Severity, Source, Survey, similar_descriptions,
-};
+use skillpen_skill::{Finding, Package, Reading, Severity, Source, Survey, similar_descriptions};
 use utoipa::ToSchema;
 
 use crate::declared::declared_tools;
@@ -60,37 +58,24 @@ impl Catalogue {
         let backend = self.runner.likely_backend(None).await;
         let Checked { skills, refused, archives } = match builtin_named(source) {
             Some(package) => {
-                let skill = self.describe(
-                    backend.as_deref(),
-                    ".",
-                    &package,
-                    &Origin::Builtin.owner(&package),
-                    strict,
-                );
+                let owner = Origin::Builtin.owner(&package);
+                let skill = self.describe(backend.as_deref(), ".", &package, &owner, strict);
                 Checked { skills: vec![(skill, ())], refused: Vec::new(), archives: Vec::new() }
             }
             None => self.check_source(backend.as_deref(), source, "", strict, |_| ()),
         };
         let mut report = CheckReport { skills: Vec::new(), refused, archives };
         for (skill, ()) in skills {
-            let errors: Vec<_> = skill
-                .findings
-                .iter()
-                .filter(|finding| finding.severity == Severity::Error)
-                .map(|finding| finding.rule)
-                .collect();
+            let errors = skill.findings.iter().filter(|found| found.severity == Severity::Error);
+            let errors: Vec<_> = errors.map(|finding| finding.rule).collect();
             if errors.is_empty() {
                 report.skills.push(skill);
             } else {
                 let message = format!("it departs from the spec: {}", listed(errors));
-                let hint = "It loads without --strict.".into();
-                report.refused.push(RefusedSkill {
-                    kind: ErrorKind::InvalidPackage,
-                    path: skill.path,
-                    message,
-                    hint,
-                    findings: skill.findings,
-                });
+                let error =
+                    Error::new(ErrorKind::InvalidPackage, message, "It loads without --strict.");
+                let refused = RefusedSkill::because(skill.path, error);
+                report.refused.push(RefusedSkill { findings: skill.findings, ..refused });
             }
         }
         report
@@ -122,16 +107,10 @@ impl Catalogue {
     ) -> Checked<T> {
         let is_meant = |path: &str| Path::new(path).starts_with(below);
         let read = |path: &str, package: Package| {
-            let origin = Origin::Path(
-                source.to_owned(),
-                if path == "." { String::new() } else { path.to_owned() },
-            );
-            is_meant(path).then(|| {
-                (
-                    self.describe(backend, path, &package, &origin.owner(&package), strict),
-                    keep(&package),
-                )
-            })
+            let folder = if path == "." { "" } else { path };
+            let owner = Origin::Path(source.to_owned(), folder.to_owned()).owner(&package);
+            is_meant(path)
+                .then(|| (self.describe(backend, path, &package, &owner, strict), keep(&package)))
         };
         let mut reading = match Source::open(source, self.policy.limits().package) {
             Ok(source) => match source.skill_at(below).filter(|_| !below.is_empty()) {
@@ -142,11 +121,8 @@ impl Catalogue {
                 None => source.read_all(read),
             },
             Err(refusal) => {
-                return Checked {
-                    skills: Vec::new(),
-                    refused: vec![RefusedSkill::new(".".into(), refusal)],
-                    archives: Vec::new(),
-                };
+                let refused = vec![RefusedSkill::because(".".into(), refusal.into())];
+                return Checked { skills: Vec::new(), refused, archives: Vec::new() };
             }
         };
         reading.archives.retain(|path| is_meant(path));
@@ -155,16 +131,14 @@ impl Catalogue {
         for (path, skill) in reading.skills.into_iter().filter(|(path, _)| is_meant(path)) {
             match skill {
                 Ok(skill) => checked.skills.extend(skill),
-                Err(refusal) => checked.refused.push(RefusedSkill::new(path, refusal)),
+                Err(refusal) => checked.refused.push(RefusedSkill::because(path, refusal.into())),
             }
         }
         if checked.skills.is_empty() && checked.refused.is_empty() {
-            let fix = "Give a folder or a zip that has a SKILL.md in it, at any depth.".into();
+            let hint = "Give a folder or a zip that has a SKILL.md in it, at any depth.";
+            let error = Error::new(ErrorKind::InvalidPackage, "there is no SKILL.md", hint);
             let path = if below.is_empty() { "." } else { below };
-            checked.refused.push(RefusedSkill::new(
-                path.into(),
-                Refusal { message: "there is no SKILL.md".into(), fix, past_limit: false },
-            ));
+            checked.refused.push(RefusedSkill::because(path.into(), error));
         }
         flag_similar(&mut checked.skills.iter_mut().map(|(skill, _)| skill).collect::<Vec<_>>());
         checked
@@ -209,10 +183,6 @@ impl Catalogue {
 }
 
 impl RefusedSkill {
-    fn new(path: String, refusal: Refusal) -> Self {
-        Self::because(path, Error::from(refusal))
-    }
-
     pub fn because(path: String, Error { kind, message, hint, .. }: Error) -> Self {
         Self { path, message, hint: hint.to_string(), findings: Vec::new(), kind }
     }
@@ -224,20 +194,16 @@ impl RefusedSkill {
 
 fn flag_similar(skills: &mut [&mut SkillReport]) {
     let descriptions: Vec<_> = skills.iter().map(|skill| skill.description.as_str()).collect();
-    for (this, twin) in similar_descriptions(&descriptions).into_iter().enumerate() {
-        let Some(twin) = twin else { continue };
+    for (this, similar) in similar_descriptions(&descriptions).into_iter().enumerate() {
+        let Some(similar) = similar else { continue };
         let message = format!(
             "the description is nearly that of {}, so a model may pick the wrong skill",
-            skills[twin].path
+            skills[similar].path
         );
         let (file, line) = &skills[this].description_at;
-        let finding = Finding::warning(
-            "similar-description",
-            message,
-            "Say what sets each apart, or keep one.",
-        )
-        .in_file(file)
-        .at_line(*line);
+        let fix = "Say what sets each apart, or keep one.";
+        let finding =
+            Finding::warning("similar-description", message, fix).in_file(file).at_line(*line);
         skills[this].findings.push(finding);
     }
 }

@@ -93,11 +93,8 @@ fn schema(written: Option<&Value>) -> Value {
             .collect(),
         _ => Vec::new(),
     };
-    let required: Vec<_> = parameters
-        .iter()
-        .filter(|(_, about)| about["required"] == true)
-        .map(|(name, _)| name)
-        .collect();
+    let required = parameters.iter().filter(|(_, about)| about["required"] == true);
+    let required: Vec<_> = required.map(|(name, _)| name).collect();
     let properties: Map<_, _> =
         parameters.iter().map(|(name, about)| ((*name).to_owned(), property(about))).collect();
     json!({ "type": "object", "properties": properties, "required": required })

@@ -75,12 +75,9 @@ impl Entry {
     }
 
     pub fn unstored(package: &Package, place: Place) -> Self {
+        let prefix = if place == Place::Builtin { "" } else { "folder." };
         Self {
-            id: if place == Place::Builtin {
-                package.id.clone()
-            } else {
-                format!("folder.{}", package.id)
-            },
+            id: format!("{prefix}{}", package.id),
             name: package.id.clone(),
             place,
             summary: summary(package),

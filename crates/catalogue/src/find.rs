@@ -32,11 +32,8 @@ impl Catalogue {
         if skill.archived {
             let hint =
                 format!("Its owner can bring it back: skillpen publish {}", operator_name(&skill));
-            return Err(Error::new(
-                ErrorKind::SkillArchived,
-                format!("`{}` is archived", skill.name),
-                hint,
-            ));
+            let message = format!("`{}` is archived", skill.name);
+            return Err(Error::new(ErrorKind::SkillArchived, message, hint));
         }
         let revision = self.revision(&skill, revision.as_deref()).await?;
         if let Some(reason) = &revision.blocked {
@@ -69,10 +66,10 @@ impl Catalogue {
             name: operator_name(skill),
             revision: (revision.digest != skill.current()).then_some(revision.number),
         };
-        let mut loaded =
-            ResolvedSkill::new(self.contents(&skill.id, &revision.digest).await?, origin, who.via);
-        self.apply_grant(who, skill, revision, &mut loaded)?;
-        Ok(loaded)
+        let contents = self.contents(&skill.id, &revision.digest).await?;
+        let mut resolved = ResolvedSkill::new(contents, origin, who.via);
+        self.apply_grant(who, skill, revision, &mut resolved)?;
+        Ok(resolved)
     }
 
     pub(crate) fn open_unstored(
@@ -81,18 +78,16 @@ impl Catalogue {
         entry: &Entry,
         revision: Option<&str>,
     ) -> Result<ResolvedSkill, Error> {
-        let loaded = match &entry.place {
+        let resolved = match &entry.place {
             Place::Folder(folder) => self.open_in_folder(who, folder)?,
             _ => self.open_builtin(who.via, &entry.name).ok_or_else(|| not_found(&entry.name))?,
         };
+        let is_current = |given| resolved.contents.digest().starts_with(&digest_prefix(given));
         match revision {
-            Some(given)
-                if given != "latest"
-                    && !loaded.contents.digest().starts_with(&digest_prefix(given)) =>
-            {
+            Some(given) if given != "latest" && !is_current(given) => {
                 Err(no_revision(&entry.name, given))
             }
-            _ => Ok(loaded),
+            _ => Ok(resolved),
         }
     }
 
@@ -111,12 +106,11 @@ impl Catalogue {
 
     async fn contents(&self, id: &str, digest: &str) -> Result<Arc<Contents>, Error> {
         let key = format!("{id}@{digest}");
-        match self.cache.get(&key) {
-            Some(contents) => Ok(contents),
-            None => Ok(self
-                .cache
-                .keep(&key, Contents::new(self.policy.store().await?.package(id, digest).await?))),
+        if let Some(contents) = self.cache.get(&key) {
+            return Ok(contents);
         }
+        let package = self.policy.store().await?.package(id, digest).await?;
+        Ok(self.cache.keep(&key, Contents::new(package)))
     }
 
     pub(crate) async fn find_pinned(
@@ -219,11 +213,8 @@ fn digest_prefix(given: &str) -> String {
 
 pub(crate) fn not_found(name: &str) -> Error {
     let name = &name[..name.floor_char_boundary(200)];
-    Error::new(
-        ErrorKind::SkillNotFound,
-        format!("there is no skill called `{name}`"),
-        "List or search the skills for its name.",
-    )
+    let hint = "List or search the skills for its name.";
+    Error::new(ErrorKind::SkillNotFound, format!("there is no skill called `{name}`"), hint)
 }
 
 fn no_revision(name: &str, given: &str) -> Error {

@@ -1,14 +1,12 @@
 //! Fetches a git repository. git runs in a sandbox like any script, so the address that a caller
 //! supplies is held to a network policy, and a hostile server meets nothing of the host.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::NetworkPolicy;
-use skillpen_policy::{Error, Principal, Variable, Via, owner_for};
+use skillpen_policy::{Error, ErrorKind, Principal, Variable, Via, owner_for};
 use skillpen_runner::{
     Caller, Consent, Contents, Ended, Job, Origin, Place, ResolvedSkill, Returned, Status,
     TRANSFER_TIMEOUT, Workspace,
@@ -51,11 +49,8 @@ impl GitSource {
     /// With a plain URL, and the ref and the folder that were written into it in their own fields.
     fn normalized(self) -> Result<(Self, Url), Error> {
         let (text, fragment) = self.url.trim().split_once('#').unwrap_or((self.url.trim(), ""));
-        let (mut reference, mut path) = fragment
-            .split_once(':')
-            .map_or((fragment.to_owned(), String::new()), |(reference, path)| {
-                (reference.into(), path.into())
-            });
+        let (reference, path) = fragment.split_once(':').unwrap_or((fragment, ""));
+        let (mut reference, mut path) = (reference.to_owned(), path.to_owned());
         let full = match text.strip_prefix("git@").and_then(|rest| rest.split_once(':')) {
             // A sandbox has no SSH keys, and the same repository answers over HTTPS.
             Some((host, repository)) => format!("https://{host}/{repository}"),
@@ -72,10 +67,9 @@ impl GitSource {
             }
         };
         let mut url = Url::parse(&full).map_err(|error| {
-            Error::invalid(
-                format!("the git URL cannot be read: {error}"),
-                "Write it as in https://example.com/owner/repo.git.",
-            )
+            let hint = "Write it as in https://example.com/owner/repo.git.";
+            Error::caused(ErrorKind::InvalidRequest, error, hint)
+                .context("the git URL cannot be read")
         })?;
         if !url.username().is_empty()
             || url.password().is_some()
@@ -145,17 +139,11 @@ impl Catalogue {
         let mut skill = ResolvedSkill::new(Contents::new(fetcher()), origin, who.via);
         let mut mounts = Vec::new();
         if url.scheme() == "file" {
-            let folder = url
-                .to_file_path()
-                .ok()
-                .filter(|_| who.via == Via::Cli)
-                .and_then(|path| path.canonicalize().ok());
-            let folder = folder.ok_or_else(|| {
-                Error::invalid(
-                    format!("`{url}` is not a repository that you can read"),
-                    "Give an https:// URL.",
-                )
-            })?;
+            let folder = url.to_file_path().ok().filter(|_| who.via == Via::Cli);
+            let Some(folder) = folder.and_then(|path| path.canonicalize().ok()) else {
+                let message = format!("`{url}` is not a repository that you can read");
+                return Err(Error::invalid(message, "Give an https:// URL."));
+            };
             mounts.push(Mount {
                 source: folder,
                 target: "/mnt/repository".into(),
@@ -179,14 +167,8 @@ impl Catalogue {
         let remote = if mounts.is_empty() { url.as_str() } else { "file:///mnt/repository" };
         let args =
             [remote, source.reference.as_deref().unwrap_or("HEAD"), ARCHIVE].map(Into::into).into();
-        let script = skill.script(SCRIPT)?;
-        let job = Job {
-            args,
-            mounts,
-            consent: &Consent::Given,
-            caller,
-            ..Job::new(who, &skill, &script)
-        };
+        let (script, consent) = (skill.script(SCRIPT)?, &Consent::Given);
+        let job = Job { args, mounts, consent, caller, ..Job::new(who, &skill, &script) };
         let streams = Streams {
             stdin: &mut tokio::io::empty(),
             stdout: &mut tokio::io::sink(),
@@ -194,48 +176,32 @@ impl Catalogue {
         };
         caller.progress(&format!("fetching {url}"));
         let _slot = self.runner.queue.join(who)?.await;
-        let fetched = self
-            .runner
-            .run(job, Place::Alone(&mut archive), streams, std::future::pending())
-            .await?;
+        let place = Place::Alone(&mut archive);
+        let fetched = self.runner.run(job, place, streams, std::future::pending()).await?;
         if fetched.status != Status::Succeeded || fetched.lost_files {
-            let reasons: Vec<_> = fetched
-                .stderr
-                .lines()
-                .take(3)
-                .chain(fetched.notices.iter().map(String::as_str))
-                .collect();
+            let notices = fetched.notices.iter().map(String::as_str);
+            let reasons: Vec<_> = fetched.stderr.lines().take(3).chain(notices).collect();
             let hint = "Check the URL and the ref. A private repository needs --secret NAME; only an admin may fetch from a private address.";
-            return Err(Error::not_found(
-                format!("{url} could not be fetched: {}", reasons.join("\n")),
-                hint,
-            ));
+            let message = format!("{url} could not be fetched: {}", reasons.join("\n"));
+            return Err(Error::not_found(message, hint));
         }
         // The zip's name stands in for a skill that declares none.
         let name = Path::new(url.path()).file_stem().unwrap_or("skill".as_ref());
         let path = scratch.path().join(name).with_added_extension("zip");
         std::fs::rename(scratch.path().join(ARCHIVE), &path).map_err(Error::internal)?;
-        Ok((
-            LocalSource {
-                path,
-                below: source.path.clone().unwrap_or_default(),
-                scratch: Some(scratch),
-            },
-            source,
-            fetched.stdout.trim().to_owned(),
-        ))
+        let below = source.path.clone().unwrap_or_default();
+        let local = LocalSource { path, below, scratch: Some(scratch) };
+        Ok((local, source, fetched.stdout.trim().to_owned()))
     }
 }
 
 /// An admin may name a host of the company's own. Redirects lead only to public ones.
 fn network_for(who: &Principal, url: &Url) -> Result<NetworkPolicy, Error> {
-    let named = format!(
-        "{}:{}",
-        url.host_str().unwrap_or_default(),
-        url.port_or_known_default().unwrap_or(9418)
-    );
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+    let named = format!("{host}:{}", port.unwrap_or(9418));
     let policy: NetworkPolicy = format!("public,{named}").parse().map_err(|error| {
-        Error::invalid(format!("the git URL's host is unusable: {error}"), "Correct the URL.")
+        Error::caused(ErrorKind::InvalidRequest, error, "Correct the URL.")
+            .context("the git URL's host is unusable")
     })?;
     Ok(if who.is_admin() { policy } else { policy.under(&NetworkPolicy::public()) })
 }
@@ -245,16 +211,10 @@ fn fetcher() -> Package {
         ("SKILL.md", "---\nname: git-fetch\ndescription: Fetches a repository.\n---\n"),
         (SCRIPT, include_str!("fetch.sh")),
     ];
-    let files: BTreeMap<_, _> = texts
-        .into_iter()
-        .filter_map(|(path, text)| {
-            Some((
-                PackagePath::parse(path)?,
-                File { content: Bytes::from_static(text.as_bytes()), executable: false },
-            ))
-        })
-        .collect();
-    Package::new(files, None, "").expect("the header above is sound")
+    let files = texts.into_iter().filter_map(|(path, text)| {
+        Some((PackagePath::parse(path)?, File { content: text.into(), executable: false }))
+    });
+    Package::new(files.collect(), None, "").expect("the header above is sound")
 }
 
 #[cfg(test)]

@@ -42,24 +42,22 @@ impl Catalogue {
                 ));
             }
             let mut details = json!({ "skill_id": skill.id });
-            let skill = self
-                .rewrite(&skill, who.trust(), |skill| {
-                    // An owner must not get at an admin's values by building on them.
-                    let is_theirs =
-                        skill.grant.as_ref().is_none_or(|grant| grant.made_by <= who.trust());
-                    let grant =
-                        revise(if is_theirs { stored_terms(skill)? } else { Grant::default() });
-                    grant.check()?;
-                    if !who.is_admin() {
-                        self.check_ceiling(&grant, &skill.scope)?;
-                    }
-                    (details["grant"], details["revision_id"]) =
-                        (grant.outline(), json!(skill.current()));
-                    skill.grant = (grant != Grant::default())
-                        .then(|| StoredGrant { terms: json!(grant), made_by: who.trust() });
-                    Ok(())
-                })
-                .await?;
+            let regrant = |skill: &mut StoredSkill| {
+                // An owner must not get at an admin's values by building on them.
+                let is_theirs =
+                    skill.grant.as_ref().is_none_or(|grant| grant.made_by <= who.trust());
+                let grant = revise(if is_theirs { stored_terms(skill)? } else { Grant::default() });
+                grant.check()?;
+                if !who.is_admin() {
+                    self.check_ceiling(&grant, &skill.scope)?;
+                }
+                (details["grant"], details["revision_id"]) =
+                    (grant.outline(), json!(skill.current()));
+                skill.grant = (grant != Grant::default())
+                    .then(|| StoredGrant { terms: json!(grant), made_by: who.trust() });
+                Ok(())
+            };
+            let skill = self.rewrite(&skill, who.trust(), regrant).await?;
             self.policy.record(who, "skill.grant", &skill.name, "succeeded", details);
             self.grant_report(who, &skill).await
         };
@@ -73,12 +71,12 @@ impl Catalogue {
         who: &Principal,
         skill: &StoredSkill,
         revision: &Revision,
-        loaded: &mut ResolvedSkill,
+        resolved: &mut ResolvedSkill,
     ) -> Result<(), Error> {
         let (mut grant, needs) = self.whole_grant(skill)?;
         if revision.trust < needs {
             let (name, number) = (operator_name(skill), revision.number);
-            loaded.notices.push(format!(
+            resolved.notices.push(format!(
                 "This revision runs without the skill's grant, until someone who could have made the grant publishes it: skillpen publish {name}@{number}"
             ));
             return Ok(());
@@ -86,11 +84,11 @@ impl Catalogue {
         if let (Some(Trust::Owner), Scope::Personal(owner)) =
             (skill.grant.as_ref().map(|grant| grant.made_by), &skill.scope)
         {
-            loaded.secrets_of.clone_from(owner);
+            resolved.secrets_of.clone_from(owner);
             // An admin may run a user's skill, but not as that user.
             grant.env.retain(|_, value| *owner == who.id || matches!(value, Variable::Plain(_)));
         }
-        loaded.grant = grant;
+        resolved.grant = grant;
         Ok(())
     }
 
@@ -135,10 +133,9 @@ impl Catalogue {
 
     fn under_ceiling(&self, grant: Grant) -> Grant {
         let (timeout, memory) = self.ceiling_on_limits();
+        let ceiling = &self.policy.settings.ceiling.network;
         Grant {
-            network: grant
-                .network
-                .map(|network| network.under(&self.policy.settings.ceiling.network)),
+            network: grant.network.map(|network| network.under(ceiling)),
             timeout_seconds: grant.timeout_seconds.map(|seconds| seconds.min(timeout)),
             memory_bytes: grant.memory_bytes.map(|bytes| bytes.min(memory)),
             ..grant
@@ -146,11 +143,9 @@ impl Catalogue {
     }
 
     fn check_ceiling(&self, grant: &Grant, scope: &Scope) -> Result<(), Error> {
-        let beyond = grant
-            .network
-            .as_ref()
-            .map(|network| network.beyond(&self.policy.settings.ceiling.network))
-            .unwrap_or_default();
+        let ceiling = &self.policy.settings.ceiling.network;
+        let beyond =
+            grant.network.as_ref().map(|network| network.beyond(ceiling)).unwrap_or_default();
         let (timeout, memory) = self.ceiling_on_limits();
         let (what, setting) = match () {
             () if !beyond.is_empty() => (beyond.join(", "), "network"),

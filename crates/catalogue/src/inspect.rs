@@ -20,7 +20,7 @@ use crate::entry::Entry;
 use crate::find::Found;
 use crate::{Catalogue, GrantReport, SkillInfo};
 
-/// That is shown or compared, in bytes.
+/// The most bytes of text that are shown or compared.
 const LONGEST_TEXT: usize = 1 << 20;
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -88,40 +88,35 @@ impl Catalogue {
     ) -> Result<SkillDetails, Error> {
         let (found, pinned) = self.find_pinned(who, reference, revision).await?;
         let (mut revisions, mut grant, mut source) = (Vec::new(), None, None);
-        let (entry, loaded) = match found {
+        let (entry, resolved) = match found {
             Found::Unstored(entry) => {
                 ((*entry).clone(), self.open_unstored(who, &entry, pinned.as_deref())?)
             }
             Found::Stored(skill) => {
-                revisions.extend(
-                    self.policy.store().await?.revisions(&skill.id, "").await?.into_iter().map(
-                        |revision| RevisionInfo {
-                            published: skill.published.last() == Some(&revision.digest),
-                            revision_id: revision.digest,
-                            number: revision.number,
-                            blocked: revision.blocked,
-                            created_by: revision.created_by,
-                            created_at: revision.created_at,
-                        },
-                    ),
-                );
+                let stored = self.policy.store().await?.revisions(&skill.id, "").await?;
+                revisions.extend(stored.into_iter().map(|revision| RevisionInfo {
+                    published: skill.published.last() == Some(&revision.digest),
+                    revision_id: revision.digest,
+                    number: revision.number,
+                    blocked: revision.blocked,
+                    created_by: revision.created_by,
+                    created_at: revision.created_at,
+                }));
                 if who.owns(&skill.scope) {
                     (grant, source) =
                         (Some(self.grant_report(who, &skill).await?), skill.source.clone());
                 }
-                let loaded = self
-                    .open_stored(who, &skill, &self.revision(&skill, pinned.as_deref()).await?)
-                    .await?;
-                (Entry::stored(*skill), loaded)
+                let revision = self.revision(&skill, pinned.as_deref()).await?;
+                let resolved = self.open_stored(who, &skill, &revision).await?;
+                (Entry::stored(*skill), resolved)
             }
         };
         let (package, backend) =
-            (loaded.package(), self.runner.likely_backend(Some(&loaded)).await);
+            (resolved.package(), self.runner.likely_backend(Some(&resolved)).await);
         if let Some(backend) = backend.as_ref().filter(|_| self.policy.is_shared()) {
             for script in package.scripts() {
-                self.runner
-                    .assess_shared(backend, &Dependencies::of_script(&loaded, &script)?)
-                    .await?;
+                let dependencies = Dependencies::of_script(&resolved, &script)?;
+                self.runner.assess_shared(backend, &dependencies).await?;
             }
         }
         Ok(SkillDetails {
@@ -129,9 +124,9 @@ impl Catalogue {
             frontmatter: package.header.fields.clone(),
             files: files_of(package),
             findings: self
-                .describe(backend.as_deref(), ".", package, &loaded.owner(), false)
+                .describe(backend.as_deref(), ".", package, &resolved.owner(), false)
                 .findings,
-            scripts: self.script_reports(backend.as_deref(), &loaded)?,
+            scripts: self.script_reports(backend.as_deref(), &resolved)?,
             revisions,
             grant,
             source,
@@ -197,18 +192,17 @@ impl Catalogue {
     ) -> Result<(String, Vec<u8>), Error> {
         let skill = self.open_to_review(who, reference, revision).await?;
         let name = format!("{}.zip", skill.package().id);
-        let zipping =
-            tokio::task::spawn_blocking(move || {
-                let (package, mut zip) =
-                    (skill.package(), zip::ZipWriter::new(Cursor::new(Vec::new())));
-                for (path, file) in &package.files {
-                    let options = SimpleFileOptions::default()
-                        .unix_permissions(if file.executable { 0o755 } else { 0o644 });
-                    zip.start_file(format!("{}/{path}", package.id), options)?;
-                    zip.write_all(&file.content)?;
-                }
-                zip.finish()
-            });
+        let zipping = tokio::task::spawn_blocking(move || {
+            let (package, mut zip) =
+                (skill.package(), zip::ZipWriter::new(Cursor::new(Vec::new())));
+            for (path, file) in &package.files {
+                let mode = if file.executable { 0o755 } else { 0o644 };
+                let options = SimpleFileOptions::default().unix_permissions(mode);
+                zip.start_file(format!("{}/{path}", package.id), options)?;
+                zip.write_all(&file.content)?;
+            }
+            zip.finish()
+        });
         Ok((name, zipping.await.map_err(Error::internal)?.map_err(Error::internal)?.into_inner()))
     }
 
@@ -225,25 +219,19 @@ impl Catalogue {
         };
         let new = self.revision(&skill, Some(pinned.as_deref().unwrap_or("latest"))).await?;
         let before = (new.number - 1).max(1).to_string();
-        let old = self
-            .revision(&skill, from.or((new.digest == skill.current()).then_some(&before)))
-            .await?;
+        let from = from.or((new.digest == skill.current()).then_some(&before));
+        let old = self.revision(&skill, from).await?;
         let store = self.policy.store().await?;
         let mut changes = differences(
             &store.manifest(&skill.id, &old.digest).await?,
             &store.manifest(&skill.id, &new.digest).await?,
         );
-        let (old, new) = (
-            self.open_to_review(who, &skill.id, Some(&old.digest)).await?,
-            self.open_to_review(who, &skill.id, Some(&new.digest)).await?,
-        );
+        let old = self.open_to_review(who, &skill.id, Some(&old.digest)).await?;
+        let new = self.open_to_review(who, &skill.id, Some(&new.digest)).await?;
         let deadline = std::time::Instant::now() + Duration::from_secs(2);
         for FileDifference { path, diff, .. } in &mut changes {
-            let [Some(old), Some(new)] =
-                [&old, &new].map(|skill| text_to_compare(skill.package(), path))
-            else {
-                continue;
-            };
+            let texts = [&old, &new].map(|skill| text_to_compare(skill.package(), path));
+            let [Some(old), Some(new)] = texts else { continue };
             let lines = similar::TextDiff::configure().deadline(deadline).diff_lines(old, new);
             *diff = Some(
                 lines.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string(),
@@ -268,11 +256,8 @@ impl Catalogue {
     ) -> Result<Vec<ScriptReport>, Error> {
         let reports = skill.package().scripts().map(|script| {
             let dependencies = Dependencies::of_script(skill, &script)?;
-            Ok(ScriptReport::new(
-                &script,
-                &dependencies.needs,
-                self.runner.assess(backend, &dependencies),
-            ))
+            let found = self.runner.assess(backend, &dependencies);
+            Ok(ScriptReport::new(&script, &dependencies.needs, found))
         });
         reports.collect()
     }
@@ -287,9 +272,8 @@ impl Catalogue {
         if let (Found::Stored(skill), pinned) = self.find_pinned(who, reference, revision).await?
             && who.owns(&skill.scope)
         {
-            return self
-                .open_stored(who, &skill, &self.revision(&skill, pinned.as_deref()).await?)
-                .await;
+            let revision = self.revision(&skill, pinned.as_deref()).await?;
+            return self.open_stored(who, &skill, &revision).await;
         }
         self.open_skill(who, reference, revision).await
     }

@@ -82,19 +82,17 @@ impl Catalogue {
         let mut listing = self.listing().await?;
         let places =
             listing.in_order(query.query.as_deref().filter(|words| !words.trim().is_empty()));
-        let shown = places
-            .into_iter()
-            .filter_map(|place| listing.entries[place].as_deref())
-            .filter(|entry| {
-                let is_usable = !entry.is_archived && !listing.blocked.contains(&entry.revision_id);
-                let usual = entry.summary.for_models || !query.for_models;
-                let is_wanted = query.among.as_ref().map_or(usual, |ids| ids.contains(&entry.id))
-                    && (entry.summary.has_servers || !query.with_servers)
-                    && !(query.with_tools && entry.summary.tools.is_empty());
-                is_wanted
-                    && (is_usable || query.all)
-                    && (entry.rank(who).is_some() || query.all && who.is_admin())
-            });
+        let entries = places.into_iter().filter_map(|place| listing.entries[place].as_deref());
+        let shown = entries.filter(|entry| {
+            let is_usable = !entry.is_archived && !listing.blocked.contains(&entry.revision_id);
+            let usual = entry.summary.for_models || !query.for_models;
+            let is_wanted = query.among.as_ref().map_or(usual, |ids| ids.contains(&entry.id))
+                && (entry.summary.has_servers || !query.with_servers)
+                && !(query.with_tools && entry.summary.tools.is_empty());
+            is_wanted
+                && (is_usable || query.all)
+                && (entry.rank(who).is_some() || query.all && who.is_admin())
+        });
         let mut shown: Vec<_> = shown.collect();
         if let Some(part) = query.named.as_deref().map(str::to_lowercase) {
             shown.retain(|entry| entry.summary.for_people && entry.name.contains(&part));
@@ -103,11 +101,8 @@ impl Catalogue {
         let page = shown.iter().skip(skip).take(query.limit.unwrap_or(100).clamp(1, 1000));
         let skills: Vec<_> = page.map(|entry| listing.info(who, entry)).collect();
         let end = skip.saturating_add(skills.len());
-        Ok(SkillPage {
-            skills,
-            total: shown.len(),
-            next_cursor: (end < shown.len()).then(|| end.to_string()),
-        })
+        let next_cursor = (end < shown.len()).then(|| end.to_string());
+        Ok(SkillPage { skills, total: shown.len(), next_cursor })
     }
 
     /// Reads and indexes the stored skills, which the first list or search would otherwise wait for.
@@ -133,16 +128,10 @@ impl Catalogue {
             return Ok(None);
         }
         let listing = self.unstored().await;
-        let places = listing
-            .by_name
-            .get(reference)
-            .into_iter()
-            .flatten()
-            .chain(listing.by_id.get(reference));
+        let places = listing.places_named(reference).chain(listing.by_id.get(reference));
         let entries = places.filter_map(|place| listing.entries[*place].clone());
-        Ok(entries
-            .filter(|entry| !matches!(entry.place, Place::Stored(_)))
-            .min_by_key(|entry| entry.place != Place::Builtin))
+        let unstored = entries.filter(|entry| !matches!(entry.place, Place::Stored(_)));
+        Ok(unstored.min_by_key(|entry| entry.place != Place::Builtin))
     }
 
     /// Read afresh each time, so that an author sees an edit at once.
@@ -152,11 +141,8 @@ impl Catalogue {
         folder: &str,
     ) -> Result<ResolvedSkill, Error> {
         let top = self.settings.skills_folder.clone().unwrap_or_default();
-        let source = Source::open(&top, self.policy.limits().package).map_err(Error::from)?;
-        let package = source
-            .skill_at(folder)
-            .ok_or_else(|| crate::find::not_found(folder))?
-            .map_err(Error::from)?;
+        let source = Source::open(&top, self.policy.limits().package)?;
+        let package = source.skill_at(folder).ok_or_else(|| crate::find::not_found(folder))??;
         let (fresh, key) = (Contents::new(package), format!("folder:{folder}"));
         let known = self.cache.get(&key).filter(|known| known.digest() == fresh.digest());
         let contents = known.unwrap_or_else(|| self.cache.keep(&key, fresh));
@@ -172,9 +158,8 @@ impl Catalogue {
         let (now, before) = (store.clock().await?, listing.clock);
         if before != Some(now) {
             let is_whole = before.is_none_or(|before| before.deletions != now.deletions);
-            let changed = store
-                .skills_changed_since(before.filter(|_| !is_whole).unwrap_or_default().generation)
-                .await?;
+            let since = before.filter(|_| !is_whole).unwrap_or_default().generation;
+            let changed = store.skills_changed_since(since).await?;
             listing.blocked = store.blocked_digests().await?;
             if is_whole {
                 listing.rebuild(|entry| !matches!(entry.place, Place::Stored(_)));
@@ -191,10 +176,9 @@ impl Catalogue {
     async fn unstored(&self) -> MutexGuard<'_, Listing> {
         let mut listing = self.listing.lock().await;
         if listing.entries.is_empty() {
-            let packages = builtin::names().filter_map(builtin::load);
-            packages.for_each(|package| {
-                listing.insert(Arc::new(Entry::unstored(&package, Place::Builtin)))
-            });
+            for package in builtin::names().filter_map(builtin::load) {
+                listing.insert(Arc::new(Entry::unstored(&package, Place::Builtin)));
+            }
         }
         if let Some(top) = &self.settings.skills_folder
             && listing.folder_is_fresh_until.is_none_or(|end| end < Instant::now())
@@ -210,10 +194,8 @@ impl Catalogue {
 
     fn read_folder(&self, top: &std::path::Path, tell: bool) -> Vec<Entry> {
         let entry = |path: &str, package| {
-            Entry::unstored(
-                &package,
-                Place::Folder(if path == "." { String::new() } else { path.to_owned() }),
-            )
+            let folder = if path == "." { "" } else { path };
+            Entry::unstored(&package, Place::Folder(folder.to_owned()))
         };
         let skills = Source::open(top, self.policy.limits().package).map_or_else(
             |refusal| vec![(".".into(), Err(refusal))],
@@ -224,7 +206,7 @@ impl Catalogue {
             match skill {
                 Ok(mut entry) => {
                     if !names.insert(entry.name.clone()) {
-                        entry.name = crate::add::name_for_twin(&entry.name, &path);
+                        entry.name = crate::add::name_for_duplicate(&entry.name, &path);
                         entry.id = format!("folder.{}", entry.name);
                     }
                     entries.push(entry);
@@ -257,11 +239,9 @@ impl Listing {
     fn rebuild(&mut self, keep: impl Fn(&Entry) -> bool) {
         let entries = std::mem::take(&mut self.entries);
         (self.by_id, self.by_name, self.index, self.indexed) = Default::default();
-        entries
-            .into_iter()
-            .flatten()
-            .filter(|entry| keep(entry))
-            .for_each(|entry| self.insert(entry));
+        for entry in entries.into_iter().flatten().filter(|entry| keep(entry)) {
+            self.insert(entry);
+        }
     }
 
     fn replace_folder(&mut self, fresh: Vec<Entry>) {
@@ -296,13 +276,13 @@ impl Listing {
         exact.into_iter().chain(scored.into_iter().map(|(place, _)| place)).collect()
     }
 
+    fn places_named(&self, name: &str) -> std::slice::Iter<'_, usize> {
+        self.by_name.get(name).map(|places| places.iter()).unwrap_or_default()
+    }
+
     fn info(&self, who: &Principal, entry: &Entry) -> SkillInfo {
-        let namesakes = self
-            .by_name
-            .get(&entry.name)
-            .into_iter()
-            .flatten()
-            .filter_map(|place| self.entries[*place].as_ref()?.rank(who));
+        let places = self.places_named(&entry.name);
+        let namesakes = places.filter_map(|place| self.entries[*place].as_ref()?.rank(who));
         let has_plain_name =
             entry.rank(who).is_some_and(|own| namesakes.min().is_none_or(|best| own <= best));
         entry.info(who, has_plain_name, self.blocked.contains(&entry.revision_id))

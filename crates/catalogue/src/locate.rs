@@ -73,15 +73,9 @@ impl Catalogue {
         let path =
             PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
         let load = |package: Result<Package, Refusal>, folder: &str| {
-            package
-                .map(|package| {
-                    ResolvedSkill::new(
-                        Contents::new(package),
-                        Origin::Path(source.to_owned(), folder.to_owned()),
-                        Via::Cli,
-                    )
-                })
-                .map_err(refused)
+            let contents = Contents::new(package.map_err(refused)?);
+            let origin = Origin::Path(source.to_owned(), folder.to_owned());
+            Ok::<_, Error>(ResolvedSkill::new(contents, origin, Via::Cli))
         };
         let mut top = opened.skill_at("");
         if let Some(package) = top.take_if(|top| top.is_ok()) {
@@ -92,7 +86,7 @@ impl Catalogue {
                 return Ok((load(package, &path[..end])?, path[end + 1..].to_owned()));
             }
         }
-        let folders = opened.skill_folders();
+        let (folders, shown) = (opened.skill_folders(), source.display());
         match (top, folders.as_slice()) {
             (Some(Err(refusal)), _) => Err(refused(refusal)),
             (_, [only]) if let Some(package) = opened.skill_at(only) => {
@@ -100,16 +94,11 @@ impl Catalogue {
             }
             (_, []) => Err(Error::new(
                 ErrorKind::SkillNotFound,
-                format!("`{}` holds no SKILL.md", source.display()),
+                format!("`{shown}` holds no SKILL.md"),
                 "Give the folder that has the skill's SKILL.md.",
             )),
             (_, folders) => Err(Error::invalid(
-                format!(
-                    "`{}` holds {} skills: {}",
-                    source.display(),
-                    folders.len(),
-                    listed(folders)
-                ),
+                format!("`{shown}` holds {} skills: {}", folders.len(), listed(folders)),
                 format!(
                     "Give one skill's folder, or start the script's path with it, as in `{}/{path}`.",
                     folders[0]

@@ -45,21 +45,14 @@ impl Catalogue {
         request: PrepareRequest,
         caller: &dyn Caller,
     ) -> Result<PrepareReport, Error> {
-        self.policy.require(
-            who,
-            if request.consent == Consent::Ask { Ability::Run } else { Ability::Install },
-        )?;
+        let ability = if request.consent == Consent::Ask { Ability::Run } else { Ability::Install };
+        self.policy.require(who, ability)?;
         request.grant.check()?;
-        let (mut skill, first) = self
-            .locate(who, &request.skill, request.scripts.first().map_or("", String::as_str))
-            .await?;
+        let given = request.scripts.first().map_or("", String::as_str);
+        let (mut skill, first) = self.locate(who, &request.skill, given).await?;
         skill.grant = skill.grant.with(request.grant);
         // In a collection, each script's path starts with the skill's folder.
-        let folder = request
-            .scripts
-            .first()
-            .and_then(|given| given.strip_suffix(&first))
-            .unwrap_or_default();
+        let folder = given.strip_suffix(&first).unwrap_or_default();
         let named =
             request.scripts.iter().map(|given| match given.strip_prefix(folder).unwrap_or(given) {
                 shell::PATH => Ok(shell::script()),

@@ -58,11 +58,8 @@ impl Index {
                     && !term.starts_with(is_unspaced)
                     && other.starts_with(term.as_str())
             });
-            let lists: Vec<_> = exact
-                .map(|list| (list, 1.0))
-                .into_iter()
-                .chain(longer.take(MOST_COMPLETIONS).map(|(_, list)| (list, PREFIX_WEIGHT)))
-                .collect();
+            let longer = longer.take(MOST_COMPLETIONS).map(|(_, list)| (list, PREFIX_WEIGHT));
+            let lists: Vec<_> = exact.map(|list| (list, 1.0)).into_iter().chain(longer).collect();
             let matches: usize = lists.iter().map(|(list, _)| list.len()).sum();
             let rarity = (1.0 + self.documents as f32 / (matches as f32 + 0.5)).ln();
             for (list, share) in lists {
@@ -80,12 +77,8 @@ fn terms(text: &str) -> Vec<String> {
     let is_accent = |character: &char| {
         is_combining_mark(*character) && ('\u{300}'..='\u{36F}').contains(character)
     };
-    let folded: Vec<char> = text
-        .nfkd()
-        .filter(|character| !is_accent(character))
-        .nfc()
-        .flat_map(char::to_lowercase)
-        .collect();
+    let unaccented = text.nfkd().filter(|character| !is_accent(character)).nfc();
+    let folded: Vec<char> = unaccented.flat_map(char::to_lowercase).collect();
     let mut terms = Vec::new();
     for word in
         folded.split(|character| !character.is_alphanumeric() && !is_combining_mark(*character))

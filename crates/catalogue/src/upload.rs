@@ -2,7 +2,7 @@
 //! them to the same limits.
 
 use std::collections::BTreeMap;
-use std::io::{self, Cursor, Write};
+use std::io::{Cursor, Write};
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -80,10 +80,9 @@ impl SentFile {
             Some("base64") => {
                 content.retain(|character| !character.is_ascii_whitespace());
                 BASE64.decode(content).map_err(|error| {
-                    Error::invalid(
-                        format!("the content of `{path}` is not base64: {error}"),
-                        "Encode it with the standard alphabet.",
-                    )
+                    let hint = "Encode it with the standard alphabet.";
+                    Error::caused(ErrorKind::InvalidRequest, error, hint)
+                        .context(format!("the content of `{path}` is not base64"))
                 })?
             }
             Some(other) => {
@@ -128,10 +127,7 @@ impl LocalSource {
                 .map_err(|_| unusable("is given twice, or is too long"))?;
             zip.write_all(&content).map_err(Error::internal)?;
         }
-        Self::zip(
-            "skill",
-            zip.finish().map_err(io::Error::other).map_err(Error::internal)?.get_ref(),
-        )
+        Self::zip("skill", zip.finish().map_err(Error::internal)?.get_ref())
     }
 
     pub fn open(&self, limits: PackageLimits) -> Result<Source, Refusal> {
