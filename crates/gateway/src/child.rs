@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use secrecy::ExposeSecret;
-
 use skillpen_egress::Mask;
 use skillpen_policy::{Error, Principal};
 use skillpen_runner::{Caller, LimitWatcher, NO_DEADLINE, RunningSandbox};
@@ -59,14 +58,12 @@ impl Servers {
         warnings.for_each(|warning| caller.notice(&warning));
         let sandbox = Arc::new(self.runner.start(&plan, |_, _| Ok(())).await?);
         let (entry, variables) = (&server.spec, sandbox.variables(&plan));
+        let cwd = entry.cwd.as_deref();
         let command = Command {
             program: words[0].clone(),
             args: words[1..].iter().map(|word| entry.expand(word, &variables).into()).collect(),
             env: variables.into_iter().collect(),
-            folder: entry
-                .cwd
-                .as_deref()
-                .map_or(WORKSPACE.into(), |cwd| cwd.to_string_lossy().into()),
+            folder: cwd.map_or(WORKSPACE.into(), |cwd| cwd.to_string_lossy().into()),
             ..Command::default()
         };
         let process = sandbox.spawn(&command).await;
@@ -87,20 +84,14 @@ impl Servers {
             |error: std::io::Error| unavailable(&server.name, format!("could not start: {error}"));
         let home = self.folder_of(server).map_err(failed)?;
         let mut variables = entry.grant().plain_variables();
-        variables.extend(
-            secrets
-                .iter()
-                .map(|secret| (secret.variable.clone(), secret.value.expose_secret().into())),
-        );
+        for secret in &secrets {
+            variables.insert(secret.variable.clone(), secret.value.expose_secret().into());
+        }
 
         let mut guard = tokio::process::Command::new("/bin/sh");
         guard.args(["-c", GUARD]).env_clear().process_group(0);
-        let guard = guard
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(failed)?;
+        guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let guard = guard.spawn().map_err(failed)?;
         let mut process =
             tokio::process::Command::new(entry.command.as_deref().unwrap_or_default())
                 .args(entry.args.iter().map(|word| entry.expand(word, &variables)))
@@ -129,10 +120,9 @@ impl Servers {
             exit: exit.boxed().shared(),
             mask: Mask::new(secrets.iter().map(|secret| secret.value.expose_secret())),
         };
-        Ok((
-            child,
-            Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) },
-        ))
+        let pipes =
+            Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) };
+        Ok((child, pipes))
     }
 }
 
@@ -183,17 +173,11 @@ impl Child {
         let has_exited = timeout(GRACE, self.exit.clone()).await.is_ok();
         match self.confinement {
             Confinement::Sandbox { sandbox, watcher } => {
-                let args = vec!["-c".into(), "kill -TERM -1".into()];
-                let signal = Command {
-                    program: "/bin/sh".into(),
-                    args,
-                    folder: "/".into(),
-                    ..Command::default()
-                };
+                let (program, args) = ("/bin/sh".into(), vec!["-c".into(), "kill -TERM -1".into()]);
+                let signal = Command { program, args, folder: "/".into(), ..Command::default() };
                 if !has_exited {
-                    let _ =
-                        timeout(GRACE, async { (sandbox.spawn(&signal).await, self.exit.await) })
-                            .await;
+                    let terminating = async { (sandbox.spawn(&signal).await, self.exit.await) };
+                    let _ = timeout(GRACE, terminating).await;
                 }
                 watcher.stop().await;
                 if let Some(sandbox) = Arc::into_inner(sandbox) {

@@ -14,7 +14,7 @@ const NPX_COMMANDS: [&[&str]; 6] =
     [&["npx"], &["bunx"], &["pnpx"], &["npm", "exec"], &["pnpm", "dlx"], &["yarn", "dlx"]];
 const UVX_COMMANDS: [&[&str]; 3] = [&["uvx"], &["uv", "tool", "run"], &["pipx", "run"]];
 /// They are about asking, output or caches, none of which applies here.
-const IDLE_FLAGS: &str = "-y --yes -q --quiet -s --silent --no-install --prefer-online \
+const IGNORED_FLAGS: &str = "-y --yes -q --quiet -s --silent --no-install --prefer-online \
     --prefer-offline --offline --isolated --refresh -n --no-cache --no-progress --native-tls";
 
 #[derive(Debug, Default, PartialEq)]
@@ -86,7 +86,7 @@ fn parts<'a>(runner: &str, words: &[&'a str], with_value: &[&str]) -> Result<Par
             _ if with_value.contains(&flag) => {
                 options.extend(value.or_else(|| words.next()).map(|value| (flag, value)))
             }
-            _ if flag == "--" || IDLE_FLAGS.split(' ').any(|idle| idle == flag) => {}
+            _ if flag == "--" || IGNORED_FLAGS.split(' ').any(|ignored| ignored == flag) => {}
             _ => {
                 return Err(Error::invalid(
                     format!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use skillpen_catalogue::{PackagedServer, SkillQuery, packaged_servers};
 use skillpen_egress::{NetworkPolicy, Secret};
-use skillpen_policy::{Ability, Error, Grant, OPERATOR, Principal, Variable, owner_for};
+use skillpen_policy::{Ability, Error, ErrorKind, Grant, OPERATOR, Principal, Variable, owner_for};
 use skillpen_store::Role;
 use utoipa::ToSchema;
 
@@ -63,14 +63,9 @@ impl Server {
         let deployment = cached.deployments.get(&id, OPERATOR).unwrap_or_default();
         let is_own = !choice.secrets.is_empty() || choice.signed_in || secrets_of != OPERATOR;
         let account = if is_own { who.id.as_str() } else { OPERATOR };
+        let Deployment { number, restarts, .. } = *deployment;
         Self {
-            fingerprint: digest(&(
-                &spec,
-                &choice.secrets,
-                choice.signed_in,
-                deployment.number,
-                deployment.restarts,
-            )),
+            fingerprint: digest(&(&spec, &choice.secrets, choice.signed_in, number, restarts)),
             name: name.to_owned(),
             holder: if spec.shared { account } else { &who.id }.to_owned(),
             account: account.to_owned(),
@@ -94,8 +89,8 @@ impl Server {
 }
 
 impl Servers {
-    /// The caller's catalogue, by name. The operator's servers keep their names from a user's.
-    pub(crate) async fn servers_of(&self, who: &Principal) -> Result<Vec<Server>, Error> {
+    /// The caller's servers, by name. The operator's servers keep their names from a user's.
+    pub(crate) async fn visible_to(&self, who: &Principal) -> Result<Vec<Server>, Error> {
         self.catch_up().await?;
         let mut names: BTreeSet<_> = self.configured.keys().cloned().collect();
         for owner in [OPERATOR, &who.id] {
@@ -110,7 +105,7 @@ impl Servers {
         Ok(servers)
     }
 
-    /// One of the caller's catalogue, enabled or not.
+    /// One of the caller's servers, enabled or not.
     pub(crate) async fn server_called(&self, who: &Principal, name: &str) -> Result<Server, Error> {
         self.policy.require(who, Ability::Run)?;
         self.catch_up().await?;
@@ -177,29 +172,23 @@ impl Servers {
         Some(Server::new(&cached, who, (name, id_of(owner, name)), spec, source, owner))
     }
 
-    /// Those of skills, whose host is in their skill's grant. They have that grant's variables and secrets.
+    /// Each needs its host in its skill's grant, and has that grant's variables and secrets.
     async fn servers_of_skills(&self, who: &Principal) -> Result<Vec<Server>, Error> {
         let query = SkillQuery { limit: Some(1000), with_servers: true, ..SkillQuery::default() };
         let mut servers = Vec::new();
         for skill in self.catalogue.list_skills(who, &query).await?.skills {
-            let Ok(loaded) = self.catalogue.open_skill(who, &skill.skill_id, None).await else {
+            let Ok(resolved) = self.catalogue.open_skill(who, &skill.skill_id, None).await else {
                 continue;
             };
-            let Some(network) = &loaded.grant.network else { continue };
-            for (key, PackagedServer { url, headers }) in packaged_servers(loaded.package()).0 {
+            let Some(network) = &resolved.grant.network else { continue };
+            for (key, PackagedServer { url, headers }) in packaged_servers(resolved.package()).0 {
                 let mut spec = ServerSpec { url: Some(url), headers, ..ServerSpec::default() };
                 if spec.is_within(network) {
-                    (spec.env, spec.network) = (loaded.grant.env.clone(), Some(network.clone()));
+                    (spec.env, spec.network) = (resolved.grant.env.clone(), Some(network.clone()));
                     let name = plain_name(&format!("{}-{key}", skill.name));
                     let names = (name.as_str(), format!("skill:{}:{key}", skill.skill_id));
-                    servers.push(Server::new(
-                        &self.cached(),
-                        who,
-                        names,
-                        spec,
-                        Source::Skill,
-                        &loaded.secrets_of,
-                    ));
+                    let (cached, owner) = (self.cached(), &resolved.secrets_of);
+                    servers.push(Server::new(&cached, who, names, spec, Source::Skill, owner));
                 }
             }
         }
@@ -216,7 +205,9 @@ impl Servers {
                 let mut policy = granted.unwrap_or_else(NetworkPolicy::public);
                 let (host, port) = (url.host_str(), url.port_or_known_default());
                 let allowed = policy.allow(host.unwrap_or_default(), port.unwrap_or_default());
-                allowed.map_err(|error| Error::invalid(error.to_string(), "Correct the URL."))?;
+                allowed.map_err(|error| {
+                    Error::caused(ErrorKind::InvalidRequest, error, "Correct the URL.")
+                })?;
                 policy
             }
         })

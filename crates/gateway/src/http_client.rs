@@ -38,10 +38,8 @@ impl HttpClient {
         request.headers_mut().insert(HOST, host.map_err(unreachable)?);
         for _ in 0..=MOST_REDIRECTS {
             let response = self.send_once(request.clone()).await?;
-            let location = response
-                .headers()
-                .get(LOCATION)
-                .filter(|_| matches!(response.status().as_u16(), 307 | 308));
+            let is_redirect = matches!(response.status().as_u16(), 307 | 308);
+            let location = response.headers().get(LOCATION).filter(|_| is_redirect);
             let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok())
             else {
                 return Ok(response);
@@ -59,10 +57,10 @@ impl HttpClient {
         let mut sender = match self.idle_connection() {
             Some(sender) => sender,
             None => {
-                let (ours, proxys) = tokio::io::duplex(1 << 16);
+                let (ours, theirs) = tokio::io::duplex(1 << 16);
                 let (sender, connection) =
                     handshake(TokioIo::new(ours)).await.map_err(unreachable)?;
-                let proxy = self.egress.clone().carry(Destination::Proxy, Box::new(proxys));
+                let proxy = self.egress.clone().carry(Destination::Proxy, Box::new(theirs));
                 tokio::spawn(async move {
                     let (mut proxy, mut connection) = (proxy, std::pin::pin!(connection));
                     // The proxy would wait for an answer that nobody wants any more.

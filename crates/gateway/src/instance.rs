@@ -36,11 +36,8 @@ impl Servers {
         let (server, status, mut child) = (&instance.server, &slot.status, None);
         status.enter(State::Starting, None);
         self.save_status(slot, server).await;
-        let started = instance
-            .retired
-            .run_until_cancelled(self.start_instance(who, slot, server, &mut child))
-            .await;
-        let started = started.unwrap_or_else(|| {
+        let starting = self.start_instance(who, slot, server, &mut child);
+        let started = instance.retired.run_until_cancelled(starting).await.unwrap_or_else(|| {
             Err(Error::busy(format!("the server `{}` was stopped", server.name), "Try again."))
         });
         let declared = ServerReceipt::Declared { level: server.spec.isolation_word().into() };
@@ -142,8 +139,8 @@ impl Servers {
             let child = kept.insert(child);
             let transport = Transport::Pipes { stdin: pipes.stdin, stdout: pipes.stdout };
             let fault = tokio::select! {
-                greeted = self.handshake(slot, server, transport, is_legacy, child.mask.clone()) => match greeted {
-                    Ok(greeted) => return Ok(greeted),
+                connected = self.handshake(slot, server, transport, is_legacy, child.mask.clone()) => match connected {
+                    Ok(connected) => return Ok(connected),
                     Err(fault) => fault,
                 },
                 _ = async { (child.ended().await, sleep(OUTPUT_GRACE).await) } => Fault::Closed,
@@ -156,18 +153,15 @@ impl Servers {
                 _ => false,
             };
             if !is_worth_a_retry || is_legacy != was_legacy {
-                let ended = timeout(OUTPUT_GRACE, child.ended())
-                    .await
-                    .ok()
-                    .filter(|_| matches!(fault, Fault::Closed));
+                let ended = timeout(OUTPUT_GRACE, child.ended()).await.ok();
+                let ended = ended.filter(|_| matches!(fault, Fault::Closed));
                 let what = ended.map_or(fault.to_string(), |(_, what)| what);
                 let mut error = unavailable(&server.name, format!("did not start: it {what}"));
                 if crate::command_line::script_place(&server.spec).is_some()
                     && server.spec.mounts.is_empty()
                 {
-                    error.hint = error
-                        .hint
-                        .and("If its script needs the files beside it, mount their folder.");
+                    let advice = "If its script needs the files beside it, mount their folder.";
+                    error.hint = error.hint.and(advice);
                 }
                 return Err(error);
             }
@@ -183,15 +177,17 @@ impl Servers {
         slot: &Arc<Slot>,
         server: &Server,
     ) -> Result<(Upstream, Offer), Error> {
-        let web = Arc::new(self.web_for(server).await?);
-        let greet = |transport| self.handshake(slot, server, transport, false, web.mask());
-        let greeted = match greet(Transport::Streamable(web.clone(), web.url.clone())).await {
+        let remote = Arc::new(self.remote_for(server).await?);
+        let connect = |transport| self.handshake(slot, server, transport, false, remote.mask());
+        let connected = match connect(Transport::Streamable(remote.clone(), remote.url.clone()))
+            .await
+        {
             Err(first @ Fault::Status(400 | 404 | 405, _)) => {
-                greet(Transport::Sse(web.clone(), web.url.clone())).await.map_err(|_| first)
+                connect(Transport::Sse(remote.clone(), remote.url.clone())).await.map_err(|_| first)
             }
-            greeted => greeted,
+            connected => connected,
         };
-        greeted.map_err(|fault| crate::relay::failure(server, fault))
+        connected.map_err(|fault| crate::relay::failure(server, fault))
     }
 
     async fn handshake(
@@ -205,13 +201,13 @@ impl Servers {
         let listener =
             Arc::new(NotificationListener::new(self.watchers.clone(), slot, server, mask));
         let info = json!({ "name": "skillpen", "version": env!("CARGO_PKG_VERSION") });
-        let greeting = async {
+        let connecting = async {
             let most = self.policy.limits().mcp_message_bytes;
             let upstream = Upstream::open(transport, is_legacy, info, listener, most).await?;
             let offer = Offer::read(&upstream, server).await?;
             Ok((upstream, offer))
         };
-        timeout(server.spec.startup(), greeting).await.unwrap_or(Err(Fault::TimedOut))
+        timeout(server.spec.startup(), connecting).await.unwrap_or(Err(Fault::TimedOut))
     }
 
     /// Returns when it is to be stopped, with the reason if that is a failure.
@@ -224,7 +220,7 @@ impl Servers {
     ) -> Option<Error> {
         let (server, upstream) = (&instance.server, &instance.running()?.upstream);
         let ended = || async { Some(child?.ended().await.1) };
-        let tending = async {
+        let monitoring = async {
             let secrets = self.secrets_digest(server).await;
             loop {
                 self.save_status(slot, server).await;
@@ -240,10 +236,8 @@ impl Servers {
                         .declared(who, &server.name)
                         .is_some_and(|now| now.fingerprint == server.fingerprint);
                 let is_current = is_current && self.secrets_digest(server).await == secrets;
-                slot.retire_if_idle(
-                    instance,
-                    if is_current { server.spec.idle() } else { Duration::ZERO },
-                );
+                let idle = if is_current { server.spec.idle() } else { Duration::ZERO };
+                slot.retire_if_idle(instance, idle);
             }
         };
         let what = tokio::select! {
@@ -254,13 +248,13 @@ impl Servers {
                 Some(what)
             }
             () = instance.retired.cancelled() => None,
-            () = tending => None,
+            () = monitoring => None,
         };
         // A call that began before the entry changed may still end.
         while what.is_none()
             && instance.is_in_use()
             && !upstream.is_closed()
-            && !self.are_servers_stopping().is_cancelled()
+            && !self.stopping().is_cancelled()
         {
             sleep(Duration::from_millis(20)).await;
         }

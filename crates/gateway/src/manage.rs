@@ -1,4 +1,4 @@
-//! Changes to the catalogue of servers.
+//! Declares, changes and removes servers.
 
 use std::sync::Arc;
 
@@ -23,13 +23,12 @@ impl Servers {
         spec: ServerSpec,
     ) -> Result<ServerDetails, Error> {
         let details = outline(&spec);
-        self.policy
-            .audited(who, "server.declare", name, details, async {
-                self.check_declaration(who, name, &spec).await?;
-                let (owner, name) = (owner_for(who), name.to_owned());
-                self.write_record(&id_of(owner, &name), owner, |_| Declared { name, spec }).await
-            })
-            .await?;
+        let declaring = async {
+            self.check_declaration(who, name, &spec).await?;
+            let (owner, name) = (owner_for(who), name.to_owned());
+            self.write_record(&id_of(owner, &name), owner, |_| Declared { name, spec }).await
+        };
+        self.policy.audited(who, "server.declare", name, details, declaring).await?;
         self.server_details(who, name).await
     }
 
@@ -47,17 +46,16 @@ impl Servers {
 
     /// With its pins, its log and its sign-ins.
     pub async fn remove_server(&self, who: &Principal, name: &str) -> Result<(), Error> {
-        self.policy
-            .audited(who, "server.remove", name, json!({}), async {
-                let server = self.own_server(who, name).await?;
-                if matches!(server.source, Source::Settings | Source::Skill) {
-                    return Err(not_stored(name));
-                }
-                self.forget_logins(&server).await?;
-                self.policy.store().await?.remove_server_records(&server.id).await?;
-                self.catch_up().await
-            })
-            .await
+        let removing = async {
+            let server = self.own_server(who, name).await?;
+            if matches!(server.source, Source::Settings | Source::Skill) {
+                return Err(not_stored(name));
+            }
+            self.forget_logins(&server).await?;
+            self.policy.store().await?.remove_server_records(&server.id).await?;
+            self.catch_up().await
+        };
+        self.policy.audited(who, "server.remove", name, json!({}), removing).await
     }
 
     pub async fn choose_server(
@@ -66,28 +64,28 @@ impl Servers {
         name: &str,
         choice: Choice,
     ) -> Result<ServerDetails, Error> {
-        self.policy
-            .audited(who, "server.choose", name, json!(choice), async {
-                let server = self.server_to_choose(who, name).await?;
-                let places = server.spec.secret_places();
-                for (place, secret) in &choice.secrets {
-                    if !places.contains(place) {
-                        return Err(Error::invalid(
-                            format!("the server `{name}` takes no secret in `{place}`"),
-                            format!("Its `secret_places` are: {}", json!(places)),
-                        ));
-                    }
-                    if self.policy.secrets(who).await?.iter().all(|own| own.name != *secret) {
-                        return Err(Error::invalid(
-                            format!("you have no secret called `{secret}`"),
-                            "Store it first, with PUT /api/v1/secrets/{name}.",
-                        ));
-                    }
+        let details = json!(choice);
+        let choosing = async {
+            let server = self.server_to_choose(who, name).await?;
+            let places = server.spec.secret_places();
+            for (place, secret) in &choice.secrets {
+                if !places.contains(place) {
+                    return Err(Error::invalid(
+                        format!("the server `{name}` takes no secret in `{place}`"),
+                        format!("Its `secret_places` are: {}", json!(places)),
+                    ));
                 }
-                let keep = |old: &mut Choice| *old = Choice { signed_in: old.signed_in, ..choice };
-                self.revise_record(&server.id, &who.id, keep).await
-            })
-            .await?;
+                if self.policy.secrets(who).await?.iter().all(|own| own.name != *secret) {
+                    return Err(Error::invalid(
+                        format!("you have no secret called `{secret}`"),
+                        "Store it first, with PUT /api/v1/secrets/{name}.",
+                    ));
+                }
+            }
+            let keep = |old: &mut Choice| *old = Choice { signed_in: old.signed_in, ..choice };
+            self.revise_record(&server.id, &who.id, keep).await
+        };
+        self.policy.audited(who, "server.choose", name, details, choosing).await?;
         self.server_details(who, name).await
     }
 
@@ -99,20 +97,17 @@ impl Servers {
         name: &str,
         caller: &dyn Caller,
     ) -> Result<ServerDetails, Error> {
-        self.policy
-            .audited(who, "server.update", name, json!({}), async {
-                let server = self.own_server(who, name).await?;
-                if server.spec.command.is_some() && server.spec.isolation == Isolation::Sandbox {
-                    self.prepare_server(who, &server, Locked::Replace, caller).await?;
-                } else {
-                    self.count_restart(&server).await?;
-                }
-                self.wake_server(who, &self.server_called(who, name).await?)?
-                    .running()
-                    .await
-                    .map(drop)
-            })
-            .await?;
+        let updating = async {
+            let server = self.own_server(who, name).await?;
+            if server.spec.command.is_some() && server.spec.isolation == Isolation::Sandbox {
+                self.prepare_server(who, &server, Locked::Replace, caller).await?;
+            } else {
+                self.count_restart(&server).await?;
+            }
+            let updated = self.server_called(who, name).await?;
+            self.ensure_started(who, &updated)?.running().await.map(drop)
+        };
+        self.policy.audited(who, "server.update", name, json!({}), updating).await?;
         self.server_details(who, name).await
     }
 
@@ -129,33 +124,30 @@ impl Servers {
         name: &str,
         digests: &[String],
     ) -> Result<ServerDetails, Error> {
-        self.policy
-            .audited(who, "server.accept", name, json!({ "digests": digests }), async {
-                let server = self.own_server(who, name).await?;
-                let all: Vec<(String, Pins)> =
-                    self.policy.store().await?.server_records(&server.id, Pins::KIND).await?;
-                let is_held = |digest: &&String| {
-                    all.iter()
-                        .flat_map(|(_, pins)| pins.changed.values())
-                        .any(|tool| tool.digest == **digest)
+        let details = json!({ "digests": digests });
+        let accepting = async {
+            let server = self.own_server(who, name).await?;
+            let all: Vec<(String, Pins)> =
+                self.policy.store().await?.server_records(&server.id, Pins::KIND).await?;
+            let is_held = |digest: &&String| {
+                let mut changed = all.iter().flat_map(|(_, pins)| pins.changed.values());
+                changed.any(|tool| tool.digest == **digest)
+            };
+            if let Some(unknown) = digests.iter().find(|digest| !is_held(digest)) {
+                return Err(Error::conflict(
+                    format!("no held change of `{name}` has the digest {unknown}"),
+                    "The tool may have changed again. Review it anew.",
+                ));
+            }
+            for (account, _) in all.iter().filter(|(_, pins)| !pins.changed.is_empty()) {
+                let accept = |Pins { pinned, changed }: &mut Pins| {
+                    pinned.extend(changed.extract_if(.., |_, tool| digests.contains(&tool.digest)));
                 };
-                if let Some(unknown) = digests.iter().find(|digest| !is_held(digest)) {
-                    return Err(Error::conflict(
-                        format!("no held change of `{name}` has the digest {unknown}"),
-                        "The tool may have changed again. Review it anew.",
-                    ));
-                }
-                for (account, _) in all.iter().filter(|(_, pins)| !pins.changed.is_empty()) {
-                    let accept = |Pins { pinned, changed }: &mut Pins| {
-                        pinned.extend(
-                            changed.extract_if(.., |_, tool| digests.contains(&tool.digest)),
-                        );
-                    };
-                    self.revise_record(&server.id, account, accept).await?;
-                }
-                Ok(())
-            })
-            .await?;
+                self.revise_record(&server.id, account, accept).await?;
+            }
+            Ok(())
+        };
+        self.policy.audited(who, "server.accept", name, details, accepting).await?;
         self.server_details(who, name).await
     }
 
@@ -214,11 +206,9 @@ impl Servers {
             ));
         }
         if !spec.is_within(&self.policy.settings.ceiling.network) {
+            let host = spec.host_entry().unwrap_or_default();
             return Err(Error::denied(
-                format!(
-                    "only an admin may add a server at {}",
-                    spec.host_entry().unwrap_or_default()
-                ),
+                format!("only an admin may add a server at {host}"),
                 "Ask an admin to add it, or to raise ceiling.network in the settings.",
             ));
         }

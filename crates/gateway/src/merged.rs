@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::json;
 use skillpen_mcp::{Call, List, Object, Raw, raw};
-use skillpen_policy::{Ability, Error, ErrorKind, UnknownTool};
+use skillpen_policy::{Error, ErrorKind, UnknownTool};
 use tokio::time::{Instant, timeout_at};
 
 use crate::relay::Names;
@@ -18,7 +18,7 @@ pub(crate) const MERGED_URI: &str = "skillpen/mergedUri";
 /// Many clients and models take no longer name.
 const LONGEST_NAME: usize = 64;
 /// How long a list waits for a server that has never been seen. Clients hear when it has come.
-const FIRST_LOOK: Duration = Duration::from_secs(3);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Gateway {
     /// Whether the request names a server's tool, prompt or resource.
@@ -30,23 +30,13 @@ impl Gateway {
     pub fn merged_definition(&self, name: &str) -> Option<Object> {
         let server = self.servers.declared(&self.who, name.split_once(SEPARATOR)?.0)?;
         let offer = self.servers.stored_offer(&server).filter(|_| server.is_for(&self.who))?;
-        Some(
-            offer
-                .tools
-                .iter()
-                .find(|tool| merged_name(&server, &tool.name) == name)?
-                .fields
-                .clone(),
-        )
+        let tool = offer.tools.iter().find(|tool| merged_name(&server, &tool.name) == name)?;
+        Some(tool.fields.clone())
     }
 
     pub async fn list(&self, list: List) -> Result<Vec<Object>, Error> {
-        if !self.servers.policy.may(&self.who, Ability::Run) {
-            return Ok(Vec::new());
-        }
-        let servers = self.servers.servers_of(&self.who).await?;
-        let enabled = servers.iter().filter(|server| server.is_enabled());
-        Ok(join_all(enabled.map(|server| self.items_of(server, list))).await.concat())
+        let servers = self.enabled_servers().await?;
+        Ok(join_all(servers.iter().map(|server| self.items_of(server, list))).await.concat())
     }
 
     /// An error is skillpen's refusal.
@@ -55,13 +45,8 @@ impl Gateway {
         let server = self.servers.usable_server(&self.who, &name).await.map_err(|error| {
             let is_tool = error.kind == ErrorKind::NotFound && call.method == "tools/call";
             let error = if is_tool { UnknownTool(asked.clone()).into() } else { error };
-            self.servers.policy.refused(
-                &self.who,
-                "server.call",
-                &asked,
-                json!({ "method": call.method }),
-                error,
-            )
+            let details = json!({ "method": call.method });
+            self.servers.policy.refused(&self.who, "server.call", &asked, details, error)
         })?;
         if call.method != "tools/call" {
             let mut reference: Option<Object> = call.params.get("ref");
@@ -81,11 +66,11 @@ impl Gateway {
 
     /// None, for a server that is broken or slow.
     async fn items_of(&self, server: &Server, list: List) -> Vec<Object> {
-        let (servers, mut deadline) = (&self.servers, Instant::now() + FIRST_LOOK);
-        if servers.awake(server).is_none() && servers.stored_offer(server).is_none() {
-            match servers.wake_server(&self.who, server) {
+        let (servers, mut deadline) = (&self.servers, Instant::now() + FIRST_LIST_TIMEOUT);
+        if servers.running_instance(server).is_none() && servers.stored_offer(server).is_none() {
+            match servers.ensure_started(&self.who, server) {
                 Ok(guard) if !guard.instance.is_retry => {
-                    deadline = (guard.instance.began + FIRST_LOOK).into()
+                    deadline = (guard.instance.began + FIRST_LIST_TIMEOUT).into()
                 }
                 _ => return Vec::new(),
             }
@@ -96,10 +81,8 @@ impl Gateway {
         let key = ["name", "name", "uri", "uriTemplate"][list as usize];
         for item in &mut items {
             let own: String = item.get(key).unwrap_or_default();
-            item.set(
-                key,
-                &if key == "name" { merged_name(server, &own) } else { merged_uri(server, &own) },
-            );
+            let merged = if key == "name" { merged_name } else { merged_uri };
+            item.set(key, &merged(server, &own));
         }
         items
     }

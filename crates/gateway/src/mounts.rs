@@ -19,10 +19,8 @@ impl Servers {
         for mount in &entry.mounts {
             let shown = mount.path.display();
             let source = mount.path.canonicalize().map_err(|error| {
-                Error::invalid(
-                    format!("the mount {shown} cannot be used: {error}"),
-                    "Create it, or correct its path.",
-                )
+                Error::caused(ErrorKind::InvalidRequest, error, "Create it, or correct its path.")
+                    .context(format!("the mount {shown} cannot be used"))
             })?;
             if own.iter().any(|own| source.starts_with(own))
                 || self.policy.private_paths().contains(&source)
@@ -50,12 +48,8 @@ impl Servers {
                     "If you made the link, mount its target by its own path.",
                 ));
             }
-            mounts.push(Mount {
-                source,
-                target: mount.path.clone(),
-                writable: mount.writable,
-                kind: MountKind::Declared,
-            });
+            let (target, writable) = (mount.path.clone(), mount.writable);
+            mounts.push(Mount { source, target, writable, kind: MountKind::Declared });
         }
         Ok(mounts)
     }
@@ -121,13 +115,13 @@ pub(crate) fn copy_script(
         && path.is_file()
         && !workload.mounts.iter().any(|mount| path.starts_with(&mount.target))
     {
-        let content = std::fs::read(path)
-            .map_err(|error| Error::invalid(format!("{script}: {error}"), "Make it readable."))?;
+        let content = std::fs::read(path).map_err(|error| {
+            Error::caused(ErrorKind::InvalidRequest, error, "Make it readable.").context(script)
+        })?;
         let copy = format!("{SERVER_FOLDER}/{}", file_name(script));
-        line.words
-            .iter_mut()
-            .filter(|word| *word == script)
-            .for_each(|word| word.clone_from(&copy));
+        for word in line.words.iter_mut().filter(|word| *word == script) {
+            word.clone_from(&copy);
+        }
         workload.files.push((copy, Item::File { content: content.into(), executable: true }));
     }
     Ok(())

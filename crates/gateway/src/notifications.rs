@@ -56,19 +56,13 @@ impl Gateway {
             servers.cached().generation
         };
         let mut seen = generation().await;
-        while servers
-            .are_servers_stopping()
-            .run_until_cancelled(tokio::time::sleep(WATCH_EVERY))
-            .await
-            .is_some()
-        {
+        let stopping = servers.stopping();
+        while stopping.run_until_cancelled(tokio::time::sleep(WATCH_EVERY)).await.is_some() {
             let now = generation().await;
             if std::mem::replace(&mut seen, now) != now {
                 for list in ["tools", "prompts", "resources"] {
-                    watcher
-                        .peer
-                        .notify(&format!("notifications/{list}/list_changed"), &json!({}))
-                        .await;
+                    let method = format!("notifications/{list}/list_changed");
+                    watcher.peer.notify(&method, &json!({})).await;
                 }
             }
         }
@@ -93,12 +87,9 @@ impl Watchers {
     /// Whether a client that is listening has subscribed to one of the server's resources.
     pub fn await_updates(&self, slot: &Slot, server: &Server) -> bool {
         let uris: Vec<_> = slot.subscriptions.lock().keys().cloned().collect();
-        let is_awaited = |uri: &String| {
-            self.of(server)
-                .iter()
-                .any(|watcher| watcher.peer.is_subscribed(&watcher.uri(server, uri)))
-        };
-        uris.iter().any(is_awaited)
+        self.of(server).iter().any(|watcher| {
+            uris.iter().any(|uri| watcher.peer.is_subscribed(&watcher.uri(server, uri)))
+        })
     }
 
     fn of(&self, server: &Server) -> Vec<Arc<Watcher>> {
@@ -163,30 +154,25 @@ impl Observer for NotificationListener {
                 if let Some(data) = params.raw("data").filter(|_| is_log) {
                     self.stray_output(data.get());
                 }
-                let wanting = self
-                    .private_watchers()
-                    .into_iter()
-                    .filter(|watcher| !is_log || watcher.peer.wants_log(&params));
-                wanting.for_each(|watcher| watcher.peer.try_notify(method, &params));
+                for watcher in self.private_watchers() {
+                    if !is_log || watcher.peer.wants_log(&params) {
+                        watcher.peer.try_notify(method, &params);
+                    }
+                }
             }
         }
     }
 
     async fn ask(&self, method: &str, params: Object) -> Result<Raw, RpcError> {
-        match self
+        // Only the peer is kept, so that a long question does not keep a closed watcher alive.
+        let peer = self
             .private_watchers()
             .into_iter()
-            .rfind(|watcher| watcher.peer.takes(method, &params))
-        {
-            Some(watcher) => {
-                let peer = watcher.peer.clone();
-                drop(watcher);
-                peer.ask(method, &params).await
-            }
-            None => {
-                Err(RpcError::new(RpcError::NO_METHOD, format!("no client takes `{method}` now")))
-            }
-        }
+            .map(|watcher| watcher.peer.clone())
+            .rfind(|peer| peer.takes(method, &params));
+        let refusal =
+            || RpcError::new(RpcError::NO_METHOD, format!("no client takes `{method}` now"));
+        peer.ok_or_else(refusal)?.ask(method, &params).await
     }
 }
 
@@ -209,10 +195,9 @@ impl Drop for Subscription {
         let (instance, mut all) = (slot.instance(), slot.subscriptions.lock());
         if all.get(&self.uri).is_some_and(|current| current.strong_count() == 0) {
             all.remove(&self.uri);
-            instance
-                .as_ref()
-                .and_then(|instance| instance.running())
-                .inspect(|running| running.upstream.unsubscribe(&self.uri));
+            if let Some(running) = instance.as_ref().and_then(|instance| instance.running()) {
+                running.upstream.unsubscribe(&self.uri);
+            }
         }
     }
 }

@@ -78,11 +78,9 @@ impl Offer {
     pub fn items(&self, list: List, server: &Server, pins: &Pins) -> Vec<Object> {
         match list {
             List::Tools => {
-                let tools = self
-                    .tools
-                    .iter()
-                    .filter(|tool| server.spec.allows(&tool.name) && pins.cover(tool));
-                tools.map(|tool| tool.fields.clone()).collect()
+                let is_offered =
+                    |tool: &&Definition| server.spec.allows(&tool.name) && pins.cover(tool);
+                self.tools.iter().filter(is_offered).map(|tool| tool.fields.clone()).collect()
             }
             List::Prompts => self.prompts.clone(),
             List::Resources => self.resources.clone(),
@@ -117,21 +115,17 @@ impl Pins {
         for tool in tools {
             if self.cover(tool) {
                 let is_current = |change: &Definition| {
-                    running
-                        .iter()
-                        .flat_map(|offer| &offer.tools)
-                        .any(|other| other.digest == change.digest)
+                    let mut offered = running.iter().flat_map(|offer| &offer.tools);
+                    offered.any(|other| other.digest == change.digest)
                 };
                 if !self.changed.get(&tool.name).is_some_and(is_current) {
                     self.changed.remove(&tool.name);
                 }
             } else if self.pinned.contains_key(&tool.name) {
                 let before = self.changed.insert(tool.name.clone(), tool.clone());
-                held.extend(
-                    before
-                        .is_none_or(|before| before.digest != tool.digest)
-                        .then(|| tool.name.clone()),
-                );
+                if before.is_none_or(|before| before.digest != tool.digest) {
+                    held.push(tool.name.clone());
+                }
             } else if self.pinned.len() < MOST_PINS {
                 self.pinned.insert(tool.name.clone(), tool.clone());
             }
@@ -162,13 +156,10 @@ impl Servers {
         let lacking: Vec<_> =
             server.spec.tools.iter().flatten().filter(|name| !has(name)).collect();
         if is_fresh && !lacking.is_empty() {
+            let (lacking, name) = (listed(lacking), &server.name);
             return Err(Error::new(
                 ErrorKind::ServerUnavailable,
-                format!(
-                    "`tools` names {}, which the server `{}` lacks",
-                    listed(lacking.into_iter()),
-                    server.name
-                ),
+                format!("`tools` names {lacking}, which the server `{name}` lacks"),
                 format!("Its tools are {}.", listed(offer.tools.iter().map(|tool| &tool.name))),
             ));
         }
@@ -183,13 +174,8 @@ impl Servers {
         self.revise_record(&server.id, &server.account, pin).await?;
         if !held.is_empty() {
             tracing::warn!(server = server.name, tools = held.join(", "), "changed tools are held");
-            self.policy.record(
-                who,
-                "server.hold",
-                &server.name,
-                "succeeded",
-                json!({ "tools": held }),
-            );
+            let details = json!({ "tools": held });
+            self.policy.record(who, "server.hold", &server.name, "succeeded", details);
         }
         if is_fresh {
             self.write_record(&server.id, &server.account, |_| offer.clone()).await?;

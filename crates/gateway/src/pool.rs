@@ -77,18 +77,13 @@ pub(crate) struct InstanceGuard {
 
 impl Servers {
     /// Starts the server unless it is running or starting.
-    pub(crate) fn wake_server(
+    pub(crate) fn ensure_started(
         self: &Arc<Self>,
         who: &Principal,
         server: &Server,
     ) -> Result<InstanceGuard, Error> {
-        let pool = &self.pool;
-        let slot = pool
-            .slots
-            .lock()
-            .entry((server.id.clone(), server.holder.clone()))
-            .or_default()
-            .clone();
+        let (pool, key) = (&self.pool, (server.id.clone(), server.holder.clone()));
+        let slot = pool.slots.lock().entry(key).or_default().clone();
         if let Some(guard) = slot.guard(server) {
             return Ok(guard);
         }
@@ -100,16 +95,15 @@ impl Servers {
         if pool.stopping.is_cancelled() {
             return Err(Error::busy("skillpen is stopping", "Try again soon."));
         }
-        let before = slot.state.lock().instance.clone();
+        let before = slot.instance();
         if let Some(before) = &before {
             let has_died = before.running().is_some_and(|running| running.upstream.is_closed());
             slot.retire(before, has_died.then(|| crate::unavailable(&server.name, "keeps ending")));
         }
-        let is_same = before
-            .as_ref()
-            .is_some_and(|instance| instance.server.fingerprint == server.fingerprint);
+        let is_same =
+            before.as_ref().is_some_and(|last| last.server.fingerprint == server.fingerprint);
         let wait = if is_same { slot.backoff()? } else { Duration::ZERO };
-        free_a_place(slots.values(), self.policy.limits().servers)?;
+        evict_if_full(slots.values(), self.policy.limits().servers)?;
         let mut state = slot.state.lock();
         state.failures *= u32::from(is_same);
         let instance = Arc::new(Instance {
@@ -124,35 +118,30 @@ impl Servers {
         });
         state.instance = Some(instance.clone());
         drop(state);
-        let (servers, who, kept) = (self.clone(), who.clone(), (slot.clone(), instance.clone()));
+        let guard = InstanceGuard { slot: slot.clone(), instance: instance.clone() };
+        let (servers, who) = (self.clone(), who.clone());
         pool.instances.spawn(async move {
             if let Some(before) = before {
                 before.gone.cancelled().await;
             }
-            kept.1.retired.run_until_cancelled(tokio::time::sleep(wait)).await;
-            Box::pin(servers.run_instance(&who, &kept.0, &kept.1)).await;
-            kept.1.gone.cancel();
+            instance.retired.run_until_cancelled(tokio::time::sleep(wait)).await;
+            Box::pin(servers.run_instance(&who, &slot, &instance)).await;
+            instance.gone.cancel();
         });
-        Ok(InstanceGuard { slot, instance })
+        Ok(guard)
     }
 
     /// The caller's copy, if it is up. Looking does not count as use.
-    pub(crate) fn awake(&self, server: &Server) -> Option<(Arc<Slot>, Arc<Instance>)> {
+    pub(crate) fn running_instance(&self, server: &Server) -> Option<(Arc<Slot>, Arc<Instance>)> {
         let slot = self.pool.slots.lock().get(&(server.id.clone(), server.holder.clone()))?.clone();
-        let instance = slot.state.lock().instance.clone();
-        Some((
-            slot,
-            instance.filter(|instance| instance.serves(server) && instance.running().is_some())?,
-        ))
+        let instance = slot.instance()?;
+        (instance.serves(server) && instance.running().is_some()).then_some((slot, instance))
     }
 
     /// The last instance of each slot.
     pub(crate) fn instances(&self) -> Vec<(Arc<Slot>, Arc<Instance>)> {
         let slots = self.pool.slots.lock();
-        slots
-            .values()
-            .filter_map(|slot| Some((slot.clone(), slot.state.lock().instance.clone()?)))
-            .collect()
+        slots.values().filter_map(|slot| Some((slot.clone(), slot.instance()?))).collect()
     }
 
     /// The `required` servers whose last start has not succeeded. Asking starts them.
@@ -170,7 +159,7 @@ impl Servers {
             last.is_none_or(|instance| instance.running().is_none())
         });
         unready
-            .inspect(|server| drop(self.wake_server(&operator, server)))
+            .inspect(|server| drop(self.ensure_started(&operator, server)))
             .map(|server| server.name)
             .collect()
     }
@@ -188,14 +177,14 @@ impl Servers {
         pool.instances.wait().await;
     }
 
-    pub(crate) fn are_servers_stopping(&self) -> &CancellationToken {
+    pub(crate) fn stopping(&self) -> &CancellationToken {
         &self.pool.stopping
     }
 }
 
 /// The server that has been idle longest gives way.
-fn free_a_place<'a>(slots: impl Iterator<Item = &'a Arc<Slot>>, most: usize) -> Result<(), Error> {
-    let instances = slots.filter_map(|slot| Some((slot, slot.state.lock().instance.clone()?)));
+fn evict_if_full<'a>(slots: impl Iterator<Item = &'a Arc<Slot>>, most: usize) -> Result<(), Error> {
+    let instances = slots.filter_map(|slot| Some((slot, slot.instance()?)));
     let mut instances: Vec<_> =
         instances.filter(|(_, instance)| !instance.retired.is_cancelled()).collect();
     instances.sort_by_cached_key(|(_, instance)| *instance.used.lock());

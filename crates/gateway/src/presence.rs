@@ -30,7 +30,7 @@ impl Gateway {
         if !self.servers.policy.may(&self.who, Ability::Run) {
             return Ok(Vec::new());
         }
-        let servers = self.servers.servers_of(&self.who).await?;
+        let servers = self.servers.visible_to(&self.who).await?;
         Ok(servers.into_iter().filter(Server::is_enabled).collect())
     }
 
@@ -38,7 +38,8 @@ impl Gateway {
     pub async fn live_tools(&self, server: &Server) -> Result<Vec<Object>, Error> {
         let servers = &self.servers;
         // Nothing tells us that a remote server has gone, so it is asked.
-        if let Some((slot, instance)) = servers.awake(server).filter(|_| server.spec.url.is_some())
+        if let Some((slot, instance)) =
+            servers.running_instance(server).filter(|_| server.spec.url.is_some())
             && let Some(running) = instance.running()
             && !matches!(
                 timeout(server.spec.startup(), running.upstream.list(List::Tools)).await,
@@ -47,7 +48,7 @@ impl Gateway {
         {
             slot.retire(&instance, None);
         }
-        let guard = servers.wake_server(&self.who, server)?;
+        let guard = servers.ensure_started(&self.who, server)?;
         let offer =
             servers.live_offer(&self.who, server, &guard.slot, guard.running().await?).await?;
         let mut tools = offer.items(List::Tools, server, &servers.pins_of(server));

@@ -72,6 +72,7 @@ impl Record for Choice {
 }
 
 impl Record for Deployment {
+    // The stored format fixes this word.
     const KIND: &str = "edition";
 }
 
@@ -134,10 +135,8 @@ impl Servers {
     }
 
     pub(crate) async fn count_restart(&self, server: &Server) -> Result<(), Error> {
-        self.revise_record(&server.id, OPERATOR, |deployment: &mut Deployment| {
-            deployment.restarts += 1
-        })
-        .await
+        let count = |deployment: &mut Deployment| deployment.restarts += 1;
+        self.revise_record(&server.id, OPERATOR, count).await
     }
 
     pub(crate) async fn revise_record<T: Record + Default>(

@@ -64,7 +64,8 @@ impl Gateway {
     pub async fn answer(&self, server: &Server, call: Call) -> Result<Answer, Error> {
         let is_live = |list| {
             list != List::Tools
-                && (call.params.raw("cursor").is_some() || self.servers.awake(server).is_some())
+                && (call.params.raw("cursor").is_some()
+                    || self.servers.running_instance(server).is_some())
         };
         let Some(list) = List::of_method(&call.method).filter(|list| !is_live(*list)) else {
             return self.relay(server, call, Names::Own).await;
@@ -82,12 +83,12 @@ impl Gateway {
     /// Starts the server only if it has never been seen as it now is.
     pub(crate) async fn offer(&self, server: &Server) -> Result<Arc<Offer>, Error> {
         let servers = &self.servers;
-        if servers.awake(server).is_none()
+        if servers.running_instance(server).is_none()
             && let Some(offer) = servers.stored_offer(server)
         {
             return Ok(offer);
         }
-        let guard = servers.wake_server(&self.who, server)?;
+        let guard = servers.ensure_started(&self.who, server)?;
         servers.live_offer(&self.who, server, &guard.slot, guard.running().await?).await
     }
 
@@ -127,12 +128,11 @@ impl Gateway {
         call.params.retain(|key| key == "name" || !key.eq_ignore_ascii_case("name"));
         let mut may_renew = true;
         loop {
-            let guard = self.servers.wake_server(&self.who, server)?;
+            let guard = self.servers.ensure_started(&self.who, server)?;
             let running = guard.running().await?;
             record.details["isolation"] = running.level.as_str().into();
-            let admitted = self
-                .admit(server, call, std::mem::replace(&mut names, Names::Own), &guard, running)
-                .await;
+            let names = std::mem::replace(&mut names, Names::Own);
+            let admitted = self.admit(server, call, names, &guard, running).await;
             record.target = target_of(&server.name, &call.params);
             admitted?;
             if may_renew {
@@ -200,19 +200,16 @@ impl Gateway {
         guard: &InstanceGuard,
         running: &Running,
     ) -> Result<Raw, Fault> {
-        let max_wait = server
-            .spec
-            .timeout_seconds
-            .map_or(self.servers.policy.limits().timeout, std::time::Duration::from_secs_f64);
+        let own_timeout = server.spec.timeout_seconds.map(std::time::Duration::from_secs_f64);
+        let max_wait = own_timeout.unwrap_or(self.servers.policy.limits().timeout);
         if call.method != "resources/subscribe" {
             return running.upstream.relay(&self.who.id, call, max_wait).await;
         }
         let uri: String = call.param("uri").map_err(Fault::Rpc)?;
         let (subscription, is_new) = Subscription::to(&guard.slot, &uri);
         if is_new {
-            timeout(max_wait, running.upstream.subscribe(&uri))
-                .await
-                .map_err(|_| Fault::TimedOut)??;
+            let subscribing = timeout(max_wait, running.upstream.subscribe(&uri));
+            subscribing.await.map_err(|_| Fault::TimedOut)??;
         }
         let known_as = call.params.get(crate::merged::MERGED_URI).unwrap_or(uri);
         call.peer.subscribe(&known_as, subscription).map_err(Fault::Rpc)?;
@@ -232,10 +229,7 @@ pub(crate) fn failure(server: &Server, fault: Fault) -> Error {
         }
         Fault::Closed => {
             let error = unavailable(name, fault);
-            return Error {
-                hint: error.hint.clone().and("The request was not repeated."),
-                ..error
-            };
+            return Error { hint: error.hint.and("The request was not repeated."), ..error };
         }
         _ => return unavailable(name, fault),
     };

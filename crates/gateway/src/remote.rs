@@ -1,6 +1,5 @@
 //! Requests to a remote server, with its headers and the token of its sign-in.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -28,7 +27,7 @@ pub(crate) struct Remote {
 }
 
 impl Servers {
-    pub(crate) async fn web_for(self: &Arc<Self>, server: &Server) -> Result<Remote, Error> {
+    pub(crate) async fn remote_for(self: &Arc<Self>, server: &Server) -> Result<Remote, Error> {
         let (entry, secrets) = (&server.spec, self.secrets_for(server).await?);
         let token = self.access_token(server, None).await?;
         if !is_private(&entry.address()?) && (!secrets.is_empty() || token.is_some()) {
@@ -42,12 +41,8 @@ impl Servers {
                 && !secret.value.expose_secret().trim().contains(' ')
         });
         let http = HttpClient::new(self.runner.egress(self.network_of(server)?, secrets)?);
-        let values: BTreeMap<_, _> = entry
-            .grant()
-            .plain_variables()
-            .into_iter()
-            .chain(http.egress.secret_variables())
-            .collect();
+        let mut values = entry.grant().plain_variables();
+        values.extend(http.egress.secret_variables());
         let mut headers = HeaderMap::new();
         for (name, written) in &entry.headers {
             let name_sent = HeaderName::try_from(name).map_err(Error::internal)?;
@@ -73,15 +68,8 @@ impl Servers {
             Error::caused(ErrorKind::InvalidRequest, error, hint)
                 .context(format!("the URL of `{}` is not valid", server.name))
         })?;
-        let token = Mutex::new(token);
-        Ok(Remote {
-            url,
-            http,
-            headers,
-            servers: Arc::downgrade(self),
-            server: server.clone(),
-            token,
-        })
+        let (servers, token) = (Arc::downgrade(self), Mutex::new(token));
+        Ok(Remote { url, http, headers, servers, server: server.clone(), token })
     }
 }
 

@@ -65,7 +65,7 @@ impl Servers {
     pub async fn list_servers(&self, who: &Principal) -> Result<Vec<ServerInfo>, Error> {
         self.policy.require(who, Ability::Run)?;
         let mut listed = Vec::new();
-        for server in self.servers_of(who).await? {
+        for server in self.visible_to(who).await? {
             listed.push(self.details_of(who, &server).await?.info);
         }
         Ok(listed)
@@ -100,26 +100,18 @@ impl Servers {
 
         let replicas = store.serving_replicas().await?;
         let states = copies.iter().map(|(_, copy)| copy.state_now(&replicas));
-        let last = copies
-            .iter()
-            .map(|(_, copy)| copy)
-            .max_by_key(|copy| copy.changed_at)
-            .cloned()
-            .unwrap_or_default();
-        let (processes, offer) = (
-            states.clone().filter(|state| *state == State::Running).count(),
-            self.stored_offer(server),
-        );
+        let last = copies.iter().map(|(_, copy)| copy).max_by_key(|copy| copy.changed_at);
+        let last = last.cloned().unwrap_or_default();
+        let processes = states.clone().filter(|state| *state == State::Running).count();
+        let live_state = states.filter(|state| *state > State::Failed).max();
+        let offer = self.stored_offer(server);
         let tools =
             offer.as_ref().map(|offer| offer.items(List::Tools, server, &self.pins_of(server)));
         let info = ServerInfo {
             name: server.name.clone(),
             source: server.source,
             isolation: server.spec.isolation_word(),
-            state: states
-                .filter(|state| *state > State::Failed)
-                .max()
-                .unwrap_or(last.state_now(&replicas)),
+            state: live_state.unwrap_or(last.state_now(&replicas)),
             error: last.error,
             processes,
             shared: server.spec.shared,
@@ -134,27 +126,13 @@ impl Servers {
             secret_places: server.spec.secret_places(),
             choice: Choice::clone(&server.choice),
         };
-        let definitions = tools.iter().flatten().filter_map(sorted).collect();
-        Ok(match is_manager {
-            true => {
-                let entry = Some(ServerSpec::clone(&server.spec));
-                ServerDetails {
-                    info,
-                    definitions,
-                    entry,
-                    receipt: last.isolation,
-                    held,
-                    log: logs_of(copies),
-                }
-            }
-            false => ServerDetails {
-                info,
-                definitions,
-                entry: None,
-                receipt: None,
-                held: Vec::new(),
-                log: Vec::new(),
-            },
+        Ok(ServerDetails {
+            info,
+            definitions: tools.iter().flatten().filter_map(sorted).collect(),
+            entry: is_manager.then(|| ServerSpec::clone(&server.spec)),
+            receipt: last.isolation.filter(|_| is_manager),
+            held: if is_manager { held } else { Vec::new() },
+            log: if is_manager { logs_of(copies) } else { Vec::new() },
         })
     }
 }
@@ -165,14 +143,11 @@ fn logs_of(mut copies: Vec<(String, Status)>) -> Vec<String> {
     copies.sort_by_key(|(_, copy)| copy.changed_at);
     let are_several = copies.len() > 1;
     let latest = copies.split_off(copies.len().saturating_sub(MOST)).into_iter();
-    latest
-        .flat_map(|(holder, copy)| {
-            are_several
-                .then(|| format!("skillpen: the copy of {holder}:"))
-                .into_iter()
-                .chain(copy.log)
-        })
-        .collect()
+    let lines = latest.flat_map(|(holder, copy)| {
+        let heading = are_several.then(|| format!("skillpen: the copy of {holder}:"));
+        heading.into_iter().chain(copy.log)
+    });
+    lines.collect()
 }
 
 fn held_in(pins: &Pins) -> impl Iterator<Item = HeldChange> {

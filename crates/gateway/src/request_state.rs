@@ -1,4 +1,4 @@
-//! A server's `requestState` is_portable through the client, so it is signed and tied to its call.
+//! A server's `requestState` travels through the client, so it is signed and tied to its call.
 
 use std::time::Duration;
 
@@ -21,18 +21,11 @@ impl Gateway {
         result: Raw,
     ) -> Result<Raw, Error> {
         let fields = result.get().contains(KEY).then(|| Object::parse(&result)).flatten();
-        let Some((state, mut fields)) =
-            fields.and_then(|fields| Some((fields.get::<String>(KEY)?, fields)))
-        else {
-            return Ok(result);
-        };
+        let Some(mut fields) = fields else { return Ok(result) };
+        let Some(state) = fields.get::<String>(KEY) else { return Ok(result) };
         let claims = format!("{}.{state}", (Timestamp::now() + GOOD_FOR).as_second());
-        let signature = self
-            .servers
-            .policy
-            .keys()
-            .await?
-            .sign(Purpose::RequestState, &self.bound(server, call, &claims));
+        let keys = self.servers.policy.keys().await?;
+        let signature = keys.sign(Purpose::RequestState, &self.bound(server, call, &claims));
         fields.set(KEY, &format!("{signature}.{claims}"));
         Ok(raw(&fields))
     }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillpen_mcp::{Call, List, Object, raw};
-use skillpen_policy::{Error, UnknownTool};
+use skillpen_policy::{Error, ErrorKind, UnknownTool};
 use utoipa::ToSchema;
 
 use crate::{Answer, Gateway, input_schema};
@@ -78,10 +78,8 @@ impl Gateway {
 fn arguments_of<T: DeserializeOwned>(call: &Call) -> Result<T, Error> {
     let text = raw(&call.params.get::<Object>("arguments").unwrap_or_default());
     serde_json::from_str(text.get()).map_err(|error| {
-        Error::invalid(
-            format!("the arguments do not fit: {error}"),
-            "Follow the tool's input schema.",
-        )
+        Error::caused(ErrorKind::InvalidRequest, error, "Follow the tool's input schema.")
+            .context("the arguments do not fit")
     })
 }
 

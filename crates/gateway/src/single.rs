@@ -70,24 +70,12 @@ impl Servers {
                 spawned.map_err(|error| self.policy.refused(who, "server.start", name, json!({}), error))?
             }
         };
-        self.policy.record(
-            who,
-            "server.start",
-            name,
-            "succeeded",
-            json!({ "isolation": child.isolation() }),
-        );
+        let details = json!({ "isolation": child.isolation() });
+        self.policy.record(who, "server.start", name, "succeeded", details);
 
         let (to_client, mut lines) = mpsc::channel::<String>(4);
-        let level = child.isolation().level();
-        let relay = StdioRelay {
-            policy: &self.policy,
-            who,
-            name,
-            level,
-            pending: Mutex::default(),
-            to_client,
-        };
+        let (level, pending) = (child.isolation().level(), Mutex::default());
+        let relay = StdioRelay { policy: &self.policy, who, name, level, pending, to_client };
         let mut status = 0;
         {
             let output = async {
@@ -104,11 +92,8 @@ impl Servers {
                     let _ = stderr.shutdown().await;
                     Ok(())
                 };
-                let _ = tokio::try_join!(
-                    relay.pass_output(pipes.stdout, &child.mask, caller),
-                    writing,
-                    logging
-                );
+                let relaying = relay.pass_output(pipes.stdout, &child.mask, caller);
+                let _ = tokio::try_join!(relaying, writing, logging);
             };
             let telling = async {
                 for told in 0.. {

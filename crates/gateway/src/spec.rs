@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 
 use crate::command_line::CommandLine;
 
-pub const LONGEST_NAME: usize = 32;
+const LONGEST_NAME: usize = 32;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -272,9 +272,14 @@ impl ServerSpec {
     }
 }
 
-/// In `~/PATH` or `--flag=~/PATH`. HostNetwork the mounts, `~` stays the server's own home.
+/// Where the value of `--flag=value` starts. Any other word is all value.
+pub(crate) fn value_start(word: &str) -> usize {
+    word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1)
+}
+
+/// In `~/PATH` or `--flag=~/PATH`. Outside the mounts, `~` stays the server's own home.
 fn expand_home(word: &mut String, mounts: &[ServerMount]) {
-    let start = word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1);
+    let start = value_start(word);
     if word[start..].starts_with("~/") {
         let path = anchored(word[start..].as_ref(), "/".as_ref());
         if mounts.iter().any(|mount| path.starts_with(&mount.path)) {

@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use crate::records::Record;
 
 const LOG_LINES: usize = 200;
-pub(crate) const LONGEST_LINE: usize = 1000;
+const LONGEST_LINE: usize = 1000;
 
 /// Of several processes, the greatest stands for the server.
 #[derive(

@@ -133,30 +133,22 @@ impl Servers {
                 "the virtual driver starts no process, so it cannot run the server `{}`",
                 server.name
             );
-            return Err(Error::new(
-                ErrorKind::SandboxUnavailable,
-                message,
-                "Use another driver, or a remote server.",
-            ));
+            let hint = "Use another driver, or a remote server.";
+            return Err(Error::new(ErrorKind::SandboxUnavailable, message, hint));
         }
         Ok(backend)
     }
 
     /// On the host, for one holder's copy.
     pub(crate) fn folder_of(&self, server: &Server) -> std::io::Result<PathBuf> {
-        let folder = self
-            .policy
-            .settings
-            .home
-            .join("servers")
-            .join(&server.name)
-            .join(digest(&server.holder));
+        let servers = self.policy.settings.home.join("servers");
+        let folder = servers.join(&server.name).join(digest(&server.holder));
         std::fs::create_dir_all(&folder).map(|()| folder)
     }
 
     /// Tells `gc` that the operator's servers use their environments, however seldom they run.
     pub async fn keep_server_environments(&self) -> Result<(), Error> {
-        for server in self.servers_of(&Principal::local(Via::Cli)).await? {
+        for server in self.visible_to(&Principal::local(Via::Cli)).await? {
             let (deployment, mut grant) = (&server.deployment, server.spec.grant());
             if deployment.installed.is_some()
                 && server.spec.isolation == Isolation::Sandbox
@@ -202,10 +194,6 @@ fn dependencies<'a>(
     let versions = VersionRange { from, below: from.map(|it| Version(it.0, it.1 + 1)) };
     let (name, purpose) =
         (format!("mcp-{}-{number}", digest(&server.id)), format!("the server {}", server.name));
-    Dependencies::of_program(
-        (name, entry),
-        purpose,
-        RuntimeNeed { versions, ..RuntimeNeed::any(runtime) },
-        grant,
-    )
+    let runtime = RuntimeNeed { versions, ..RuntimeNeed::any(runtime) };
+    Dependencies::of_program((name, entry), purpose, runtime, grant)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use skillpen_policy::Error;
+use skillpen_policy::{Error, ErrorKind};
 
 const ROOTS: [&str; 7] = [
     "/mcpServers",
@@ -33,7 +33,8 @@ pub(super) fn read(file: &Path) -> Result<Vec<Found>, Error> {
         _ => std::fs::read(file),
     };
     let bytes = bytes.map_err(|error| {
-        unusable(error.to_string(), "Give the path of the client's config file.")
+        let hint = "Give the path of the client's config file.";
+        Error::caused(ErrorKind::InvalidRequest, error, hint).context(file.display())
     })?;
     let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
     if is_garbled {
@@ -107,12 +108,8 @@ fn add_restrictions(config: &Value, name: &str, fields: &mut Map<String, Value>)
 fn parse(file: &Path, text: &str) -> Result<Value, String> {
     let first_line =
         |error: &dyn ToString| error.to_string().lines().next().unwrap_or_default().to_owned();
-    match file
-        .extension()
-        .and_then(|extension| extension.to_str())
-        .map(str::to_lowercase)
-        .as_deref()
-    {
+    let extension = file.extension().and_then(|extension| extension.to_str());
+    match extension.map(str::to_lowercase).as_deref() {
         Some("toml") => toml::from_str(text)
             .map_err(|error| format!("{}: {}", first_line(&error), error.message())),
         Some("yaml" | "yml") => serde_saphyr::from_str(text).map_err(|error| first_line(&error)),

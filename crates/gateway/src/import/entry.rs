@@ -12,10 +12,10 @@ use super::dialects::Found;
 use super::variables::{Expanded, expand, holds_key, is_key, variable_name};
 use crate::ServerSpec;
 use crate::command_line::{CommandLine, file_name};
-use crate::spec::anchored;
+use crate::spec::{anchored, value_start};
 
 /// They say nothing about how a server runs.
-const IDLE_KEYS: [&str; 7] =
+const IGNORED_KEYS: [&str; 7] =
     ["name", "description", "display_name", "source", "bundled", "gallery", "version"];
 
 pub(super) struct Draft {
@@ -60,16 +60,14 @@ impl Draft {
         if is_confined && draft.spec.command.is_some() {
             draft.adopt_policy(if own.is_object() { &own } else { &found.sandbox }, &found.project);
         }
-        let is_idle = |value: &Value| {
+        let is_empty = |value: &Value| {
             value.is_null()
                 || value == &Value::Array(Vec::new())
                 || value == &Value::Object(Map::new())
         };
-        let unread = draft
-            .fields
-            .iter()
-            .filter(|(key, value)| !IDLE_KEYS.contains(&key.as_str()) && !is_idle(value));
-        draft.notes.extend(unread.map(|(key, _)| format!("`{key}` was not carried over.")));
+        draft.fields.retain(|key, value| !IGNORED_KEYS.contains(&key.as_str()) && !is_empty(value));
+        let unread = draft.fields.keys();
+        draft.notes.extend(unread.map(|key| format!("`{key}` was not carried over.")));
         Ok(draft)
     }
 
@@ -88,13 +86,9 @@ impl Draft {
             }
             command => command,
         };
+        let is_bare = |word: &str| !word.contains(['/', '\\', '$']);
         let mut words = match command.as_str() {
-            Some(line)
-                if line
-                    .split(' ')
-                    .next()
-                    .is_some_and(|first| !first.contains(['/', '\\', '$'])) =>
-            {
+            Some(line) if line.split(' ').next().is_some_and(is_bare) => {
                 shlex::split(line).unwrap_or_default()
             }
             Some(path) => vec![path.to_owned()],
@@ -121,16 +115,11 @@ impl Draft {
     fn take_assignments(&mut self, words: &mut Vec<String>) {
         let is_runner = |word: &String| ["env", "exec"].contains(&file_name(word));
         let start = usize::from(words.first().is_some_and(is_runner));
-        let count = words[start..]
-            .iter()
-            .take_while(|word| !word.starts_with(['-', '/']) && word.contains('='))
-            .count();
+        let is_assignment = |word: &&String| !word.starts_with(['-', '/']) && word.contains('=');
+        let count = words[start..].iter().take_while(is_assignment).count();
         if words.get(start + count).is_some_and(|program| !program.starts_with('-')) {
-            let assigned: Vec<_> = words
-                .drain(..start + count)
-                .skip(start)
-                .filter_map(|word| assignment(&word))
-                .collect();
+            let leading = words.drain(..start + count).skip(start);
+            let assigned: Vec<_> = leading.filter_map(|word| assignment(&word)).collect();
             if let Value::Object(env) = self.fields.entry("env").or_insert(Map::new().into()) {
                 env.extend(assigned.into_iter().map(|(name, value)| (name, value.into())));
             }
@@ -217,20 +206,13 @@ impl Draft {
         self.spec.args.clear();
         for (place, written) in args.iter().enumerate() {
             let before = place.checked_sub(1).map_or("", |before| &args[before]);
-            let (flag, written, name) =
-                match written.split_once('=').filter(|(flag, _)| flag.starts_with('-')) {
-                    Some((flag, value)) => (format!("{flag}="), value, flag),
-                    None if before.starts_with('-')
-                        && !before.contains('=')
-                        && !written.starts_with('-') =>
-                    {
-                        (String::new(), written.as_str(), before)
-                    }
-                    None => (String::new(), written.as_str(), ""),
-                };
+            let follows_flag =
+                before.starts_with('-') && !before.contains('=') && !written.starts_with('-');
+            let (flag, written) = written.split_at(value_start(written));
+            let name = flag.strip_suffix('=').unwrap_or(if follows_flag { before } else { "" });
             let fallback = format!("ARGUMENT_{}", place + 1);
             let text = self.text(if is_key(name) { name } else { &fallback }, written);
-            self.spec.args.push(flag + &text);
+            self.spec.args.push(format!("{flag}{text}"));
         }
         let cwd = self.take(&["cwd"]);
         self.spec.cwd = cwd.as_str().map(|cwd| expand(cwd, &self.project).text.into());
@@ -296,11 +278,8 @@ impl Draft {
         let of_goose =
             Some(texts(&self.take(&["available_tools"]))).filter(|names| !names.is_empty());
         let allowed = self.take(&["enabled_tools", "includeTools", "tools"]);
-        self.spec.tools = allowed
-            .is_array()
-            .then(|| texts(&allowed))
-            .or(of_goose)
-            .filter(|names| names != &["*"]);
+        let allowed = allowed.is_array().then(|| texts(&allowed)).or(of_goose);
+        self.spec.tools = allowed.filter(|names| names != &["*"]);
         if self.spec.tools.as_ref().is_some_and(Vec::is_empty) {
             self.notes.push("Its list of tools is empty, so it offers none.".into());
         }

@@ -73,9 +73,8 @@ impl Servers {
                     draft.notes.push(format!("It was called `{}`.", found.name));
                 }
                 draft.propose_mounts(&found.project, options.writable, &self.policy.own_paths());
-                draft
-                    .notes
-                    .extend(draft.spec.mounts.iter().filter_map(ServerMount::warning_for_root));
+                let warnings = draft.spec.mounts.iter().filter_map(ServerMount::warning_for_root);
+                draft.notes.extend(warnings);
                 self.check_declaration(who, &name, &draft.spec).await?;
                 if !names.insert(name.clone()) {
                     return Err(Error::invalid(
@@ -83,14 +82,13 @@ impl Servers {
                         "Rename one.",
                     ));
                 }
-                if !options.replace && self.declared(who, &name).is_some() {
-                    let hint = "Add --replace to overwrite it.";
-                    return Err(Error::conflict("a server of this name is here already", hint));
-                }
                 if self.declared(who, &name).is_some() {
-                    draft.notes.push(
-                        "It replaces the earlier entry, and all that was granted to that.".into(),
-                    );
+                    if !options.replace {
+                        let hint = "Add --replace to overwrite it.";
+                        return Err(Error::conflict("a server of this name is here already", hint));
+                    }
+                    let note = "It replaces the earlier entry, and all that was granted to that.";
+                    draft.notes.push(note.into());
                 }
                 self.adopt(who, name, draft, options).await
             };

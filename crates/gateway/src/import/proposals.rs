@@ -10,7 +10,7 @@ use super::entry::{Draft, texts};
 use super::variables::expand;
 use crate::ServerMount;
 use crate::command_line::{CommandLine, script_place};
-use crate::spec::anchored;
+use crate::spec::{anchored, value_start};
 
 /// The reference servers that work on this machine alone, and those that exist to leave it.
 const OFFLINE: &str = "server-filesystem server-memory server-sequential-thinking server-everything \
@@ -33,21 +33,13 @@ impl Draft {
         let (base, script) =
             (self.spec.cwd.clone().unwrap_or(project.to_owned()), script_place(&self.spec));
         let mut wanted: Vec<_> = self.spec.cwd.iter().map(|cwd| (cwd.clone(), writable)).collect();
-        if let Some(script) = script
-            .map(|place| PathBuf::from(&self.spec.args[place]))
-            .filter(|script| script.is_file())
-        {
+        let script_path = script.map(|place| Path::new(&self.spec.args[place]));
+        if let Some(script) = script_path.filter(|script| script.is_file()) {
             let has_manifest = |folder: &&Path| {
                 ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists())
             };
-            wanted.extend(
-                script
-                    .ancestors()
-                    .skip(1)
-                    .take(3)
-                    .find(has_manifest)
-                    .map(|top| (top.to_owned(), false)),
-            );
+            let top = script.ancestors().skip(1).take(3).find(has_manifest);
+            wanted.extend(top.map(|top| (top.to_owned(), false)));
         }
         // The words before these are the runner's and the package's.
         let own_words =
@@ -58,10 +50,7 @@ impl Draft {
             _ => None,
         });
         for word in self.spec.args[first..].iter_mut().chain(values) {
-            let start = word
-                .split_once('=')
-                .filter(|(flag, _)| flag.starts_with('-'))
-                .map_or(0, |(flag, _)| flag.len() + 1);
+            let start = value_start(word);
             let (written, path) = (&word[start..], anchored(word[start..].as_ref(), &base));
             let is_path =
                 written.starts_with(['/', '~', '.']) || written.contains('/') && path.exists();
@@ -82,16 +71,13 @@ impl Draft {
         }
         for (path, writable) in wanted {
             let real = path.canonicalize().unwrap_or_default();
+            let covers =
+                |mount: &ServerMount| path.starts_with(&mount.path) && mount.writable >= writable;
             if std::env::home_dir().is_some_and(|home| home.starts_with(&real))
                 || own.iter().any(|own| real.starts_with(own))
             {
                 self.notes.push(format!("{} is not mounted: it is missing, or holds too much. Name the folders in it that the server needs.", path.display()));
-            } else if !self
-                .spec
-                .mounts
-                .iter()
-                .any(|mount| path.starts_with(&mount.path) && mount.writable >= writable)
-            {
+            } else if !self.spec.mounts.iter().any(covers) {
                 self.spec.mounts.push(ServerMount { path, writable });
             }
         }
@@ -114,10 +100,8 @@ impl Draft {
                     .push(format!("{written} of allowWrite does not exist, so it is not mounted.")),
             }
         }
-        let (allowed, denied) = (
-            texts(&policy["network"]["allowedDomains"]),
-            texts(&policy["network"]["deniedDomains"]),
-        );
+        let allowed = texts(&policy["network"]["allowedDomains"]);
+        let denied = texts(&policy["network"]["deniedDomains"]);
         // A grant has no exceptions, so a wildcard that has one is left out whole.
         let covers = |entry: &String, other: &String| {
             entry == other || entry.strip_prefix('*').is_some_and(|ending| other.ends_with(ending))
@@ -125,20 +109,16 @@ impl Draft {
         let (dropped, kept): (Vec<_>, Vec<_>) = allowed.into_iter().partition(|entry| {
             denied.iter().any(|other| covers(entry, other) || covers(other, entry))
         });
-        self.notes.extend(
-            dropped
-                .iter()
-                .map(|entry| format!("{entry} is not granted, since deniedDomains overlaps it.")),
-        );
+        for entry in dropped {
+            self.notes.push(format!("{entry} is not granted, since deniedDomains overlaps it."));
+        }
         match kept.join(",").parse() {
             _ if kept.is_empty() => {}
             Ok(network) => self.spec.network = Some(network),
             Err(error) => self.notes.push(format!("allowedDomains was not carried over: {error}.")),
         }
-        for key in ["denyRead", "denyWrite"]
-            .into_iter()
-            .filter(|key| !texts(&policy["filesystem"][key]).is_empty())
-        {
+        let is_set = |key: &&str| !texts(&policy["filesystem"][key]).is_empty();
+        for key in ["denyRead", "denyWrite"].into_iter().filter(is_set) {
             self.notes.push(format!(
                 "{key} was not carried over: the server sees only its mounts, but all of each."
             ));
@@ -158,15 +138,8 @@ impl Draft {
             Variable::Secret { .. } => None,
         });
         let moved = self.secrets.values().map(secrecy::ExposeSecret::expose_secret);
-        let mut hosts: Vec<_> = self
-            .spec
-            .args
-            .iter()
-            .map(String::as_str)
-            .chain(plain)
-            .chain(moved)
-            .filter_map(host_in)
-            .collect();
+        let words = self.spec.args.iter().map(String::as_str).chain(plain).chain(moved);
+        let mut hosts: Vec<_> = words.filter_map(host_in).collect();
         hosts.dedup();
         let is_online = !self.spec.secret_places().is_empty()
             || packages.iter().any(|spec| ONLINE.iter().any(|word| spec.contains(word)));
@@ -185,10 +158,7 @@ impl Draft {
 
 /// The entry of a grant for the URL that an argument holds.
 fn host_in(word: &str) -> Option<String> {
-    let word = word
-        .split_once('=')
-        .filter(|(flag, _)| flag.starts_with('-'))
-        .map_or(word, |(_, value)| value);
+    let word = &word[value_start(word)..];
     let url = url::Url::parse(word).ok().filter(|url| !url.scheme().starts_with("git+"))?;
     let usual = match url.scheme() {
         "postgres" | "postgresql" => Some(5432),

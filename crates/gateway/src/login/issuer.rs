@@ -57,9 +57,8 @@ impl Client {
             resource.origin() == url.origin() && format!("{}/", url.path()).starts_with(&above)
         };
         if !resource.parse().is_ok_and(covers) {
-            return Err(problem(format!(
-                "the server asks for a token that is meant for {resource}"
-            )));
+            let what = format!("the server asks for a token that is meant for {resource}");
+            return Err(problem(what));
         }
 
         let origin = url.origin().ascii_serialization();
@@ -134,10 +133,8 @@ impl Client {
                 let pair = [&self.id, secret].map(|part| {
                     form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>()
                 });
-                request = request.header(
-                    AUTHORIZATION,
-                    format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))),
-                );
+                let credentials = BASE64_STANDARD.encode(pair.join(":"));
+                request = request.header(AUTHORIZATION, format!("Basic {credentials}"));
             }
             None => {}
         }
@@ -173,10 +170,8 @@ async fn metadata_of(http: &HttpClient, issuer: &str) -> Result<Value, Error> {
     let url: Url =
         url.ok_or_else(|| problem(format!("the issuer {issuer} is not an https:// URL")))?;
     let mut appended = url.clone();
-    appended.set_path(&format!(
-        "{}/.well-known/openid-configuration",
-        url.path().trim_end_matches('/')
-    ));
+    let path = url.path().trim_end_matches('/');
+    appended.set_path(&format!("{path}/.well-known/openid-configuration"));
     let inserted = ["oauth-authorization-server", "openid-configuration"]
         .map(|kind| well_known(&url, kind, url.path()));
     let metadata = first_document(http, inserted.into_iter().chain([appended])).await?;
@@ -202,12 +197,8 @@ async fn register(
         "response_types": ["code"],
         "token_endpoint_auth_method": method,
     });
-    document(
-        http,
-        Request::post(place.as_str()).header(CONTENT_TYPE, "application/json"),
-        metadata.to_string(),
-    )
-    .await
+    let request = Request::post(place.as_str()).header(CONTENT_TYPE, "application/json");
+    document(http, request, metadata.to_string()).await
 }
 
 fn well_known(url: &Url, kind: &str, path: &str) -> Url {

@@ -62,26 +62,10 @@ impl Servers {
                     "A server with a `command` takes its credentials from `env`.",
                 ));
             }
-            let secret = match &server.spec.oauth.client_secret {
-                Some(secret) => Some(
-                    self.policy
-                        .store()
-                        .await?
-                        .secret(&server.secrets_of, secret)
-                        .await?
-                        .ok_or_else(|| {
-                            Error::invalid(
-                                format!("there is no secret called `{secret}`"),
-                                "Store the client's secret under that name.",
-                            )
-                        })?,
-                ),
-                None => None,
-            };
-            let secret = secret.map(|(_, value)| value.expose_secret().trim().to_owned());
+            let secret = self.client_secret(&server).await?;
+            let http = self.http_client(&server)?;
             let (client, mut page) =
-                Client::find(&self.http_client(&server)?, &server.spec, secret, redirect_uri)
-                    .await?;
+                Client::find(&http, &server.spec, secret, redirect_uri).await?;
             let random = || uuid::Uuid::new_v4().simple().to_string();
             let (state, verifier) = (random(), random() + &random());
             page.query_pairs_mut().extend_pairs([
@@ -94,12 +78,8 @@ impl Servers {
                 ("resource", &client.resource),
             ]);
             let (redirect_uri, until) = (redirect_uri.to_owned(), Timestamp::now() + GOOD_FOR);
-            self.seal(
-                &server,
-                &attempt_of(who),
-                &Attempt { client, state, verifier, redirect_uri, until },
-            )
-            .await?;
+            let attempt = Attempt { client, state, verifier, redirect_uri, until };
+            self.seal(&server, &attempt_of(who), &attempt).await?;
             Ok(page.into())
         };
         beginning
@@ -115,55 +95,53 @@ impl Servers {
         name: &str,
         callback: &str,
     ) -> Result<(), Error> {
-        self.policy
-            .audited(who, "server.login", name, json!({}), async {
-                let server = self.server_to_choose(who, name).await?;
-                let callback = Url::parse(callback.trim())
-                    .map_err(|error| problem(format!("that is not a URL: {error}")))?;
-                let given = |key: &str| {
-                    callback.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value)
-                };
-                let attempt =
-                    self.unseal::<Attempt>(&server, &attempt_of(who)).await?.filter(|attempt| {
-                        Timestamp::now() < attempt.until
-                            && given("state").is_some_and(|state| state == attempt.state)
-                    });
-                let Attempt { client, verifier, redirect_uri, .. } = attempt
-                    .ok_or_else(|| problem("the answer is not for a sign-in that is under way"))?;
-                self.policy.store().await?.remove_secret(&vault(&server), &attempt_of(who)).await?;
-                if given("iss").map_or(client.names_issuer, |issuer| issuer != client.issuer) {
-                    return Err(problem(format!(
-                        "the answer does not come from {}",
-                        client.issuer
-                    )));
-                }
-                let code = given("code").ok_or_else(|| {
-                    let reason = given("error_description").or_else(|| given("error"));
-                    problem(format!("the issuer gave no code: {}", reason.unwrap_or_default()))
-                })?;
-                let form = [
-                    ("grant_type", "authorization_code"),
-                    ("code", &code),
-                    ("code_verifier", &verifier),
-                    ("redirect_uri", &redirect_uri),
-                ];
-                let tokens = client.fetch_tokens(&self.http_client(&server)?, &form).await?;
-                let login = Login::new(client, &server, &tokens)?;
-                if who.is_admin() && matches!(server.source, Source::Settings | Source::Stored) {
-                    self.seal(&server, OPERATOR, &login).await?;
-                    return self.count_restart(&server).await;
-                }
-                self.seal(&server, &who.id, &login).await?;
-                self.revise_record(&server.id, &who.id, |choice: &mut Choice| {
-                    choice.signed_in = true
-                })
+        let finishing = async {
+            let server = self.server_to_choose(who, name).await?;
+            let callback = Url::parse(callback.trim())
+                .map_err(|error| problem(format!("that is not a URL: {error}")))?;
+            let given = |key: &str| {
+                callback.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value)
+            };
+            let attempt =
+                self.unseal::<Attempt>(&server, &attempt_of(who)).await?.filter(|attempt| {
+                    Timestamp::now() < attempt.until
+                        && given("state").is_some_and(|state| state == attempt.state)
+                });
+            let Attempt { client, verifier, redirect_uri, .. } = attempt
+                .ok_or_else(|| problem("the answer is not for a sign-in that is under way"))?;
+            self.policy
+                .store()
+                .await?
+                .remove_secret(&token_owner(&server), &attempt_of(who))
                 .await?;
-                if let Some((slot, instance)) = self.awake(&server) {
-                    slot.retire(&instance, None);
-                }
-                Ok(())
-            })
-            .await
+            if given("iss").map_or(client.names_issuer, |issuer| issuer != client.issuer) {
+                return Err(problem(format!("the answer does not come from {}", client.issuer)));
+            }
+            let code = given("code").ok_or_else(|| {
+                let reason = given("error_description").or_else(|| given("error"));
+                problem(format!("the issuer gave no code: {}", reason.unwrap_or_default()))
+            })?;
+            let form = [
+                ("grant_type", "authorization_code"),
+                ("code", &code),
+                ("code_verifier", &verifier),
+                ("redirect_uri", &redirect_uri),
+            ];
+            let tokens = client.fetch_tokens(&self.http_client(&server)?, &form).await?;
+            let login = Login::new(client, &server, &tokens)?;
+            if who.is_admin() && matches!(server.source, Source::Settings | Source::Stored) {
+                self.seal(&server, OPERATOR, &login).await?;
+                return self.count_restart(&server).await;
+            }
+            self.seal(&server, &who.id, &login).await?;
+            let sign_in = |choice: &mut Choice| choice.signed_in = true;
+            self.revise_record(&server.id, &who.id, sign_in).await?;
+            if let Some((slot, instance)) = self.running_instance(&server) {
+                slot.retire(&instance, None);
+            }
+            Ok(())
+        };
+        self.policy.audited(who, "server.login", name, json!({}), finishing).await
     }
 
     /// Renewed if it is about to expire, or is the one that the server has `refused`.
@@ -187,7 +165,7 @@ impl Servers {
         }
         // A refresh token may be good for one use.
         let renewal = name_for("renewal", &[&server.id, account]);
-        let _turn = self.policy.store().await?.wait_for_hold(&renewal).await?;
+        let _hold = self.policy.store().await?.wait_for_hold(&renewal).await?;
         let Some(old) = stored().await? else { return Ok(None) };
         let Some(refresh_token) = old.refresh_token.as_ref().filter(|_| !is_good(&old)) else {
             return Ok(Some(old.access_token));
@@ -205,10 +183,20 @@ impl Servers {
 
     pub(super) async fn forget_logins(&self, server: &Server) -> Result<(), Error> {
         let store = self.policy.store().await?;
-        for secret in store.secrets(&vault(server)).await? {
-            store.remove_secret(&vault(server), &secret.name).await?;
+        for secret in store.secrets(&token_owner(server)).await? {
+            store.remove_secret(&token_owner(server), &secret.name).await?;
         }
         Ok(())
+    }
+
+    async fn client_secret(&self, server: &Server) -> Result<Option<String>, Error> {
+        let Some(name) = &server.spec.oauth.client_secret else { return Ok(None) };
+        let Some((_, value)) = self.policy.store().await?.secret(&server.secrets_of, name).await?
+        else {
+            let hint = "Store the client's secret under that name.";
+            return Err(Error::invalid(format!("there is no secret called `{name}`"), hint));
+        };
+        Ok(Some(value.expose_secret().trim().to_owned()))
     }
 
     fn http_client(&self, server: &Server) -> Result<HttpClient, Error> {
@@ -217,11 +205,8 @@ impl Servers {
 
     async fn seal(&self, server: &Server, name: &str, value: &impl Serialize) -> Result<(), Error> {
         let text = json!(value).to_string().into();
-        self.policy
-            .store()
-            .await?
-            .set_secret(&vault(server), name, SecretTerms::default(), &text)
-            .await?;
+        let store = self.policy.store().await?;
+        store.set_secret(&token_owner(server), name, SecretTerms::default(), &text).await?;
         Ok(())
     }
 
@@ -230,7 +215,7 @@ impl Servers {
         server: &Server,
         name: &str,
     ) -> Result<Option<T>, Error> {
-        let sealed = self.policy.store().await?.secret(&vault(server), name).await?;
+        let sealed = self.policy.store().await?.secret(&token_owner(server), name).await?;
         Ok(sealed.and_then(|(_, text)| serde_json::from_str(text.expose_secret()).ok()))
     }
 }
@@ -251,7 +236,7 @@ impl Login {
 }
 
 /// An owner of secrets that no principal can be, so no grant can name them.
-fn vault(server: &Server) -> String {
+fn token_owner(server: &Server) -> String {
     format!("login:{}", server.id)
 }
 
