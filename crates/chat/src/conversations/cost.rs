@@ -51,11 +51,8 @@ impl Chat {
             (Record { session: "chat-".into(), ..Record::default() }, 0);
         if let Some(name) = conversation {
             let stored = self.settled_conversation(who, name).await?;
-            history_tokens = read_history(self.policy.store().await?, &stored.id, "")
-                .await?
-                .iter()
-                .map(|message| message.tokens())
-                .sum();
+            let history = read_history(self.policy.store().await?, &stored.id, "").await?;
+            history_tokens = history.iter().map(|message| message.tokens()).sum();
             record = Record::of(&stored)?;
         }
         let record = self.changed(who, conversation.unwrap_or_default(), record, change).await?;
@@ -63,10 +60,8 @@ impl Chat {
         let turn_tools = self.turn_tools(who, &record, &setup).await?;
 
         let mut costs: BTreeMap<(&'static str, String), (u64, usize)> = BTreeMap::new();
-        costs.insert(
-            ("prompt", "system".into()),
-            (tokens_in(&turn_tools.system(setup.instructions.as_deref())), 0),
-        );
+        let system = turn_tools.system(setup.instructions.as_deref());
+        costs.insert(("prompt", "system".into()), (tokens_in(&system), 0));
         let declarers = turn_tools.tools.declarers().await?;
         for tool in &turn_tools.specs {
             let owner = declarers.get(&tool.name).map_or_else(
@@ -98,13 +93,8 @@ impl Chat {
 
         let (enabled, query) =
             (turn_tools.enabled(), SkillQuery { for_models: true, ..SkillQuery::default() });
-        let others = self
-            .catalogue
-            .list_skills(who, &query)
-            .await?
-            .skills
-            .into_iter()
-            .filter(|skill| !enabled.has(&skill.skill_id));
+        let skills = self.catalogue.list_skills(who, &query).await?.skills;
+        let others = skills.into_iter().filter(|skill| !enabled.has(&skill.skill_id));
         items.extend(others.map(|skill| Cost {
             kind: "skill",
             tokens: tokens_in(&skill_item(&skill).text),

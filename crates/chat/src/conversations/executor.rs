@@ -86,12 +86,8 @@ impl ToolExecutor<'_> {
         );
         match self.ask(Question { kind: "install".into(), message, ..Question::default() }).await {
             Response::Accept { .. } => {
-                tools
-                    .call(tools::ToolCall {
-                        consent: &Consent::To(plan_fingerprint(&refusal.plan)),
-                        ..first
-                    })
-                    .await
+                let consent = &Consent::To(plan_fingerprint(&refusal.plan));
+                tools.call(tools::ToolCall { consent, ..first }).await
             }
             Response::Decline => Err(Error::denied(
                 "the user declined to install what the script needs",
@@ -104,9 +100,8 @@ impl ToolExecutor<'_> {
 
 impl Caller for Progress<'_> {
     fn progress(&self, line: &str) {
-        self.0
-            .shared
-            .log
-            .tell(self.0.task, &json!({ "type": "tool_progress", "call": self.1, "text": line }));
+        let Self(executor, call) = self;
+        let event = json!({ "type": "tool_progress", "call": call, "text": line });
+        executor.shared.log.tell(executor.task, &event);
     }
 }

@@ -34,11 +34,8 @@ struct Follower {
 
 impl ChatEvent {
     pub(super) fn new(id: u64, fields: &Value) -> Self {
-        Self {
-            id,
-            kind: fields["type"].as_str().unwrap_or_default().to_owned(),
-            json: fields.to_string(),
-        }
+        let kind = fields["type"].as_str().unwrap_or_default().to_owned();
+        Self { id, kind, json: fields.to_string() }
     }
 
     pub fn fields(&self) -> Value {
@@ -114,10 +111,8 @@ impl Follower {
         let runs = self.chat.policy.store().await?.events(&self.stored.id, self.after).await?;
         let events = runs.iter().flat_map(|run| run.lines()).filter_map(|line| {
             let fields: Value = line.parse().ok()?;
-            fields["id"]
-                .as_u64()
-                .filter(|id| *id > self.after)
-                .map(|id| ChatEvent::new(id, &fields))
+            let id = fields["id"].as_u64()?;
+            (id > self.after).then(|| ChatEvent::new(id, &fields))
         });
         Ok(events.collect())
     }

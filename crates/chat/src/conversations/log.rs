@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ChatEvent;
 use super::questions::Pending;
-use super::record::{Record, Turn, TurnStatus};
+use super::record::{Record, Task, Turn, TurnStatus};
 use crate::Chat;
 
 const STORE_EVERY: Duration = Duration::from_secs(1);
@@ -66,10 +66,8 @@ impl Chat {
         let store = self.policy.store().await?.clone();
         let Some(hold) = store.hold(&stored.id).await? else { return Ok(None) };
         // The holder before may have changed it since it was read.
-        let current = store
-            .conversation(&who.id, &stored.name)
-            .await?
-            .filter(|current| current.id == stored.id);
+        let current = store.conversation(&who.id, &stored.name).await?;
+        let current = current.filter(|current| current.id == stored.id);
         let stored = current.ok_or_else(|| super::manage::not_found(&stored.name))?;
         let record = Record::of(&stored)?;
         let (has_crashed, last) = (record.is_open, stored.last_event);
@@ -87,7 +85,7 @@ impl Chat {
         };
         if has_crashed {
             log.recent.send_modify(|recent| recent.last += IDS_LOST_IN_A_CRASH);
-            log.main().mended_history().await?;
+            log.main().repaired_history().await?;
             let turn = log.record.lock().turn(&log.stored, TurnStatus::Interrupted);
             log.close(&turn).await?;
         }
@@ -181,7 +179,7 @@ impl Log {
 
     /// It goes on if the caller is cancelled, so that what is stored is never in doubt.
     async fn write(&self, mut addition: Addition, with_record: bool) -> Result<(), Error> {
-        let turn = self.writing.clone().lock_owned().await;
+        let permit = self.writing.clone().lock_owned().await;
         addition.record = with_record.then(|| self.record.lock().to_json());
         let before = {
             let recent = self.recent.borrow();
@@ -200,7 +198,7 @@ impl Log {
                     false
                 });
             }
-            drop(turn);
+            drop(permit);
             Ok(())
         });
         writing.await.map_err(Error::internal)?
@@ -209,19 +207,16 @@ impl Log {
 
 impl Thread<'_> {
     /// Gives a result to each call that a crash or a cancel left without one.
-    pub async fn mended_history(&self) -> Result<Vec<Message>, Error> {
+    pub async fn repaired_history(&self) -> Result<Vec<Message>, Error> {
         let Self { log, task } = self;
         drop(log.writing.lock().await);
         let mut history = read_history(&log.store, &log.stored.id, task).await?;
         let mut results = Vec::new();
         for call in unanswered(&history) {
             let mut text = "This call was interrupted and has not been repeated. It may have taken effect in part or in whole, so check before you make it again.".to_owned();
-            if let Some((id, _)) = log
-                .record
-                .lock()
-                .tasks
-                .iter()
-                .find(|(_, task)| call.name == TASK && task.call == call.id)
+            let is_its_task = |task: &Task| call.name == TASK && task.call == call.id;
+            if let Some((id, _)) =
+                log.record.lock().tasks.iter().find(|(_, task)| is_its_task(task))
             {
                 text += &format!(" To go on with it, give task_id {id}.");
             }
@@ -254,18 +249,14 @@ impl Journal for Thread<'_> {
     }
 
     async fn append(&self, message: &Message) -> Result<(), TurnError> {
-        let writing = self.log.write(
-            addition(self.task, std::slice::from_ref(message)),
-            matches!(message, Message::Assistant(_)),
-        );
+        let addition = addition(self.task, std::slice::from_ref(message));
+        let writing = self.log.write(addition, matches!(message, Message::Assistant(_)));
         writing.await.map_err(|error| TurnError::Journal(error.message))
     }
 
     async fn replace(&self, history: &[Message]) -> Result<(), TurnError> {
-        let writing = self
-            .log
-            .write(Addition { replaces_history: true, ..addition(self.task, history) }, false);
-        writing.await.map_err(|error| TurnError::Journal(error.message))
+        let addition = Addition { replaces_history: true, ..addition(self.task, history) };
+        self.log.write(addition, false).await.map_err(|error| TurnError::Journal(error.message))
     }
 }
 

@@ -93,14 +93,14 @@ pub struct SubagentInfo {
 impl Chat {
     pub fn options(&self, who: &Principal) -> Result<ChatOptions, Error> {
         self.policy.require_own(who, Ability::Chat)?;
-        let (chat, subagents) = (&self.settings, self.subagents().0.into_values());
+        let subagents = self.subagents().0.into_values();
+        let subagents =
+            subagents.map(|one| SubagentInfo { name: one.name, description: one.description });
         Ok(ChatOptions {
-            agents: chat.agents.keys().cloned().collect(),
-            models: chat.models.keys().cloned().collect(),
+            agents: self.settings.agents.keys().cloned().collect(),
+            models: self.settings.models.keys().cloned().collect(),
             skills: self.agent(None)?.skills.unwrap_or_default(),
-            subagents: subagents
-                .map(|one| SubagentInfo { name: one.name, description: one.description })
-                .collect(),
+            subagents: subagents.collect(),
         })
     }
 
@@ -114,18 +114,15 @@ impl Chat {
             Value::String(name) => name,
             other => other.to_string(),
         };
-        self.policy
-            .audited(who, "conversation.create", &name, json!({}), async {
-                if !self.store_conversation(who, &name, change).await? {
-                    let message = format!("you have a conversation called `{name}` already");
-                    return Err(Error::conflict(
-                        message,
-                        "Choose another name, or go on with that one.",
-                    ));
-                }
-                self.conversation(who, &name).await
-            })
-            .await
+        let creating = async {
+            if !self.store_conversation(who, &name, change).await? {
+                let message = format!("you have a conversation called `{name}` already");
+                let hint = "Choose another name, or go on with that one.";
+                return Err(Error::conflict(message, hint));
+            }
+            self.conversation(who, &name).await
+        };
+        self.policy.audited(who, "conversation.create", &name, json!({}), creating).await
     }
 
     pub async fn change_conversation(
@@ -135,18 +132,17 @@ impl Chat {
         change: Change,
     ) -> Result<Conversation, Error> {
         let details = json!({ "fields": change.0.keys().collect::<Vec<_>>() });
-        self.policy
-            .audited(who, "conversation.change", name, details, async {
-                self.policy.require_own(who, Ability::Chat)?;
-                let log = self.take(who, &self.find_conversation(who, name).await?).await?;
-                let record = log.record.lock().clone();
-                let changed = self.changed(who, name, record, change).await?;
-                *log.record.lock() = changed;
-                log.save("", &[]).await?;
-                drop(log);
-                self.conversation(who, name).await
-            })
-            .await
+        let changing = async {
+            self.policy.require_own(who, Ability::Chat)?;
+            let log = self.take(who, &self.find_conversation(who, name).await?).await?;
+            let record = log.record.lock().clone();
+            let changed = self.changed(who, name, record, change).await?;
+            *log.record.lock() = changed;
+            log.save("", &[]).await?;
+            drop(log);
+            self.conversation(who, name).await
+        };
+        self.policy.audited(who, "conversation.change", name, details, changing).await
     }
 
     pub async fn conversation(&self, who: &Principal, name: &str) -> Result<Conversation, Error> {
@@ -162,20 +158,14 @@ impl Chat {
         self.policy.require_own(who, Ability::Read)?;
         let skip: u32 = skipped_by(cursor)?;
         let (store, mut conversations) = (self.policy.store().await?, Vec::new());
-        for stored in
-            store.conversations(&who.id, skip, limit.unwrap_or(100).clamp(1, 1000)).await?
-        {
+        let limit = limit.unwrap_or(100).clamp(1, 1000);
+        for stored in store.conversations(&who.id, skip, limit).await? {
             conversations.push(self.describe_conversation(who, self.settled(who, stored).await?)?);
         }
-        let (total, end) = (
-            store.count_conversations(&who.id).await?,
-            u64::from(skip) + conversations.len() as u64,
-        );
-        Ok(ConversationPage {
-            conversations,
-            total,
-            next_cursor: (end < total).then(|| end.to_string()),
-        })
+        let total = store.count_conversations(&who.id).await?;
+        let end = u64::from(skip) + conversations.len() as u64;
+        let next_cursor = (end < total).then(|| end.to_string());
+        Ok(ConversationPage { conversations, total, next_cursor })
     }
 
     /// As the model is sent it, so a summary may stand for its start.
@@ -193,21 +183,19 @@ impl Chat {
             ));
         }
         let item = |role, text| HistoryItem { role, text, ..HistoryItem::default() };
-        let items = read_history(self.policy.store().await?, &stored.id, task)
-            .await?
-            .into_iter()
-            .map(|message| match message {
-                Message::User(parts) => item("user", Part::joined(&parts)),
-                Message::Note(text) => item("note", text),
-                Message::Assistant(said) => {
-                    HistoryItem { calls: said.calls, ..item("assistant", said.text) }
-                }
-                Message::Tool { call, outcome } => HistoryItem {
-                    call: Some(call),
-                    is_error: outcome.is_error,
-                    ..item("tool", Part::joined(&outcome.parts))
-                },
-            });
+        let history = read_history(self.policy.store().await?, &stored.id, task).await?;
+        let items = history.into_iter().map(|message| match message {
+            Message::User(parts) => item("user", Part::joined(&parts)),
+            Message::Note(text) => item("note", text),
+            Message::Assistant(said) => {
+                HistoryItem { calls: said.calls, ..item("assistant", said.text) }
+            }
+            Message::Tool { call, outcome } => HistoryItem {
+                call: Some(call),
+                is_error: outcome.is_error,
+                ..item("tool", Part::joined(&outcome.parts))
+            },
+        });
         Ok(items.collect())
     }
 
@@ -229,19 +217,16 @@ impl Chat {
 
     /// With the session that was made for it, unless another conversation works there too.
     pub async fn delete_conversation(&self, who: &Principal, name: &str) -> Result<(), Error> {
-        self.policy
-            .audited(who, "conversation.delete", name, json!({}), async {
-                self.cancel_turn(who, name).await?;
-                let log = self.take(who, &self.find_conversation(who, name).await?).await?;
-                let session = log.record.lock().session.clone();
-                if session == own_session(name)
-                    && self.is_alone_in(who, &log.stored, &session).await?
-                {
-                    self.runs.sessions.delete_session(who, &session).await?;
-                }
-                Ok(self.policy.store().await?.delete_conversation(&log.stored.id).await?)
-            })
-            .await
+        let deleting = async {
+            self.cancel_turn(who, name).await?;
+            let log = self.take(who, &self.find_conversation(who, name).await?).await?;
+            let session = log.record.lock().session.clone();
+            if session == own_session(name) && self.is_alone_in(who, &log.stored, &session).await? {
+                self.runs.sessions.delete_session(who, &session).await?;
+            }
+            Ok(self.policy.store().await?.delete_conversation(&log.stored.id).await?)
+        };
+        self.policy.audited(who, "conversation.delete", name, json!({}), deleting).await
     }
 
     async fn is_alone_in(
@@ -250,20 +235,13 @@ impl Chat {
         own: &StoredConversation,
         session: &str,
     ) -> Result<bool, Error> {
-        if !self
-            .runs
-            .sessions
-            .session_info(who, session)
-            .await
-            .is_ok_and(|session| session.created_at >= own.created_at)
-        {
+        let info = self.runs.sessions.session_info(who, session).await;
+        if !info.is_ok_and(|session| session.created_at >= own.created_at) {
             return Ok(false);
         }
         let all = self.policy.store().await?.conversations(&who.id, 0, u32::MAX).await?;
-        Ok(all
-            .iter()
-            .filter(|other| other.id != own.id)
-            .all(|other| Record::of(other).is_ok_and(|record| record.session != session)))
+        let mut others = all.iter().filter(|other| other.id != own.id);
+        Ok(others.all(|other| Record::of(other).is_ok_and(|record| record.session != session)))
     }
 
     /// The replica that runs its turn, if one does, and its session.
@@ -302,12 +280,9 @@ impl Chat {
         name: &str,
     ) -> Result<StoredConversation, Error> {
         self.policy.require_own(who, Ability::Read)?;
-        self.policy
-            .store()
-            .await?
-            .conversation(&who.id, &name.replace('\0', "\u{1}"))
-            .await?
-            .ok_or_else(|| not_found(name))
+        let store = self.policy.store().await?;
+        let stored = store.conversation(&who.id, &name.replace('\0', "\u{1}")).await?;
+        stored.ok_or_else(|| not_found(name))
     }
 
     pub(super) async fn open_conversation(
@@ -361,9 +336,8 @@ impl Chat {
             let hint = "Delete one, or raise limits.conversations in the settings.";
             return Err(Error::too_much(format!("you have {most} conversations already"), hint));
         }
-        let record = self
-            .changed(who, name, Record { session: own_session(name), ..Record::default() }, change)
-            .await?;
+        let record = Record { session: own_session(name), ..Record::default() };
+        let record = self.changed(who, name, record, change).await?;
         Ok(store.create_conversation(&who.id, name, &record.to_json()).await?)
     }
 
@@ -375,20 +349,17 @@ impl Chat {
         mut record: Record,
         Change(fields): Change,
     ) -> Result<Record, Error> {
-        let unfit = |error| {
-            Error::invalid(
-                format!("that is not a conversation's setup: {error}"),
-                "docs/chat.md lists the fields.",
-            )
+        let unfit = |error: serde_json::Error| {
+            Error::caused(ErrorKind::InvalidRequest, error, "docs/chat.md lists the fields.")
+                .context("that is not a conversation's setup")
         };
         let (before, mut setup) = (self.setup_of(&record).unwrap_or_default(), json!(record.setup));
         for (key, value) in &fields {
             match key.as_str() {
                 "agent" => record.agent = Option::deserialize(value).map_err(unfit)?,
                 "session" => {
-                    record.session = Option::deserialize(value)
-                        .map_err(unfit)?
-                        .unwrap_or_else(|| own_session(name))
+                    let given = Option::deserialize(value).map_err(unfit)?;
+                    record.session = given.unwrap_or_else(|| own_session(name));
                 }
                 "add_skills" | "drop_skills" => {}
                 _ => setup[key] = value.clone(),
@@ -416,9 +387,7 @@ impl Chat {
             check_name("session", &record.session)?;
         }
         if fields.contains_key("skills") {
-            record
-                .mentioned
-                .retain(|mentioned| named(&record.setup.skills).any(|kept| kept == mentioned));
+            record.mentioned.retain(|name| named(&record.setup.skills).any(|kept| kept == name));
         }
         let own = &record.setup;
         if own.model.is_some() && own.model != before.model {
@@ -430,12 +399,8 @@ impl Chat {
         for name in new(&own.skills, &before.skills) {
             self.usable_skill(who, name).await?;
         }
-        for name in [
-            new(&own.servers, &before.servers),
-            new(&own.required_servers, &before.required_servers),
-        ]
-        .concat()
-        {
+        let required = new(&own.required_servers, &before.required_servers);
+        for name in [new(&own.servers, &before.servers), required].concat() {
             self.servers.usable_server(who, name).await?;
         }
         let wanted = new(&own.subagents, &before.subagents);
@@ -444,10 +409,8 @@ impl Chat {
             if let Some(name) = wanted.iter().find(|name| !known.contains_key(**name)) {
                 let hint =
                     format!("The subagents are {}. {}", listed(known.keys()), problems.join(" "));
-                return Err(Error::invalid(
-                    format!("there is no subagent called `{name}`"),
-                    hint.trim_end(),
-                ));
+                let message = format!("there is no subagent called `{name}`");
+                return Err(Error::invalid(message, hint.trim_end()));
             }
         }
         Ok(record)
@@ -462,18 +425,15 @@ impl Chat {
         let record = live
             .as_ref()
             .map_or_else(|| Record::of(&stored), |log| Ok(log.record.lock().clone()))?;
-        let questions = live.iter().flat_map(|log| {
-            log.questions
-                .lock()
-                .values()
-                .map(|pending| pending.question.clone())
-                .collect::<Vec<_>>()
-        });
+        let mut questions = Vec::new();
+        if let Some(log) = &live {
+            questions.extend(log.questions.lock().values().map(|pending| pending.question.clone()));
+        }
         Ok(Conversation {
             // Its agent may have gone from the settings.
             setup: self.setup_of(&record).unwrap_or_else(|_| record.setup.clone()),
             session: self.session_for(who, &record).to_owned(),
-            questions: questions.collect(),
+            questions,
             last_event: live.as_ref().map_or(stored.last_event, |log| log.recent.borrow().last),
             name: stored.name,
             title: record.title,

@@ -61,11 +61,8 @@ impl ToolExecutor<'_> {
         event["type"] = "question".into();
         log.questions.lock().insert(asked.1.clone(), Pending { question, answer });
         log.tell(task, &event);
-        let response = tokio::time::timeout(TIMEOUT, answered)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(Response::Cancel);
+        let answered = tokio::time::timeout(TIMEOUT, answered).await;
+        let response = answered.ok().and_then(Result::ok).unwrap_or(Response::Cancel);
         // What was typed into a form is for the server alone.
         log.tell(task, &json!({ "type": "answered", "question": asked.1, "action": json!(response)["action"] }));
         response
@@ -87,18 +84,17 @@ impl Chat {
         response: Response,
     ) -> Result<(), Error> {
         let details = json!({ "action": json!(response)["action"] });
-        self.policy
-            .audited(who, "conversation.answer", name, details, async {
-                self.policy.require_own(who, Ability::Chat)?;
-                let log = self.live(&self.find_conversation(who, name).await?.id);
-                let pending = log.and_then(|log| log.questions.lock().remove(id));
-                pending.and_then(|pending| pending.answer.send(response).ok()).ok_or_else(|| {
-                    Error::not_found(
-                        "that question is not open",
-                        "The conversation's `questions` are those that are.",
-                    )
-                })
+        let answering = async {
+            self.policy.require_own(who, Ability::Chat)?;
+            let log = self.live(&self.find_conversation(who, name).await?.id);
+            let pending = log.and_then(|log| log.questions.lock().remove(id));
+            pending.and_then(|pending| pending.answer.send(response).ok()).ok_or_else(|| {
+                Error::not_found(
+                    "that question is not open",
+                    "The conversation's `questions` are those that are.",
+                )
             })
-            .await
+        };
+        self.policy.audited(who, "conversation.answer", name, details, answering).await
     }
 }

@@ -22,13 +22,8 @@ pub(super) fn part(block: &Value) -> Part {
     let resource = &block["resource"];
     Part::Text(match block["type"].as_str().unwrap_or_default() {
         "text" => text(&block["text"]),
-        "image" => {
-            return image(&block["data"]).unwrap_or_else(|| {
-                Part::Text(
-                    "[An image that is too large, or of a kind that models do not take]".into(),
-                )
-            });
-        }
+        "image" if let Some(image) = image(&block["data"]) => return image,
+        "image" => "[An image that is too large, or of a kind that models do not take]".into(),
         "resource_link" if text(&block["uri"]).starts_with(EXECUTION_FILES) => {
             format!("Wrote {} ({} bytes).", text(&block["name"]), block["size"])
         }
@@ -36,11 +31,8 @@ pub(super) fn part(block: &Value) -> Part {
         "resource" if resource["text"].is_string() => {
             format!("{}:\n{}", text(&resource["uri"]), text(&resource["text"]))
         }
-        "resource" => {
-            return image(&resource["blob"]).unwrap_or_else(|| {
-                Part::Text(format!("[The binary resource {}]", text(&resource["uri"])))
-            });
-        }
+        "resource" if let Some(image) = image(&resource["blob"]) => return image,
+        "resource" => format!("[The binary resource {}]", text(&resource["uri"])),
         other => format!("[Content of the type `{other}`, which cannot be shown]"),
     })
 }

@@ -55,14 +55,12 @@ impl ToolExecutor<'_> {
         let is_web = |url: &String| {
             url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
         };
+        let message: String = params.get("message").unwrap_or_default();
         let question = Question {
             question: String::new(),
             kind: if is_url { "url" } else { "form" }.into(),
             server: Some(server.name().to_owned()),
-            message: skillpen_agent::abridged(
-                &params.get::<String>("message").unwrap_or_default(),
-                8 << 10,
-            ),
+            message: skillpen_agent::abridged(&message, 8 << 10),
             schema: params.get("requestedSchema").filter(|_| !is_url),
             url: params.get("url").filter(is_web),
         };
@@ -82,40 +80,27 @@ impl ToolExecutor<'_> {
             return Err(RpcError::new(RpcError::INTERNAL, "the turn's tokens are spent"));
         }
         let messages: Vec<_> = sent.iter().map(message).collect();
+        let most_tokens = params.get("maxTokens").unwrap_or(MOST_SAMPLED_TOKENS);
         let request = Request {
             system: &params.get::<String>("systemPrompt").unwrap_or_default(),
             messages: &messages,
-            max_output_tokens: Some(
-                params
-                    .get("maxTokens")
-                    .unwrap_or(MOST_SAMPLED_TOKENS)
-                    .clamp(1, MOST_SAMPLED_TOKENS),
-            ),
+            max_output_tokens: Some(most_tokens.clamp(1, MOST_SAMPLED_TOKENS)),
             ..Request::default()
         };
         let reply = self.model.ask(&request, &drop).await;
         let (outcome, usage) =
             reply.as_ref().map_or(("failed", None), |reply| ("succeeded", Some(reply.usage)));
-        tools.policy.record(
-            &tools.who,
-            "server.sample",
-            server.name(),
-            outcome,
-            json!({ "usage": usage }),
-        );
+        let details = json!({ "usage": usage });
+        tools.policy.record(&tools.who, "server.sample", server.name(), outcome, details);
         // A provider's complaint can name the operator's account.
         let reply = reply.map_err(|error| {
-            shared.log.notice(
-                self.task,
-                &format!("The model failed the server `{}`: {error}", server.name()),
-            );
+            let notice = format!("The model failed the server `{}`: {error}", server.name());
+            shared.log.notice(self.task, &notice);
             RpcError::new(RpcError::INTERNAL, "the model failed")
         })?;
         shared.budget.spend(reply.usage);
-        shared.log.tell(
-            self.task,
-            &json!({ "type": "sampled", "server": server.name(), "usage": reply.usage }),
-        );
+        let event = json!({ "type": "sampled", "server": server.name(), "usage": reply.usage });
+        shared.log.tell(self.task, &event);
         Ok(raw(&json!({
             "role": "assistant", "content": { "type": "text", "text": reply.said.text }, "model": self.model.name(),
             "stopReason": if reply.stop == Stop::Length { "maxTokens" } else { "endTurn" },

@@ -107,14 +107,13 @@ pub(super) fn named(list: &Option<Vec<String>>) -> impl Iterator<Item = &String>
 impl Chat {
     pub(super) fn agent(&self, name: Option<&str>) -> Result<Setup, Error> {
         let (agents, name) = (&self.settings.agents, name.unwrap_or(DEFAULT));
-        agents.get(name).cloned().or_else(|| (name == DEFAULT).then(Setup::default)).ok_or_else(
-            || {
-                let hint = match agents.len() {
-                    0 => "The operator can add one under [agents.NAME] in the settings.".to_owned(),
-                    _ => format!("The agents are {}.", listed(agents.keys())),
-                };
-                Error::invalid(format!("there is no agent called `{name}`"), hint)
-            },
-        )
+        if let Some(setup) = agents.get(name).cloned().or((name == DEFAULT).then(Setup::default)) {
+            return Ok(setup);
+        }
+        let hint = match agents.len() {
+            0 => "The operator can add one under [agents.NAME] in the settings.".to_owned(),
+            _ => format!("The agents are {}.", listed(agents.keys())),
+        };
+        Err(Error::invalid(format!("there is no agent called `{name}`"), hint))
     }
 }

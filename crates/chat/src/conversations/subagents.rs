@@ -35,10 +35,8 @@ impl Chat {
                 });
                 match read {
                     Ok(subagent) => {
-                        if [&subagent.description, &subagent.instructions]
-                            .iter()
-                            .any(|text| text.contains(char::REPLACEMENT_CHARACTER))
-                        {
+                        let texts = [&subagent.description, &subagent.instructions];
+                        if texts.iter().any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
                             problems.push(format!("{shown} is not UTF-8, so some characters are lost. Save it as UTF-8."));
                         }
                         names.insert(subagent.name.clone(), shown);
@@ -87,10 +85,6 @@ fn read(path: &Path) -> Result<Subagent, String> {
         let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
         line[..line.floor_char_boundary(most)].to_owned()
     };
-    Ok(Subagent::new(
-        one_line(&header.name, 64),
-        one_line(&header.description, 1024),
-        &header.fields,
-        body,
-    ))
+    let (name, description) = (one_line(&header.name, 64), one_line(&header.description, 1024));
+    Ok(Subagent::new(name, description, &header.fields, body))
 }

@@ -16,7 +16,7 @@ use super::models;
 use super::record::Task;
 use super::turn::last_answer;
 use super::turn_tools::TurnTools;
-use crate::tools::Enabled;
+use crate::tools::{Enabled, parse_arguments};
 
 const MOST_TASKS: usize = 1000;
 const AS_A_SUBAGENT: &str = "You work on a task for another assistant, who gets only your last message. Make that a full report.";
@@ -26,31 +26,22 @@ struct Busy<'a>(&'a Mutex<HashSet<String>>, String);
 
 impl ToolExecutor<'_> {
     pub async fn delegate(&self, call: &ToolCall) -> Result<Outcome, Error> {
-        let request: TaskRequest = serde_json::from_str(&call.arguments).map_err(|error| {
-            Error::invalid(
-                format!("the arguments do not fit {TASK}: {error}"),
-                "Follow the tool's input schema.",
-            )
-        })?;
+        let request: TaskRequest = parse_arguments(TASK, &call.arguments)?;
         if request.prompt.trim().is_empty() {
             return Err(Error::invalid("the prompt is empty", "Describe the task."));
         }
         let (busy, subagent) = self.claim(&request, &call.id)?;
         let (id, log, tools) = (&busy.1, &*self.shared.log, &self.turn_tools.tools);
-        log.tell(
-            id,
-            &json!({ "type": "task_started", "call": call.id, "subagent": subagent.name }),
-        );
+        let event = json!({ "type": "task_started", "call": call.id, "subagent": subagent.name });
+        log.tell(id, &event);
         let details = json!({ "conversation": log.stored.name, "task": id });
         let running = self.run_task(id, subagent, request.prompt);
-        let (ending, text) = tools
-            .policy
-            .audited(&tools.who, "conversation.task", &subagent.name, details, running)
-            .await
-            .map_err(|error| Error {
-                hint: error.hint.clone().and(&format!("To go on with it, give task_id {id}.")),
-                ..error
-            })?;
+        let running =
+            tools.policy.audited(&tools.who, "conversation.task", &subagent.name, details, running);
+        let (ending, text) = running.await.map_err(|error| Error {
+            hint: error.hint.and(&format!("To go on with it, give task_id {id}.")),
+            ..error
+        })?;
         let state = match ending {
             Ending::Answered => "",
             Ending::MaxSteps => "It ran out of steps. ",
@@ -71,14 +62,11 @@ impl ToolExecutor<'_> {
         };
         let (id, name) = match given(&request.task_id) {
             Some(id) => {
-                let unknown = || {
-                    Error::not_found(
-                        format!("there is no task `{id}`"),
-                        "Leave out task_id to start one.",
-                    )
+                let Some(task) = record.tasks.get(&id) else {
+                    let hint = "Leave out task_id to start one.";
+                    return Err(Error::not_found(format!("there is no task `{id}`"), hint));
                 };
-                let name = record.tasks.get(&id).ok_or_else(unknown)?.subagent.clone();
-                (id, name)
+                (id, task.subagent.clone())
             }
             None if record.tasks.len() >= MOST_TASKS => {
                 return Err(Error::too_much(
@@ -129,40 +117,29 @@ impl ToolExecutor<'_> {
         let reasoning_effort = subagent.reasoning_effort.as_deref().or(usual);
 
         let (thread, prompt) = (Thread { log, task: id }, turn_tools.prompt().await?);
-        let mut history = thread.mended_history().await?;
-        let before = log
-            .record
-            .lock()
-            .tasks
-            .get_mut(id)
-            .map(|task| std::mem::replace(&mut task.announced, prompt.announced()));
+        let mut history = thread.repaired_history().await?;
+        let announce = |task: &mut Task| std::mem::replace(&mut task.announced, prompt.announced());
+        let before = log.record.lock().tasks.get_mut(id).map(announce);
         let update = prompt.update(&before.unwrap_or_default()).map(Message::Note);
         let opening: Vec<_> =
             update.into_iter().chain([Message::User(vec![Part::Text(text)])]).collect();
         log.save(id, &opening).await?;
         history.extend(opening);
 
+        let instructions = format!("{}\n\n{AS_A_SUBAGENT}", subagent.instructions);
+        let (turn_tools, model) = (&turn_tools, &model);
         let agent = Agent {
-            model: &model,
+            model,
             reasoning_effort,
-            system: &turn_tools
-                .system(Some(&format!("{}\n\n{AS_A_SUBAGENT}", subagent.instructions))),
+            system: &turn_tools.system(Some(&instructions)),
             active_notes: &prompt.whole(),
-            toolbox: &ToolExecutor {
-                shared,
-                turn_tools: &turn_tools,
-                model: &model,
-                reasoning_effort,
-                task: id,
-            },
+            toolbox: &ToolExecutor { shared, turn_tools, model, reasoning_effort, task: id },
             journal: &thread,
             budget: &shared.budget,
             forced_loads: Vec::new(),
         };
-        let ending = agent
-            .run(&mut history)
-            .await
-            .map_err(|failure| models::failed(model.name(), failure))?;
+        let ending = agent.run(&mut history).await;
+        let ending = ending.map_err(|failure| models::failed(model.name(), failure))?;
         Ok((ending, last_answer(&history)))
     }
 
@@ -187,10 +164,8 @@ impl TurnTools {
     async fn narrowed_to(&self, subagent: &Subagent) -> Result<Self, Error> {
         let mut turn_tools =
             Self { subagents: Default::default(), notices: Vec::new(), ..self.clone() };
-        if let Some(names) = subagent
-            .skills
-            .as_ref()
-            .filter(|names| names.iter().all(|name| name != super::setup::ALL))
+        if let Some(names) = &subagent.skills
+            && names.iter().all(|name| name != super::setup::ALL)
         {
             let parents = self.enabled();
             let mut enabled = Enabled {
@@ -218,8 +193,8 @@ impl TurnTools {
                     || own.iter().any(|own| own.name == spec.name)
             });
         }
-        let unknown = subagent
-            .unknown_tools(&Vec::from_iter(self.specs.iter().map(|spec| spec.name.as_str())));
+        let offered: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
+        let unknown = subagent.unknown_tools(&offered);
         if !unknown.is_empty() {
             turn_tools.notices.push(format!(
                 "`{}` names tools that this conversation does not have: {}.",

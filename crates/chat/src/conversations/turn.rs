@@ -70,10 +70,8 @@ impl Chat {
         name: &str,
         sending: Sending,
     ) -> Result<StartedTurn, Error> {
-        let is_new = self
-            .find_conversation(who, name)
-            .await
-            .is_err_and(|error| error.kind == ErrorKind::NotFound);
+        let found = self.find_conversation(who, name).await;
+        let is_new = found.is_err_and(|error| error.kind == ErrorKind::NotFound);
         let started = Box::pin(self.begin(who, name, sending)).await;
         if is_new && started.is_err() {
             let _ = self.discard_unused(who, name).await;
@@ -90,13 +88,11 @@ impl Chat {
     ) -> Result<StartedTurn, Error> {
         self.policy.require_own(who, Ability::Chat)?;
         let (limits, place) = (self.policy.limits(), self.turns.token());
-        if self.is_closed() || self.turns.len() > limits.turns {
-            let why = if self.is_closed() {
-                "skillpen is stopping"
-            } else {
-                "limits.turns are running already"
-            };
-            return Err(Error::busy(why, "Try again soon."));
+        if self.is_closed() {
+            return Err(Error::busy("skillpen is stopping", "Try again soon."));
+        }
+        if self.turns.len() > limits.turns {
+            return Err(Error::busy("limits.turns are running already", "Try again soon."));
         }
         if sending.text.trim().is_empty() {
             return Err(Error::invalid("the message is empty", "Send some `text`."));
@@ -160,7 +156,7 @@ impl Chat {
             // Its files are kept for as long as the conversation is in use.
             self.runs.sessions.open_session(who, turn_tools.session()).await?;
         }
-        let history = log.main().mended_history().await?;
+        let history = log.main().repaired_history().await?;
         let system = turn_tools.system(setup.instructions.as_deref());
         let reasoning_effort =
             setup.reasoning_effort.or_else(|| model.reasoning_effort().map(str::to_owned));
@@ -169,17 +165,13 @@ impl Chat {
         (record.turns, record.is_open, record.events_before_turn) =
             (record.turns + 1, true, log.recent.borrow().last);
         log.tell("", &json!({ "type": "turn_started", "turn": record.turns, "text": text, "files": uploaded, "model": model.name() }));
-        turn_tools
-            .notices
-            .iter()
-            .filter(|notice| !record.notices.contains(*notice))
-            .for_each(|notice| log.notice("", notice));
+        for notice in turn_tools.notices.iter().filter(|notice| !record.notices.contains(*notice)) {
+            log.notice("", notice);
+        }
         let broken = record.prefix.as_ref().and_then(|before| prefix.change_from(before));
-        prompt
-            .changes(&record.announced)
-            .iter()
-            .chain(&broken)
-            .for_each(|event| log.tell("", event));
+        for event in prompt.changes(&record.announced).iter().chain(&broken) {
+            log.tell("", event);
+        }
 
         let notes = [
             prompt.update(&record.announced),
@@ -187,20 +179,11 @@ impl Chat {
             (!mentioned.is_empty()).then(|| format!("[skillpen] The user names these skills below: {}. Before anything else, call {LOAD_SKILL} for each.", mentioned.join(", "))),
         ];
         if record.title.is_empty() {
-            record.title = text
-                .split_whitespace()
-                .flat_map(|word| word.chars().chain([' ']))
-                .take(80)
-                .collect::<String>()
-                .trim_end()
-                .to_owned();
+            let characters = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+            record.title = characters.take(80).collect::<String>().trim_end().to_owned();
         }
-        let opening = notes
-            .into_iter()
-            .flatten()
-            .map(Message::Note)
-            .chain([Message::User(vec![Part::Text(text)])])
-            .collect();
+        let notes = notes.into_iter().flatten().map(Message::Note);
+        let opening = notes.chain([Message::User(vec![Part::Text(text)])]).collect();
         (record.announced, record.prefix) = (prompt.announced(), Some(prefix));
         record.notices = turn_tools.notices.iter().cloned().collect();
         *log.record.lock() = record;
@@ -209,28 +192,18 @@ impl Chat {
             setup.max_steps.unwrap_or(u32::MAX).min(limits.turn_steps),
             setup.max_tokens.unwrap_or(u64::MAX).min(limits.turn_tokens),
         );
-        let shared = Shared {
-            log,
-            budget,
-            consent,
-            is_attended: stream || wait == Some(false),
-            busy_tasks: Default::default(),
+        let is_attended = stream || wait == Some(false);
+        let run = Run {
+            shared: Shared { log, budget, consent, is_attended, busy_tasks: Default::default() },
+            turn_tools,
+            model,
+            reasoning_effort,
+            system,
+            prompt: prompt.whole(),
+            mentioned,
+            files_before,
         };
-        let prompt = prompt.whole();
-        Ok((
-            Run {
-                shared,
-                turn_tools,
-                model,
-                reasoning_effort,
-                system,
-                prompt,
-                mentioned,
-                files_before,
-            },
-            history,
-            opening,
-        ))
+        Ok((run, history, opening))
     }
 
     /// Returns their names, and why others could not be enabled. A word that is no skill's name is just a word.
@@ -273,9 +246,9 @@ impl Chat {
             },
         };
         if !matches!(outcome, Some(Ok(_))) {
-            // If this fails too, the next turn mends the history.
+            // If this fails too, the next turn repairs the history.
             let _ = log.keep_unfinished().await;
-            history = log.main().mended_history().await.unwrap_or(history);
+            history = log.main().repaired_history().await.unwrap_or(history);
         }
         (turn.status, turn.stop_reason, turn.error) = match outcome {
             None => (TurnStatus::Cancelled, None, None),
@@ -335,23 +308,18 @@ impl StartedTurn {
 
     /// This turn's. The conversation takes another message by the time that the last one comes.
     pub async fn events(&self) -> Result<impl Stream<Item = ChatEvent> + Send + use<>, Error> {
-        let events = self
-            .chat
-            .follow_conversation(&self.who, &self.turn.conversation, self.turn.events_after, false)
-            .await?;
-        let own = futures_util::stream::unfold(
-            Some((Box::pin(events), self.log.clone())),
-            async |state| {
-                let (mut events, log) = state?;
-                let event = events.next().await?;
-                if event.kind == "turn_ended" {
-                    log.ended.wait().await;
-                    return Some((event, None));
-                }
-                Some((event, Some((events, log))))
-            },
-        );
-        Ok(own)
+        let Self { chat, who, turn, log } = self;
+        let events =
+            chat.follow_conversation(who, &turn.conversation, turn.events_after, false).await?;
+        Ok(futures_util::stream::unfold(Some((Box::pin(events), log.clone())), async |state| {
+            let (mut events, log) = state?;
+            let event = events.next().await?;
+            if event.kind == "turn_ended" {
+                log.ended.wait().await;
+                return Some((event, None));
+            }
+            Some((event, Some((events, log))))
+        }))
     }
 }
 

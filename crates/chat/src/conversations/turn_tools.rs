@@ -66,10 +66,10 @@ impl Chat {
         for (set, ability) in
             [(ToolSet::Shell, Ability::Shell), (ToolSet::Authoring, Ability::Authoring)]
         {
-            if let (Err(error), true) = (
-                self.policy.require(&turn_tools.tools.who, ability),
-                setup.tools.is_some() && turn_tools.tools.has(set),
-            ) {
+            if setup.tools.is_some()
+                && turn_tools.tools.has(set)
+                && let Err(error) = self.policy.require(&turn_tools.tools.who, ability)
+            {
                 turn_tools.leave_out("A set of tools", &error);
             }
         }
@@ -172,11 +172,8 @@ impl TurnTools {
         self.subagents = subagents;
         // It names no subagent, so it stays the same when they change.
         let description = "Hands a task to a subagent, which shares your workspace, and returns its last message. Several calls in one reply run at once.";
-        self.specs.push(ToolSpec::new(
-            TASK.into(),
-            description.into(),
-            input_schema::<TaskRequest>(),
-        ));
+        let schema = input_schema::<TaskRequest>();
+        self.specs.push(ToolSpec::new(TASK.into(), description.into(), schema));
     }
 
     async fn add_servers(&mut self, setup: &Setup) -> Result<(), Error> {
@@ -230,13 +227,10 @@ impl TurnTools {
             if name.len() > LONGEST_NAME {
                 name = format!("{}_{}", &name[..LONGEST_NAME - 9], &digest(&merged)[..8]);
             }
-            let (description, schema) = (tool.get("description"), tool.get("inputSchema"));
+            let description = tool.get("description").unwrap_or_default();
+            let schema = tool.get("inputSchema").unwrap_or_default();
             if self.of_servers.insert(name.clone(), (server.clone(), merged)).is_none() {
-                self.specs.push(ToolSpec::new(
-                    name,
-                    description.unwrap_or_default(),
-                    schema.unwrap_or_default(),
-                ));
+                self.specs.push(ToolSpec::new(name, description, schema));
             }
         }
     }

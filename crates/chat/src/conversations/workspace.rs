@@ -78,12 +78,8 @@ impl TurnTools {
             _ => None,
         };
         let rest = if is_whole { "" } else { "\n[Read the file for the rest.]\n" };
-        let guide = Item::new(
-            "file",
-            GUIDE,
-            format!("{path} in /workspace says how to work there:\n{text}{rest}"),
-        );
-        Ok(vec![listing, Item { notice, ..guide }])
+        let text = format!("{path} in /workspace says how to work there:\n{text}{rest}");
+        Ok(vec![listing, Item { notice, ..Item::new("file", GUIDE, text) }])
     }
 
     /// Up to about an eighth of the window, and whether that is all. `None` if it is not text.
@@ -123,13 +119,8 @@ impl TurnTools {
         }
         files.iter().try_for_each(|(path, _)| work_path(path).map(drop))?;
         for (path, content) in files {
-            let uploading = sessions.upload(
-                &self.tools.who,
-                self.session(),
-                &path,
-                &content[..],
-                FileAttributes::default(),
-            );
+            let (who, attributes) = (&self.tools.who, FileAttributes::default());
+            let uploading = sessions.upload(who, self.session(), &path, &content[..], attributes);
             paths.push(uploading.await?.path);
         }
         Ok(paths)
@@ -159,10 +150,8 @@ fn listing(entries: &Entries) -> String {
 
 pub(super) fn attachment_note(paths: &[String]) -> String {
     let names: Vec<_> = paths.iter().map(|path| quoted(path)).collect();
-    format!(
-        "[skillpen] The user has put these in /workspace: {}",
-        abridged(&names.join(", "), 4 << 10)
-    )
+    let names = abridged(&names.join(", "), 4 << 10);
+    format!("[skillpen] The user has put these in /workspace: {names}")
 }
 
 /// A name with a line break in it must not pass for a note.
@@ -178,9 +167,8 @@ pub(super) fn changes(before: &Entries, after: &Entries) -> Vec<ChangedFile> {
     let changed = paths.filter_map(|path| {
         let (change, size) = match (file(before, path), file(after, path)) {
             (old, new) if old == new => return None,
-            (old, Some(new)) => {
-                (if old.is_some() { "modified" } else { "created" }, Some(new.size()))
-            }
+            (None, Some(new)) => ("created", Some(new.size())),
+            (_, Some(new)) => ("modified", Some(new.size())),
             (_, None) => ("deleted", None),
         };
         Some(ChangedFile { path: path.to_string(), change, size })

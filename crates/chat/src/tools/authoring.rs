@@ -5,7 +5,6 @@ use serde_json::json;
 use skillpen_catalogue::{Destination, LocalSource, SentFile, SentFiles, Upload};
 use skillpen_policy::{Error, ErrorKind};
 use skillpen_runner::Unattended;
-use skillpen_skill::Source;
 use skillpen_store::Scope;
 use utoipa::ToSchema;
 
@@ -39,23 +38,14 @@ impl Tools {
     pub(super) async fn save(&self, draft: Draft) -> Result<ToolResult, Error> {
         let (catalogue, who, files) = (&self.catalogue, &self.who, draft.into_files());
         let local = LocalSource::files(files.iter().cloned().map(SentFile::decode))?;
-        let package = local
-            .open(self.policy.limits().package)
-            .and_then(|source: Source| source.skill_at("").transpose())
-            .map_err(Error::from)?;
-        let package = package.ok_or_else(|| {
-            Error::new(
-                ErrorKind::InvalidPackage,
-                "there is no SKILL.md",
-                "Send name, description and content.",
-            )
-        })?;
+        let invalid = |message| {
+            Error::new(ErrorKind::InvalidPackage, message, "Send name, description and content.")
+        };
+        let package = local.open(self.policy.limits().package)?.skill_at("").transpose()?;
+        let package = package.ok_or_else(|| invalid("there is no SKILL.md"))?;
         // Others run a skill's latest revision until one is published, so such a skill is left alone.
-        let shared = catalogue
-            .find_owned(who, &package.id)
-            .await
-            .ok()
-            .filter(|(skill, _)| !skill.published.is_empty());
+        let owned = catalogue.find_owned(who, &package.id).await.ok();
+        let shared = owned.filter(|(skill, _)| !skill.published.is_empty());
         let scope =
             shared.map_or_else(|| Scope::Personal(who.id.clone()), |(skill, _)| skill.scope);
         let destination = Destination {
@@ -65,18 +55,9 @@ impl Tools {
             rolled_back: None,
             scanned: None,
         };
-        let added = catalogue
-            .store_upload(who, Upload::Files(files), destination, &Unattended)
-            .await?
-            .skills
-            .pop();
-        let added = added.ok_or_else(|| {
-            Error::new(
-                ErrorKind::InvalidPackage,
-                "the files hold no skill",
-                "Send name, description and content.",
-            )
-        })?;
+        let storing = catalogue.store_upload(who, Upload::Files(files), destination, &Unattended);
+        let added =
+            storing.await?.skills.pop().ok_or_else(|| invalid("the files hold no skill"))?;
         let mut document = json!(added);
         document["slug"] = json!(added.stored_as);
         document["next"] = json!(
@@ -88,11 +69,8 @@ impl Tools {
 
 impl Draft {
     fn into_files(self) -> Vec<SentFile> {
-        let mut files: Vec<_> = [self.files, self.scripts]
-            .into_iter()
-            .flatten()
-            .flat_map(SentFiles::into_list)
-            .collect();
+        let sent = [self.files, self.scripts].into_iter().flatten();
+        let mut files: Vec<_> = sent.flat_map(SentFiles::into_list).collect();
         let body = self.content.unwrap_or_default();
         let content = match (self.slug.or(self.name), self.description) {
             _ if body.trim_start().starts_with("---") => body,

@@ -39,12 +39,10 @@ struct Envelope<'a> {
 }
 
 pub(super) fn tools() -> [Tool; 3] {
+    let executes = "Runs a script of a stored skill in a sandbox.";
     let recalls = "Finds stored skills, each with its scripts and the revision to pin.";
     [
-        Tool::new::<Execute>(
-            "execute_cloud_skill",
-            "Runs a script of a stored skill in a sandbox.",
-        ),
+        Tool::new::<Execute>("execute_cloud_skill", executes),
         Tool::new::<Search>("recall_cloud_skill", recalls).read_only(),
         authoring::save_tool("save_cloud_skill"),
     ]

@@ -31,15 +31,13 @@ impl Tools {
         };
         let mut offered: Vec<Offered> = Vec::new();
         for skill in self.catalogue.list_skills(&self.who, &query).await?.skills {
-            for declared in skill
-                .tools
-                .into_iter()
-                .filter_map(|tool| serde_json::from_value::<DeclaredTool>(tool).ok())
-            {
+            for declared in skill.tools {
+                let Ok(declared) = serde_json::from_value::<DeclaredTool>(declared) else {
+                    continue;
+                };
+                let is_taken = |name: &str| offered.iter().any(|other| other.tool.name == name);
                 let name =
-                    tool_name(&format!("{PREFIX}{}_{}", skill.name, declared.name), |name| {
-                        offered.iter().any(|other| other.tool.name == name)
-                    });
+                    tool_name(&format!("{PREFIX}{}_{}", skill.name, declared.name), is_taken);
                 let tool = Tool::with_schema(&name, declared.description, declared.input_schema);
                 offered.push(Offered {
                     tool,
@@ -55,21 +53,13 @@ impl Tools {
 
     /// The skill behind each such tool, by their names.
     pub(crate) async fn declarers(&self) -> Result<HashMap<String, String>, Error> {
-        Ok(self
-            .declared()
-            .await?
-            .into_iter()
-            .map(|offered| (offered.tool.name, offered.skill_name))
-            .collect())
+        let declared = self.declared().await?.into_iter();
+        Ok(declared.map(|offered| (offered.tool.name, offered.skill_name)).collect())
     }
 
     pub(super) async fn call_declared(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
-        let offered = self
-            .declared()
-            .await?
-            .into_iter()
-            .find(|offered| offered.tool.name == call.name)
-            .ok_or_else(|| no_tool(call.name))?;
+        let offered = self.declared().await?.into_iter().find(|it| it.tool.name == call.name);
+        let offered = offered.ok_or_else(|| no_tool(call.name))?;
         let skill = self.open_for_model(&offered.skill_id, None).await?;
         let arguments: Box<RawValue> = call.parse()?;
         let given: Value = serde_json::from_str(arguments.get()).unwrap_or_default();
@@ -95,26 +85,16 @@ impl Tools {
             are_args_literal: true,
             ..ExecutionRequest::default()
         };
-        let execution = self.execute(request, call).await?;
-        Ok(self.report(&execution).await.with(&execution))
+        self.execute_and_report(request, call).await
     }
 }
 
 /// One that every client takes, and that stays the same from one listing to the next.
 fn tool_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let plain: String =
-        wanted
-            .chars()
-            .map(|character| {
-                if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' }
-            })
-            .collect();
+    let plain = wanted.replace(|other: char| !other.is_ascii_alphanumeric() && other != '-', "_");
     if plain.len() <= LONGEST_NAME && wanted.is_ascii() && !is_taken(&plain) {
         return plain;
     }
-    format!(
-        "{}_{}",
-        &plain[..plain.len().min(LONGEST_NAME - 9)],
-        hex::encode(&Sha256::digest(wanted)[..4])
-    )
+    let digest = hex::encode(&Sha256::digest(wanted)[..4]);
+    format!("{}_{digest}", &plain[..plain.len().min(LONGEST_NAME - 9)])
 }

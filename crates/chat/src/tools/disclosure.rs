@@ -85,10 +85,8 @@ impl Tools {
     /// One line for each skill, as far as the budget goes. Lines get shorter before any is dropped.
     pub async fn skill_list(&self) -> Result<String, Error> {
         let query = SkillQuery { limit: Some(1000), ..self.usable_skills() };
-        let (page, mut room) = (
-            self.catalogue.list_skills(&self.who, &query).await?,
-            self.policy.limits().catalogue_bytes,
-        );
+        let page = self.catalogue.list_skills(&self.who, &query).await?;
+        let mut room = self.policy.limits().catalogue_bytes;
         let width = (room / page.total.max(1)).clamp(120, LINE_BYTES);
         let lines = page.skills.iter().map(|skill| line(skill, width));
         let lines: Vec<_> = lines
@@ -157,10 +155,8 @@ impl Tools {
             // The model's calls may come to another replica.
             self.policy.claim(self.invocation(&skill), CALLER_STAYS).await?;
         }
-        Ok((
-            skill.package().header.description.clone(),
-            self.instructions(name, &skill, args).await?,
-        ))
+        let instructions = self.instructions(name, &skill, args).await?;
+        Ok((skill.package().header.description.clone(), instructions))
     }
 
     pub(super) async fn read(
@@ -218,26 +214,19 @@ impl Tools {
     ) -> Result<String, Error> {
         let (package, folder) = (skill.package(), skill.folder());
         let takes_numbers = package.header.fields.contains_key("argument-hint");
-        let body = with_arguments(
-            &package.expand_placeholders(&package.body(), &folder),
-            args,
-            takes_numbers,
-        );
+        let body = package.expand_placeholders(&package.body(), &folder);
+        let body = with_arguments(&body, args, takes_numbers);
         let mut text = format!("# Skill: {name}\n\n{}\n\n---\n", page(&body, 0, "SKILL.md"));
 
         let others: Vec<_> = package
             .files
             .iter()
             .filter(|(path, _)| !matches!(kind_of(package, path), "script" | "instructions"))
+            .map(|(path, file)| format!("{path} ({})", format_size(file.content.len() as u64)))
             .collect();
         if !others.is_empty() {
             text.push_str("\nFiles, which skill_read_resource reads:\n");
-            list(
-                &mut text,
-                others.iter().map(|(path, file)| {
-                    format!("{path} ({})", format_size(file.content.len() as u64))
-                }),
-            );
+            list(&mut text, others.into_iter());
         }
         let (scripts, has_sandbox) = self.catalogue.readiness(skill).await?;
         let can_run = self.policy.may(&self.who, Ability::Run)
@@ -248,7 +237,7 @@ impl Tools {
                 text.push_str("\nThis skill has scripts, which you may not run here.")
             }
             Some(_) if !has_sandbox => text.push_str("\nThis skill has scripts, but no sandbox here can run them. The operator can see why with: skillpen doctor"),
-Some(main) => {
+            Some(main) => {
                 let network = skill.grant.network.clone().unwrap_or_default();
                 let example = json!({ "skill": name, "script": main.path, "args": ["--help"] });
                 let _ = writeln!(
@@ -257,24 +246,7 @@ Some(main) => {
                      A script runs in a sandbox (network: {network}), with the skill read-only at {folder}. Its working directory is the workspace, \
                      and it sees no other file of the user's: put what it needs there, as with `files`. What it writes there comes back.\nScripts:"
                 );
-                list(
-                    &mut text,
-                    scripts.iter().map(|script| match script.readiness {
-                        Readiness::Ready => format!("{} ({})", script.path, script.runtime),
-                        Readiness::Installable => format!(
-                            "{} ({}; a person must first approve installing {})",
-                            script.path,
-                            script.runtime,
-                            script.missing.join(", ")
-                        ),
-                        Readiness::Unsupported => format!(
-                            "{} ({}; this machine lacks {})",
-                            script.path,
-                            script.runtime,
-                            script.missing.join(", ")
-                        ),
-                    }),
-                );
+                list(&mut text, scripts.iter().map(script_line));
             }
         }
         if self.has(ToolSet::Shell) && self.policy.may(&self.who, Ability::Shell) {
@@ -296,6 +268,16 @@ fn main_script<'a>(scripts: &'a [ScriptReport], body: &str) -> Option<&'a Script
     })
 }
 
+fn script_line(script: &ScriptReport) -> String {
+    let missing = script.missing.join(", ");
+    let obstacle = match script.readiness {
+        Readiness::Ready => String::new(),
+        Readiness::Installable => format!("; a person must first approve installing {missing}"),
+        Readiness::Unsupported => format!("; this machine lacks {missing}"),
+    };
+    format!("{} ({}{obstacle})", script.path, script.runtime)
+}
+
 pub(crate) fn line(skill: &SkillInfo, width: usize) -> String {
     let description = skill.description.split_whitespace().collect::<Vec<_>>().join(" ");
     let room = width.saturating_sub(skill.name.len() + "- : …\n".len()).max(40);
@@ -305,12 +287,8 @@ pub(crate) fn line(skill: &SkillInfo, width: usize) -> String {
 
 fn list(text: &mut String, items: impl ExactSizeIterator<Item = String>) {
     let more = items.len().saturating_sub(LISTED_FILES);
-    text.extend(
-        items
-            .take(LISTED_FILES)
-            .chain((more > 0).then(|| format!("and {more} more")))
-            .map(|item| format!("- {item}\n")),
-    );
+    let items = items.take(LISTED_FILES).chain((more > 0).then(|| format!("and {more} more")));
+    text.extend(items.map(|item| format!("- {item}\n")));
 }
 
 fn page(text: &str, offset: usize, path: &str) -> String {

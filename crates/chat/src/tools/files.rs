@@ -85,11 +85,9 @@ impl Tools {
         &self,
         Reading { path, offset, limit, session }: Reading,
     ) -> Result<ToolResult, Error> {
-        let (content, entry) = self
-            .session_to_read(session)
-            .await?
-            .file(&work_path(&self.in_workspace(&path))?)
-            .await?;
+        let session = self.session_to_read(session).await?;
+        let (content, entry) = session.file(&work_path(&self.in_workspace(&path))?).await?;
+        let (first, most) = (offset.unwrap_or(1).max(1), limit.unwrap_or(USUAL_LINES).max(1));
         let reading = tokio::task::spawn_blocking(move || {
             let mut content =
                 BufReader::with_capacity(IMAGE_BYTES.min(entry.size()) as usize + 1, content);
@@ -98,21 +96,15 @@ impl Tools {
                 return Ok(ToolResult { content: vec![image], ..ToolResult::default() });
             }
             Ok(ToolResult::text(match text_lines(content)? {
-                Some(lines) => numbered(
-                    lines,
-                    offset.unwrap_or(1).max(1),
-                    limit.unwrap_or(USUAL_LINES).max(1),
-                )?,
+                Some(lines) => numbered(lines, first, most)?,
                 None => format!(
                     "{path} is a binary file of {}. Pass it to a script that can read it.",
                     format_size(entry.size())
                 ),
             }))
         });
-        reading
-            .await
-            .map_err(Error::internal)?
-            .map_err(|error: std::io::Error| Error::internal(error))
+        let read: std::io::Result<_> = reading.await.map_err(Error::internal)?;
+        read.map_err(Error::internal)
     }
 
     pub(super) async fn write_file(
@@ -121,31 +113,18 @@ impl Tools {
     ) -> Result<ToolResult, Error> {
         let (path, content) =
             SentFile { path: self.in_workspace(&path), content, encoding }.decode()?;
-        let file = self
-            .runs
-            .sessions
-            .upload(
-                &self.who,
-                &self.session_name(session),
-                &path,
-                &content[..],
-                FileAttributes::default(),
-            )
-            .await?;
-        Ok(ToolResult::text(format!(
-            "Wrote {} ({}).",
-            file.path,
-            format_size(content.len() as u64)
-        )))
+        let (session, attributes) = (self.session_name(session), FileAttributes::default());
+        let file =
+            self.runs.sessions.upload(&self.who, &session, &path, &content[..], attributes).await?;
+        let size = format_size(content.len() as u64);
+        Ok(ToolResult::text(format!("Wrote {} ({size}).", file.path)))
     }
 
     pub(super) async fn edit_file(&self, editing: Editing) -> Result<ToolResult, Error> {
         /// A model may send several edits of one file at once.
         const TRIES: usize = 20;
-        let (session, path) = (
-            self.session_to_read(editing.session.clone()).await?,
-            work_path(&self.in_workspace(&editing.path))?,
-        );
+        let session = self.session_to_read(editing.session.clone()).await?;
+        let path = work_path(&self.in_workspace(&editing.path))?;
         for tries_left in (0..TRIES).rev() {
             let ((mut content, entry), mut bytes) = (session.file(&path).await?, Vec::new());
             if entry.size() > LARGEST_EDIT {
@@ -173,10 +152,11 @@ impl Tools {
             };
             match session.workspace.apply(&[edit]).await {
                 Err(error) if error.kind == ErrorKind::Conflict && tries_left > 0 => {}
-                done => {
-                    return done.map(|()| {
-                        ToolResult::text(format!("Replaced {count} occurrence(s) in {path}."))
-                    });
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    return Ok(ToolResult::text(format!(
+                        "Replaced {count} occurrence(s) in {path}."
+                    )));
                 }
             }
         }

@@ -21,7 +21,7 @@ const USUAL_RESULTS: usize = 200;
 const LONGEST_LINE: usize = 500;
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// Searched only where the pattern or the path names them.
-const CLUTTER: [&str; 4] = [".git", "node_modules", "__pycache__", ".venv"];
+const SKIPPED_FOLDERS: [&str; 4] = [".git", "node_modules", "__pycache__", ".venv"];
 
 #[derive(Deserialize, ToSchema)]
 pub(super) struct Globbing {
@@ -95,19 +95,15 @@ impl Tools {
             grepping;
         let pattern = RegexBuilder::new(&pattern).case_insensitive(ignore_case).build();
         let pattern = pattern.map_err(|error| {
-            Error::invalid(
-                error.to_string(),
-                "Put a backslash before any of ()[]{}.*+?|^$ that is meant as itself.",
-            )
+            let hint = "Put a backslash before any of ()[]{}.*+?|^$ that is meant as itself.";
+            Error::caused(ErrorKind::InvalidRequest, error, hint)
         })?;
         let (session, path) =
             (self.session_to_read(session).await?, path.map(|path| self.in_workspace(&path)));
         let files = matching(&session, path.as_deref(), glob.as_deref().unwrap_or("*")).await?;
         let searching = tokio::task::spawn_blocking(move || {
-            let (mut answer, context) = (
-                Answer::new(limit.filter(|limit| *limit > 0).unwrap_or(USUAL_RESULTS)),
-                context.min(50),
-            );
+            let mut answer = Answer::new(limit.filter(|limit| *limit > 0).unwrap_or(USUAL_RESULTS));
+            let context = context.min(50);
             let mut withheld = Vec::new();
             for (path, entry) in files {
                 let Entry::File { blob, .. } = entry else { continue };
@@ -156,23 +152,21 @@ async fn matching(
     below: Option<&str>,
     pattern: &str,
 ) -> Result<Vec<(WorkPath, Entry)>, Error> {
-    let (below, pattern) = (
-        below.unwrap_or_default(),
-        pattern.trim_start_matches("/workspace/").trim_start_matches("./"),
-    );
+    let below = below.unwrap_or_default();
+    let pattern = pattern.trim_start_matches("/workspace/").trim_start_matches("./");
     let whole = if pattern.contains('/') { pattern.to_owned() } else { format!("**/{pattern}") };
-    let glob = GlobBuilder::new(&whole)
-        .literal_separator(true)
-        .build()
-        .map_err(|error| Error::invalid(error.to_string(), "Write a pattern such as src/**/*.py."))?
-        .compile_matcher();
+    let hint = "Write a pattern such as src/**/*.py.";
+    let glob = GlobBuilder::new(&whole).literal_separator(true).build();
+    let glob = glob.map_err(|error| Error::caused(ErrorKind::InvalidRequest, error, hint))?;
+    let glob = glob.compile_matcher();
     let top = work_path(below).map_or(String::new(), |top| format!("{top}/"));
-    let is_clutter =
-        |part: &str| CLUTTER.contains(&part) && !pattern.contains(part) && !below.contains(part);
+    let is_skipped = |part: &str| {
+        SKIPPED_FOLDERS.contains(&part) && !pattern.contains(part) && !below.contains(part)
+    };
     let entries = session.below(below).await?.into_iter().filter(|(path, entry)| {
         let is_match = glob.is_match(path.as_str())
             || path.as_str().strip_prefix(&top).is_some_and(|rest| glob.is_match(rest));
-        *entry != Entry::Folder && is_match && !path.parts().any(is_clutter)
+        *entry != Entry::Folder && is_match && !path.parts().any(is_skipped)
     });
     Ok(entries.collect())
 }

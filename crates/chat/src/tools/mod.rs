@@ -29,7 +29,6 @@ use utoipa::{PartialSchema, ToSchema};
 
 pub(crate) use self::content::image_block;
 pub use self::content::{ToolResult, media_type, resource_contents};
-use self::disclosure::load_tool;
 pub(crate) use self::disclosure::{Invoked, line};
 pub use self::enabled::Enabled;
 pub(crate) use self::files::text_lines;
@@ -120,14 +119,11 @@ impl Tools {
     /// Without those of the servers.
     pub async fn own(&self) -> Result<Vec<Tool>, Error> {
         self.policy.require(&self.who, Ability::Read)?;
+        // A conversation announces its skills in messages, so that its tools stay the same.
+        let skills = if self.enabled.is_some() { String::new() } else { self.skill_list().await? };
         let mut tools = vec![
             disclosure::search_tool(),
-            // A conversation announces its skills in messages, so that its tools stay the same.
-            if self.enabled.is_some() {
-                load_tool("")
-            } else {
-                load_tool(&self.skill_list().await?)
-            },
+            disclosure::load_tool(&skills),
             disclosure::read_tool(),
             running::run_tool(),
             authoring::save_tool("skill_save").without(&["slug", "scripts"]),
@@ -150,26 +146,16 @@ impl Tools {
         let (policy, who) = (&self.policy, &self.who);
         let mut details = json!({});
         // The rest may hold secrets that no mask here knows. A run records its own arguments.
-        if let Ok(Value::Object(arguments)) = call.parse::<Value>() {
-            let named = arguments.into_iter().filter(|(key, _)| {
-                ["skill", "slug", "skill_id", "name", "path", "script"].contains(&key.as_str())
-            });
-            details["arguments"] = named
-                .filter(|(_, value)| value.is_string())
-                .collect::<serde_json::Map<_, _>>()
-                .into();
+        if let Ok(Value::Object(mut arguments)) = call.parse::<Value>() {
+            let names = ["skill", "slug", "skill_id", "name", "path", "script"];
+            arguments.retain(|key, value| names.contains(&key.as_str()) && value.is_string());
+            details["arguments"] = arguments.into();
         }
-        let result = self
-            .dispatch(call)
-            .await
+        let result = self.dispatch(call).await;
+        let result = result
             .map_err(|error| policy.refused(who, "tool", call.name, details.clone(), error))?;
-        policy.record(
-            who,
-            "tool",
-            call.name,
-            if result.is_error { "failed" } else { "succeeded" },
-            details,
-        );
+        let outcome = if result.is_error { "failed" } else { "succeeded" };
+        policy.record(who, "tool", call.name, outcome, details);
         Ok(result)
     }
 
@@ -235,10 +221,8 @@ impl Tools {
     }
 
     fn session_name(&self, asked: Option<String>) -> String {
-        self.session
-            .clone()
-            .or(asked.filter(|name| !name.is_empty()))
-            .unwrap_or_else(|| DEFAULT_SESSION.to_owned())
+        let asked = asked.filter(|name| !name.is_empty());
+        self.session.clone().or(asked).unwrap_or_else(|| DEFAULT_SESSION.to_owned())
     }
 
     /// A caller without a token has no default session.
@@ -264,13 +248,15 @@ impl Tools {
 impl ToolCall<'_> {
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let text = self.arguments.map(RawValue::get).filter(|text| *text != "null").unwrap_or("{}");
-        serde_json::from_str(text).map_err(|error| {
-            Error::invalid(
-                format!("the arguments do not fit {}: {error}", self.name),
-                "Follow the tool's input schema.",
-            )
-        })
+        parse_arguments(self.name, text)
     }
+}
+
+pub(crate) fn parse_arguments<T: DeserializeOwned>(tool: &str, text: &str) -> Result<T, Error> {
+    serde_json::from_str(text).map_err(|error| {
+        Error::caused(ErrorKind::InvalidRequest, error, "Follow the tool's input schema.")
+            .context(format!("the arguments do not fit {tool}"))
+    })
 }
 
 impl Tool {

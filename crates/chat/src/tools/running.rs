@@ -43,8 +43,7 @@ impl Tools {
                 "Run a script of a stored skill.",
             ));
         }
-        let execution = self.execute(request, call).await?;
-        Ok(self.report(&execution).await.with(&execution))
+        self.execute_and_report(request, call).await
     }
 
     pub(super) async fn execute(
@@ -55,15 +54,8 @@ impl Tools {
         if let Some(name) = &request.skill {
             self.open_for_model(name, request.revision.as_deref()).await?;
         }
-        let live = self
-            .runs
-            .submit(
-                &self.who,
-                ExecutionRequest { wait: None, ..request },
-                None,
-                call.consent.clone(),
-            )
-            .await?;
+        let request = ExecutionRequest { wait: None, ..request };
+        let live = self.runs.submit(&self.who, request, None, call.consent.clone()).await?;
         let following = async {
             let mut events = pin!(live.clone().events(0));
             while let Some((_, event)) = events.next().await {
@@ -75,7 +67,12 @@ impl Tools {
         tokio::join!(live.attend(), following).0
     }
 
-    pub(super) async fn report(&self, execution: &Execution) -> ToolResult {
+    pub(super) async fn execute_and_report(
+        &self,
+        request: ExecutionRequest,
+        call: ToolCall<'_>,
+    ) -> Result<ToolResult, Error> {
+        let execution = &self.execute(request, call).await?;
         let mut text = match (execution.status, execution.exit_code) {
             (Status::Failed, Some(code)) => format!("The script failed with exit code {code}.\n"),
             (status, _) => format!("Status: {status}.\n"),
@@ -102,11 +99,8 @@ impl Tools {
         }
         let mut content = vec![text_block(text.trim_end())];
         content.extend(self.files_of(execution).await);
-        ToolResult {
-            content,
-            structured_content: None,
-            is_error: execution.status != Status::Succeeded,
-        }
+        let is_error = execution.status != Status::Succeeded;
+        Ok(ToolResult { content, structured_content: None, is_error }.with(execution))
     }
 
     async fn files_of(&self, execution: &Execution) -> Vec<Value> {
@@ -148,9 +142,7 @@ fn abridged(text: &str) -> String {
     if text.len() <= STREAM_BYTES {
         return text.to_owned();
     }
-    let (head, tail) = (
-        text.floor_char_boundary(STREAM_BYTES / 2),
-        text.ceil_char_boundary(text.len() - STREAM_BYTES / 2),
-    );
+    let head = text.floor_char_boundary(STREAM_BYTES / 2);
+    let tail = text.ceil_char_boundary(text.len() - STREAM_BYTES / 2);
     format!("{}\n[{} bytes are left out here.]\n{}", &text[..head], tail - head, &text[tail..])
 }

@@ -37,7 +37,6 @@ impl Tools {
             is_shell: true,
             ..ExecutionRequest::default()
         };
-        let execution = self.execute(request, call).await?;
-        Ok(self.report(&execution).await.with(&execution))
+        self.execute_and_report(request, call).await
     }
 }
