@@ -66,9 +66,7 @@ impl Servers {
             folder: cwd.map_or(WORKSPACE.into(), |cwd| cwd.to_string_lossy().into()),
             ..Command::default()
         };
-        let process = sandbox.spawn(&command).await;
-        let process = process
-            .map_err(|error| unavailable(&server.name, format!("could not start: {error}")))?;
+        let process = sandbox.spawn(&command).await.map_err(|error| not_started(server, error))?;
         let child = Child {
             exit: process.exit.map(|exit| Some(exit.ok()?.status)).boxed().shared(),
             mask: sandbox.network.mask(),
@@ -80,8 +78,7 @@ impl Servers {
     /// It still gets a home of its own, and no variable of ours but PATH.
     async fn spawn_unconfined(&self, server: &Server) -> Result<(Child, Pipes), Error> {
         let (entry, secrets) = (&server.spec, self.secrets_for(server).await?);
-        let failed =
-            |error: std::io::Error| unavailable(&server.name, format!("could not start: {error}"));
+        let failed = |error: std::io::Error| not_started(server, error);
         let home = self.folder_of(server).map_err(failed)?;
         let mut variables = entry.grant().plain_variables();
         for secret in &secrets {
@@ -124,6 +121,11 @@ impl Servers {
             Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) };
         Ok((child, pipes))
     }
+}
+
+fn not_started(server: &Server, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let Error { kind, message, hint, .. } = unavailable(&server.name, "could not start");
+    Error::caused(kind, cause, hint).context(message)
 }
 
 impl Child {

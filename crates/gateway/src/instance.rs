@@ -179,9 +179,8 @@ impl Servers {
     ) -> Result<(Upstream, Offer), Error> {
         let remote = Arc::new(self.remote_for(server).await?);
         let connect = |transport| self.handshake(slot, server, transport, false, remote.mask());
-        let connected = match connect(Transport::Streamable(remote.clone(), remote.url.clone()))
-            .await
-        {
+        let streamable = Transport::Streamable(remote.clone(), remote.url.clone());
+        let connected = match connect(streamable).await {
             Err(first @ Fault::Status(400 | 404 | 405, _)) => {
                 connect(Transport::Sse(remote.clone(), remote.url.clone())).await.map_err(|_| first)
             }

@@ -1,4 +1,4 @@
-//! For large catalogues: one tool that finds servers' tools, and one that calls them.
+//! For many servers: one tool that finds servers' tools, and one that calls them.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

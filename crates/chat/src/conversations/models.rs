@@ -78,11 +78,11 @@ impl Chat {
 
 pub(super) fn failed(model: &str, failure: TurnError) -> Error {
     match failure {
-        TurnError::Model(error) => Error::new(
-            ErrorKind::ModelUnavailable,
-            format!("the model `{model}` failed: {error}"),
-            error.hint(),
-        ),
+        TurnError::Model(error) => {
+            let hint = error.hint().to_owned();
+            Error::caused(ErrorKind::ModelUnavailable, error, hint)
+                .context(format!("the model `{model}` failed"))
+        }
         TurnError::Journal(_) => Error::internal(failure),
     }
 }

@@ -14,9 +14,8 @@ use skillpen_store::SecretTerms;
 
 use self::entry::Draft;
 pub use self::proposals::NetworkNeed;
-use super::ServerMount;
-use super::spec::plain_name;
-use crate::Servers;
+use crate::spec::plain_name;
+use crate::{ServerMount, Servers};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ImportOptions {

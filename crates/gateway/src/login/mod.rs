@@ -109,11 +109,8 @@ impl Servers {
                 });
             let Attempt { client, verifier, redirect_uri, .. } = attempt
                 .ok_or_else(|| problem("the answer is not for a sign-in that is under way"))?;
-            self.policy
-                .store()
-                .await?
-                .remove_secret(&token_owner(&server), &attempt_of(who))
-                .await?;
+            let store = self.policy.store().await?;
+            store.remove_secret(&token_owner(&server), &attempt_of(who)).await?;
             if given("iss").map_or(client.names_issuer, |issuer| issuer != client.issuer) {
                 return Err(problem(format!("the answer does not come from {}", client.issuer)));
             }
