@@ -5,8 +5,7 @@ use std::time::Duration;
 use axum::http::header::{COOKIE, HOST};
 use axum::http::{HeaderMap, HeaderValue};
 
-use crate::App;
-use crate::origin::text;
+use crate::origin::{ServerNames, text};
 
 const MARK: &str = "skillpen-";
 
@@ -17,42 +16,39 @@ pub(crate) struct Cookie {
 
 impl Cookie {
     /// A browser shares cookies between a host's ports, so the name has the port in it.
-    pub fn of_console(app: &App, asked: &HeaderMap, purpose: &str, same_site: &str) -> Self {
-        let port = text(asked, HOST.as_str())
+    pub fn of_console(
+        names: &ServerNames,
+        headers: &HeaderMap,
+        purpose: &str,
+        same_site: &str,
+    ) -> Self {
+        let port = text(headers, HOST.as_str())
             .rsplit_once(':')
             .and_then(|(_, port)| port.parse::<u16>().ok());
-        let (prefix, secure) = if app.names.base_url(asked).starts_with("https:") {
+        let (prefix, secure) = if names.base_url(headers).starts_with("https:") {
             ("__Host-", "; Secure")
         } else {
             ("", "")
         };
-        Self {
-            name: format!(
-                "{prefix}{MARK}{purpose}{}",
-                port.map(|port| format!("-{port}")).unwrap_or_default()
-            ),
-            attributes: format!("SameSite={same_site}{secure}"),
-        }
+        let port = port.map(|port| format!("-{port}")).unwrap_or_default();
+        let name = format!("{prefix}{MARK}{purpose}{port}");
+        Self { name, attributes: format!("SameSite={same_site}{secure}") }
     }
 
     pub fn of_preview() -> Self {
         Self { name: format!("__Host-{MARK}preview"), attributes: IN_A_FRAME.to_owned() }
     }
 
-    pub fn value<'a>(&self, asked: &'a HeaderMap) -> Option<&'a str> {
-        pairs(asked).find_map(|pair| {
+    pub fn value<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        pairs(headers).find_map(|pair| {
             str::from_utf8(pair.strip_prefix(self.name.as_bytes())?.strip_prefix(b"=")?).ok()
         })
     }
 
     /// The value of a `Set-Cookie` header.
     pub fn set(&self, value: &str, span: Duration) -> String {
-        format!(
-            "{}={value}; Path=/; HttpOnly; Max-Age={}; {}",
-            self.name,
-            span.as_secs(),
-            self.attributes
-        )
+        let (Self { name, attributes }, seconds) = (self, span.as_secs());
+        format!("{name}={value}; Path=/; HttpOnly; Max-Age={seconds}; {attributes}")
     }
 }
 
@@ -66,18 +62,17 @@ pub(crate) fn is_ours(cookie: &[u8]) -> bool {
     cookie.strip_prefix(b"__Host-").unwrap_or(cookie).starts_with(MARK.as_bytes())
 }
 
-pub(crate) fn remove_ours(asked: &mut HeaderMap) {
-    let others = pairs(asked).filter(|pair| !is_ours(pair)).collect::<Vec<_>>().join(&b"; "[..]);
-    asked.remove(COOKIE);
-    asked.extend(
-        HeaderValue::from_bytes(&others)
-            .ok()
-            .filter(|others| !others.is_empty())
-            .map(|others| (COOKIE, others)),
-    );
+pub(crate) fn remove_ours(headers: &mut HeaderMap) {
+    let others = pairs(headers).filter(|pair| !is_ours(pair)).collect::<Vec<_>>().join(&b"; "[..]);
+    headers.remove(COOKIE);
+    if let Ok(others) = HeaderValue::from_bytes(&others)
+        && !others.is_empty()
+    {
+        headers.insert(COOKIE, others);
+    }
 }
 
-fn pairs(asked: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let lines = asked.get_all(COOKIE).into_iter();
+fn pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(COOKIE).into_iter();
     lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')).map(<[u8]>::trim_ascii)
 }

@@ -13,7 +13,7 @@ use skillpen_policy::{Error, Principal};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use crate::App;
+use crate::app::App;
 use crate::replicas::Hops;
 use crate::reply::{Refusal, Reply};
 
@@ -21,7 +21,8 @@ pub(crate) const SMALL_BODY: u64 = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(600);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Who(pub Principal);
+/// The shared state, and the principal that the guard admitted.
+pub(crate) struct Caller(pub App, pub Principal);
 pub(crate) struct Path<T>(pub T);
 pub(crate) struct Query<T>(pub T);
 
@@ -29,19 +30,15 @@ pub(crate) struct Query<T>(pub T);
 pub(crate) struct Received {
     pub bytes: Bytes,
     /// Its share of the memory for large bodies.
-    _place: Option<Arc<OwnedSemaphorePermit>>,
+    _permit: Option<Arc<OwnedSemaphorePermit>>,
 }
 
-impl<S: Sync> FromRequestParts<S> for Who {
+impl FromRequestParts<App> for Caller {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
-        Ok(Self(
-            parts
-                .extensions
-                .remove()
-                .ok_or_else(|| Error::internal("the request has no principal"))?,
-        ))
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        let missing = || Error::internal("the request has no principal");
+        Ok(Self(app.clone(), parts.extensions.remove().ok_or_else(missing)?))
     }
 }
 
@@ -50,12 +47,8 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        Ok(Self(
-            path.map_err(|error| {
-                Error::invalid(error.body_text(), "Percent-encode the path as UTF-8.")
-            })?
-            .0,
-        ))
+        let hint = "Percent-encode the path as UTF-8.";
+        Ok(Self(path.map_err(|error| Error::invalid(error.body_text(), hint))?.0))
     }
 }
 
@@ -64,13 +57,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
-        Ok(Self(
-            query
-                .map_err(|error| {
-                    Error::invalid(error.body_text(), "/api/v1/openapi.json lists the parameters.")
-                })?
-                .0,
-        ))
+        let hint = "/api/v1/openapi.json lists the parameters.";
+        Ok(Self(query.map_err(|error| Error::invalid(error.body_text(), hint))?.0))
     }
 }
 
@@ -84,7 +72,7 @@ pub(crate) async fn receive(
     if let Some(peeked) = request.extensions_mut().remove() {
         return peeked;
     }
-    let room = &app.large_bodies[request.extensions().get().map_or(0, |Hops(hops)| *hops)];
+    let permits = &app.large_bodies[request.extensions().get().map_or(0, |Hops(hops)| *hops)];
     let too_large = || {
         Error::past_limit(format!("the request's body is past the limit of {most} bytes"), setting)
     };
@@ -97,7 +85,7 @@ pub(crate) async fn receive(
             "Send it again.",
         )
     };
-    let (mut chunks, mut bytes, mut place) =
+    let (mut chunks, mut bytes, mut permit) =
         (request.into_body().into_data_stream(), Vec::new(), None);
     let receiving = async {
         while let Some(chunk) =
@@ -107,14 +95,14 @@ pub(crate) async fn receive(
             if bytes.len() as u64 > most {
                 return Err(too_large());
             }
-            if bytes.len() as u64 > SMALL_BODY && place.is_none() {
-                place = room.clone().acquire_owned().await.ok().map(Arc::new);
+            if bytes.len() as u64 > SMALL_BODY && permit.is_none() {
+                permit = permits.clone().acquire_owned().await.ok().map(Arc::new);
             }
         }
         Ok(())
     };
     timeout(BODY_TIMEOUT, receiving).await.map_err(|error| broken(&error))??;
-    Ok(Received { bytes: bytes.into(), _place: place })
+    Ok(Received { bytes: bytes.into(), _permit: permit })
 }
 
 /// Leaves the body, or why it was refused, for [`receive`].
@@ -158,13 +146,10 @@ impl Received {
     /// No body counts as an empty object.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let bytes = self.bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.bytes);
-        serde_json::from_slice(if bytes.trim_ascii().is_empty() { b"{}" } else { bytes }).map_err(
-            |error| {
-                Error::invalid(
-                    format!("the body is not the JSON that this route takes: {error}"),
-                    "/api/v1/openapi.json describes it.",
-                )
-            },
-        )
+        let bytes = if bytes.trim_ascii().is_empty() { b"{}" } else { bytes };
+        serde_json::from_slice(bytes).map_err(|error| {
+            let message = format!("the body is not the JSON that this route takes: {error}");
+            Error::invalid(message, "/api/v1/openapi.json describes it.")
+        })
     }
 }

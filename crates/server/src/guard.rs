@@ -12,11 +12,12 @@ use skillpen_policy::{Ability, Error, ErrorKind, Principal, Via};
 use skillpen_store::Token;
 use tracing::Instrument;
 
+use crate::app::App;
+use crate::console;
 use crate::operations::RESOURCE_METADATA;
 use crate::origin::text;
 use crate::replicas::Hops;
 use crate::reply::Refusal;
-use crate::{App, console};
 
 pub(crate) const REQUEST_ID: &str = "x-request-id";
 const USER: &str = "skillpen-user";
@@ -30,16 +31,14 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     let via = if route.starts_with("/mcp") { Via::Mcp } else { Via::Rest };
     let mut who = Principal { request_id: Some(id.clone()), ..Principal::anonymous(via) };
 
-    // The replica that took it first has checked them, and may answer to other names.
+    let has_only_cookies =
+        headers.contains_key(header::COOKIE) && !headers.contains_key(AUTHORIZATION);
+    // The replica that took it first has checked the host and origin, and may answer to other names.
     let is_passed_on = request.extensions().get::<Hops>().is_some();
     let admitted = match if is_passed_on { Ok(()) } else { app.names.check(&headers) } {
         Ok(()) if method == Method::OPTIONS || route.starts_with(RESOURCE_METADATA) => Ok(()),
         Ok(()) if console::is_open(&route) => Ok(()),
-        Ok(())
-            if via == Via::Rest
-                && !headers.contains_key(AUTHORIZATION)
-                && headers.contains_key(header::COOKIE) =>
-        {
+        Ok(()) if via == Via::Rest && has_only_cookies => {
             Box::pin(admit_browser(&app, &method, &headers, &mut who)).await
         }
         Ok(()) => admit(&app, &headers, &mut who).await,
@@ -62,7 +61,7 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
     }
     finish(&app, &headers, &id, &mut response);
     let status = response.status().as_u16();
-    app.operations.count(&method, &route, status, began.elapsed());
+    app.metrics.count(&method, &route, status, began.elapsed());
     tracing::info!(request_id = id, %method, path, status, principal = who.id, ms = began.elapsed().as_millis() as u64, "request");
     response
 }
@@ -123,7 +122,7 @@ pub(crate) fn request_id(headers: &HeaderMap) -> String {
     if is_plain { given.to_owned() } else { uuid::Uuid::now_v7().to_string() }
 }
 
-fn finish(app: &App, asked: &HeaderMap, id: &str, response: &mut Response) {
+fn finish(app: &App, headers: &HeaderMap, id: &str, response: &mut Response) {
     let is_unauthorized = response.status() == StatusCode::UNAUTHORIZED;
     let mut set = |name: &'static str, value: &str| {
         if let Ok(value) = HeaderValue::from_str(value) {
@@ -135,21 +134,16 @@ fn finish(app: &App, asked: &HeaderMap, id: &str, response: &mut Response) {
     set("cache-control", "no-store");
     if is_unauthorized {
         let metadata = app.oidc.as_ref().map(|_| {
-            format!(", resource_metadata=\"{}{RESOURCE_METADATA}\"", app.names.base_url(asked))
+            format!(", resource_metadata=\"{}{RESOURCE_METADATA}\"", app.names.base_url(headers))
         });
-        set(
-            "www-authenticate",
-            &format!("Bearer realm=\"skillpen\"{}", metadata.unwrap_or_default()),
-        );
+        let metadata = metadata.unwrap_or_default();
+        set("www-authenticate", &format!("Bearer realm=\"skillpen\"{metadata}"));
     }
-    let origin = text(asked, ORIGIN.as_str());
+    let origin = text(headers, ORIGIN.as_str());
     if app.names.is_listed(origin) {
         set("access-control-allow-origin", origin);
         set("access-control-allow-methods", "GET, POST, PUT, PATCH, DELETE");
-        set(
-            "access-control-allow-headers",
-            text(asked, header::ACCESS_CONTROL_REQUEST_HEADERS.as_str()),
-        );
+        set("access-control-allow-headers", text(headers, "access-control-request-headers"));
         set(
             "access-control-expose-headers",
             "mcp-session-id, www-authenticate, retry-after, x-request-id",

@@ -22,8 +22,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Settings;
 use crate::repoll::in_place;
+use crate::settings::Settings;
 
 const MOST_CONNECTIONS: usize = 8192;
 /// Also how long a connection may lie idle, which is longer than proxies let theirs.
@@ -72,7 +72,11 @@ impl Listener {
 
     /// The listener for sandboxes' bytes. Previews are found through the console, so unless
     /// `is_dialled` any port will do.
-    pub async fn second(&self, settings: &Settings, is_dialled: bool) -> Result<Self, Error> {
+    pub async fn for_sandboxes(
+        &self,
+        settings: &Settings,
+        is_dialled: bool,
+    ) -> Result<Self, Error> {
         let must_be_there = is_dialled || settings.preview_domain.is_some();
         let listener = self.beside(settings, &settings.sandbox_listen, 1, must_be_there).await;
         listener.map_err(|error| {
@@ -81,7 +85,7 @@ impl Listener {
     }
 
     /// The listener for other replicas, who find its port in the database.
-    pub async fn third(&self, settings: &Settings) -> Result<Self, Error> {
+    pub async fn for_replicas(&self, settings: &Settings) -> Result<Self, Error> {
         let listener = self.beside(settings, &settings.replica_listen, 2, false).await;
         listener.map_err(|error| Error::invalid(error.message, "Change server.replica_listen."))
     }
@@ -95,12 +99,12 @@ impl Listener {
         &self,
         settings: &Settings,
         given: &Option<String>,
-        further: u16,
+        port_offset: u16,
         must_be_there: bool,
     ) -> Result<Self, Error> {
         let is_chosen =
             settings.listen.rsplit(':').next().and_then(|port| port.parse().ok()) == Some(0);
-        let port = if is_chosen { 0 } else { self.address.port().wrapping_add(further) };
+        let port = if is_chosen { 0 } else { self.address.port().wrapping_add(port_offset) };
         let at = |port| SocketAddr::new(self.address.ip(), port).to_string();
         let bind = async |listen| Self::bind(&Settings { listen, ..settings.clone() }).await;
         match bind(given.clone().unwrap_or_else(|| at(port))).await {
@@ -119,9 +123,9 @@ impl Listener {
 
     pub async fn serve(self, router: Router, until: impl Future<Output = ()>) {
         let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
-        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         let accepting = async {
-            while let Ok(place) = room.clone().acquire_owned().await {
+            while let Ok(permit) = permits.clone().acquire_owned().await {
                 let stream = match self.socket.accept().await {
                     Ok((stream, _)) => stream,
                     Err(error) => {
@@ -134,16 +138,16 @@ impl Listener {
                 let (tls, router, closing) = (self.tls.clone(), router.clone(), closing.clone());
                 connections.spawn(async move {
                     match tls {
-                        None => converse(stream, router, closing).await,
+                        None => serve_connection(stream, router, closing).await,
                         Some(tls) => {
                             if let Ok(Ok(stream)) =
                                 Box::pin(timeout(HANDSHAKE_TIMEOUT, tls.accept(stream))).await
                             {
-                                Box::pin(converse(stream, router, closing)).await;
+                                Box::pin(serve_connection(stream, router, closing)).await;
                             }
                         }
                     }
-                    drop(place);
+                    drop(permit);
                 });
             }
         };
@@ -158,18 +162,15 @@ impl Listener {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     closing: CancellationToken,
 ) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(128 << 10);
-    let mut connection = pin!(
-        builder
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-            .with_upgrades()
-    );
+    let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(router));
+    let mut connection = pin!(builder.serve_connection(stream, service).with_upgrades());
     if closing.run_until_cancelled(in_place(connection.as_mut())).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;

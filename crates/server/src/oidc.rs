@@ -1,10 +1,12 @@
 //! Takes JWTs from one OpenID Connect issuer.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::BoxError;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use parking_lot::RwLock;
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::Value;
@@ -50,8 +52,6 @@ fn usual_scopes() -> Vec<String> {
     ["openid", "profile", "email"].map(str::to_owned).into()
 }
 
-pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 pub(crate) struct Oidc {
     pub settings: OidcSettings,
     pub client: reqwest::Client,
@@ -77,12 +77,8 @@ impl Oidc {
             .build()
             .map_err(Error::internal)?;
         let client_secret = settings.client_secret_env.as_ref().map(|name| {
-            let unset = |_| {
-                Error::invalid(
-                    format!("oidc.client_secret_env: {name} is not set"),
-                    "Set it to the client's secret.",
-                )
-            };
+            let message = format!("oidc.client_secret_env: {name} is not set");
+            let unset = |_| Error::invalid(message, "Set it to the client's secret.");
             std::env::var(name).map(SecretString::from).map_err(unset)
         });
         Ok(Self {
@@ -108,10 +104,9 @@ impl Oidc {
         if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
             return Err(refused(&"it is not signed with a private key"));
         }
-        let key = self
-            .key(header.kid.as_deref())
-            .await
-            .ok_or_else(|| refused(&"the issuer has no such key, or cannot be reached"))?;
+        let key = self.key(header.kid.as_deref()).await;
+        let key =
+            key.ok_or_else(|| refused(&"the issuer has no such key, or cannot be reached"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&settings.issuer]);
         validation.set_audience(&[audience]);
@@ -152,17 +147,15 @@ impl Oidc {
         Ok(Principal { teams, ..Principal::new(format!("oidc:{subject}"), role, via) })
     }
 
-    pub async fn metadata(&self) -> Result<Value, Failure> {
+    pub async fn metadata(&self) -> Result<Value, BoxError> {
         let mut known = self.metadata.lock().await;
         if let Some((_, metadata)) =
             known.as_ref().filter(|(fetched, _)| fetched.elapsed() < FRESH_FOR)
         {
             return Ok(metadata.clone());
         }
-        let url = format!(
-            "{}/.well-known/openid-configuration",
-            self.settings.issuer.trim_end_matches('/')
-        );
+        let issuer = self.settings.issuer.trim_end_matches('/');
+        let url = format!("{issuer}/.well-known/openid-configuration");
         let metadata = json_of(self.client.get(url)).await?;
         if metadata["issuer"] != self.settings.issuer {
             return Err(format!("oidc.issuer must be exactly {}", metadata["issuer"]).into());
@@ -173,11 +166,8 @@ impl Oidc {
     fn refusal(&self, why: &dyn ToString, audience: &str) -> Error {
         let hint =
             format!("Get a new one from {}, for the audience {audience}.", self.settings.issuer);
-        Error::new(
-            ErrorKind::Unauthenticated,
-            format!("the JWT was refused: {}", why.to_string()),
-            hint,
-        )
+        let message = format!("the JWT was refused: {}", why.to_string());
+        Error::new(ErrorKind::Unauthenticated, message, hint)
     }
 
     async fn key(&self, id: Option<&str>) -> Option<DecodingKey> {
@@ -187,10 +177,7 @@ impl Oidc {
         let mut last_attempt = self.last_attempt.lock().await;
         if last_attempt.is_none_or(|attempt| attempt.elapsed() > LEAST_PAUSE) {
             match self.fetch_keys().await {
-                Ok(keys) => {
-                    *self.keys.write().unwrap_or_else(PoisonError::into_inner) =
-                        Some((Instant::now(), keys.into()))
-                }
+                Ok(keys) => *self.keys.write() = Some((Instant::now(), keys.into())),
                 Err(error) => {
                     tracing::error!(%error, "the OIDC issuer's keys could not be fetched")
                 }
@@ -202,19 +189,13 @@ impl Oidc {
     }
 
     fn known_key(&self, id: Option<&str>, most_age: Duration) -> Option<DecodingKey> {
-        let (_, keys) = self
-            .keys
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-            .filter(|(fetched, _)| fetched.elapsed() < most_age)?;
-        let key = keys
-            .iter()
-            .find(|key| key.common.key_id.as_deref() == id || id.is_none() && keys.len() == 1)?;
+        let (_, keys) = self.keys.read().clone().filter(|(at, _)| at.elapsed() < most_age)?;
+        let takes_any = id.is_none() && keys.len() == 1;
+        let key = keys.iter().find(|key| takes_any || key.common.key_id.as_deref() == id)?;
         DecodingKey::from_jwk(key).ok()
     }
 
-    async fn fetch_keys(&self) -> Result<Vec<Jwk>, Failure> {
+    async fn fetch_keys(&self) -> Result<Vec<Jwk>, BoxError> {
         let url = match &self.settings.jwks_url {
             Some(url) => url.clone(),
             None => endpoint_in(&self.metadata().await?, "jwks_uri")?.to_owned(),
@@ -227,13 +208,11 @@ impl Oidc {
 }
 
 pub(crate) fn endpoint_in<'a>(metadata: &'a Value, name: &str) -> Result<&'a str, String> {
-    metadata[name]
-        .as_str()
-        .filter(|url| is_safe(url))
-        .ok_or_else(|| format!("the issuer's metadata has no https {name}"))
+    let url = metadata[name].as_str().filter(|url| is_safe(url));
+    url.ok_or_else(|| format!("the issuer's metadata has no https {name}"))
 }
 
-pub(crate) async fn json_of(request: reqwest::RequestBuilder) -> Result<Value, Failure> {
+pub(crate) async fn json_of(request: reqwest::RequestBuilder) -> Result<Value, BoxError> {
     Ok(serde_json::from_slice(&request.send().await?.error_for_status()?.bytes().await?)?)
 }
 

@@ -1,61 +1,20 @@
 //! Health, metrics, and the metadata by which MCP clients find the issuer.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
 use serde::Serialize;
 use serde_json::{Value, json};
 use skillpen_policy::{Ability, Error};
-use skillpen_service::Service;
 use utoipa::ToSchema;
 
-use crate::App;
-use crate::extract::Who;
+use crate::app::App;
+use crate::extract::Caller;
 use crate::reply::Reply;
 
 pub(crate) const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
-
-pub(crate) struct Operations {
-    registry: Registry,
-    requests: Family<[(&'static str, String); 3], Counter>,
-    seconds: Histogram,
-}
-
-impl Operations {
-    pub fn new(service: &Service) -> Self {
-        let (requests, seconds) =
-            (Family::default(), Histogram::new(exponential_buckets(0.001, 2.0, 18)));
-        let mut registry = Registry::with_prefix("skillpen");
-        registry.register("http_requests", "Requests that were answered", requests.clone());
-        registry.register("http_request_seconds", "Time until the answer began", seconds.clone());
-        service.register_metrics(&mut registry);
-        Self { registry, requests, seconds }
-    }
-
-    pub fn count(&self, method: &Method, route: &str, status: u16, duration: Duration) {
-        // A caller can make methods up, and each label value costs memory.
-        let method = ["GET", "POST", "PUT", "DELETE"]
-            .into_iter()
-            .find(|known| method == known)
-            .unwrap_or("other");
-        self.requests
-            .get_or_create(&[
-                ("method", method.into()),
-                ("route", route.into()),
-                ("status", status.to_string()),
-            ])
-            .inc();
-        self.seconds.observe(duration.as_secs_f64());
-    }
-}
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Health {
@@ -85,11 +44,11 @@ pub(crate) async fn readiness(State(app): State<App>) -> impl IntoResponse {
 
 /// Metrics for Prometheus. They take an admin's token, which may have the read scope
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
-pub(crate) async fn metrics(State(app): State<App>, Who(mut who): Who) -> Reply<impl IntoResponse> {
+pub(crate) async fn metrics(Caller(app, mut who): Caller) -> Reply<impl IntoResponse> {
     who.scopes.clear();
     app.policy.require(&who, Ability::Administer)?;
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &app.operations.registry)
+    prometheus_client::encoding::text::encode(&mut text, &app.metrics.registry)
         .map_err(Error::internal)?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
@@ -106,12 +65,9 @@ pub(crate) async fn resource_metadata(
             "Send a token that `skillpen token create` made.",
         )
     })?;
-    let resource = format!(
-        "{}{}",
-        app.names.base_url(&headers),
-        uri.path().trim_start_matches(RESOURCE_METADATA)
-    );
-    Ok(Json(
-        json!({ "resource": resource, "resource_name": "skillpen", "authorization_servers": [oidc.settings.issuer], "bearer_methods_supported": ["header"] }),
-    ))
+    let resource = app.names.base_url(&headers) + uri.path().trim_start_matches(RESOURCE_METADATA);
+    Ok(Json(json!({
+        "resource": resource, "resource_name": "skillpen",
+        "authorization_servers": [oidc.settings.issuer], "bearer_methods_supported": ["header"],
+    })))
 }

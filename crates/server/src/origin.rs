@@ -6,16 +6,16 @@ use axum::http::header::{HOST, ORIGIN};
 use skillpen_policy::Error;
 use url::{Host, Url};
 
-use crate::Settings;
+use crate::settings::Settings;
 
-pub(crate) struct Names {
+pub(crate) struct ServerNames {
     scheme: &'static str,
     public_url: Option<String>,
     hosts: Vec<String>,
     origins: Vec<String>,
 }
 
-impl Names {
+impl ServerNames {
     pub fn new(settings: &Settings, scheme: &'static str) -> Result<Self, Error> {
         let parse = |key: &str, text: &String| {
             let url = Url::parse(text).ok().filter(|url| url.has_host());
@@ -28,31 +28,17 @@ impl Names {
         };
         let public_url =
             settings.public_url.as_ref().map(|text| parse("public_url", text)).transpose()?;
-        let origins = settings
-            .allowed_origins
-            .iter()
-            .map(|text| parse("allowed_origins", text))
-            .chain(public_url.clone().map(Ok));
-        let origins =
-            origins.map(|url| url.map(|url| origin_of(&url))).collect::<Result<_, _>>()?;
-        let own = [
-            "localhost".to_owned(),
-            rustix::system::uname().nodename().to_string_lossy().to_lowercase(),
-        ];
-        let listed = settings
-            .allowed_hosts
-            .iter()
-            .map(|host| host.split(':').next().unwrap_or_default().to_lowercase());
-        let hosts = listed
-            .chain(own)
-            .chain(public_url.iter().filter_map(|url| url.domain().map(str::to_owned)))
-            .collect();
-        Ok(Self {
-            scheme,
-            public_url: public_url.map(|url| url.as_str().trim_end_matches('/').to_owned()),
-            hosts,
-            origins,
-        })
+        let origins = settings.allowed_origins.iter().map(|text| parse("allowed_origins", text));
+        let origins = origins.collect::<Result<Vec<_>, _>>()?;
+        let origins = origins.iter().chain(&public_url).map(origin_of).collect();
+        let machine = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+        let mut hosts = vec!["localhost".to_owned(), machine];
+        let without_port =
+            |host: &String| host.split(':').next().unwrap_or_default().to_lowercase();
+        hosts.extend(settings.allowed_hosts.iter().map(without_port));
+        hosts.extend(public_url.as_ref().and_then(Url::domain).map(str::to_owned));
+        let public_url = public_url.map(|url| url.as_str().trim_end_matches('/').to_owned());
+        Ok(Self { scheme, public_url, hosts, origins })
     }
 
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Error> {

@@ -77,12 +77,6 @@ pub(crate) fn download(path: &str, size: u64, body: impl Into<Body>) -> Response
 }
 
 pub(crate) fn download_file(path: &str, size: u64, file: std::fs::File) -> Response {
-    download(
-        path,
-        size,
-        Body::from_stream(tokio_util::io::ReaderStream::with_capacity(
-            tokio::fs::File::from_std(file),
-            64 << 10,
-        )),
-    )
+    let chunks = tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from(file), 64 << 10);
+    download(path, size, Body::from_stream(chunks))
 }

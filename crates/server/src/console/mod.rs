@@ -16,8 +16,8 @@ use skillpen_chat::tools::media_type;
 use skillpen_console::Piece;
 use skillpen_policy::Error;
 
-use crate::App;
-use crate::extract::{Path, Query, Who, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, small_json};
 use crate::reply::Reply;
 
 pub(crate) fn routes() -> Router<App> {
@@ -28,8 +28,8 @@ pub(crate) fn routes() -> Router<App> {
         .route("/console/{*page}", get(page))
         .route("/console/assets/{version}/{*path}", get(asset))
         .route("/console/sign-in", get(session::show).post(session::begin).delete(session::end))
-        .route("/console/oidc", get(oidc::leave))
-        .route(oidc::CALLBACK, get(oidc::come_back))
+        .route("/console/oidc", get(oidc::redirect_to_issuer))
+        .route(oidc::CALLBACK, get(oidc::callback))
         .route("/console/api/markdown", post(markdown))
         .route("/console/api/skills/{skill}/text", get(skill_text))
         .route("/console/api/sessions/{session}/previews", get(previews))
@@ -48,7 +48,7 @@ struct SkillFile {
 }
 
 #[derive(Deserialize)]
-struct WantedPreview {
+struct TicketRequest {
     sandbox: String,
     port: u16,
 }
@@ -89,19 +89,14 @@ async fn markdown(State(app): State<App>, request: Request) -> Reply<Json<Vec<Ve
 }
 
 async fn skill_text(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(file): Query<SkillFile>,
 ) -> Reply<Json<SkillText>> {
     Ok(Json(app.catalogue.skill_text(&who, &skill, file.revision.as_deref(), &file.path).await?))
 }
 
-async fn previews(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(session): Path<String>,
-) -> Reply<Json<Value>> {
+async fn previews(Caller(app, who): Caller, Path(session): Path<String>) -> Reply<Json<Value>> {
     Ok(Json(json!({ "previews": app.runs.sessions.previews(&who, &session).await? })))
 }
 
@@ -111,12 +106,9 @@ async fn ticket(
     request: Request,
 ) -> Reply<Json<Value>> {
     let sign_in = session::required(&app, &headers).await?;
-    let WantedPreview { sandbox, port } = small_json(&app, request).await?;
+    let TicketRequest { sandbox, port } = small_json(&app, request).await?;
     app.runs.sessions.open_preview(&sign_in.who, &sandbox, port).await?;
-    let url = app.previews.entrance(
-        &format!("{port}-{sandbox}"),
-        sign_in.id,
-        &app.names.base_url(&headers),
-    );
+    let (label, console) = (format!("{port}-{sandbox}"), app.names.base_url(&headers));
+    let url = app.previews.ticket_url(&label, sign_in.id, &console);
     Ok(Json(json!({ "url": url })))
 }

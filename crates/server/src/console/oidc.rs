@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, SET_COOKIE};
+use axum::http::header::{CONTENT_TYPE, SET_COOKIE};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,9 +15,9 @@ use skillpen_policy::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, Via};
 use url::{Url, form_urlencoded};
 
 use super::session;
-use crate::App;
+use crate::app::App;
 use crate::cookies::Cookie;
-use crate::extract::{Query, Who};
+use crate::extract::{Caller, Query};
 use crate::oidc::{Oidc, endpoint_in};
 
 pub(super) const CALLBACK: &str = "/console/oidc/callback";
@@ -26,7 +25,7 @@ const TIME_TO_SIGN_IN: Duration = Duration::from_secs(900);
 const FAILURE_SHOWN_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
-pub(super) struct Outcome {
+pub(super) struct CallbackQuery {
     code: Option<String>,
     state: Option<String>,
     error: Option<String>,
@@ -41,30 +40,28 @@ struct Attempt<'a> {
     seed: &'a str,
 }
 
-pub(super) async fn leave(State(app): State<App>, Who(who): Who, asked: HeaderMap) -> Response {
+pub(super) async fn redirect_to_issuer(Caller(app, who): Caller, headers: HeaderMap) -> Response {
     let seed = uuid::Uuid::new_v4().simple().to_string();
-    match async { Attempt::new(&app, &asked, &seed)?.authorization_url().await }.await {
-        Ok(url) => (
-            [(SET_COOKIE, attempt_cookie(&app, &asked).set(&seed, TIME_TO_SIGN_IN))],
-            Redirect::to(url.as_str()),
-        )
-            .into_response(),
-        Err(error) => fail(&app, &asked, &who, error),
+    match async { Attempt::new(&app, &headers, &seed)?.authorization_url().await }.await {
+        Ok(url) => {
+            let cookie = attempt_cookie(&app, &headers).set(&seed, TIME_TO_SIGN_IN);
+            ([(SET_COOKIE, cookie)], Redirect::to(url.as_str())).into_response()
+        }
+        Err(error) => fail(&app, &headers, &who, error),
     }
 }
 
-pub(super) async fn come_back(
-    State(app): State<App>,
-    Who(stranger): Who,
-    asked: HeaderMap,
-    Query(outcome): Query<Outcome>,
+pub(super) async fn callback(
+    Caller(app, anonymous): Caller,
+    headers: HeaderMap,
+    Query(outcome): Query<CallbackQuery>,
 ) -> Response {
-    let cookie = attempt_cookie(&app, &asked);
+    let cookie = attempt_cookie(&app, &headers);
     let signing_in = async {
-        let attempt = Attempt::new(&app, &asked, cookie.value(&asked).unwrap_or_default())?;
+        let attempt = Attempt::new(&app, &headers, cookie.value(&headers).unwrap_or_default())?;
         let claims = attempt.claims(outcome).await?;
         let who = Principal {
-            request_id: stranger.request_id.clone(),
+            request_id: anonymous.request_id.clone(),
             ..attempt.oidc.principal(&claims, Via::Console)?
         };
         app.policy.require(&who, Ability::Read)?;
@@ -75,47 +72,40 @@ pub(super) async fn come_back(
     };
     match signing_in.await {
         Ok(secret) => {
-            let signed_in = session::cookie(&app, &asked).set(secret.expose_secret(), SIGN_IN_SPAN);
-            (
-                AppendHeaders([
-                    (SET_COOKIE, signed_in),
-                    (SET_COOKIE, cookie.set("", Duration::ZERO)),
-                ]),
-                Redirect::to("/"),
-            )
-                .into_response()
+            let signed_in =
+                session::cookie(&app, &headers).set(secret.expose_secret(), SIGN_IN_SPAN);
+            let cookies = [(SET_COOKIE, signed_in), (SET_COOKIE, cookie.set("", Duration::ZERO))];
+            (AppendHeaders(cookies), Redirect::to("/")).into_response()
         }
-        Err(error) => fail(&app, &asked, &stranger, error),
+        Err(error) => fail(&app, &headers, &anonymous, error),
     }
 }
 
 /// Why this browser's last attempt failed. In a link, anyone could choose the words.
-pub(super) fn failure(app: &App, asked: &HeaderMap) -> Option<Value> {
-    serde_json::from_slice(
-        &BASE64_URL_SAFE_NO_PAD.decode(failure_cookie(app, asked).value(asked)?).ok()?,
-    )
-    .ok()
+pub(super) fn failure(app: &App, headers: &HeaderMap) -> Option<Value> {
+    let encoded = failure_cookie(app, headers).value(headers)?;
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
 }
 
-fn fail(app: &App, asked: &HeaderMap, who: &Principal, error: Error) -> Response {
+fn fail(app: &App, headers: &HeaderMap, who: &Principal, error: Error) -> Response {
     let error = app.policy.refused(who, "console.sign-in", "", json!({}), error);
     let shown = json!({ "message": error.message.chars().take(400).collect::<String>(), "hint": error.hint });
-    let cookie = failure_cookie(app, asked)
+    let cookie = failure_cookie(app, headers)
         .set(&BASE64_URL_SAFE_NO_PAD.encode(shown.to_string()), FAILURE_SHOWN_FOR);
     ([(SET_COOKIE, cookie)], Redirect::to("/console/welcome")).into_response()
 }
 
 /// Lax, since the browser comes back from the issuer's site.
-fn attempt_cookie(app: &App, asked: &HeaderMap) -> Cookie {
-    Cookie::of_console(app, asked, "attempt", "Lax")
+fn attempt_cookie(app: &App, headers: &HeaderMap) -> Cookie {
+    Cookie::of_console(&app.names, headers, "attempt", "Lax")
 }
 
-fn failure_cookie(app: &App, asked: &HeaderMap) -> Cookie {
-    Cookie::of_console(app, asked, "failure", "Strict")
+fn failure_cookie(app: &App, headers: &HeaderMap) -> Cookie {
+    Cookie::of_console(&app.names, headers, "failure", "Strict")
 }
 
 impl<'a> Attempt<'a> {
-    fn new(app: &'a App, asked: &HeaderMap, seed: &'a str) -> Result<Self, Error> {
+    fn new(app: &'a App, headers: &HeaderMap, seed: &'a str) -> Result<Self, Error> {
         let client =
             app.oidc.as_ref().and_then(|oidc| Some((oidc, oidc.settings.client_id.as_deref()?)));
         let (oidc, client_id) = client.ok_or_else(|| {
@@ -124,7 +114,7 @@ impl<'a> Attempt<'a> {
                 "The operator can set oidc.client_id.",
             )
         })?;
-        Ok(Self { oidc, client_id, redirect_uri: app.names.base_url(asked) + CALLBACK, seed })
+        Ok(Self { oidc, client_id, redirect_uri: app.names.base_url(headers) + CALLBACK, seed })
     }
 
     fn secret(&self, purpose: &str) -> String {
@@ -143,14 +133,11 @@ impl<'a> Attempt<'a> {
             ("code_challenge", &digest(&self.secret("verifier"))),
             ("code_challenge_method", "S256"),
         ];
-        Url::parse_with_params(
-            endpoint_in(&metadata, "authorization_endpoint").map_err(refused)?,
-            parameters,
-        )
-        .map_err(refused)
+        let endpoint = endpoint_in(&metadata, "authorization_endpoint").map_err(refused)?;
+        Url::parse_with_params(endpoint, parameters).map_err(refused)
     }
 
-    async fn claims(&self, outcome: Outcome) -> Result<Value, Error> {
+    async fn claims(&self, outcome: CallbackQuery) -> Result<Value, Error> {
         if self.seed.is_empty() || outcome.state != Some(self.secret("state")) {
             return Err(refused("it did not begin in this browser, or took too long"));
         }
@@ -183,7 +170,7 @@ impl<'a> Attempt<'a> {
         Ok(claims)
     }
 
-    async fn exchange(&self, metadata: &Value, code: &str) -> Result<Value, crate::oidc::Failure> {
+    async fn exchange(&self, metadata: &Value, code: &str) -> Result<Value, axum::BoxError> {
         let mut request = self.oidc.client.post(endpoint_in(metadata, "token_endpoint")?);
         let verifier = self.secret("verifier");
         let mut form = vec![
@@ -193,31 +180,19 @@ impl<'a> Attempt<'a> {
             ("code_verifier", &verifier),
         ];
         let methods = metadata["token_endpoint_auth_methods_supported"].as_array();
+        let takes_basic = methods.is_none_or(|all| all.contains(&json!("client_secret_basic")));
+        let encode =
+            |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes()));
         match self.oidc.client_secret.as_ref().map(ExposeSecret::expose_secret) {
-            Some(secret)
-                if methods
-                    .is_none_or(|methods| methods.contains(&json!("client_secret_basic"))) =>
-            {
-                let pair = [self.client_id, secret].map(|part| {
-                    String::from_iter(form_urlencoded::byte_serialize(part.as_bytes()))
-                });
-                request = request.header(
-                    AUTHORIZATION,
-                    format!("Basic {}", BASE64_STANDARD.encode(pair.join(":"))),
-                );
+            Some(secret) if takes_basic => {
+                request = request.basic_auth(encode(self.client_id), Some(encode(secret)))
             }
-            secret => form.extend(
-                [("client_id", self.client_id)]
-                    .into_iter()
-                    .chain(secret.map(|secret| ("client_secret", secret))),
-            ),
+            Some(secret) => form.extend([("client_id", self.client_id), ("client_secret", secret)]),
+            None => form.push(("client_id", self.client_id)),
         }
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
-        let answer = request
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(body)
-            .send()
-            .await?;
+        let request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let answer = request.body(body).send().await?;
         Ok(serde_json::from_slice(&answer.bytes().await?)?)
     }
 }

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use skillpen_policy::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, SignIn, Via};
 use skillpen_runs::e2b::same_secret;
 
-use crate::App;
+use crate::app::App;
 use crate::cookies::Cookie;
-use crate::extract::{Who, small_json};
+use crate::extract::{Caller, small_json};
 use crate::origin::text;
 use crate::reply::Reply;
 
@@ -34,24 +34,24 @@ struct Credentials {
     token: String,
 }
 
-pub(super) fn cookie(app: &App, asked: &HeaderMap) -> Cookie {
-    Cookie::of_console(app, asked, "console", "Strict")
+pub(super) fn cookie(app: &App, headers: &HeaderMap) -> Cookie {
+    Cookie::of_console(&app.names, headers, "console", "Strict")
 }
 
 /// Whose cookie it is, if a page of the console has sent the request.
 pub(crate) async fn admit(
     app: &App,
     method: &Method,
-    asked: &HeaderMap,
+    headers: &HeaderMap,
 ) -> Result<Option<SignIn>, Error> {
     // Another port of this host, or a preview under its domain, counts as the same site.
-    let is_own_page = matches!(text(asked, "sec-fetch-site"), "" | "none" | "same-origin");
-    let Some(secret) = cookie(app, asked).value(asked).filter(|_| is_own_page) else {
+    let is_own_page = matches!(text(headers, "sec-fetch-site"), "" | "none" | "same-origin");
+    let Some(secret) = cookie(app, headers).value(headers).filter(|_| is_own_page) else {
         return Ok(None);
     };
     let Some(sign_in) = app.policy.signed_in(secret).await? else { return Ok(None) };
     if !method.is_safe()
-        && !same_secret(text(asked, "skillpen-csrf"), &app.policy.csrf_token(&sign_in).await?)
+        && !same_secret(text(headers, "skillpen-csrf"), &app.policy.csrf_token(&sign_in).await?)
     {
         return Err(Error::denied(
             "the request does not come from a page of this sign-in",
@@ -62,20 +62,16 @@ pub(crate) async fn admit(
 }
 
 /// For a change that a token cannot make.
-pub(super) async fn required(app: &App, asked: &HeaderMap) -> Result<SignIn, Error> {
+pub(super) async fn required(app: &App, headers: &HeaderMap) -> Result<SignIn, Error> {
     let missing = || {
         Error::new(ErrorKind::Unauthenticated, "you are not signed in", "Sign in to the console.")
     };
-    admit(app, &Method::POST, asked).await?.ok_or_else(missing)
+    admit(app, &Method::POST, headers).await?.ok_or_else(missing)
 }
 
-pub(super) async fn show(
-    State(app): State<App>,
-    Who(stranger): Who,
-    asked: HeaderMap,
-) -> Reply<Json<Value>> {
-    let sign_in = admit(&app, &Method::GET, &asked).await?;
-    let who = sign_in.as_ref().map_or(&stranger, |sign_in| &sign_in.who);
+pub(super) async fn show(Caller(app, anonymous): Caller, headers: HeaderMap) -> Reply<Json<Value>> {
+    let sign_in = admit(&app, &Method::GET, &headers).await?;
+    let who = sign_in.as_ref().map_or(&anonymous, |sign_in| &sign_in.who);
     let abilities = ABILITIES.iter().filter(|(_, ability)| app.policy.may(who, *ability));
     let mut document = json!({
         "id": who.id,
@@ -83,8 +79,8 @@ pub(super) async fn show(
         "teams": who.teams,
         "abilities": abilities.map(|(name, _)| name).collect::<Vec<_>>(),
         "oidc": app.oidc.as_ref().is_some_and(|oidc| oidc.settings.client_id.is_some()),
-        "url": app.names.base_url(&asked),
-        "failure": super::oidc::failure(&app, &asked),
+        "url": app.names.base_url(&headers),
+        "failure": super::oidc::failure(&app, &headers),
     });
     if let Some(sign_in) = &sign_in {
         (document["label"], document["csrf"]) =
@@ -94,9 +90,8 @@ pub(super) async fn show(
 }
 
 pub(super) async fn begin(
-    State(app): State<App>,
-    Who(stranger): Who,
-    asked: HeaderMap,
+    Caller(app, anonymous): Caller,
+    headers: HeaderMap,
     request: Request,
 ) -> Reply<Response> {
     // The parser's own words could quote the token.
@@ -105,22 +100,19 @@ pub(super) async fn begin(
     let Credentials { token } = small_json(&app, request).await.map_err(unread)?;
     let token = token.trim();
     let who = Principal {
-        request_id: stranger.request_id,
+        request_id: anonymous.request_id,
         ..app.policy.authenticate(token, Via::Console).await?
     };
     app.policy.require(&who, Ability::Read)?;
     let secret = app.policy.sign_in(&who, who.id.trim_start_matches("token:"), Some(token)).await?;
-    Ok((
-        StatusCode::NO_CONTENT,
-        [(SET_COOKIE, cookie(&app, &asked).set(secret.expose_secret(), SIGN_IN_SPAN))],
-    )
-        .into_response())
+    let cookie = cookie(&app, &headers).set(secret.expose_secret(), SIGN_IN_SPAN);
+    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie)]).into_response())
 }
 
-pub(super) async fn end(State(app): State<App>, asked: HeaderMap) -> Reply<Response> {
-    if let Some(sign_in) = admit(&app, &Method::DELETE, &asked).await? {
+pub(super) async fn end(State(app): State<App>, headers: HeaderMap) -> Reply<Response> {
+    if let Some(sign_in) = admit(&app, &Method::DELETE, &headers).await? {
         app.policy.sign_out(&sign_in).await?;
     }
-    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &asked).set("", Duration::ZERO))])
+    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &headers).set("", Duration::ZERO))])
         .into_response())
 }

@@ -15,8 +15,8 @@ use skillpen_policy::{Ability, Error, ErrorKind, Principal, Via};
 use skillpen_runs::e2b::{NetworkRules, NewSandbox, Record, unsupported};
 
 use super::describe;
-use super::fault::{Answer, Fault};
-use crate::App;
+use super::error::{Answer, E2bError};
+use crate::app::App;
 use crate::origin::text;
 
 const MOST_BYTES: usize = 256 << 10;
@@ -41,7 +41,7 @@ pub(super) async fn serve(app: &App, request: Request) -> Answer {
         let (answer, target) = (answer.await, format!("{} {}", parts.method, parts.uri.path()));
         answer.map_err(|error| app.policy.refused(&who, "request", &target, json!({}), error))
     });
-    serving.await.map_err(Error::internal)?.map_err(Fault::from)
+    serving.await.map_err(Error::internal)?.map_err(E2bError::from)
 }
 
 pub(super) async fn admit(
@@ -71,51 +71,47 @@ async fn dispatch(
     parts: &Parts,
     mut body: Fields,
 ) -> Result<Response, Error> {
-    let (service, path) = (&app.service, parts.uri.path());
+    let (e2b, path) = (&app.runs.e2b, parts.uri.path());
     let (is_second, route) = path.strip_prefix("/v2").map_or((false, path), |route| (true, route));
     let segments: Vec<_> = route.split('/').skip(1).collect();
     match (parts.method.as_str(), &segments[..]) {
         ("POST", ["sandboxes"]) => {
-            let created =
-                service.runs.e2b.create_sandbox(who, new_sandbox(body, &parts.headers)?).await?;
+            let created = e2b.create_sandbox(who, new_sandbox(body, &parts.headers)?).await?;
             return Ok((StatusCode::CREATED, Json(describe::handle(&created))).into_response());
         }
         ("GET", ["sandboxes"]) => return list(app, who, parts, is_second).await,
         ("GET", ["sandboxes", id]) if *id != "metrics" => {
-            return Ok(Json(describe::detail(service, &*service.runs.e2b.sandbox(who, id)?))
-                .into_response());
+            return Ok(Json(describe::detail(app, &*e2b.sandbox(who, id)?)).into_response());
         }
         ("POST", ["sandboxes", id, verb @ ("connect" | "resume")]) => {
             let (timeout, memory) = (body.take("timeout")?, body.take("memory")?);
             body.finish()?;
-            let resumed =
-                service.runs.e2b.connect_sandbox(who, id, timeout, memory != Some(false)).await?;
+            let resumed = e2b.connect_sandbox(who, id, timeout, memory != Some(false)).await?;
             let status =
                 if resumed || *verb == "resume" { StatusCode::CREATED } else { StatusCode::OK };
-            return Ok((status, Json(describe::handle(&*service.runs.e2b.sandbox(who, id)?)))
-                .into_response());
+            return Ok((status, Json(describe::handle(&*e2b.sandbox(who, id)?))).into_response());
         }
-        ("DELETE", ["sandboxes", id]) => service.runs.e2b.kill_sandbox(who, id).await?,
+        ("DELETE", ["sandboxes", id]) => e2b.kill_sandbox(who, id).await?,
         ("POST", ["sandboxes", id, "timeout"]) => {
             let seconds = body.require("timeout")?;
             body.finish()?;
-            service.runs.e2b.set_sandbox_timeout(who, id, seconds).await?;
+            e2b.set_sandbox_timeout(who, id, seconds).await?;
         }
         ("POST", ["sandboxes", id, "pause"]) => {
             // A sandbox that does not answer is never paused, so this always holds.
             body.take::<bool>("requireHealthyGuest")?;
             let memory = body.take("memory")?;
             body.finish()?;
-            service.runs.e2b.pause_sandbox(who, id, memory != Some(false)).await?;
+            e2b.pause_sandbox(who, id, memory != Some(false)).await?;
         }
         ("PUT", ["sandboxes", id, "network"]) => {
             let allow_internet = body.take("allow_internet_access")?;
-            service.runs.e2b.set_sandbox_network(who, id, rules(body, allow_internet)?).await?;
+            e2b.set_sandbox_network(who, id, rules(body, allow_internet)?).await?;
         }
         ("PUT", ["sandboxes", id, "paused-retention"]) => {
             let seconds = body.take("pausedRetentionSeconds")?;
             body.finish()?;
-            service.runs.e2b.set_sandbox_retention(who, id, seconds).await?;
+            e2b.set_sandbox_retention(who, id, seconds).await?;
         }
         (method, _) => return Err(unsupported(&format!("{method} {path}"))),
     }
@@ -198,9 +194,9 @@ async fn list(
     let place = |record: &Record| format!("{:020}{}", record.started_at.as_nanosecond(), record.id);
     let is_ascending = filter.order == Some(SortOrder::Asc);
 
-    let (service, elsewhere) = (&app.service, crate::replicas::other_inventories(app, who).await?);
+    let elsewhere = app.other_inventories(who).await?;
     let elsewhere = elsewhere.into_iter().flat_map(|it| it.sandboxes).collect();
-    let mut records = service.runs.e2b.list(who, elsewhere).await?;
+    let mut records = app.runs.e2b.list(who, elsewhere).await?;
     records.retain(|record| {
         states.split(',').any(|state| state == describe::state(record))
             && metadata.iter().all(|(key, value)| record.metadata.get(key) == Some(value))
@@ -220,7 +216,7 @@ async fn list(
     };
     let next = (records.len() > most).then(|| [("x-next-token", place(&records[most - 1]))]);
     let page: Vec<_> =
-        records.iter().take(most).map(|record| describe::listed(service, record)).collect();
+        records.iter().take(most).map(|record| describe::listed(app, record)).collect();
     Ok((next, Json(page)).into_response())
 }
 

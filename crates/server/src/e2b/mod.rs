@@ -1,9 +1,9 @@
-//! The E2B API, on the second listener. One address serves the control plane, every sandbox's
-//! envd, and every sandbox's ports. No cookie counts for anything here.
+//! The E2B API, on the sandboxes' listener. One address serves the control plane, every
+//! sandbox's envd, and every sandbox's ports. No cookie counts for anything here.
 
 mod control;
 mod describe;
-mod fault;
+mod error;
 mod files;
 mod filesystem;
 mod ports;
@@ -26,8 +26,8 @@ use skillpen_runs::e2b::{
 };
 use skillpen_service::Subject;
 
-use self::fault::{Answer, Fault};
-use crate::App;
+use self::error::{Answer, E2bError};
+use crate::app::App;
 use crate::origin::text;
 
 const ENVD_PORT: u16 = 49983;
@@ -59,15 +59,14 @@ async fn route(State(app): State<App>, mut request: Request) -> Response {
         (None, _) if path != "/files" => ("e2b/control", control::serve(&app, request).await),
         (id, _) => ("e2b/envd", envd(&app, id, request).await),
     };
-    let mut response = answer.unwrap_or_else(|fault| fault.reply(is_rpc));
+    let mut response = answer.unwrap_or_else(|error| error.reply(is_rpc));
     if plane != "e2b/port" {
-        response
-            .headers_mut()
-            .insert("x-content-type-options", HeaderValue::from_static("nosniff"));
-        response.headers_mut().insert("cache-control", HeaderValue::from_static("no-store"));
+        let headers = response.headers_mut();
+        headers.insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+        headers.insert("cache-control", HeaderValue::from_static("no-store"));
     }
     let status = response.status().as_u16();
-    app.operations.count(&method, plane, status, began.elapsed());
+    app.metrics.count(&method, plane, status, began.elapsed());
     tracing::info!(%method, path, status, sandbox = id, port, ms = began.elapsed().as_millis() as u64, "request");
     response
 }
@@ -90,9 +89,11 @@ pub(crate) async fn subject_of(
             is_admitted.then(|| Subject::Creation(key.to_owned()))
         }
         ["files"] => {
-            let Ok(wanted) = files::Wanted::of(&parts.method, &parts.uri) else { return Ok(None) };
+            let Ok(query) = files::FileQuery::of(&parts.method, &parts.uri) else {
+                return Ok(None);
+            };
             let token = text(&parts.headers, ACCESS_TOKEN);
-            let is_its = |own: &str| same_secret(token, own) || wanted.is_signed_for(own);
+            let is_its = |own: &str| same_secret(token, own) || query.is_signed_for(own);
             app.runs.e2b.sandbox_by_token(is_its).await?.map(Subject::Sandbox)
         }
         _ => None,
@@ -100,7 +101,7 @@ pub(crate) async fn subject_of(
 }
 
 pub(crate) fn refusal(error: Error) -> Response {
-    Fault::from(error).reply(false)
+    E2bError::from(error).reply(false)
 }
 
 /// The sandbox and the port, from the SDKs' headers or else from `<port>-<id>.<domain>`.
@@ -117,17 +118,17 @@ fn address(headers: &HeaderMap) -> Option<(String, u16)> {
 async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
     let path = request.uri().path().to_owned();
     let token = text(request.headers(), ACCESS_TOKEN).to_owned();
-    let wanted = (path == "/files")
-        .then(|| files::Wanted::of(request.method(), request.uri()))
+    let query = (path == "/files")
+        .then(|| files::FileQuery::of(request.method(), request.uri()))
         .transpose()?;
     let admits = |sandbox: &E2bSandbox| {
         same_secret(&token, &sandbox.access_token)
-            || wanted.as_ref().is_some_and(|it| it.is_signed_for(&sandbox.access_token))
+            || query.as_ref().is_some_and(|it| it.is_signed_for(&sandbox.access_token))
     };
     let instance = enter(app, id, admits).await?;
     let serving = async {
-        match (request.method(), wanted) {
-            (_, Some(wanted)) => files::serve(&instance, wanted, request).await,
+        match (request.method(), query) {
+            (_, Some(query)) => files::serve(&instance, query, request).await,
             (&Method::GET, _) if path == "/health" => match instance.inside().status("/").await {
                 Ok(_) => Ok(StatusCode::NO_CONTENT.into_response()),
                 Err(_) => Err(gone(not_found(&instance.id))),
@@ -136,7 +137,7 @@ async fn envd(app: &App, id: Option<&str>, request: Request) -> Answer {
             _ => Err(unsupported(&format!("{path} in a sandbox")).into()),
         }
     };
-    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(E2bError::ended()))
 }
 
 async fn port_of(app: &App, id: &str, port: u16, request: Request) -> Answer {
@@ -149,27 +150,26 @@ async fn port_of(app: &App, id: &str, port: u16, request: Request) -> Answer {
     };
     let instance = enter(app, Some(id), admits).await?;
     let serving = ports::serve(&instance, port, request);
-    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(Fault::ended()))
+    instance.closed.run_until_cancelled(serving).await.unwrap_or_else(|| Err(E2bError::ended()))
 }
 
 async fn enter(
     app: &App,
     id: Option<&str>,
     admits: impl Fn(&E2bSandbox) -> bool,
-) -> Result<Arc<E2bInstance>, Fault> {
+) -> Result<Arc<E2bInstance>, E2bError> {
     app.runs.e2b.enter_sandbox(id, admits).await.map_err(|error| match error.kind {
         ErrorKind::NotFound => gone(error),
         _ => {
             let who = Principal::anonymous(Via::E2b);
-            app.policy
-                .refused(&who, "sandbox.enter", id.unwrap_or_default(), json!({}), error)
-                .into()
+            let id = id.unwrap_or_default();
+            app.policy.refused(&who, "sandbox.enter", id, json!({}), error).into()
         }
     })
 }
 
-fn gone(error: Error) -> Fault {
-    Fault::new(StatusCode::BAD_GATEWAY, Fault::from(error).message)
+fn gone(error: Error) -> E2bError {
+    E2bError::new(StatusCode::BAD_GATEWAY, E2bError::from(error).message)
 }
 
 fn check_user(user: &str) -> Result<(), Error> {

@@ -13,9 +13,9 @@ use skillpen_runs::e2b::{E2bInstance, Exit, Launch, Output, Running, Signal, Win
 use tokio::sync::mpsc::Receiver;
 
 use super::absolute;
-use super::fault::Fault;
+use super::error::E2bError;
 use super::rpc::{Call, Outcome};
-use crate::App;
+use crate::app::App;
 
 #[derive(Deserialize)]
 struct Start {
@@ -50,7 +50,7 @@ struct Size {
 /// The request of every call about one process.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct About {
+struct ProcessRequest {
     process: Selector,
     input: Input,
     pty: Option<Pty>,
@@ -71,8 +71,8 @@ struct Input {
 
 #[derive(Deserialize)]
 struct InputEvent {
-    start: Option<About>,
-    data: Option<About>,
+    start: Option<ProcessRequest>,
+    data: Option<ProcessRequest>,
 }
 
 pub(super) async fn serve(
@@ -80,7 +80,7 @@ pub(super) async fn serve(
     instance: &Arc<E2bInstance>,
     method: &str,
     call: &mut Call,
-) -> Result<Outcome, Fault> {
+) -> Result<Outcome, E2bError> {
     match method {
         "Start" => return start(app, instance, call).await,
         "List" => {
@@ -91,18 +91,16 @@ pub(super) async fn serve(
         }
         "StreamInput" => stream_input(instance, call).await?,
         "Connect" | "SendInput" | "CloseStdin" | "Update" | "SendSignal" => {
-            let about: About = call.only().await?;
-            let (running, failed) = (about.process.find(instance)?, Fault::of("the process"));
-            match (method, about.signal.as_str(), about.pty) {
+            let request: ProcessRequest = call.only().await?;
+            let (running, failed) = (request.process.find(instance)?, E2bError::of("the process"));
+            match (method, request.signal.as_str(), request.pty) {
                 ("Connect", ..) => {
-                    return Ok(events(
-                        &running,
-                        running.listen().ok_or_else(|| about.process.missing())?,
-                    ));
+                    let output = running.listen().ok_or_else(|| request.process.missing())?;
+                    return Ok(events(&running, output));
                 }
-                ("SendInput", ..) => about.input.send(&running).await?,
+                ("SendInput", ..) => request.input.send(&running).await?,
                 ("CloseStdin", ..) if running.launch.terminal.is_some() => {
-                    return Err(Fault::invalid(
+                    return Err(E2bError::invalid(
                         "a terminal has no stdin to close. Send it Ctrl-D.",
                     ));
                 }
@@ -125,7 +123,11 @@ pub(super) async fn serve(
     Ok(Outcome::One(json!({})))
 }
 
-async fn start(app: &App, instance: &Arc<E2bInstance>, call: &mut Call) -> Result<Outcome, Fault> {
+async fn start(
+    app: &App,
+    instance: &Arc<E2bInstance>,
+    call: &mut Call,
+) -> Result<Outcome, E2bError> {
     let Start { process: Config { cmd, args, envs, cwd }, pty, tag, stdin } = call.only().await?;
     let folder = absolute(&cwd.unwrap_or_default());
     let subject = format!("{cmd} cannot be started in {folder}");
@@ -139,19 +141,19 @@ async fn start(app: &App, instance: &Arc<E2bInstance>, call: &mut Call) -> Resul
         keeps_stdin: stdin != Some(false),
         timeout: call.timeout,
     };
-    let (running, heard) = app.runs.e2b.launch(instance, launch).await.map_err(|error| {
+    let (running, output) = app.runs.e2b.launch(instance, launch).await.map_err(|error| {
         match error.kind() {
             // `not_found` would be taken for a process that has ended.
             std::io::ErrorKind::NotFound => {
-                Fault::invalid(format!("{subject}: one of them does not exist"))
+                E2bError::invalid(format!("{subject}: one of them does not exist"))
             }
-            _ => Fault::of(&subject)(error),
+            _ => E2bError::of(&subject)(error),
         }
     })?;
-    Ok(events(&running, heard))
+    Ok(events(&running, output))
 }
 
-async fn stream_input(instance: &E2bInstance, call: &mut Call) -> Result<(), Fault> {
+async fn stream_input(instance: &E2bInstance, call: &mut Call) -> Result<(), E2bError> {
     let mut running = None;
     while let Some(InputEvent { start, data }) = call.next().await? {
         if let Some(start) = start {
@@ -159,31 +161,31 @@ async fn stream_input(instance: &E2bInstance, call: &mut Call) -> Result<(), Fau
         }
         if let Some(data) = data {
             let running =
-                running.as_ref().ok_or_else(|| Fault::invalid("input came before `start`"))?;
+                running.as_ref().ok_or_else(|| E2bError::invalid("input came before `start`"))?;
             data.input.send(running).await?;
         }
     }
     Ok(())
 }
 
-fn events(running: &Running, heard: Receiver<Output>) -> Outcome {
+fn events(running: &Running, output: Receiver<Output>) -> Outcome {
     let stdout = if running.launch.terminal.is_some() { "pty" } else { "stdout" };
-    let later = stream::unfold(Some(heard), move |heard| async move {
-        let mut heard = heard?;
-        let (name, bytes) = match heard.recv().await {
+    let later = stream::unfold(Some(output), move |output| async move {
+        let mut output = output?;
+        let (name, bytes) = match output.recv().await {
             Some(Output::Stdout(bytes)) => (stdout, bytes),
             Some(Output::Stderr(bytes)) => ("stderr", bytes),
             Some(Output::Ended(exit)) => return Some((Ok(json!({ "end": end(exit) })), None)),
             Some(Output::TimedOut) => {
-                let fault = Fault::new(
+                let error = E2bError::new(
                     StatusCode::GATEWAY_TIMEOUT,
                     "the process was killed at its timeout",
                 );
-                return Some((Err(fault), None));
+                return Some((Err(error), None));
             }
-            None => return Some((Err(Fault::ended()), None)),
+            None => return Some((Err(E2bError::ended()), None)),
         };
-        Some((Ok(json!({ "data": { name: BASE64_STANDARD.encode(bytes) } })), Some(heard)))
+        Some((Ok(json!({ "data": { name: BASE64_STANDARD.encode(bytes) } })), Some(output)))
     });
     let all = stream::iter([Ok(json!({ "start": { "pid": running.pid } }))]).chain(later);
     let all = all.map(|event| event.map(|event| json!({ "event": event })));
@@ -212,29 +214,29 @@ impl Pty {
 }
 
 impl Selector {
-    fn find(&self, instance: &E2bInstance) -> Result<Arc<Running>, Fault> {
+    fn find(&self, instance: &E2bInstance) -> Result<Arc<Running>, E2bError> {
         let is_meant = |running: &Arc<Running>| {
             self.pid == Some(running.pid) || self.tag.is_some() && self.tag == running.launch.tag
         };
         instance.processes().into_iter().find(is_meant).ok_or_else(|| self.missing())
     }
 
-    fn missing(&self) -> Fault {
+    fn missing(&self) -> E2bError {
         let name = self.pid.map(|pid| format!("pid {pid}"));
         let name =
             name.unwrap_or_else(|| format!("tag {}", self.tag.as_deref().unwrap_or_default()));
-        Fault::new(StatusCode::NOT_FOUND, format!("process with {name} not found"))
+        E2bError::new(StatusCode::NOT_FOUND, format!("process with {name} not found"))
     }
 }
 
 impl Input {
-    async fn send(self, running: &Running) -> Result<(), Fault> {
+    async fn send(self, running: &Running) -> Result<(), E2bError> {
         if self.pty.is_some() != running.launch.terminal.is_some() {
-            return Err(Fault::invalid(
+            return Err(E2bError::invalid(
                 "a terminal takes `pty` input, and any other process `stdin`",
             ));
         }
         let bytes = BASE64_STANDARD.decode(self.pty.or(self.stdin).unwrap_or_default());
-        running.write(&bytes.map_err(Fault::invalid)?).await.map_err(Fault::of("the input"))
+        running.write(&bytes.map_err(E2bError::invalid)?).await.map_err(E2bError::of("the input"))
     }
 }

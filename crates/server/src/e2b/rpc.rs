@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillpen_runs::e2b::{E2bInstance, unsupported};
 
-use super::fault::{Answer, Fault};
+use super::error::{Answer, E2bError};
 use super::{check_user, filesystem, process};
-use crate::App;
+use crate::app::App;
 use crate::origin::text;
 
 const STREAM: &str = "application/connect+json";
@@ -31,7 +31,7 @@ const LAST_FRAME: u8 = 2;
 pub(super) enum Outcome {
     One(Value),
     /// With the message that says, in a quiet spell, that the stream is alive.
-    Many(BoxStream<'static, Result<Value, Fault>>, Value),
+    Many(BoxStream<'static, Result<Value, E2bError>>, Value),
 }
 
 pub(super) struct Call {
@@ -70,22 +70,23 @@ pub(super) async fn serve(app: &App, instance: &Arc<E2bInstance>, request: Reque
             framed(stream::iter([Ok(message)]).boxed(), Value::Null, quiet)
         }
         Ok(Outcome::One(message)) => Json(message).into_response(),
-        Err(fault) if is_framed => framed(stream::iter([Err(fault)]).boxed(), Value::Null, quiet),
-        Err(fault) => return Err(fault),
+        Err(error) if is_framed => framed(stream::iter([Err(error)]).boxed(), Value::Null, quiet),
+        Err(error) => return Err(error),
     })
 }
 
 impl Call {
     /// Reads the body to its end, which lets the connection serve another call.
-    pub async fn only<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+    pub async fn only<T: DeserializeOwned>(&mut self) -> Result<T, E2bError> {
         while self.fill().await? {}
         if self.is_framed {
-            return self.next().await?.ok_or_else(|| Fault::invalid("the request has no message"));
+            let message = self.next().await?;
+            return message.ok_or_else(|| E2bError::invalid("the request has no message"));
         }
-        serde_json::from_slice(&self.unread).map_err(Fault::invalid)
+        serde_json::from_slice(&self.unread).map_err(E2bError::invalid)
     }
 
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Fault> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, E2bError> {
         loop {
             if let [flags, a, b, c, d, rest @ ..] = &self.unread[..]
                 && let Some(message) = rest.get(..u32::from_be_bytes([*a, *b, *c, *d]) as usize)
@@ -95,28 +96,30 @@ impl Call {
                 }
                 let (parsed, length) = (serde_json::from_slice(message), message.len());
                 self.unread.advance(HEADER + length);
-                return parsed.map(Some).map_err(Fault::invalid);
+                return parsed.map(Some).map_err(E2bError::invalid);
             }
             match self.fill().await? {
                 true => {}
                 false if self.unread.is_empty() => return Ok(None),
-                false => return Err(Fault::invalid("the request ends inside a message")),
+                false => return Err(E2bError::invalid("the request ends inside a message")),
             }
         }
     }
 
-    async fn fill(&mut self) -> Result<bool, Fault> {
+    async fn fill(&mut self) -> Result<bool, E2bError> {
         let Some(chunk) = self.body.next().await else { return Ok(false) };
-        self.unread.extend_from_slice(&chunk.map_err(Fault::invalid)?);
+        self.unread.extend_from_slice(&chunk.map_err(E2bError::invalid)?);
         if self.unread.len() > MOST_BYTES {
-            return Err(Fault::invalid("a message is past the limit of 16 MiB. Send it in parts."));
+            return Err(E2bError::invalid(
+                "a message is past the limit of 16 MiB. Send it in parts.",
+            ));
         }
         Ok(true)
     }
 }
 
 fn framed(
-    messages: BoxStream<'static, Result<Value, Fault>>,
+    messages: BoxStream<'static, Result<Value, E2bError>>,
     keepalive: Value,
     quiet: Duration,
 ) -> Response {
@@ -125,7 +128,7 @@ fn framed(
         let (flags, message) = match tokio::time::timeout(quiet, messages.next()).await {
             Err(_) => (0, keepalive.clone()),
             Ok(Some(Ok(message))) => (0, message),
-            Ok(Some(Err(fault))) => (LAST_FRAME, json!({ "error": fault.for_rpc() })),
+            Ok(Some(Err(error))) => (LAST_FRAME, json!({ "error": error.for_rpc() })),
             Ok(None) => (LAST_FRAME, json!({})),
         };
         let text = message.to_string();

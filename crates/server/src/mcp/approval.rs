@@ -16,19 +16,19 @@ use super::handler::rpc_error;
 const TIMEOUT: Duration = Duration::from_secs(600);
 const QUESTION: &str = "install";
 
-pub(super) enum Asked {
+pub(super) enum Approval {
     Approved(Consent),
     /// The result that has a modern client ask, and call again.
     Pending(Raw),
     No,
 }
 
-pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<Asked, RpcError> {
+pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<Approval, RpcError> {
     if refusal.plan.is_empty()
         || !call.client.takes_forms()
         || !tools.policy.may(&tools.who, Ability::Install)
     {
-        return Ok(Asked::No);
+        return Ok(Approval::No);
     }
     let lines: String = refusal.plan.iter().map(|planned| format!("\n- {planned}")).collect();
     let question = json!({
@@ -43,7 +43,7 @@ pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<A
         let state =
             format!("{claims}.{}", keys.sign(Purpose::RequestState, &bound(tools, call, &claims)));
         let requests = json!({ QUESTION: { "method": "elicitation/create", "params": question } });
-        return Ok(Asked::Pending(raw(
+        return Ok(Approval::Pending(raw(
             &json!({ "resultType": "input_required", "inputRequests": requests, "requestState": state }),
         )));
     }
@@ -52,9 +52,9 @@ pub(super) async fn ask(tools: &Tools, call: &Call, refusal: &Error) -> Result<A
     let answer =
         answer.ok().and_then(Result::ok).and_then(|answer| serde_json::from_str(answer.get()).ok());
     Ok(if answer.as_ref().is_some_and(is_yes) {
-        Asked::Approved(Consent::To(plan))
+        Approval::Approved(Consent::To(plan))
     } else {
-        Asked::No
+        Approval::No
     })
 }
 
@@ -83,12 +83,8 @@ fn is_yes(answer: &Value) -> bool {
 
 /// The claims, with the caller and the call that they are good for.
 fn bound(tools: &Tools, call: &Call, claims: &str) -> Vec<u8> {
-    let mut bound = json!([
-        claims,
-        tools.who.id,
-        call.params.get::<Value>("name"),
-        call.params.get::<Value>("arguments")
-    ]);
+    let [name, arguments] = ["name", "arguments"].map(|key| call.params.get::<Value>(key));
+    let mut bound = json!([claims, tools.who.id, name, arguments]);
     bound.sort_all_objects();
     bound.to_string().into_bytes()
 }

@@ -8,12 +8,11 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillpen_chat::tools::{ToolCall, ToolResult, ToolSet, Tools};
 use skillpen_mcp::{Call, Description, Handler, List, Object, Peer, Raw, RpcError, raw};
-use skillpen_policy::UnknownTool;
-use skillpen_policy::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind, UnknownTool};
 use skillpen_runner::{Caller, Consent};
 use tokio_util::sync::CancellationToken;
 
-use super::approval::{self, Asked};
+use super::approval::{self, Approval};
 use super::server_endpoint::answer_of;
 use super::{prompts, resources};
 
@@ -57,12 +56,8 @@ impl Handler for Skillpen {
             "tools/list" => tools.own().await.map(|tools| json!({ "tools": tools })),
             "prompts/list" => prompts::list(tools, cursor).await,
             "prompts/get" => {
-                prompts::get(
-                    tools,
-                    &call.param::<String>("name")?,
-                    call.params.get("arguments").unwrap_or_default(),
-                )
-                .await
+                let arguments = call.params.get("arguments").unwrap_or_default();
+                prompts::get(tools, &call.param::<String>("name")?, arguments).await
             }
             "resources/list" => resources::list(tools, cursor).await,
             "resources/templates/list" => Ok(resources::templates()),
@@ -79,18 +74,14 @@ impl Handler for Skillpen {
         };
         let answer = match (answer, List::of_method(&call.method)) {
             (Ok(own), Some(list)) if own["nextCursor"].is_null() => {
-                self.with_hosted(own, list).await
+                self.with_server_items(own, list).await
             }
             (answer, _) => answer.map(|result| raw(&result)),
         };
         answer.map_err(|error| {
-            let error = tools.policy.refused(
-                &tools.who,
-                "request",
-                format!("{} {target}", call.method).trim_end(),
-                json!({}),
-                error,
-            );
+            let request = format!("{} {target}", call.method);
+            let error =
+                tools.policy.refused(&tools.who, "request", request.trim_end(), json!({}), error);
             rpc_error(&call.method, &target, error)
         })
     }
@@ -115,7 +106,7 @@ impl Handler for Skillpen {
 
 impl Skillpen {
     /// The servers' items follow our last page.
-    async fn with_hosted(&self, own: Value, list: List) -> Result<Raw, Error> {
+    async fn with_server_items(&self, own: Value, list: List) -> Result<Raw, Error> {
         let mut result = Object::parse(&raw(&own)).unwrap_or_default();
         let mut items: Vec<Raw> = result.get(list.key()).unwrap_or_default();
         items.extend(self.tools.of_servers(list).await?.iter().map(raw));
@@ -143,22 +134,16 @@ impl Skillpen {
             count: AtomicU64::new(0),
         };
         let attempt = async |consent: &Consent| {
-            self.tools
-                .call(ToolCall {
-                    name: &name,
-                    arguments: call.params.raw("arguments"),
-                    consent,
-                    caller: &progress,
-                })
-                .await
+            let arguments = call.params.raw("arguments");
+            self.tools.call(ToolCall { name: &name, arguments, consent, caller: &progress }).await
         };
         let answered = approval::answer_in(&self.tools, call).await?;
         let mut outcome = attempt(answered.as_ref().unwrap_or(&Consent::Ask)).await;
         if let (Err(error), None) = (&outcome, answered) {
             match approval::ask(&self.tools, call, error).await? {
-                Asked::Approved(consent) => outcome = attempt(&consent).await,
-                Asked::Pending(result) => return Ok(result),
-                Asked::No => {}
+                Approval::Approved(consent) => outcome = attempt(&consent).await,
+                Approval::Pending(result) => return Ok(result),
+                Approval::No => {}
             }
         }
         let mut result = match outcome {
@@ -167,11 +152,8 @@ impl Skillpen {
             }
             outcome => outcome.unwrap_or_else(ToolResult::from),
         };
-        for block in result
-            .content
-            .iter_mut()
-            .filter(|block| block["type"] == "resource_link" && !call.client.takes_links())
-        {
+        let links = result.content.iter_mut().filter(|block| block["type"] == "resource_link");
+        for block in links.filter(|_| !call.client.takes_links()) {
             *block = json!({ "type": "text", "text": format!("The file {} is the resource {}.", block["name"], block["uri"]) });
         }
         Ok(raw(&result))

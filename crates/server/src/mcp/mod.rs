@@ -8,7 +8,7 @@ mod server_endpoint;
 
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
 use serde::Deserialize;
 use skillpen_chat::tools::ToolSet;
@@ -21,9 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::handler::Skillpen;
 use self::server_endpoint::ServerEndpoint;
-use crate::extract::{Path, Query, Who, fixed_session, receive};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, fixed_session, receive};
+use crate::maintenance;
 use crate::reply::{Refusal, Reply, status_of};
-use crate::{App, upkeep};
 
 #[derive(Deserialize)]
 pub(crate) struct Choice {
@@ -31,8 +32,7 @@ pub(crate) struct Choice {
 }
 
 pub(crate) async fn endpoint(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Query(choice): Query<Choice>,
     request: Request,
 ) -> Reply<Response> {
@@ -48,8 +48,7 @@ pub(crate) async fn endpoint(
 }
 
 pub(crate) async fn server_endpoint(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Response> {
@@ -71,10 +70,8 @@ async fn respond(
     let received = match receive(app, request, most, "mcp_message").await {
         Ok(received) => received,
         Err(error) => {
-            let mut response = error_response(
-                status_of(error.kind),
-                RpcError::new(RpcError::INVALID_REQUEST, error.in_full()),
-            );
+            let refusal = RpcError::new(RpcError::INVALID_REQUEST, error.in_full());
+            let mut response = error_response(status_of(error.kind), refusal);
             response.extensions_mut().insert(Refusal::from(error));
             return Ok(response);
         }
@@ -103,7 +100,7 @@ pub async fn serve_stdio(
         service.drain(std::time::Duration::ZERO).await;
         stopping.cancel();
     };
-    tokio::join!(serving, upkeep::keep_up(&service, &stopping));
-    upkeep::chain_audit(&service).await;
+    tokio::join!(serving, maintenance::run(&service, &stopping));
+    maintenance::chain_audit(&service).await;
     Ok(())
 }

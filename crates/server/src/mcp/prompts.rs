@@ -1,17 +1,13 @@
 //! Each skill as a prompt, which is how a person invokes one.
 
 use serde_json::{Value, json};
-use skillpen_catalogue::SkillQuery;
 use skillpen_chat::tools::Tools;
 use skillpen_policy::Error;
 
-use super::resources::paged;
+use super::resources::{paged, skill_page};
 
 pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
-    let page = tools
-        .catalogue
-        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
-        .await?;
+    let page = skill_page(tools, cursor, 200).await?;
     let arguments =
         json!([{ "name": "args", "description": "What to do with the skill", "required": false }]);
     let prompts = page.skills.iter().filter(|skill| skill.for_people).map(|skill| json!({ "name": skill.name, "description": skill.description, "arguments": arguments }));

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
-use skillpen_catalogue::{FileInfo, SkillInfo, SkillQuery};
+use skillpen_catalogue::{FileInfo, SkillInfo, SkillPage, SkillQuery};
 use skillpen_chat::tools::{EXECUTION_FILES, Tools, media_type, resource_contents};
 use skillpen_policy::Error;
 
@@ -14,18 +14,22 @@ use crate::reply::IN_SEGMENT;
 pub(super) const SCHEME: &str = "skill://";
 const SKILL_FILE: &str = "SKILL.md";
 
+pub(super) async fn skill_page(
+    tools: &Tools,
+    cursor: Option<String>,
+    limit: usize,
+) -> Result<SkillPage, Error> {
+    let query = SkillQuery { cursor, limit: Some(limit), ..SkillQuery::default() };
+    tools.catalogue.list_skills(&tools.who, &query).await
+}
+
 pub(super) fn paged(key: &str, items: Vec<Value>, cursor: Option<String>) -> Value {
-    [(key, items.into())]
-        .into_iter()
-        .chain(cursor.map(|cursor| ("nextCursor", Value::from(cursor))))
-        .collect()
+    let next = cursor.map(|cursor| ("nextCursor", Value::from(cursor)));
+    [(key, items.into())].into_iter().chain(next).collect()
 }
 
 pub(super) async fn list(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
-    let page = tools
-        .catalogue
-        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(200), ..SkillQuery::default() })
-        .await?;
+    let page = skill_page(tools, cursor, 200).await?;
     let resources = page.skills.iter().map(|skill| json!({ "uri": uri(skill, SKILL_FILE), "name": skill.declared_name, "description": skill.description, "mimeType": "text/markdown" }));
     Ok(paged("resources", resources.collect(), page.next_cursor))
 }
@@ -35,10 +39,7 @@ pub(super) fn templates() -> Value {
 }
 
 pub(super) async fn list_skills(tools: &Tools, cursor: Option<String>) -> Result<Value, Error> {
-    let page = tools
-        .catalogue
-        .list_skills(&tools.who, &SkillQuery { cursor, limit: Some(50), ..SkillQuery::default() })
-        .await?;
+    let page = skill_page(tools, cursor, 50).await?;
     let mut entries = Vec::new();
     for skill in &page.skills {
         // One damaged skill must not hide the others.
@@ -71,23 +72,19 @@ pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
             )
         })
     };
-    let contents =
-        match uri.strip_prefix(EXECUTION_FILES).and_then(|rest| rest.split_once("/files/")) {
-            Some((id, path)) => {
-                let (path, mut content) =
-                    (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
-                let (mut file, size) = tools.runs.execution_file(who, id, &path).await?;
-                fitting(size)?;
-                file.read_to_end(&mut content).map_err(Error::internal)?;
-                resource_contents(uri, &path, &content)
-            }
-            None => {
-                let (skill, path) = locate(tools, uri).await?;
-                let content = tools.catalogue.usable_file(who, &skill.skill_id, &path).await?;
-                fitting(content.len() as u64)?;
-                resource_contents(uri, &path, &content)
-            }
-        };
+    let of_run = uri.strip_prefix(EXECUTION_FILES).and_then(|rest| rest.split_once("/files/"));
+    let contents = if let Some((id, path)) = of_run {
+        let (path, mut content) = (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
+        let (mut file, size) = tools.runs.execution_file(who, id, &path).await?;
+        fitting(size)?;
+        file.read_to_end(&mut content).map_err(Error::internal)?;
+        resource_contents(uri, &path, &content)
+    } else {
+        let (skill, path) = locate(tools, uri).await?;
+        let content = tools.catalogue.usable_file(who, &skill.skill_id, &path).await?;
+        fitting(content.len() as u64)?;
+        resource_contents(uri, &path, &content)
+    };
     Ok(json!({ "contents": [contents] }))
 }
 
@@ -125,21 +122,13 @@ fn served_path(file: &FileInfo) -> &str {
 fn uri(skill: &SkillInfo, path: &str) -> String {
     let declared = (skill.name != skill.declared_name).then_some(skill.declared_name.as_str());
     let parts = [skill.name.as_str()].into_iter().chain(declared).chain(path.split('/'));
-    format!(
-        "{SCHEME}{}",
-        parts
-            .map(|part| utf8_percent_encode(part, IN_SEGMENT).to_string())
-            .collect::<Vec<_>>()
-            .join("/")
-    )
+    let parts: Vec<_> = parts.map(|it| utf8_percent_encode(it, IN_SEGMENT).to_string()).collect();
+    format!("{SCHEME}{}", parts.join("/"))
 }
 
 async fn locate(tools: &Tools, uri: &str) -> Result<(SkillInfo, String), Error> {
-    let mut parts = uri
-        .strip_prefix(SCHEME)
-        .ok_or_else(|| unknown(uri))?
-        .split('/')
-        .map(|part| percent_decode_str(part).decode_utf8_lossy());
+    let path = uri.strip_prefix(SCHEME).ok_or_else(|| unknown(uri))?;
+    let mut parts = path.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy());
     let name = parts.next().unwrap_or_default();
     let skill = tools.catalogue.skill_info(&tools.who, &name).await?;
     if name != skill.declared_name

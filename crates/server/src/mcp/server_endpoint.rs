@@ -5,8 +5,7 @@ use serde_json::Value;
 use skillpen_chat::tools::ToolResult;
 use skillpen_gateway::{Answer, Gateway, Server};
 use skillpen_mcp::{Call, Description, Handler, Object, Peer, Raw, RpcError, raw};
-use skillpen_policy::UnknownTool;
-use skillpen_policy::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind, UnknownTool};
 
 use super::handler::rpc_error;
 

@@ -24,7 +24,7 @@ const DROPPED: [&str; 10] = [
 const DROPPED_DIRECTIVES: [&str; 3] = ["frame-ancestors", "report-uri", "report-to"];
 const REPLACED_ATTRIBUTES: [&str; 4] = ["domain", "samesite", "secure", "partitioned"];
 
-pub(super) struct Terms<'a> {
+pub(super) struct Frame<'a> {
     pub origin: &'a str,
     pub port: u16,
     pub console: &'a str,
@@ -32,12 +32,12 @@ pub(super) struct Terms<'a> {
     pub sources: &'a str,
 }
 
-pub(super) fn rewrite(headers: &mut HeaderMap, terms: &Terms<'_>) {
-    let Terms { console, sources, .. } = terms;
+pub(super) fn rewrite(headers: &mut HeaderMap, frame: &Frame<'_>) {
+    let Frame { console, sources, .. } = frame;
     DROPPED.iter().for_each(|name| drop(headers.remove(*name)));
     for name in [LOCATION, CONTENT_LOCATION] {
         edit(headers, name, |location| {
-            Some(terms.outer_address(location).unwrap_or_else(|| location.to_owned()))
+            Some(frame.outer_address(location).unwrap_or_else(|| location.to_owned()))
         });
     }
     edit(headers, SET_COOKIE, |cookie| {
@@ -56,15 +56,12 @@ pub(super) fn rewrite(headers: &mut HeaderMap, terms: &Terms<'_>) {
     let ours = format!(
         "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob: {sources}; form-action 'self' {sources}; frame-ancestors {console}"
     );
-    headers.append(
-        CONTENT_SECURITY_POLICY,
-        HeaderValue::from_str(&ours)
-            .unwrap_or(HeaderValue::from_static("default-src 'none'; frame-ancestors 'none'")),
-    );
+    let strictest = HeaderValue::from_static("default-src 'none'; frame-ancestors 'none'");
+    headers.append(CONTENT_SECURITY_POLICY, HeaderValue::from_str(&ours).unwrap_or(strictest));
     headers.insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));
 }
 
-impl Terms<'_> {
+impl Frame<'_> {
     /// An app knows its own port on loopback, or our host's name but not our scheme.
     fn outer_address(&self, location: &str) -> Option<String> {
         let origin = Url::parse(self.origin).ok()?;
@@ -96,10 +93,8 @@ fn edit(headers: &mut HeaderMap, name: HeaderName, change: impl Fn(&str) -> Opti
 /// The parts of a list with semicolons, but for those of these names.
 fn without<'a>(list: &'a str, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
     list.split(';').map(str::trim).filter(|part| {
-        let name = part
-            .split(|next: char| next == '=' || next.is_ascii_whitespace())
-            .next()
-            .unwrap_or_default();
+        let mut words = part.split(|next: char| next == '=' || next.is_ascii_whitespace());
+        let name = words.next().unwrap_or_default();
         !part.is_empty() && !names.iter().any(|unwanted| name.eq_ignore_ascii_case(unwanted))
     })
 }
@@ -115,7 +110,7 @@ mod tests {
         )]);
         rewrite(
             &mut headers,
-            &Terms {
+            &Frame {
                 origin: "https://80-web.example.com",
                 port: 3000,
                 console: "https://console",

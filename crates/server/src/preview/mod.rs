@@ -1,6 +1,5 @@
-//! Web apps in sessions' sandboxes, each at an origin of its own on the second listener.
+//! Web apps in sessions' sandboxes, each at an origin of its own on the sandboxes' listener.
 
-mod entrance;
 mod headers;
 
 use std::time::{Duration, Instant};
@@ -15,11 +14,11 @@ use skillpen_runs::Visit;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::entrance::Previews;
-use self::entrance::{ENTRANCE, Pass};
+use crate::app::App;
+use crate::cookies;
 use crate::forward::forward;
 use crate::origin::text;
-use crate::{App, cookies};
+use crate::preview_tickets::{PreviewClaims, REDEEM_PATH, not_the_owner};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -35,21 +34,18 @@ pub(crate) async fn intercept(State(app): State<App>, request: Request, next: Ne
     let Some(address) = Address::of(request.headers()) else { return next.run(request).await };
     let (began, method) = (Instant::now(), request.method().clone());
     let answer = match request.uri().path() {
-        ENTRANCE => {
-            entrance::enter(&app, &address.label, request.uri().query().unwrap_or_default()).await
+        REDEEM_PATH => {
+            let ticket = request.uri().query().unwrap_or_default();
+            app.previews.redeem(&app.policy, &address.label, ticket).await
         }
         _ => serve(&app, &address, request).await,
     };
     let response = answer.unwrap_or_else(|error| {
         let headers = [("cache-control", "no-store"), ("x-content-type-options", "nosniff")];
-        (
-            crate::reply::status_of(error.kind),
-            headers,
-            format!("skillpen: {}. {}\n", error.message, error.hint),
-        )
-            .into_response()
+        let text = format!("skillpen: {}. {}\n", error.message, error.hint);
+        (crate::reply::status_of(error.kind), headers, text).into_response()
     });
-    app.operations.count(&method, "preview", response.status().as_u16(), began.elapsed());
+    app.metrics.count(&method, "preview", response.status().as_u16(), began.elapsed());
     response
 }
 
@@ -65,8 +61,8 @@ pub(crate) async fn nothing_else() -> impl IntoResponse {
 }
 
 async fn serve(app: &App, address: &Address, mut request: Request) -> Result<Response, Error> {
-    let pass = Pass::shown(app, &address.label, request.headers()).await?;
-    let sign_in = app.policy.sign_in_by_id(&pass.sign_in).await?.ok_or_else(entrance::shut)?;
+    let claims = PreviewClaims::from_cookie(&app.policy, &address.label, request.headers()).await?;
+    let sign_in = app.policy.sign_in_by_id(&claims.sign_in).await?.ok_or_else(not_the_owner)?;
     let visit = app.runs.sessions.visit(&sign_in.who, &address.sandbox, address.port)?;
     let origin = app.previews.origin_of(&address.label);
     check_sender(&request, &origin)?;
@@ -79,23 +75,13 @@ async fn serve(app: &App, address: &Address, mut request: Request) -> Result<Res
     };
     let connection = visit.dial().await.map_err(|error| unanswered(&error))?;
     let (open, sources) = (visit.closed.child_token(), visit.sources.join(" "));
-    tokio::spawn(open.clone().run_until_cancelled_owned(attend(
-        app.clone(),
-        visit,
-        pass.sign_in,
-        open.clone(),
-    )));
+    let keeping_awake = keep_awake(app.clone(), visit, claims.sign_in, open.clone());
+    tokio::spawn(open.clone().run_until_cancelled_owned(keeping_awake));
     let mut response =
         forward(connection, request, open).await.map_err(|error| unanswered(&error))?;
-    headers::rewrite(
-        response.headers_mut(),
-        &headers::Terms {
-            origin: &origin,
-            port: address.port,
-            console: &pass.console,
-            sources: &sources,
-        },
-    );
+    let (port, console) = (address.port, &claims.console);
+    let frame = headers::Frame { origin: &origin, port, console, sources: &sources };
+    headers::rewrite(response.headers_mut(), &frame);
     Ok(response)
 }
 
@@ -123,7 +109,7 @@ fn check_sender(request: &Request, origin: &str) -> Result<(), Error> {
 }
 
 /// Keeps the sandbox awake while a connection is open, and ends that with the sign-in.
-async fn attend(app: App, visit: Visit, sign_in: String, open: CancellationToken) {
+async fn keep_awake(app: App, visit: Visit, sign_in: String, open: CancellationToken) {
     while app.stopping.run_until_cancelled(sleep(CHECK_EVERY)).await.is_some()
         && matches!(app.policy.sign_in_by_id(&sign_in).await, Ok(Some(_)))
     {

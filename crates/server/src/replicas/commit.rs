@@ -1,25 +1,30 @@
 //! A replica's disk may go with it, so no answer leaves before its audit records are in the database.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use skillpen_policy::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind, Policy};
 
 use super::Relayed;
-use crate::App;
 use crate::origin::text;
 use crate::reply::Refusal;
 
-pub(crate) async fn commit_audit(State(app): State<App>, request: Request, next: Next) -> Response {
-    let mark = app.policy.audit_mark();
+pub(crate) async fn commit_audit(
+    State(policy): State<Arc<Policy>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mark = policy.audit_mark();
     let response = next.run(request).await;
     if response.extensions().get::<Relayed>().is_some() || response.status().is_server_error() {
         return response;
     }
-    let mark = match app.policy.commit_audit(mark).await {
+    let mark = match policy.commit_audit(mark).await {
         Ok(mark) => mark,
         Err(error) => {
             let message =
@@ -32,14 +37,17 @@ pub(crate) async fn commit_audit(State(app): State<App>, request: Request, next:
         return response;
     }
     response.map(|body| {
-        let runs = body.into_data_stream().ready_chunks(256);
-        let committed = stream::unfold((app, runs, mark), async |(app, mut runs, mark)| {
-            let run = runs.next().await?;
-            Some(match app.policy.commit_audit(mark).await {
-                Ok(mark) => (stream::iter(run), (app, runs, mark)),
-                Err(error) => (stream::iter(vec![Err(axum::Error::new(error))]), (app, runs, mark)),
-            })
-        });
+        let batches = body.into_data_stream().ready_chunks(256);
+        let committed =
+            stream::unfold((policy, batches, mark), async |(policy, mut batches, mark)| {
+                let batch = batches.next().await?;
+                Some(match policy.commit_audit(mark).await {
+                    Ok(mark) => (stream::iter(batch), (policy, batches, mark)),
+                    Err(error) => {
+                        (stream::iter(vec![Err(axum::Error::new(error))]), (policy, batches, mark))
+                    }
+                })
+            });
         Body::from_stream(committed.flatten())
     })
 }

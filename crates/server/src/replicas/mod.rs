@@ -2,8 +2,7 @@
 //! that has what it is about, over a listener that admits only holders of the installation's key.
 
 mod commit;
-mod lines;
-mod route;
+mod pool;
 mod tls;
 
 use std::net::{IpAddr, SocketAddr};
@@ -16,18 +15,16 @@ use axum::http::HeaderValue;
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
-use futures_util::future::try_join_all;
 use skillpen_policy::{Error, ErrorKind, Principal, Route};
 use skillpen_service::{ReplicaInventory, Service, Subject};
 use skillpen_store::{Lease, Peer, Replica};
 use tower_service::Service as _;
 
 pub(crate) use self::commit::commit_audit;
-use self::lines::{Lines, Undelivered};
-pub(crate) use self::route::{route_main, route_sandboxes};
+use self::pool::{ConnectionPool, SendError};
 use crate::listen::Listener;
 use crate::origin::text;
-use crate::{App, Settings};
+use crate::settings::Settings;
 
 /// A request may follow a lease that has just moved, but not go round for ever.
 pub(crate) const MOST_HOPS: usize = 3;
@@ -39,7 +36,7 @@ const TRY_EVERY: Duration = Duration::from_millis(200);
 
 pub(crate) struct Replicas {
     pub own: Arc<Replica>,
-    lines: Lines,
+    pool: ConnectionPool,
     /// Long enough for a dead replica's leases to lapse.
     max_wait: Duration,
 }
@@ -54,14 +51,14 @@ struct Relayed;
 
 /// The listener that a request came to.
 #[derive(Clone, Copy, PartialEq)]
-enum Door {
+pub(crate) enum ListenerKind {
     Main,
     Sandboxes,
 }
 
-enum Delivery {
-    Here(Request, Option<Arc<Lease>>),
-    Answered(Response),
+pub(crate) enum Routed {
+    Local(Request, Option<Arc<Lease>>),
+    Forwarded(Response),
 }
 
 impl Replicas {
@@ -70,7 +67,7 @@ impl Replicas {
         settings: &Settings,
         main: &Listener,
     ) -> Result<(Self, Listener), Error> {
-        let listener = main.third(settings).await?;
+        let listener = main.for_replicas(settings).await?;
         let host = match (&settings.advertise, listener.address().ip()) {
             (Some(host), _) => host.trim_matches(['[', ']']).to_owned(),
             (None, any) if any.is_unspecified() => {
@@ -95,54 +92,55 @@ impl Replicas {
         let (acceptor, connector) = tls::both_ends(service.policy.keys().await?, &own.id)
             .map_err(|error| Error::internal(format!("the replicas' TLS failed: {error}")))?;
         tracing::info!(replica = own.id, address, "this server is a replica");
-        let replicas = Self { own, lines: Lines::new(connector), max_wait: span * 5 / 2 };
+        let replicas = Self { own, pool: ConnectionPool::new(connector), max_wait: span * 5 / 2 };
         Ok((replicas, listener.with_tls(acceptor)))
     }
 
     /// Ends the connections to replicas that have been expelled, whose machines may never close them.
     pub async fn tend(&self, service: &Service) {
         service.policy.tend_leases();
-        if !self.lines.is_empty()
+        if !self.pool.is_empty()
             && let Ok(present) = service.policy.replicas().await
         {
-            self.lines.keep_only(&present);
+            self.pool.keep_only(&present);
         }
     }
 
     /// It is sent again only if it never left, so nothing is done twice.
-    async fn deliver(
+    pub async fn dispatch(
         &self,
         service: &Service,
-        (who, subject): (&Principal, &Subject),
-        door: Door,
+        who: &Principal,
+        subject: &Subject,
+        listener: ListenerKind,
         mut request: Request,
-    ) -> Result<Delivery, Error> {
+    ) -> Result<Routed, Error> {
         let (began, hops) = (Instant::now(), request.extensions().get().map_or(0, |Hops(n)| *n));
         loop {
             let peer = match service.route(who, subject).await? {
-                Route::Here(lease) => return Ok(Delivery::Here(request, lease)),
+                Route::Here(lease) => return Ok(Routed::Local(request, lease)),
                 Route::At(peer) if hops < MOST_HOPS => peer,
-                Route::At(_) => {
-                    return Err(Error::busy("its owner is changing", "Try again."));
-                }
+                Route::At(_) => return Err(Error::busy("its owner is changing", "Try again.")),
             };
             let headers = request.headers_mut();
             headers.insert(HOPS, (hops + 1).into());
-            match door {
-                Door::Main => headers.remove(FOR_SANDBOXES),
-                Door::Sandboxes => headers.insert(FOR_SANDBOXES, HeaderValue::from_static("1")),
+            match listener {
+                ListenerKind::Main => headers.remove(FOR_SANDBOXES),
+                ListenerKind::Sandboxes => {
+                    headers.insert(FOR_SANDBOXES, HeaderValue::from_static("1"))
+                }
             };
-            match self.lines.send(&peer, request).await {
+            match self.pool.send(&peer, request).await {
                 Ok(mut response) => {
                     response.extensions_mut().insert(Relayed);
-                    return Ok(Delivery::Answered(response));
+                    return Ok(Routed::Forwarded(response));
                 }
-                Err(Undelivered { request: Some(unsent), cause }) => {
+                Err(SendError { request: Some(unsent), cause }) => {
                     request = *unsent;
-                    strip(&mut request);
+                    remove_replica_headers(&mut request);
                     self.wait_for(&peer, &cause, began).await?;
                 }
-                Err(Undelivered { cause, .. }) => {
+                Err(SendError { cause, .. }) => {
                     return Err(Error::new(
                         ErrorKind::ServerUnavailable,
                         format!("the replica that had this request did not answer: {cause}"),
@@ -154,7 +152,7 @@ impl Replicas {
     }
 
     /// `None` if it has gone.
-    async fn inventory_at(
+    pub async fn inventory_at(
         &self,
         service: &Service,
         peer: &Peer,
@@ -163,13 +161,13 @@ impl Replicas {
         let began = Instant::now();
         loop {
             let request = Request::post(INVENTORY).body(Body::from(owner.to_owned()));
-            match self.lines.send(peer, request.map_err(Error::internal)?).await {
+            match self.pool.send(peer, request.map_err(Error::internal)?).await {
                 Ok(response) => {
                     let body = axum::body::to_bytes(response.into_body(), usize::MAX).await;
                     let body = body.map_err(Error::internal)?;
                     return serde_json::from_slice(&body).map_err(Error::internal);
                 }
-                Err(Undelivered { cause, .. }) => self.wait_for(peer, &cause, began).await?,
+                Err(SendError { cause, .. }) => self.wait_for(peer, &cause, began).await?,
             }
             if !service.policy.replicas().await?.contains(peer) {
                 return Ok(None);
@@ -190,23 +188,11 @@ impl Replicas {
     }
 }
 
-/// What the other replicas have live for the caller.
-pub(crate) async fn other_inventories(
-    app: &App,
-    who: &Principal,
-) -> Result<Vec<ReplicaInventory>, Error> {
-    let Some(replicas) = &app.replicas else { return Ok(Vec::new()) };
-    let peers = app.policy.replicas().await?;
-    let others = peers.iter().filter(|peer| peer.id != replicas.own.id);
-    let asked = others.map(|peer| replicas.inventory_at(&app.service, peer, &who.id));
-    Ok(try_join_all(asked).await?.into_iter().flatten().collect())
-}
-
 /// Serves other replicas. What they pass on is authenticated here as any request is.
-pub(crate) fn router(app: &App, main: Router, sandboxes: Router) -> Router {
+pub(crate) fn router(service: Arc<Service>, main: Router, sandboxes: Router) -> Router {
     let inventory =
-        async |State(app): State<App>, owner: String| Json(app.service.inventory(&owner));
-    let own = Router::new().route(INVENTORY, post(inventory)).with_state(app.clone());
+        async |State(service): State<Arc<Service>>, owner: String| Json(service.inventory(&owner));
+    let own = Router::new().route(INVENTORY, post(inventory)).with_state(service);
     Router::new().fallback(async move |mut request: Request| {
         let hops = text(request.headers(), HOPS).parse::<usize>().ok();
         let mut router = match hops {
@@ -215,13 +201,13 @@ pub(crate) fn router(app: &App, main: Router, sandboxes: Router) -> Router {
             Some(_) => main,
         };
         request.extensions_mut().insert(Hops(hops.unwrap_or(0).min(MOST_HOPS)));
-        strip(&mut request);
+        remove_replica_headers(&mut request);
         let Ok(response) = router.call(request).await;
         response
     })
 }
 
-fn strip(request: &mut Request) {
+fn remove_replica_headers(request: &mut Request) {
     for name in [HOPS, FOR_SANDBOXES] {
         request.headers_mut().remove(name);
     }

@@ -1,7 +1,7 @@
 //! Tokens, secrets and the audit log.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use secrecy::ExposeSecret;
@@ -14,8 +14,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Query, Who, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, small_json};
 use crate::reply::{Reply, download};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -82,24 +82,20 @@ struct AuditRecords {
 
 /// Who the server takes you for
 #[utoipa::path(get, path = "/api/v1/me", responses((status = 200, body = Me)))]
-async fn show_caller(Who(who): Who) -> Json<Me> {
+async fn show_caller(Caller(_, who): Caller) -> Json<Me> {
     let Principal { id, role, teams, scopes, may_delegate: delegate, .. } = who;
     Json(Me { id, role, teams, scopes, delegate })
 }
 
 /// All tokens, without their values
 #[utoipa::path(get, path = "/api/v1/tokens", responses((status = 200, body = Tokens)))]
-async fn list_tokens(State(app): State<App>, Who(who): Who) -> Reply<Json<Tokens>> {
+async fn list_tokens(Caller(app, who): Caller) -> Reply<Json<Tokens>> {
     Ok(Json(Tokens { tokens: app.policy.tokens(&who).await? }))
 }
 
 /// Make a token. Its value is in this answer only
 #[utoipa::path(post, path = "/api/v1/tokens", request_body = TokenRequest, responses((status = 200, body = NewToken)))]
-async fn create_token(
-    State(app): State<App>,
-    Who(who): Who,
-    request: Request,
-) -> Reply<Json<NewToken>> {
+async fn create_token(Caller(app, who): Caller, request: Request) -> Reply<Json<NewToken>> {
     app.policy.require(&who, Ability::Administer)?;
     let (about, text) = app.policy.create_token(&who, small_json(&app, request).await?).await?;
     Ok(Json(NewToken { about, token: text.expose_secret().into() }))
@@ -107,37 +103,27 @@ async fn create_token(
 
 /// Revoke a token
 #[utoipa::path(delete, path = "/api/v1/tokens/{name}", params(("name" = String, Path)), responses((status = 204)))]
-async fn revoke_token(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn revoke_token(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.policy.revoke_token(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Your secrets, without their values. Admins share the operator's
 #[utoipa::path(get, path = "/api/v1/secrets", responses((status = 200, body = Secrets)))]
-async fn list_secrets(State(app): State<App>, Who(who): Who) -> Reply<Json<Secrets>> {
+async fn list_secrets(Caller(app, who): Caller) -> Reply<Json<Secrets>> {
     Ok(Json(Secrets { secrets: app.policy.secrets(&who).await? }))
 }
 
 /// Store a secret of yours
 #[utoipa::path(put, path = "/api/v1/secrets/{name}", params(("name" = String, Path)), request_body = NewSecret, responses((status = 200, body = SecretInfo)))]
 async fn set_secret(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<SecretInfo>> {
     // The parser's own words could quote the value.
-    let unread = |error: Error| {
-        Error::new(
-            error.kind,
-            "the body is not a secret",
-            r#"Send {"value": "…", "hosts": ["api.example.com"]}."#,
-        )
-    };
+    let hint = r#"Send {"value": "…", "hosts": ["api.example.com"]}."#;
+    let unread = |error: Error| Error::new(error.kind, "the body is not a secret", hint);
     let NewSecret { value, hosts, header, query } =
         small_json(&app, request).await.map_err(unread)?;
     let terms = SecretTerms { hosts, header, query };
@@ -146,11 +132,7 @@ async fn set_secret(
 
 /// Delete a secret of yours
 #[utoipa::path(delete, path = "/api/v1/secrets/{name}", params(("name" = String, Path)), responses((status = 204)))]
-async fn remove_secret(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn remove_secret(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.policy.remove_secret(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -160,8 +142,7 @@ async fn remove_secret(
     AuditPage, ("actor" = Option<String>, Query), ("action" = Option<String>, Query), ("target" = Option<String>, Query), ("outcome" = Option<String>, Query),
     ("since" = Option<String>, Query, format = DateTime), ("until" = Option<String>, Query, format = DateTime), ("after" = Option<i64>, Query), ("before" = Option<i64>, Query)))]
 async fn read_audit(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Query(filter): Query<AuditFilter>,
     Query(page): Query<AuditPage>,
 ) -> Reply<Response> {
@@ -180,6 +161,6 @@ async fn read_audit(
 
 /// Check the audit log's hash chain
 #[utoipa::path(get, path = "/api/v1/audit/verify", responses((status = 200, body = Verdict)))]
-async fn verify_audit(State(app): State<App>, Who(who): Who) -> Reply<Json<Verdict>> {
+async fn verify_audit(Caller(app, who): Caller) -> Reply<Json<Verdict>> {
     Ok(Json(app.policy.verify_audit(&who).await?))
 }

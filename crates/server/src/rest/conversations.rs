@@ -1,7 +1,7 @@
 //! Conversations, their turns and their events.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response, sse};
@@ -17,8 +17,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Query, Who, encoded, fixed_session, receive, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, encoded, fixed_session, receive, small_json};
 use crate::origin::text;
 use crate::reply::{IN_SEGMENT, Reply, event_stream};
 
@@ -72,15 +72,14 @@ struct Cancelled {
 
 /// The agents, models and subagents that a conversation can choose
 #[utoipa::path(get, path = "/api/v1/agents", responses((status = 200, body = ChatOptions)))]
-async fn list_agents(State(app): State<App>, Who(who): Who) -> Reply<Json<ChatOptions>> {
+async fn list_agents(Caller(app, who): Caller) -> Reply<Json<ChatOptions>> {
     Ok(Json(app.chat.options(&who)?))
 }
 
 /// Your conversations, the last used first
 #[utoipa::path(get, path = "/api/v1/conversations", params(Page), responses((status = 200, body = ConversationPage)))]
 async fn list_conversations(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Query(page): Query<Page>,
 ) -> Reply<Json<ConversationPage>> {
     Ok(Json(app.chat.conversations(&who, page.cursor.as_deref(), page.limit).await?))
@@ -88,11 +87,7 @@ async fn list_conversations(
 
 /// Make a conversation
 #[utoipa::path(post, path = "/api/v1/conversations", request_body = NewConversation, responses((status = 201, body = Conversation)))]
-async fn create_conversation(
-    State(app): State<App>,
-    Who(who): Who,
-    request: Request,
-) -> Reply<Response> {
+async fn create_conversation(Caller(app, who): Caller, request: Request) -> Reply<Response> {
     let conversation = app.chat.create_conversation(&who, change_in(&app, request).await?).await?;
     Ok((StatusCode::CREATED, [(LOCATION, url_of(&conversation.name))], Json(conversation))
         .into_response())
@@ -101,8 +96,7 @@ async fn create_conversation(
 /// One of your conversations
 #[utoipa::path(get, path = "/api/v1/conversations/{conversation}", params(("conversation" = String, Path)), responses((status = 200, body = Conversation)))]
 async fn show_conversation(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<Conversation>> {
     Ok(Json(app.chat.conversation(&who, &name).await?))
@@ -111,8 +105,7 @@ async fn show_conversation(
 /// Change its `agent`, its `session` or its setup between turns. Null goes back to the agent's choice
 #[utoipa::path(patch, path = "/api/v1/conversations/{conversation}", params(("conversation" = String, Path)), request_body = Setup, responses((status = 200, body = Conversation)))]
 async fn change_conversation(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<Conversation>> {
@@ -122,8 +115,7 @@ async fn change_conversation(
 /// Delete a conversation, with the session that was made for it
 #[utoipa::path(delete, path = "/api/v1/conversations/{conversation}", params(("conversation" = String, Path)), responses((status = 204)))]
 async fn delete_conversation(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
     app.chat.delete_conversation(&who, &name).await?;
@@ -133,8 +125,7 @@ async fn delete_conversation(
 /// The history that the model is sent
 #[utoipa::path(get, path = "/api/v1/conversations/{conversation}/messages", params(("conversation" = String, Path), Whose), responses((status = 200, body = History)))]
 async fn list_messages(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     Query(whose): Query<Whose>,
 ) -> Reply<Json<History>> {
@@ -147,16 +138,13 @@ async fn list_messages(
 #[utoipa::path(post, path = "/api/v1/conversations/{conversation}/messages", params(("conversation" = String, Path)), request_body = Sending,
     responses((status = 200, description = "The turn has ended", content((Turn = "application/json"), ("text/event-stream"))), (status = 202, description = "With `wait: false`", body = Turn)))]
 async fn send_message(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Response> {
     app.policy.require(&who, Ability::Chat)?;
-    let (wants_events, session) = (
-        text(request.headers(), "accept").starts_with("text/event-stream"),
-        fixed_session(request.headers()),
-    );
+    let wants_events = text(request.headers(), "accept").starts_with("text/event-stream");
+    let session = fixed_session(request.headers());
     let received =
         receive(&app, request, encoded(app.policy.limits().input_bytes), "input_size").await?;
     let mut sending: Sending = received.json()?;
@@ -177,8 +165,7 @@ async fn send_message(
 /// Its events from an offset, until no turn is running
 #[utoipa::path(get, path = "/api/v1/conversations/{conversation}/events", params(("conversation" = String, Path), Offset, ("Last-Event-ID" = Option<String>, Header)), responses((status = 200, content_type = "text/event-stream")))]
 async fn follow_conversation(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     Query(offset): Query<Offset>,
     headers: HeaderMap,
@@ -199,19 +186,14 @@ async fn follow_conversation(
 
 /// End the turn that is running
 #[utoipa::path(post, path = "/api/v1/conversations/{conversation}/cancel", params(("conversation" = String, Path)), responses((status = 200, body = Cancelled)))]
-async fn cancel_turn(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<Json<Cancelled>> {
+async fn cancel_turn(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<Json<Cancelled>> {
     Ok(Json(Cancelled { turn: app.chat.cancel_turn(&who, &name).await? }))
 }
 
 /// Answer a server's question, or approve an install
 #[utoipa::path(post, path = "/api/v1/conversations/{conversation}/questions/{question}", params(("conversation" = String, Path), ("question" = String, Path)), request_body = skillpen_chat::Response, responses((status = 204)))]
 async fn answer_question(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((name, question)): Path<(String, String)>,
     request: Request,
 ) -> Reply<StatusCode> {
@@ -222,8 +204,7 @@ async fn answer_question(
 /// What each skill, subagent, server and set of tools adds to every request
 #[utoipa::path(get, path = "/api/v1/conversations/{conversation}/context", params(("conversation" = String, Path)), responses((status = 200, body = CostReport)))]
 async fn show_context(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<CostReport>> {
     Ok(Json(app.chat.context_cost(&who, Some(&name), Change::default()).await?))

@@ -1,7 +1,7 @@
 //! Runs scripts, and follows runs.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response, sse};
@@ -13,8 +13,8 @@ use skillpen_runs::{Event, ExecutionRequest};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Who, encoded, fixed_session, receive};
+use crate::app::App;
+use crate::extract::{Caller, Path, encoded, fixed_session, receive};
 use crate::origin::text;
 use crate::reply::{Reply, download_file, event_stream};
 
@@ -32,7 +32,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 /// Run a script
 #[utoipa::path(post, path = "/api/v1/executions", request_body = ExecutionRequest, params(("Idempotency-Key" = Option<String>, Header)),
     responses((status = 200, description = "The script has run", body = Execution), (status = 202, description = "With `wait: false`", body = Execution)))]
-async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
+async fn execute(Caller(app, who): Caller, request: Request) -> Reply<Response> {
     app.policy.require(&who, Ability::Run)?;
     let key = request.headers().contains_key(KEY).then(|| text(request.headers(), KEY).to_owned());
     let session = fixed_session(request.headers());
@@ -45,12 +45,8 @@ async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Rep
     drop(received);
     if is_detached {
         let execution = live.now();
-        return Ok((
-            StatusCode::ACCEPTED,
-            [(LOCATION, format!("/api/v1/executions/{}", execution.execution_id))],
-            Json(execution),
-        )
-            .into_response());
+        let url = format!("/api/v1/executions/{}", execution.execution_id);
+        return Ok((StatusCode::ACCEPTED, [(LOCATION, url)], Json(execution)).into_response());
     }
     // A caller with a key may lose the connection and come back for the result.
     Ok(Json(if key.is_some() { live.end().await? } else { live.attend().await? }).into_response())
@@ -59,8 +55,7 @@ async fn execute(State(app): State<App>, Who(who): Who, request: Request) -> Rep
 /// One of your runs, as it stands
 #[utoipa::path(get, path = "/api/v1/executions/{id}", params(("id" = String, Path)), responses((status = 200, body = Execution)))]
 async fn show_execution(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
     Ok(Json(app.runs.execution(&who, &id).await?.now()))
@@ -69,8 +64,7 @@ async fn show_execution(
 /// A run's output as events: `stdout`, `stderr`, `progress`, `gap`, and last `done`
 #[utoipa::path(get, path = "/api/v1/executions/{id}/events", params(("id" = String, Path), ("Last-Event-ID" = Option<String>, Header)), responses((status = 200, content_type = "text/event-stream")))]
 async fn follow_execution(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Reply<Response> {
@@ -94,8 +88,7 @@ async fn follow_execution(
 /// A file that a run wrote
 #[utoipa::path(get, path = "/api/v1/executions/{id}/files/{*path}", params(("id" = String, Path), ("path" = String, Path)), responses((status = 200, content_type = "application/octet-stream")))]
 async fn read_execution_file(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((id, path)): Path<(String, String)>,
 ) -> Reply<Response> {
     let (file, size) = app.runs.execution_file(&who, &id, &path).await?;
@@ -105,8 +98,7 @@ async fn read_execution_file(
 /// End a run, and return it
 #[utoipa::path(post, path = "/api/v1/executions/{id}/cancel", params(("id" = String, Path)), responses((status = 200, body = Execution)))]
 async fn cancel_execution(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(id): Path<String>,
 ) -> Reply<Json<Execution>> {
     Ok(Json(app.runs.cancel(&who, &id).await?))

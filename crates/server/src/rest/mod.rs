@@ -20,9 +20,10 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::operations::{self, RESOURCE_METADATA};
 use crate::reply::Refusal;
-use crate::{App, console, guard, mcp, replicas};
+use crate::{console, guard, mcp, replicas, routing};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -71,9 +72,9 @@ pub(crate) fn router(app: &App) -> Router {
     let guard = middleware::from_fn_with_state(app.clone(), guard::guard);
     let guarded = match app.replicas {
         Some(_) => routes
-            .layer(middleware::from_fn_with_state(app.clone(), replicas::route_main))
+            .layer(middleware::from_fn_with_state(app.clone(), routing::route_main))
             .layer(guard)
-            .layer(middleware::from_fn_with_state(app.clone(), replicas::commit_audit)),
+            .layer(middleware::from_fn_with_state(app.policy.clone(), replicas::commit_audit)),
         None => routes.layer(guard),
     };
     guarded.merge(open()).with_state(app.clone())

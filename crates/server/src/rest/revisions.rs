@@ -1,7 +1,7 @@
 //! Publishes, blocks, compares and reads revisions.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use skillpen_catalogue::{FileDifference, SkillInfo};
@@ -9,8 +9,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Query, Who, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, small_json};
 use crate::reply::{Reply, download};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -64,77 +64,61 @@ struct Differences {
 /// Publish a revision, by default the latest
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/publish", params(("skill" = String, Path)), request_body = Pinned, responses((status = 200, body = SkillInfo)))]
 async fn publish(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(in_query): Query<Pinned>,
     request: Request,
 ) -> Reply<Json<SkillInfo>> {
     let in_body: Pinned = small_json(&app, request).await?;
-    Ok(Json(
-        app.catalogue
-            .publish(&who, &skill, in_body.revision.or(in_query.revision).as_deref())
-            .await?,
-    ))
+    let revision = in_body.revision.or(in_query.revision);
+    Ok(Json(app.catalogue.publish(&who, &skill, revision.as_deref()).await?))
 }
 
 /// Go back to the revision that was published before
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/rollback", params(("skill" = String, Path)), responses((status = 200, body = SkillInfo)))]
-async fn roll_back(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(skill): Path<String>,
-) -> Reply<Json<SkillInfo>> {
+async fn roll_back(Caller(app, who): Caller, Path(skill): Path<String>) -> Reply<Json<SkillInfo>> {
     Ok(Json(app.catalogue.roll_back(&who, &skill).await?))
 }
 
 /// Stop a revision at once, under any name
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/block", params(("skill" = String, Path)), request_body = Blocking, responses((status = 200, body = Block)))]
 async fn block(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     request: Request,
 ) -> Reply<Json<Block>> {
     let Blocking { reason, revision } = small_json(&app, request).await?;
-    Ok(Json(Block {
-        revision_id: app.catalogue.block(&who, &skill, revision.as_deref(), Some(&reason)).await?,
-        blocked: Some(reason),
-    }))
+    let revision_id = app.catalogue.block(&who, &skill, revision.as_deref(), Some(&reason)).await?;
+    Ok(Json(Block { revision_id, blocked: Some(reason) }))
 }
 
 /// Lift a block
 #[utoipa::path(delete, path = "/api/v1/skills/{skill}/block", params(("skill" = String, Path), Pinned), responses((status = 200, body = Block)))]
 async fn unblock(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Json<Block>> {
-    Ok(Json(Block {
-        revision_id: app.catalogue.block(&who, &skill, pinned.revision.as_deref(), None).await?,
-        blocked: None,
-    }))
+    let revision_id = app.catalogue.block(&who, &skill, pinned.revision.as_deref(), None).await?;
+    Ok(Json(Block { revision_id, blocked: None }))
 }
 
 /// What changed between two revisions
 #[utoipa::path(get, path = "/api/v1/skills/{skill}/diff", params(("skill" = String, Path), Span), responses((status = 200, body = Differences)))]
 async fn compare(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(span): Query<Span>,
 ) -> Reply<Json<Differences>> {
-    Ok(Json(Differences {
-        changes: app.catalogue.diff(&who, &skill, span.from.as_deref(), span.to.as_deref()).await?,
-    }))
+    let changes =
+        app.catalogue.diff(&who, &skill, span.from.as_deref(), span.to.as_deref()).await?;
+    Ok(Json(Differences { changes }))
 }
 
 /// A revision as a zip
 #[utoipa::path(get, path = "/api/v1/skills/{skill}/export", params(("skill" = String, Path), Pinned), responses((status = 200, content_type = "application/zip")))]
 async fn export(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Response> {
@@ -145,8 +129,7 @@ async fn export(
 /// One file of a skill
 #[utoipa::path(get, path = "/api/v1/skills/{skill}/files/{*path}", params(("skill" = String, Path), ("path" = String, Path), Pinned), responses((status = 200, content_type = "application/octet-stream")))]
 async fn read_skill_file(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((skill, path)): Path<(String, String)>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Response> {

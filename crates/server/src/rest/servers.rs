@@ -1,7 +1,7 @@
 //! The catalogue of MCP servers.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use skillpen_chat::tools::{Tool, ToolResult};
@@ -13,8 +13,8 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Who, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, small_json};
 use crate::reply::Reply;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -64,15 +64,14 @@ struct LoginUrl {
 
 /// The servers that you may use, with their state and isolation. It starts none
 #[utoipa::path(get, path = "/api/v1/servers", responses((status = 200, body = ServerList)))]
-async fn list_servers(State(app): State<App>, Who(who): Who) -> Reply<Json<ServerList>> {
+async fn list_servers(Caller(app, who): Caller) -> Reply<Json<ServerList>> {
     Ok(Json(ServerList { servers: app.servers.list_servers(&who).await? }))
 }
 
 /// One server with its tools, and for those who manage it, its entry, log and held changes
 #[utoipa::path(get, path = "/api/v1/servers/{server}", params(("server" = String, Path)), responses((status = 200, body = ServerDetails)))]
 async fn show_server(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<ServerDetails>> {
     Ok(Json(app.servers.server_details(&who, &name).await?))
@@ -81,8 +80,7 @@ async fn show_server(
 /// Add or replace a remote server: an admin's for everyone, a user's for itself
 #[utoipa::path(put, path = "/api/v1/servers/{server}", params(("server" = String, Path)), request_body = ServerSpec, responses((status = 200, body = ServerDetails)))]
 async fn declare_server(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
@@ -91,11 +89,7 @@ async fn declare_server(
 
 /// Remove a stored server
 #[utoipa::path(delete, path = "/api/v1/servers/{server}", params(("server" = String, Path)), responses((status = 204)))]
-async fn remove_server(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn remove_server(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.servers.remove_server(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -103,8 +97,7 @@ async fn remove_server(
 /// Enable or disable a server for yourself, and give it your own secrets
 #[utoipa::path(put, path = "/api/v1/servers/{server}/choice", params(("server" = String, Path)), request_body = Choice, responses((status = 200, body = ServerDetails)))]
 async fn choose_server(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
@@ -114,8 +107,7 @@ async fn choose_server(
 /// Install a server's packages anew, and start it
 #[utoipa::path(post, path = "/api/v1/servers/{server}/update", params(("server" = String, Path)), responses((status = 200, body = ServerDetails)))]
 async fn update_server(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<ServerDetails>> {
     Ok(Json(app.servers.update_server(&who, &name, &Unattended).await?))
@@ -123,11 +115,7 @@ async fn update_server(
 
 /// Stop every copy of a server once its calls have ended
 #[utoipa::path(post, path = "/api/v1/servers/{server}/restart", params(("server" = String, Path)), responses((status = 204)))]
-async fn restart_server(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn restart_server(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.servers.restart_server(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -135,8 +123,7 @@ async fn restart_server(
 /// Accept changed definitions of a server's tools
 #[utoipa::path(post, path = "/api/v1/servers/{server}/accept", params(("server" = String, Path)), request_body = Acceptance, responses((status = 200, body = ServerDetails)))]
 async fn accept_changes(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<ServerDetails>> {
@@ -147,8 +134,7 @@ async fn accept_changes(
 /// Begin to sign in to a remote server. The answer is the page to open
 #[utoipa::path(post, path = "/api/v1/servers/{server}/login", params(("server" = String, Path)), request_body = NewLogin, responses((status = 200, body = LoginUrl)))]
 async fn begin_login(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<LoginUrl>> {
@@ -159,8 +145,7 @@ async fn begin_login(
 /// Finish signing in, with the URL that the browser was sent to
 #[utoipa::path(put, path = "/api/v1/servers/{server}/login", params(("server" = String, Path)), request_body = LoginUrl, responses((status = 204)))]
 async fn finish_login(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<StatusCode> {
@@ -177,19 +162,14 @@ struct ToolList {
 
 /// A server's tools, as MCP lists them. It is started if they are not known yet
 #[utoipa::path(get, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), responses((status = 200, body = ToolList)))]
-async fn list_tools(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<Json<Raw>> {
+async fn list_tools(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<Json<Raw>> {
     ask(&app, who, &name, Call::unattended("tools/list", Object::default())).await
 }
 
 /// Call one of them. The answer is its MCP result
 #[utoipa::path(post, path = "/api/v1/servers/{server}/tools", params(("server" = String, Path)), request_body = ToolCall, responses((status = 200, body = ToolResult)))]
 async fn call_tool(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<Raw>> {

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::Response;
 use futures_util::stream;
@@ -17,8 +17,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::App;
-use crate::extract::{Path, Query, Who, receive};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, receive};
 use crate::reply::{Reply, download};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -62,8 +62,8 @@ struct Mode {
 
 /// Your sessions
 #[utoipa::path(get, path = "/api/v1/sessions", responses((status = 200, body = Sessions)))]
-async fn list_sessions(State(app): State<App>, Who(who): Who) -> Reply<Json<Sessions>> {
-    let elsewhere = crate::replicas::other_inventories(&app, &who).await?;
+async fn list_sessions(Caller(app, who): Caller) -> Reply<Json<Sessions>> {
+    let elsewhere = app.other_inventories(&who).await?;
     let elsewhere = elsewhere.into_iter().flat_map(|it| it.sessions).collect();
     Ok(Json(Sessions { sessions: app.runs.sessions.list(&who, elsewhere).await? }))
 }
@@ -71,8 +71,7 @@ async fn list_sessions(State(app): State<App>, Who(who): Who) -> Reply<Json<Sess
 /// One session, with its live sandboxes
 #[utoipa::path(get, path = "/api/v1/sessions/{session}", params(("session" = String, Path)), responses((status = 200, body = SessionInfo)))]
 async fn show_session(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<SessionInfo>> {
     Ok(Json(app.runs.sessions.session_info(&who, &name).await?))
@@ -80,22 +79,14 @@ async fn show_session(
 
 /// End a session's processes, and delete its files
 #[utoipa::path(delete, path = "/api/v1/sessions/{session}", params(("session" = String, Path)), responses((status = 204)))]
-async fn delete_session(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn delete_session(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.runs.sessions.delete_session(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// End a session's processes, and keep its files
 #[utoipa::path(post, path = "/api/v1/sessions/{session}/stop", params(("session" = String, Path)), responses((status = 204)))]
-async fn stop_session(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(name): Path<String>,
-) -> Reply<StatusCode> {
+async fn stop_session(Caller(app, who): Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     app.runs.sessions.stop_session(&who, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -103,25 +94,18 @@ async fn stop_session(
 /// A session's files
 #[utoipa::path(get, path = "/api/v1/sessions/{session}/files", params(("session" = String, Path), Below), responses((status = 200, body = SessionFiles)))]
 async fn list_session_files(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(name): Path<String>,
     Query(below): Query<Below>,
 ) -> Reply<Json<SessionFiles>> {
-    Ok(Json(SessionFiles {
-        files: app
-            .runs
-            .sessions
-            .session_files(&who, &name, below.path.as_deref().unwrap_or_default())
-            .await?,
-    }))
+    let below = below.path.unwrap_or_default();
+    Ok(Json(SessionFiles { files: app.runs.sessions.session_files(&who, &name, &below).await? }))
 }
 
 /// One file of a session
 #[utoipa::path(get, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path)), responses((status = 200, content_type = "application/octet-stream")))]
 async fn download_file(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((name, path)): Path<(String, String)>,
 ) -> Reply<Response> {
     let (content, size) = app.runs.sessions.session_file(&who, &name, &path).await?;
@@ -140,8 +124,7 @@ async fn download_file(
 #[utoipa::path(put, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path), Mode),
     request_body(content(("application/octet-stream"))), responses((status = 200, body = SessionFile)))]
 async fn upload_file(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((name, path)): Path<(String, String)>,
     Query(mode): Query<Mode>,
     request: Request,
@@ -155,8 +138,7 @@ async fn upload_file(
 /// Delete a file, or a folder with all that is in it
 #[utoipa::path(delete, path = "/api/v1/sessions/{session}/files/{*path}", params(("session" = String, Path), ("path" = String, Path)), responses((status = 204)))]
 async fn delete_file(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path((name, path)): Path<(String, String)>,
 ) -> Reply<StatusCode> {
     app.runs.sessions.delete_file(&who, &name, &path).await?;
@@ -165,28 +147,20 @@ async fn delete_file(
 
 /// The HOMEs that you keep across sessions
 #[utoipa::path(get, path = "/api/v1/homes", responses((status = 200, body = Homes)))]
-async fn list_homes(State(app): State<App>, Who(who): Who) -> Reply<Json<Homes>> {
+async fn list_homes(Caller(app, who): Caller) -> Reply<Json<Homes>> {
     Ok(Json(Homes { homes: app.runs.sessions.kept_homes(&who).await? }))
 }
 
 /// From now on, give this skill one HOME in all of your sessions
 #[utoipa::path(put, path = "/api/v1/homes/{skill}", params(("skill" = String, Path)), responses((status = 204)))]
-async fn keep_home(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(skill): Path<String>,
-) -> Reply<StatusCode> {
+async fn keep_home(Caller(app, who): Caller, Path(skill): Path<String>) -> Reply<StatusCode> {
     app.runs.sessions.keep_home(&who, &skill).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Delete a kept HOME
 #[utoipa::path(delete, path = "/api/v1/homes/{skill}", params(("skill" = String, Path)), responses((status = 204)))]
-async fn forget_home(
-    State(app): State<App>,
-    Who(who): Who,
-    Path(skill): Path<String>,
-) -> Reply<StatusCode> {
+async fn forget_home(Caller(app, who): Caller, Path(skill): Path<String>) -> Reply<StatusCode> {
     app.runs.sessions.forget_home(&who, &skill).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,7 @@
 //! Adds, lists, shows, grants and prepares skills.
 
 use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use skillpen_catalogue::{
@@ -15,8 +15,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::revisions::Pinned;
-use crate::App;
-use crate::extract::{Path, Query, Received, Who, encoded, receive, small_json};
+use crate::app::App;
+use crate::extract::{Caller, Path, Query, Received, encoded, receive, small_json};
 use crate::origin::text;
 use crate::reply::Reply;
 
@@ -72,8 +72,7 @@ struct Preparation {
 /// List or search the skills that you may use
 #[utoipa::path(get, path = "/api/v1/skills", params(SkillQuery), responses((status = 200, body = SkillPage)))]
 async fn list_skills(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Query(query): Query<SkillQuery>,
 ) -> Reply<Json<SkillPage>> {
     Ok(Json(app.catalogue.list_skills(&who, &query).await?))
@@ -84,36 +83,31 @@ async fn list_skills(
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
     responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
 async fn add_skills(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Query(placement): Query<Placement>,
     request: Request,
 ) -> Reply<Response> {
     let (upload, scanned, _received) = upload(&app, &who, request).await?;
-    let options = AddOptions {
-        scope: placement.scope,
-        unpublished: placement.publish == Some(false),
-        scanned,
-    };
+    let unpublished = placement.publish == Some(false);
+    let options = AddOptions { scope: placement.scope, unpublished, scanned };
     let report = app.catalogue.add(&who, upload, options, &Unattended).await?;
-    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+    Ok(report_or_refusal(&report, report.skills.is_empty(), &report.refused))
 }
 
 /// Check a package without storing it, and get an attestation to run it with
 #[utoipa::path(post, path = "/api/v1/skills/scan",
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
     responses((status = 200, body = ScanReport), (status = "default", body = Rejected<ScanReport>)))]
-async fn scan_skills(State(app): State<App>, Who(who): Who, request: Request) -> Reply<Response> {
+async fn scan_skills(Caller(app, who): Caller, request: Request) -> Reply<Response> {
     let (upload, _, _received) = upload(&app, &who, request).await?;
     let report = app.catalogue.scan(&who, upload).await?;
-    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+    Ok(report_or_refusal(&report, report.skills.is_empty(), &report.refused))
 }
 
 /// One skill, with its files, findings, scripts and revisions
 #[utoipa::path(get, path = "/api/v1/skills/{skill}", params(("skill" = String, Path), Pinned), responses((status = 200, body = SkillDetails)))]
 async fn show_skill(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(pinned): Query<Pinned>,
 ) -> Reply<Json<SkillDetails>> {
@@ -123,8 +117,7 @@ async fn show_skill(
 /// Archive a skill, or delete it
 #[utoipa::path(delete, path = "/api/v1/skills/{skill}", params(("skill" = String, Path), Removal), responses((status = 200, body = SkillInfo)))]
 async fn remove_skill(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(removal): Query<Removal>,
 ) -> Reply<Json<SkillInfo>> {
@@ -138,21 +131,19 @@ async fn remove_skill(
 /// Read a skill again from its git repository
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/update", params(("skill" = String, Path), ("publish" = Option<bool>, Query)), responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
 async fn update_skill(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     Query(placement): Query<Placement>,
 ) -> Reply<Response> {
     let report =
         app.catalogue.update(&who, &skill, placement.publish != Some(false), &Unattended).await?;
-    Ok(verdict(&report, report.skills.is_empty(), &report.refused))
+    Ok(report_or_refusal(&report, report.skills.is_empty(), &report.refused))
 }
 
 /// A skill's network, variables and limits
 #[utoipa::path(get, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), responses((status = 200, body = GrantReport)))]
 async fn show_grant(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
 ) -> Reply<Json<GrantReport>> {
     Ok(Json(app.catalogue.grant_of(&who, &skill).await?))
@@ -161,8 +152,7 @@ async fn show_grant(
 /// Replace a skill's grant
 #[utoipa::path(put, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), request_body = Grant, responses((status = 200, body = GrantReport)))]
 async fn set_grant(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     request: Request,
 ) -> Reply<Json<GrantReport>> {
@@ -181,8 +171,7 @@ async fn set_grant(
 /// Install what a skill's scripts need
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/prepare", params(("skill" = String, Path)), request_body = Preparation, responses((status = 200, body = PrepareReport), (status = "default", body = Rejected<PrepareReport>)))]
 async fn prepare_skill(
-    State(app): State<App>,
-    Who(who): Who,
+    Caller(app, who): Caller,
     Path(skill): Path<String>,
     request: Request,
 ) -> Reply<Response> {
@@ -205,15 +194,10 @@ async fn upload(
     request: Request,
 ) -> Result<(Upload, Option<Vec<String>>, Received), Error> {
     app.policy.require(who, Ability::Upload)?;
-    let media_type = text(request.headers(), "content-type")
-        .split(';')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase();
-    let received =
-        receive(app, request, encoded(app.policy.limits().package.total_bytes), "skill_size")
-            .await?;
+    let content_type = text(request.headers(), "content-type");
+    let media_type = content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let most = encoded(app.policy.limits().package.total_bytes);
+    let received = receive(app, request, most, "skill_size").await?;
     let mut scanned = None;
     let upload = match media_type.as_str() {
         "application/zip" | "application/x-zip-compressed" | "application/octet-stream" => {
@@ -247,7 +231,11 @@ async fn upload(
 }
 
 /// A source of which nothing could be taken is a refusal, with the report beside it.
-fn verdict(report: &impl Serialize, is_empty: bool, refused: &[RefusedSkill]) -> Response {
+fn report_or_refusal(
+    report: &impl Serialize,
+    is_empty: bool,
+    refused: &[RefusedSkill],
+) -> Response {
     with_error(report, refused.first().filter(|_| is_empty).map(RefusedSkill::error))
 }
 

@@ -1,4 +1,4 @@
-//! What a server does by the clock.
+//! A server's periodic tasks.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use skillpen_service::Service;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::App;
+use crate::app::App;
 
 const CHAIN_EVERY: Duration = Duration::from_secs(1);
 const TEND_EVERY: Duration = Duration::from_millis(500);
 const FIRST_COLLECTION: Duration = Duration::from_secs(60);
 const COLLECT_EVERY: Duration = Duration::from_hours(1);
 
-pub(crate) async fn keep_up(service: &Service, stopping: &CancellationToken) {
+pub(crate) async fn run(service: &Service, stopping: &CancellationToken) {
     // Apart, since a sandbox can be slow to answer.
     tokio::join!(
         keep_records(service, stopping),

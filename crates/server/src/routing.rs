@@ -1,4 +1,4 @@
-//! Reads what a request is about, and has it answered where that is.
+//! Reads what a request is about, and has it answered by the replica that owns that.
 
 use axum::RequestExt;
 use axum::extract::{MatchedPath, RawPathParams, Request, State};
@@ -12,10 +12,11 @@ use skillpen_runs::DEFAULT_SESSION;
 use skillpen_service::Subject;
 use skillpen_store::Role;
 
-use super::{Delivery, Door};
+use crate::app::App;
 use crate::extract::{Received, SMALL_BODY, encoded, fixed_session, peek};
-use crate::reply::{Refusal, Reply};
-use crate::{App, e2b, preview};
+use crate::replicas::{ListenerKind, Routed};
+use crate::reply::Reply;
+use crate::{e2b, preview};
 
 const MCP_SESSION: &str = "mcp-session-id";
 
@@ -55,13 +56,11 @@ pub(crate) async fn route_main(
         request.headers_mut().insert(crate::guard::REQUEST_ID, id);
     }
     if route.starts_with("/mcp") {
-        return route_mcp(&app, &who, route.contains('{'), request, next)
-            .await
-            .map_err(Refusal::from);
+        return Ok(route_mcp(&app, &who, route.contains('{'), request, next).await?);
     }
     let subject = subject_of(&app, &who, &route, &mut request).await;
-    let delivery = deliver(&app, &who, subject, Door::Main, request).await?;
-    Ok(answer(delivery, next).await)
+    let routed = dispatch(&app, &who, subject, ListenerKind::Main, request).await?;
+    Ok(answer(routed, next).await)
 }
 
 pub(crate) async fn route_sandboxes(
@@ -70,17 +69,18 @@ pub(crate) async fn route_sandboxes(
     next: Next,
 ) -> Response {
     let (parts, body) = request.into_parts();
-    let delivery = async {
+    let routed = async {
         let mut who = Principal::anonymous(Via::E2b);
         let subject = match preview::sandbox_of(&parts.headers) {
             Some(id) => Some(Subject::Preview(id)),
             None if app.runs.e2b.is_served() => e2b::subject_of(&app, &parts, &mut who).await?,
             None => None,
         };
-        deliver(&app, &who, subject, Door::Sandboxes, Request::from_parts(parts, body)).await
+        dispatch(&app, &who, subject, ListenerKind::Sandboxes, Request::from_parts(parts, body))
+            .await
     };
-    match delivery.await {
-        Ok(delivery) => answer(delivery, next).await,
+    match routed.await {
+        Ok(routed) => answer(routed, next).await,
         Err(error) => e2b::refusal(error),
     }
 }
@@ -144,39 +144,39 @@ async fn route_mcp(
     });
     let is_linked = request.headers().contains_key(MCP_SESSION) || method == "initialize";
     let caller = (is_linked || session.is_none() && is_known).then_some(Subject::Caller);
-    let mut request = match deliver(app, who, caller, Door::Main, request).await? {
-        Delivery::Here(request, _) => request,
-        Delivery::Answered(response) => return Ok(response),
+    let mut request = match dispatch(app, who, caller, ListenerKind::Main, request).await? {
+        Routed::Local(request, _) => request,
+        Routed::Forwarded(response) => return Ok(response),
     };
     // Only this replica knows the MCP session, so any other takes the call as one that has none.
     let link = request.headers_mut().remove(MCP_SESSION);
-    let mut delivery = deliver(app, who, session, Door::Main, request).await?;
-    if let (Delivery::Here(request, _), Some(link)) = (&mut delivery, link) {
+    let mut routed = dispatch(app, who, session, ListenerKind::Main, request).await?;
+    if let (Routed::Local(request, _), Some(link)) = (&mut routed, link) {
         request.headers_mut().insert(MCP_SESSION, link);
     }
-    Ok(answer(delivery, next).await)
+    Ok(answer(routed, next).await)
 }
 
-async fn deliver(
+async fn dispatch(
     app: &App,
     who: &Principal,
     subject: Option<Subject>,
-    door: Door,
+    listener: ListenerKind,
     request: Request,
-) -> Result<Delivery, Error> {
+) -> Result<Routed, Error> {
     // A body that was refused is gone, and its refusal is this replica's to give.
     let is_refused = matches!(request.extensions().get(), Some(Err::<Received, Error>(_)));
     match app.replicas.as_ref().zip(subject).filter(|_| !is_refused) {
         Some((replicas, subject)) => {
-            replicas.deliver(&app.service, (who, &subject), door, request).await
+            replicas.dispatch(&app.service, who, &subject, listener, request).await
         }
-        None => Ok(Delivery::Here(request, None)),
+        None => Ok(Routed::Local(request, None)),
     }
 }
 
-async fn answer(delivery: Delivery, next: Next) -> Response {
-    match delivery {
-        Delivery::Here(request, _lease) => next.run(request).await,
-        Delivery::Answered(response) => response,
+async fn answer(routed: Routed, next: Next) -> Response {
+    match routed {
+        Routed::Local(request, _lease) => next.run(request).await,
+        Routed::Forwarded(response) => response,
     }
 }

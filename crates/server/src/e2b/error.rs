@@ -8,15 +8,15 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use skillpen_policy::{Error, ErrorKind};
 
-pub(super) type Answer = Result<Response, Fault>;
+pub(super) type Answer = Result<Response, E2bError>;
 
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(super) struct E2bError {
     status: StatusCode,
     pub message: String,
 }
 
-impl Fault {
+impl E2bError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into() }
     }
@@ -75,7 +75,7 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for E2bError {
     fn from(error: Error) -> Self {
         let status = match error.kind {
             // The SDKs take 409 for a sandbox that is paused.
