@@ -2,64 +2,69 @@
 
 mod cli;
 mod commands;
+mod context;
 mod logs;
 mod output;
 mod settings;
+mod startup;
 mod terminal;
 mod units;
 mod wiring;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
+
 use crate::cli::{Cli, Command};
-use crate::wiring::Early;
+use crate::context::Context;
+use crate::startup::Startup;
 
 fn main() -> ExitCode {
     // First of all: what is read from here on must not end up in a sandbox's memory.
-    let early = Early::start();
+    let startup = Startup::run();
     let cli = match Cli::read() {
         Ok(cli) => cli,
         Err(status) => return status,
     };
-    let common = &cli.common;
+    let context = &Context::new(cli.flags, startup);
     let outcome = match &cli.command {
-        Command::Run(arguments) => commands::run::run(common, arguments, early),
-        Command::Exec(arguments) => commands::run::exec(common, arguments, early),
-        Command::Changes(arguments) => commands::changes::changes(common, arguments, early),
-        Command::Undo(arguments) => commands::changes::undo(common, arguments, early),
-        Command::Apply(arguments) => commands::changes::apply(common, arguments, early),
-        Command::Ps => commands::background::ps(common, early),
-        Command::Stop(arguments) => commands::background::stop(common, arguments, early),
-        Command::State(arguments) => commands::state::state(common, arguments, early),
+        Command::Run(arguments) => commands::run::run(context, arguments),
+        Command::Exec(arguments) => commands::run::exec(context, arguments),
+        Command::Changes(arguments) => commands::changes::changes(context, arguments),
+        Command::Undo(arguments) => commands::changes::undo(context, arguments),
+        Command::Apply(arguments) => commands::changes::apply(context, arguments),
+        Command::Ps => commands::background::ps(context),
+        Command::Stop(arguments) => commands::background::stop(context, arguments),
+        Command::State(arguments) => commands::state::state(context, arguments),
         Command::Completions(arguments) => {
-            Ok(commands::completions::completions(common, arguments))
+            Ok(commands::completions::completions(context, arguments, Cli::command()))
         }
-        Command::Check(arguments) => commands::check::check(common, arguments, early),
-        Command::Doctor(arguments) => commands::doctor::doctor(common, arguments, early),
-        Command::Prepare(arguments) => commands::prepare::prepare(common, arguments, early),
-        Command::Add(arguments) => commands::add::add(common, arguments, early),
-        Command::Update(arguments) => commands::add::update(common, arguments, early),
-        Command::List(arguments) => commands::skills::list(common, arguments, early),
-        Command::Show(arguments) => commands::skills::show(common, arguments, early),
-        Command::Export(arguments) => commands::skills::export(common, arguments, early),
-        Command::Publish(arguments) => commands::revisions::publish(common, arguments, early),
-        Command::Rollback(arguments) => commands::revisions::roll_back(common, arguments, early),
-        Command::Block(arguments) => commands::revisions::block(common, arguments, early),
-        Command::Remove(arguments) => commands::revisions::remove(common, arguments, early),
-        Command::Grant(arguments) => commands::grant::grant(common, arguments, early),
-        Command::Serve(arguments) => commands::serve::serve(common, arguments, early),
-        Command::Mcp(arguments) => commands::mcp::mcp(common, arguments, early),
-        Command::Session(arguments) => commands::session::session(common, arguments, early),
-        Command::Chat(arguments) => commands::chat::chat(common, arguments, early),
-        Command::Context(arguments) => commands::chat::context(common, arguments, early),
-        Command::Conversation(arguments) => commands::chat::stored(common, arguments, early),
-        Command::Token(arguments) => commands::token::token(common, arguments, early),
-        Command::Audit(arguments) => commands::audit::audit(common, arguments, early),
-        Command::Backup(arguments) => commands::backup::back_up(common, arguments, early),
-        Command::Restore(arguments) => commands::backup::restore(common, arguments, early),
-        Command::Secret(arguments) => commands::secret::secret(common, arguments, early),
-        Command::Image(arguments) => commands::image::image(common, arguments),
-        Command::Gc(arguments) => commands::gc::gc(common, arguments, early),
+        Command::Check(arguments) => commands::check::check(context, arguments),
+        Command::Doctor(arguments) => commands::doctor::doctor(context, arguments),
+        Command::Prepare(arguments) => commands::prepare::prepare(context, arguments),
+        Command::Add(arguments) => commands::add::add(context, arguments),
+        Command::Update(arguments) => commands::add::update(context, arguments),
+        Command::List(arguments) => commands::skills::list(context, arguments),
+        Command::Show(arguments) => commands::skills::show(context, arguments),
+        Command::Export(arguments) => commands::skills::export(context, arguments),
+        Command::Publish(arguments) => commands::revisions::publish(context, arguments),
+        Command::Rollback(arguments) => commands::revisions::roll_back(context, arguments),
+        Command::Block(arguments) => commands::revisions::block(context, arguments),
+        Command::Remove(arguments) => commands::revisions::remove(context, arguments),
+        Command::Grant(arguments) => commands::grant::grant(context, arguments),
+        Command::Serve(arguments) => commands::serve::serve(context, arguments),
+        Command::Mcp(arguments) => commands::mcp::mcp(context, arguments),
+        Command::Session(arguments) => commands::session::session(context, arguments),
+        Command::Chat(arguments) => commands::chat::chat(context, arguments),
+        Command::Context(arguments) => commands::chat::context(context, arguments),
+        Command::Conversation(arguments) => commands::chat::stored(context, arguments),
+        Command::Token(arguments) => commands::token::token(context, arguments),
+        Command::Audit(arguments) => commands::audit::audit(context, arguments),
+        Command::Backup(arguments) => commands::backup::back_up(context, arguments),
+        Command::Restore(arguments) => commands::backup::restore(context, arguments),
+        Command::Secret(arguments) => commands::secret::secret(context, arguments),
+        Command::Image(arguments) => commands::image::image(context, arguments),
+        Command::Gc(arguments) => commands::gc::gc(context, arguments),
     };
-    outcome.unwrap_or_else(|error| output::refuse(&error, cli.common.json))
+    outcome.unwrap_or_else(|error| output::refuse(&error, context.json))
 }

@@ -56,20 +56,6 @@ pub fn explain(error: &Error) {
     say(&error.hint.to_string());
 }
 
-/// The document with `--json`, and otherwise the lines.
-pub fn show<L: IntoIterator<Item = String>>(
-    as_json: bool,
-    document: &impl Serialize,
-    text: impl FnOnce() -> L,
-) -> ExitCode {
-    if as_json {
-        json(document)
-    } else {
-        lines(text())
-    }
-    ExitCode::SUCCESS
-}
-
 /// Pads each column but the last to its widest cell, as a terminal shows it.
 pub fn table<const COLUMNS: usize>(
     heads: [&str; COLUMNS],

@@ -13,11 +13,8 @@ pub fn size(text: &str) -> Result<u64, String> {
     let unit = unit.strip_suffix('B').unwrap_or(unit);
     let unit = unit.strip_suffix('I').filter(|unit| !unit.is_empty()).unwrap_or(unit);
     let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit);
-    let bytes = number
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024f64.powi(power as i32));
+    let parts = number.parse::<f64>().ok().zip(power);
+    let bytes = parts.map(|(number, power)| number * 1024f64.powi(power as i32));
     match bytes {
         Some(bytes) if (1.0..=2f64.powi(50)).contains(&bytes) => Ok(bytes as u64),
         _ => Err("write a size such as 256M or 1.5G".to_owned()),

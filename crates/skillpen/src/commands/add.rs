@@ -12,11 +12,11 @@ use skillpen_runner::{Consent, Readiness};
 use skillpen_service::Service;
 
 use super::check;
-use super::skills::short;
-use crate::cli::{Approval, Common};
+use super::skills::{all_pages, short};
+use crate::commands::flags::Approval;
+use crate::context::Context;
 use crate::output;
 use crate::terminal::{self, Terminal};
-use crate::wiring::{self, Early};
 
 #[derive(Args)]
 pub struct Add {
@@ -35,7 +35,7 @@ pub struct Add {
     #[arg(long)]
     scope: Option<String>,
     #[command(flatten)]
-    after: After,
+    flags: PublishFlags,
 }
 
 #[derive(Args)]
@@ -43,11 +43,11 @@ pub struct Update {
     /// The skills' names [default: every skill that has a source]
     skills: Vec<String>,
     #[command(flatten)]
-    after: After,
+    flags: PublishFlags,
 }
 
 #[derive(Args)]
-struct After {
+struct PublishFlags {
     /// Store the revision, and leave the published one as it is
     #[arg(long)]
     no_publish: bool,
@@ -55,41 +55,35 @@ struct After {
     approval: Approval,
 }
 
-pub fn add(common: &Common, arguments: &Add, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| {
+pub fn add(context: &Context, arguments: &Add) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
         let upload = arguments.upload(service.policy.limits().package.file_bytes)?;
         let options = AddOptions {
             scope: arguments.scope.clone(),
-            unpublished: arguments.after.no_publish,
+            unpublished: arguments.flags.no_publish,
             scanned: None,
         };
         let report = service.catalogue.add(who, upload, options, &Terminal::default()).await?;
-        Ok(conclude(service, who, &report, &arguments.after, common.json).await)
+        Ok(conclude(service, who, &report, &arguments.flags, context).await)
     })
 }
 
-pub fn update(common: &Common, arguments: &Update, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| {
+pub fn update(context: &Context, arguments: &Update) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
         let names = if arguments.skills.is_empty() {
-            with_sources(service, who).await?
+            let skills = all_pages(service, who, SkillQuery::default()).await?;
+            skills.into_iter().filter(|skill| skill.has_source).map(|skill| skill.name).collect()
         } else {
             arguments.skills.clone()
         };
         let mut whole = AddReport { skills: Vec::new(), refused: Vec::new(), archives: Vec::new() };
+        let publishes = !arguments.flags.no_publish;
         for name in &names {
-            match service
-                .catalogue
-                .update(who, name, !arguments.after.no_publish, &Terminal::default())
-                .await
-            {
+            match service.catalogue.update(who, name, publishes, &Terminal::default()).await {
                 Ok(report) => {
                     whole.skills.extend(report.skills);
-                    whole.refused.extend(
-                        report
-                            .refused
-                            .into_iter()
-                            .map(|refused| RefusedSkill { path: name.clone(), ..refused }),
-                    );
+                    let named = |refused| RefusedSkill { path: name.clone(), ..refused };
+                    whole.refused.extend(report.refused.into_iter().map(named));
                 }
                 Err(error) if arguments.skills.len() == 1 || error.kind == ErrorKind::Internal => {
                     return Err(error);
@@ -97,7 +91,7 @@ pub fn update(common: &Common, arguments: &Update, early: Early) -> Result<ExitC
                 Err(error) => whole.refused.push(RefusedSkill::because(name.clone(), error)),
             }
         }
-        Ok(conclude(service, who, &whole, &arguments.after, common.json).await)
+        Ok(conclude(service, who, &whole, &arguments.flags, context).await)
     })
 }
 
@@ -106,12 +100,8 @@ impl Add {
         let (Self { source, reference, path, secret, .. }, text) =
             (self, self.source.to_string_lossy());
         let git = |url: String| {
-            Ok(Upload::Git(GitSource {
-                url,
-                reference: reference.clone(),
-                path: path.clone(),
-                secret: secret.clone(),
-            }))
+            let (reference, path, secret) = (reference.clone(), path.clone(), secret.clone());
+            Ok(Upload::Git(GitSource { url, reference, path, secret }))
         };
         if text == "-" {
             if io::stdin().is_terminal() {
@@ -137,37 +127,18 @@ impl Add {
     }
 }
 
-async fn with_sources(service: &Service, who: &Principal) -> Result<Vec<String>, Error> {
-    let (mut query, mut names) = (SkillQuery::default(), Vec::new());
-    loop {
-        let page = service.catalogue.list_skills(who, &query).await?;
-        names.extend(
-            page.skills.into_iter().filter(|skill| skill.has_source).map(|skill| skill.name),
-        );
-        query.cursor = page.next_cursor;
-        if query.cursor.is_none() {
-            return Ok(names);
-        }
-    }
-}
-
 async fn conclude(
     service: &Arc<Service>,
     who: &Principal,
     report: &AddReport,
-    after: &After,
-    as_json: bool,
+    flags: &PublishFlags,
+    context: &Context,
 ) -> ExitCode {
-    output::show(as_json, report, || {
-        report.skills.iter().flat_map(describe).chain(check::leftovers(
-            &report.refused,
-            &report.archives,
-            ".",
-        ))
-    });
+    let leftovers = check::leftovers(&report.refused, &report.archives, ".");
+    context.show(report, report.skills.iter().flat_map(describe).chain(leftovers));
     let terminal = Terminal::default();
     let is_prepared = tokio::select! {
-        is_prepared = offer_to_prepare(service, who, report, after.approval.consent(), &terminal) => is_prepared,
+        is_prepared = offer_to_prepare(service, who, report, flags.approval.consent(), &terminal) => is_prepared,
         () = terminal.interrupted() => false,
     };
     match terminal.status_after_signal() {
@@ -185,25 +156,16 @@ async fn offer_to_prepare(
     consent: Consent,
     terminal: &Terminal,
 ) -> bool {
-    let unready: Vec<_> = report
-        .skills
-        .iter()
-        .filter(|skill| {
-            skill.report.scripts.iter().any(|script| script.readiness == Readiness::Installable)
-        })
-        .collect();
+    let needs_install = |skill: &&AddedSkill| {
+        skill.report.scripts.iter().any(|script| script.readiness == Readiness::Installable)
+    };
+    let unready: Vec<_> = report.skills.iter().filter(needs_install).collect();
     let Some(first) = unready.first() else { return true };
-    if consent == Consent::Ask
-        && !terminal::confirm(&format!(
-            "Prepare {} skill(s) now? You will see each plan first.",
-            unready.len()
-        ))
-        .await
-    {
+    let (count, name) = (unready.len(), &first.stored_as);
+    let question = format!("Prepare {count} skill(s) now? You will see each plan first.");
+    if consent == Consent::Ask && !terminal::confirm(&question).await {
         output::say(&format!(
-            "{} skill(s) need an install before they run, as with: skillpen prepare {}",
-            unready.len(),
-            first.stored_as
+            "{count} skill(s) need an install before they run, as with: skillpen prepare {name}"
         ));
         return true;
     }
@@ -235,19 +197,13 @@ fn describe(skill: &AddedSkill) -> Vec<String> {
         Some(previous) if *previous == skill.revision_id => "unchanged",
         Some(_) => "updated",
     };
-    let mut lines = vec![format!(
-        "{verb} {}  {}{}",
-        skill.stored_as,
-        short(&skill.revision_id),
-        if skill.published { "" } else { "  unpublished" }
-    )];
+    let mark = if skill.published { "" } else { "  unpublished" };
+    let mut lines =
+        vec![format!("{verb} {}  {}{mark}", skill.stored_as, short(&skill.revision_id))];
     if verb != "unchanged" {
-        lines.extend(
-            skill
-                .changes
-                .iter()
-                .map(|file| format!("  {:<11} {}", file.change.to_string(), file.path)),
-        );
+        for file in &skill.changes {
+            lines.push(format!("  {:<11} {}", file.change.to_string(), file.path));
+        }
         lines.extend(skill.report.findings.iter().flat_map(check::finding));
         lines.extend(skill.report.scripts.iter().flat_map(check::script));
     }

@@ -8,8 +8,7 @@ use skillpen_policy::{Error, Principal, audit_csv};
 use skillpen_service::Service;
 use skillpen_store::{AuditFilter, AuditRecord};
 
-use crate::cli::Common;
-use crate::wiring::{self, Early};
+use crate::context::Context;
 use crate::{output, units};
 
 const PAGE: usize = 2000;
@@ -56,7 +55,7 @@ enum Format {
     Csv,
 }
 
-pub fn audit(common: &Common, arguments: &Audit, early: Early) -> Result<ExitCode, Error> {
+pub fn audit(context: &Context, arguments: &Audit) -> Result<ExitCode, Error> {
     let Audit { actor, action, target, outcome, since, until, .. } = arguments;
     let filter = AuditFilter {
         actor: actor.clone(),
@@ -68,26 +67,24 @@ pub fn audit(common: &Common, arguments: &Audit, early: Early) -> Result<ExitCod
         after: None,
         before: None,
     };
-    wiring::as_operator(common, early, async |service, who| {
+    context.as_operator(async |service, who| {
         if arguments.command.is_some() {
-            let verdict = service.policy.verify_audit(who).await?;
-            output::show(common.json, &verdict, || match &verdict.problem {
-                None => [format!(
-                    "The log is intact: {} record(s), head {}",
-                    verdict.records, verdict.head
-                )],
-                Some(problem) => [format!("The log is NOT intact: {problem}.")],
-            });
-            return Ok(if verdict.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+            let report = service.policy.verify_audit(who).await?;
+            let (records, head) = (report.records, &report.head);
+            let line = match &report.problem {
+                None => format!("The log is intact: {records} record(s), head {head}"),
+                Some(problem) => format!("The log is NOT intact: {problem}."),
+            };
+            context.show(&report, [line]);
+            return Ok(if report.intact { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         if let Some(format) = arguments.export {
             return export(service, who, filter, format).await;
         }
         let records = service.policy.audit(who, &filter, arguments.limit as usize).await?;
         let heads = ["#", "TIME", "ACTOR", "ACTION", "OUTCOME", "TARGET"];
-        Ok(output::show(common.json, &json!({ "records": records }), || {
-            output::table(heads, records.iter().rev().map(row))
-        }))
+        let table = output::table(heads, records.iter().rev().map(row));
+        Ok(context.show(&json!({ "records": records }), table))
     })
 }
 

@@ -8,9 +8,9 @@ use skillpen_policy::Error;
 use skillpen_runs::{BackgroundRun, Review};
 
 use super::changes::summary;
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 #[derive(Args)]
 pub struct Stop {
@@ -18,8 +18,8 @@ pub struct Stop {
     run: String,
 }
 
-pub fn ps(common: &Common, early: Early) -> Result<ExitCode, Error> {
-    let runs = wiring::service(common, early)?.runs.background_runs();
+pub fn ps(context: &Context) -> Result<ExitCode, Error> {
+    let runs = context.service()?.runs.background_runs();
     let row = |run: &BackgroundRun| {
         let ports: Vec<_> =
             run.ports.iter().map(|port| format!("127.0.0.1:{}", port.host)).collect();
@@ -31,18 +31,16 @@ pub fn ps(common: &Common, early: Early) -> Result<ExitCode, Error> {
             run.command.clone(),
         ]
     };
-    Ok(output::show(common.json, &json!({ "runs": runs }), || {
-        let notices = runs
-            .iter()
-            .flat_map(|run| run.notices.iter().map(|notice| format!("{}: {notice}", run.run)));
-        let table =
-            output::table(["RUN", "STARTED", "PORTS", "FOLDER", "COMMAND"], runs.iter().map(row));
-        table.into_iter().chain(notices)
-    }))
+    let notices = runs
+        .iter()
+        .flat_map(|run| run.notices.iter().map(|notice| format!("{}: {notice}", run.run)));
+    let table =
+        output::table(["RUN", "STARTED", "PORTS", "FOLDER", "COMMAND"], runs.iter().map(row));
+    Ok(context.show(&json!({ "runs": runs }), table.into_iter().chain(notices)))
 }
 
-pub fn stop(common: &Common, Stop { run }: &Stop, early: Early) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
+pub fn stop(context: &Context, Stop { run }: &Stop) -> Result<ExitCode, Error> {
+    let service = context.service()?;
     let stopped = wiring::block_on(service.runs.stop_background_run(run))?;
     let review = Review {
         current_folder: stopped.folder.clone().into(),
@@ -50,14 +48,8 @@ pub fn stop(common: &Common, Stop { run }: &Stop, early: Early) -> Result<ExitCo
         paths: Vec::new(),
     };
     // A run that changed nothing has no record.
-    let files = service
-        .runs
-        .projects
-        .changes(&review, false)
-        .ok()
-        .flatten()
-        .map(|changes| changes.files)
-        .unwrap_or_default();
+    let changes = service.runs.projects.changes(&review, false).ok().flatten();
+    let files = changes.map(|changes| changes.files).unwrap_or_default();
     let (held, applied): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.reason.is_some());
     let name = &stopped.run;
     let lines = [
@@ -68,5 +60,5 @@ pub fn stop(common: &Common, Stop { run }: &Stop, early: Early) -> Result<ExitCo
         }),
     ];
     let document = json!({ "run": name, "execution_id": stopped.execution_id, "files": files });
-    Ok(output::show(common.json, &document, || lines.into_iter().flatten()))
+    Ok(context.show(&document, lines.into_iter().flatten()))
 }

@@ -7,9 +7,9 @@ use clap::Args;
 use skillpen_policy::Error;
 use skillpen_store::Contents;
 
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 #[derive(Args)]
 #[command(after_help = "A backup holds the key, and so every secret. Keep it as safe as those.")]
@@ -27,14 +27,14 @@ pub struct Restore {
     replace: bool,
 }
 
-pub fn back_up(common: &Common, Backup { file }: &Backup, early: Early) -> Result<ExitCode, Error> {
-    let (service, who) = (wiring::service(common, early)?, wiring::operator());
+pub fn back_up(context: &Context, Backup { file }: &Backup) -> Result<ExitCode, Error> {
+    let (service, who) = (context.service()?, wiring::operator());
     let write = |output: Box<dyn io::Write + '_>| {
         let making = service.back_up(&who, BufWriter::new(output));
         wiring::serve_on_threads(wiring::then_leave(&service, making))
     };
     if file == Path::new("-") {
-        if common.json || io::stdout().is_terminal() {
+        if context.json || io::stdout().is_terminal() {
             return Err(Error::invalid(
                 "stdout cannot take a backup",
                 "Give a file, or redirect it without --json.",
@@ -58,17 +58,12 @@ pub fn back_up(common: &Common, Backup { file }: &Backup, early: Early) -> Resul
     let contents = write(Box::new(draft.as_file()))?;
     draft.as_file().sync_all().map_err(unwritable)?;
     draft.persist(file).map_err(|failure| unwritable(failure.error))?;
-    Ok(output::show(common.json, &contents, || {
-        [format!("Backed up {} to {}.", in_words(&contents), file.display())]
-    }))
+    let line = format!("Backed up {} to {}.", in_words(&contents), file.display());
+    Ok(context.show(&contents, [line]))
 }
 
-pub fn restore(
-    common: &Common,
-    Restore { file, replace }: &Restore,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    let (service, who) = (wiring::service(common, early)?, wiring::operator());
+pub fn restore(context: &Context, Restore { file, replace }: &Restore) -> Result<ExitCode, Error> {
+    let (service, who) = (context.service()?, wiring::operator());
     let input: Box<dyn Read> = match file == Path::new("-") {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(file).map_err(|error| {
@@ -80,7 +75,7 @@ pub fn restore(
     };
     let restoring = wiring::then_leave(&service, service.restore(&who, input, *replace));
     let contents = wiring::serve_on_threads(restoring)?;
-    Ok(output::show(common.json, &contents, || [format!("Restored {}.", in_words(&contents))]))
+    Ok(context.show(&contents, [format!("Restored {}.", in_words(&contents))]))
 }
 
 fn in_words(

@@ -10,8 +10,8 @@ use skillpen_runner::{FileChange, FileKind, FileReport, FileState};
 use skillpen_runs::{Review, RunChanges};
 use skillpen_service::Service;
 
-use crate::cli::Common;
-use crate::wiring::{self, Early};
+use crate::context::Context;
+use crate::wiring;
 use crate::{output, terminal};
 
 /// Of each kind of change, in a summary.
@@ -49,57 +49,37 @@ pub struct Apply {
     yes: bool,
 }
 
-pub fn changes(
-    common: &Common,
-    Changes { run, diff }: &Changes,
-    early: Early,
-) -> Result<ExitCode, Error> {
+pub fn changes(context: &Context, Changes { run, diff }: &Changes) -> Result<ExitCode, Error> {
     let review = Review { current_folder: current_folder()?, run: run.clone(), paths: Vec::new() };
-    let Some(report) = wiring::service(common, early)?.runs.projects.changes(&review, *diff)?
-    else {
+    let Some(report) = context.service()?.runs.projects.changes(&review, *diff)? else {
         let none = serde_json::json!({ "run": null, "files": [] });
-        return Ok(output::show(common.json, &none, || {
-            ["No run has changed anything in this project.".to_owned()]
-        }));
+        return Ok(context.show(&none, ["No run has changed anything in this project.".to_owned()]));
     };
     let title = format!("Run {} at {:.0}: {}", report.run, report.time, report.command);
     let others = (!report.also_held.is_empty())
         .then(|| format!("Other runs here have held changes too: {}", report.also_held.join(", ")));
-    output::show(common.json, &report, || {
-        [title].into_iter().chain(report.files.iter().map(line)).chain(others)
-    });
-    report.diff.iter().filter(|_| !common.json).for_each(|diff| output::stream(diff));
+    context.show(&report, [title].into_iter().chain(report.files.iter().map(line)).chain(others));
+    report.diff.iter().filter(|_| !context.json).for_each(|diff| output::stream(diff));
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn undo(common: &Common, Undo { run, yes }: &Undo, early: Early) -> Result<ExitCode, Error> {
+pub fn undo(context: &Context, Undo { run, yes }: &Undo) -> Result<ExitCode, Error> {
     let review = Review { current_folder: current_folder()?, run: run.clone(), paths: Vec::new() };
-    carry_out(common, &*wiring::service(common, early)?, review, Action::Undo, *yes)
+    carry_out(context, &*context.service()?, review, Action::Undo, *yes)
 }
 
-pub fn apply(
-    common: &Common,
-    Apply { words, discard, yes }: &Apply,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
-    let run = words
-        .first()
-        .and_then(|word| word.to_str())
-        .filter(|word| service.runs.projects.has_run(word));
+pub fn apply(context: &Context, Apply { words, discard, yes }: &Apply) -> Result<ExitCode, Error> {
+    let service = context.service()?;
+    let first = words.first().and_then(|word| word.to_str());
+    let run = first.filter(|word| service.runs.projects.has_run(word));
     let paths = words[usize::from(run.is_some())..].to_vec();
     let review = Review { current_folder: current_folder()?, run: run.map(str::to_owned), paths };
-    carry_out(
-        common,
-        &service,
-        review,
-        if *discard { Action::Discard } else { Action::Apply },
-        *yes,
-    )
+    let action = if *discard { Action::Discard } else { Action::Apply };
+    carry_out(context, &service, review, action, *yes)
 }
 
 fn carry_out(
-    common: &Common,
+    context: &Context,
     service: &Service,
     review: Review,
     action: Action,
@@ -115,36 +95,32 @@ fn carry_out(
         output::say(&format!("{verb} these changes of the run {} ({}):", plan.run, plan.command));
         plan.files.iter().take(MOST_PLANNED).for_each(|file| output::say(&line(file)));
         if plan.files.len() > MOST_PLANNED {
-            output::say(&format!(
-                "  and {} more. See: skillpen changes {}",
-                plan.files.len() - MOST_PLANNED,
-                plan.run
-            ));
+            let more = plan.files.len() - MOST_PLANNED;
+            output::say(&format!("  and {more} more. See: skillpen changes {}", plan.run));
         }
         terminal::require_consent("Go ahead?")?;
     }
     let review = Review { run: Some(plan.execution_id), ..review };
     let report = service.runs.projects.carry_out(&wiring::operator(), &review, action)?;
-    output::show(common.json, &report, || outcome(&report, done, action));
+    context.show(&report, outcome(&report, done, action));
     Ok(if report.skipped.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn outcome(report: &RunChanges, done: &str, action: Action) -> Vec<String> {
-    let first = match summary(report.files.iter()) {
-        Some(summary) => format!("{done} what the run {} did: it {summary}.", report.run),
+    let run = &report.run;
+    let mut lines = vec![match summary(report.files.iter()) {
+        Some(summary) => format!("{done} what the run {run} did: it {summary}."),
         None => "Nothing was changed.".to_owned(),
-    };
-    let skipped = report
-        .skipped
-        .iter()
-        .map(|it| format!("{} was left as it is, because {}.", it.path, it.reason));
-    let advice = (action == Action::Apply && !report.skipped.is_empty()).then(|| {
-        format!(
-            "To apply such a change all the same, name its path: skillpen apply {} PATH",
-            report.run
-        )
-    });
-    [first].into_iter().chain(skipped).chain(advice).collect()
+    }];
+    for file in &report.skipped {
+        lines.push(format!("{} was left as it is, because {}.", file.path, file.reason));
+    }
+    if action == Action::Apply && !report.skipped.is_empty() {
+        lines.push(format!(
+            "To apply such a change all the same, name its path: skillpen apply {run} PATH"
+        ));
+    }
+    lines
 }
 
 fn line(file: &FileReport) -> String {
@@ -163,23 +139,20 @@ fn name(file: &FileReport) -> String {
 
 /// Such as "created a, b and 9 more; deleted c".
 pub(super) fn summary<'a>(files: impl Iterator<Item = &'a FileReport> + Clone) -> Option<String> {
-    let parts = [FileChange::Created, FileChange::Modified, FileChange::Deleted]
-        .into_iter()
-        .filter_map(|change| {
-            let mut files =
-                files.clone().filter(|file| file.change == change && file.kind != FileKind::Git);
-            let names: Vec<_> = files.by_ref().take(MOST_NAMED).map(name).collect();
-            let more = Some(files.count())
-                .filter(|more| *more > 0)
-                .map(|more| format!(" and {more} more"));
-            (!names.is_empty())
-                .then(|| format!("{change} {}{}", names.join(", "), more.unwrap_or_default()))
-        });
-    let git = files
-        .clone()
-        .any(|file| file.kind == FileKind::Git)
-        .then(|| "changed git's history or index".to_owned());
-    Some(parts.chain(git).collect::<Vec<_>>().join("; ")).filter(|summary| !summary.is_empty())
+    let mut parts = Vec::new();
+    for change in [FileChange::Created, FileChange::Modified, FileChange::Deleted] {
+        let mut files = files.clone().filter(|it| it.change == change && it.kind != FileKind::Git);
+        let names: Vec<_> = files.by_ref().take(MOST_NAMED).map(name).collect();
+        match files.count() {
+            _ if names.is_empty() => {}
+            0 => parts.push(format!("{change} {}", names.join(", "))),
+            more => parts.push(format!("{change} {} and {more} more", names.join(", "))),
+        }
+    }
+    if files.clone().any(|file| file.kind == FileKind::Git) {
+        parts.push("changed git's history or index".to_owned());
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 pub(super) fn current_folder() -> Result<PathBuf, Error> {

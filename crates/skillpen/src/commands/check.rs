@@ -1,25 +1,31 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Args;
 use skillpen_catalogue::{CheckReport, RefusedSkill};
 use skillpen_environments::describe as evidence;
 use skillpen_policy::Error;
 use skillpen_runner::ScriptReport;
 use skillpen_skill::{Finding, Severity};
 
-use crate::cli::{Check, Common};
-use crate::output;
-use crate::wiring::{self, Early};
+use crate::context::Context;
+use crate::wiring;
 
-pub fn check(common: &Common, arguments: &Check, early: Early) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
+#[derive(Args)]
+pub struct Check {
+    /// A folder or a zip that holds one skill or many
+    source: PathBuf,
+    /// Refuse every skill that departs from the Agent Skills spec
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn check(context: &Context, arguments: &Check) -> Result<ExitCode, Error> {
+    let service = context.service()?;
     let report = wiring::block_on(async {
         Ok(service.catalogue.check(&arguments.source, arguments.strict).await)
     })?;
-    if common.json {
-        output::json(&report);
-    } else {
-        output::lines(describe(&report, &arguments.source.to_string_lossy()));
-    }
+    context.show(&report, describe(&report, &arguments.source.to_string_lossy()));
     Ok(if report.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -34,11 +40,8 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
     lines.extend(leftovers(&report.refused, &report.archives, source));
     let findings: usize = report.skills.iter().map(|skill| skill.findings.len()).sum();
     lines.push(String::new());
-    lines.push(format!(
-        "{} loaded, with {findings} finding(s); {} refused.",
-        report.skills.len(),
-        report.refused.len()
-    ));
+    let (loaded, refused) = (report.skills.len(), report.refused.len());
+    lines.push(format!("{loaded} loaded, with {findings} finding(s); {refused} refused."));
     lines
 }
 
@@ -50,28 +53,20 @@ pub(super) fn leftovers(
 ) -> Vec<String> {
     let mut lines = Vec::new();
     for refused in refused {
-        lines.push(format!(
-            "REFUSED {}: {}",
-            if refused.path == "." { source } else { &refused.path },
-            refused.message
-        ));
+        let place = if refused.path == "." { source } else { &refused.path };
+        lines.push(format!("REFUSED {place}: {}", refused.message));
         lines.extend(refused.findings.iter().flat_map(finding));
         lines.push(format!("  {}", refused.hint));
     }
-    lines.extend(
-        archives
-            .iter()
-            .map(|path| format!("not opened: {path}. Give it as the source to check it.")),
-    );
+    for path in archives {
+        lines.push(format!("not opened: {path}. Give it as the source to check it."));
+    }
     lines
 }
 
 pub(super) fn script(script: &ScriptReport) -> Vec<String> {
-    let planned = script
-        .plan
-        .iter()
-        .filter(|planned| planned.evidence.is_some())
-        .map(|planned| format!("needs {planned}"));
+    let evident = script.plan.iter().filter(|planned| planned.evidence.is_some());
+    let planned = evident.map(|planned| format!("needs {planned}"));
     let lacks = script.unavailable.iter().map(|lack| {
         format!("needs {}, which cannot be installed ({})", lack.name, evidence(&lack.evidence))
     });

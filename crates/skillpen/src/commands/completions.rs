@@ -1,10 +1,10 @@
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use serde_json::json;
 
-use crate::cli::{Cli, Common};
+use crate::context::Context;
 use crate::output;
 
 #[derive(Args)]
@@ -14,11 +14,15 @@ pub struct Completions {
     shell: Shell,
 }
 
-pub fn completions(common: &Common, &Completions { shell }: &Completions) -> ExitCode {
+pub fn completions(
+    context: &Context,
+    &Completions { shell }: &Completions,
+    mut cli: Command,
+) -> ExitCode {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "skillpen", &mut script);
+    clap_complete::generate(shell, &mut cli, "skillpen", &mut script);
     let script = String::from_utf8_lossy(&script);
-    if common.json {
+    if context.json {
         output::json(&json!({ "shell": shell.to_string(), "script": script }));
     } else {
         output::stream(&script);

@@ -11,7 +11,7 @@ const MODES: [u16; 3] = [25, 7, 2026];
 const LONGEST_SEQUENCE: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct Filtered {
+pub struct EscapeFilter {
     parser: Parser,
     swallowed: usize,
     has_drawn: bool,
@@ -19,7 +19,7 @@ pub struct Filtered {
 
 struct Passed(String);
 
-impl Filtered {
+impl EscapeFilter {
     /// A sequence that these bytes only start is kept for the next ones.
     pub fn pass(&mut self, bytes: &[u8]) -> String {
         let mut passed = Passed(String::new());
@@ -93,7 +93,7 @@ mod tests {
         {
             // A sequence may arrive in pieces.
             for size in [1, 3, 1000] {
-                let (mut filtered, text) = (Filtered::default(), format!("<{given}>"));
+                let (mut filtered, text) = (EscapeFilter::default(), format!("<{given}>"));
                 let passed: String =
                     text.as_bytes().chunks(size).map(|it| filtered.pass(it)).collect();
                 assert_eq!(passed, format!("<{expected}>"));

@@ -5,9 +5,8 @@ use skillpen_catalogue::GrantReport;
 use skillpen_policy::{Error, Grant, Variable};
 use skillpen_skill::format_size;
 
-use crate::cli::{Common, GrantFlags};
-use crate::output;
-use crate::wiring::{self, Early};
+use crate::commands::flags::GrantFlags;
+use crate::context::Context;
 
 #[derive(Args)]
 #[command(
@@ -32,10 +31,10 @@ pub struct Arguments {
     clear: bool,
 }
 
-pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<ExitCode, Error> {
+pub fn grant(context: &Context, arguments: &Arguments) -> Result<ExitCode, Error> {
     let added = Grant { workspace: arguments.workspace, ..arguments.flags.grant()? };
     let unset = &arguments.unset;
-    let report = wiring::as_operator(common, early, async |service, who| {
+    let report = context.as_operator(async |service, who| {
         if added == Grant::default()
             && unset.is_empty()
             && !arguments.clear
@@ -56,7 +55,7 @@ pub fn grant(common: &Common, arguments: &Arguments, early: Early) -> Result<Exi
         };
         service.catalogue.set_grant(who, &arguments.skill, revise).await
     })?;
-    Ok(output::show(common.json, &report, || describe(&report)))
+    Ok(context.show(&report, describe(&report)))
 }
 
 /// A misspelt name would leave in place what the user believes to be gone.

@@ -7,8 +7,7 @@ use skillpen_drivers::docker::ImageRequest;
 use skillpen_drivers::static_guest;
 use skillpen_policy::Error;
 
-use crate::cli::Common;
-use crate::settings::Settings;
+use crate::context::Context;
 use crate::{output, wiring};
 
 #[derive(Subcommand)]
@@ -36,19 +35,19 @@ pub enum Image {
     },
 }
 
-pub fn image(common: &Common, command: &Image) -> Result<ExitCode, Error> {
-    let settings = Settings::load(common.config.as_deref())?;
+pub fn image(context: &Context, command: &Image) -> Result<ExitCode, Error> {
+    let settings = context.settings()?;
     let (kind, made) = match command {
         Image::Guest { target } => {
             let place = static_guest::place_in(&settings.service.policy.home);
             static_guest::build(target.as_deref(), &place)?;
             ("guest", place.display().to_string())
         }
-        Image::Build { base, guest, network, context } => {
-            let order =
+        Image::Build { base, guest, network, context: folder } => {
+            let request =
                 ImageRequest { base: base.clone(), guest: guest.clone(), network: network.clone() };
-            if let Some(folder) = context {
-                order.write_context(folder).map_err(|error| {
+            if let Some(folder) = folder {
+                request.write_context(folder).map_err(|error| {
                     Error::invalid(
                         format!("{}: {error}", folder.display()),
                         "Give a folder that you can write to.",
@@ -57,14 +56,10 @@ pub fn image(common: &Common, command: &Image) -> Result<ExitCode, Error> {
                 ("context", folder.display().to_string())
             } else {
                 let driver = wiring::docker(&settings);
-                (
-                    "image",
-                    wiring::block_on(async {
-                        Ok(driver.build_image(&order, output::say).await?.to_owned())
-                    })?,
-                )
+                let building = async { Ok(driver.build_image(&request, output::say).await?) };
+                ("image", wiring::block_on(building)?.to_owned())
             }
         }
     };
-    Ok(output::show(common.json, &json!({ kind: made }), || [made.clone()]))
+    Ok(context.show(&json!({ kind: made }), [made.clone()]))
 }

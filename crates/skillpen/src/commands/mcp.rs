@@ -7,11 +7,10 @@ use skillpen_policy::Error;
 use skillpen_service::Config;
 
 use super::servers::{Servers, servers};
-use crate::cli::Common;
+use crate::context::Context;
 use crate::logs;
-use crate::settings::Settings;
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 #[derive(Subcommand)]
 pub enum Mcp {
@@ -31,29 +30,24 @@ pub enum Mcp {
     Servers(Servers),
 }
 
-pub fn mcp(common: &Common, command: &Mcp, early: Early) -> Result<ExitCode, Error> {
+pub fn mcp(context: &Context, command: &Mcp) -> Result<ExitCode, Error> {
     let (skills, workspace, tools) = match command {
         Mcp::Serve { skills, workspace, tools } => (skills, workspace, tools),
-        Mcp::Servers(command) => return servers(common, command, early),
+        Mcp::Servers(command) => return servers(context, command),
     };
-    let mut settings = Settings::load(common.config.as_deref())?;
+    let mut settings = context.settings()?;
     settings.service.catalogue.skills_folder =
         skills.as_deref().map(|folder| existing("--skills", folder)).transpose()?;
     settings.service.policy.workspace_folder =
         workspace.as_deref().map(|it| workspace_folder(it, &settings.service)).transpose()?;
-    let service = wiring::served(settings, early);
+    let service = context.long_lived_service(settings);
     let sets = if tools.is_empty() { ToolSet::USUAL.into() } else { tools.clone() };
     logs::start();
     wiring::serve_on_threads(async {
         super::serve::report_isolation(&service).await;
-        skillpen_server::serve_stdio(
-            service,
-            sets,
-            tokio::io::stdin(),
-            tokio::io::stdout(),
-            Terminal::default().interrupted(),
-        )
-        .await?;
+        let (stdin, stdout, terminal) =
+            (tokio::io::stdin(), tokio::io::stdout(), Terminal::default());
+        skillpen_server::serve_stdio(service, sets, stdin, stdout, terminal.interrupted()).await?;
         Ok(ExitCode::SUCCESS)
     })
 }
@@ -64,11 +58,8 @@ pub(super) fn workspace_folder(given: &std::path::Path, config: &Config) -> Resu
 
 /// A client starts its servers without a shell, so nothing else expands `~`.
 pub(super) fn existing(flag: &str, given: &std::path::Path) -> Result<PathBuf, Error> {
-    let path = given
-        .strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or(given.to_owned(), |(rest, home)| home.join(rest));
+    let in_home = given.strip_prefix("~").ok().zip(std::env::home_dir());
+    let path = in_home.map_or(given.to_owned(), |(rest, home)| home.join(rest));
     path.canonicalize().map_err(|error| {
         Error::invalid(
             format!("{flag} {}: {error}", given.display()),

@@ -10,6 +10,7 @@ pub mod check;
 pub mod completions;
 pub mod doctor;
 mod escapes;
+mod flags;
 pub mod gc;
 pub mod grant;
 pub mod image;

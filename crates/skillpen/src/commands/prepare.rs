@@ -1,16 +1,35 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Args;
 use skillpen_catalogue::{PrepareReport, PrepareRequest};
 use skillpen_policy::Error;
 use skillpen_service::Service;
 
-use crate::cli::{Common, Prepare};
+use super::flags::{Approval, Extras};
+use crate::context::Context;
 use crate::output::{self, REFUSED};
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
-pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
+#[derive(Args)]
+pub struct Prepare {
+    /// A skill's folder, a zip of it, or a stored NAME[@REVISION]
+    skill: PathBuf,
+    /// Only these scripts [default: all but tests]
+    #[arg(value_name = "SCRIPT")]
+    scripts: Vec<String>,
+    #[command(flatten)]
+    extras: Extras,
+    #[command(flatten)]
+    approval: Approval,
+    /// The kind of sandbox that installers run in [default: auto]
+    #[arg(long, value_name = "NAME")]
+    driver: Option<String>,
+}
+
+pub fn prepare(context: &Context, arguments: &Prepare) -> Result<ExitCode, Error> {
+    let service = context.service()?;
     let request = PrepareRequest {
         skill: arguments.skill.clone(),
         scripts: arguments.scripts.clone(),
@@ -18,13 +37,13 @@ pub fn prepare(common: &Common, arguments: &Prepare, early: Early) -> Result<Exi
         consent: arguments.approval.consent(),
         driver: arguments.driver.clone(),
     };
-    wiring::block_on(wiring::then_leave(&service, carry_out(&service, request, common)))
+    wiring::block_on(wiring::then_leave(&service, carry_out(&service, request, context)))
 }
 
 async fn carry_out(
     service: &Service,
     request: PrepareRequest,
-    common: &Common,
+    context: &Context,
 ) -> Result<ExitCode, Error> {
     let (terminal, who) = (Terminal::default(), wiring::operator());
     let driver = request.driver.clone();
@@ -33,9 +52,9 @@ async fn carry_out(
         () = terminal.interrupted() => return Ok(terminal.status_after_signal().unwrap_or(REFUSED).into()),
     };
     for error in report.scripts.iter_mut().filter_map(|script| script.error.as_mut()) {
-        common.repeat_in_hint(error, driver.as_deref());
+        context.repeat_in_hint(error, driver.as_deref());
     }
-    if common.json {
+    if context.json {
         output::json(&report)
     } else {
         describe(&report)

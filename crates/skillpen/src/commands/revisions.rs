@@ -6,9 +6,7 @@ use skillpen_catalogue::SkillInfo;
 use skillpen_policy::Error;
 
 use super::skills::short;
-use crate::cli::Common;
-use crate::output;
-use crate::wiring::{self, Early};
+use crate::context::Context;
 
 #[derive(Args)]
 pub struct Publish {
@@ -43,42 +41,31 @@ pub struct Remove {
     purge: bool,
 }
 
-pub fn publish(common: &Common, arguments: &Publish, early: Early) -> Result<ExitCode, Error> {
-    let skill = wiring::as_operator(common, early, async |service, who| {
+pub fn publish(context: &Context, arguments: &Publish) -> Result<ExitCode, Error> {
+    let skill = context.as_operator(async |service, who| {
         service.catalogue.publish(who, &arguments.skill, arguments.revision.as_deref()).await
     })?;
-    Ok(now_runs(common, &skill))
+    Ok(now_runs(context, &skill))
 }
 
-pub fn roll_back(common: &Common, arguments: &Rollback, early: Early) -> Result<ExitCode, Error> {
-    Ok(now_runs(
-        common,
-        &wiring::as_operator(common, early, async |service, who| {
-            service.catalogue.roll_back(who, &arguments.skill).await
-        })?,
-    ))
+pub fn roll_back(context: &Context, arguments: &Rollback) -> Result<ExitCode, Error> {
+    let skill = context.as_operator(async |service, who| {
+        service.catalogue.roll_back(who, &arguments.skill).await
+    })?;
+    Ok(now_runs(context, &skill))
 }
 
-pub fn block(
-    common: &Common,
-    Block { skill, reason, .. }: &Block,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    let digest = wiring::as_operator(common, early, async |service, who| {
+pub fn block(context: &Context, Block { skill, reason, .. }: &Block) -> Result<ExitCode, Error> {
+    let digest = context.as_operator(async |service, who| {
         service.catalogue.block(who, skill, None, reason.as_deref()).await
     })?;
     let state = if reason.is_some() { "is blocked" } else { "is not blocked" };
-    Ok(output::show(common.json, &json!({ "revision_id": digest, "blocked": reason }), || {
-        [format!("The revision {} {state}.", short(&digest))]
-    }))
+    let line = format!("The revision {} {state}.", short(&digest));
+    Ok(context.show(&json!({ "revision_id": digest, "blocked": reason }), [line]))
 }
 
-pub fn remove(
-    common: &Common,
-    Remove { skill, purge }: &Remove,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    let removed = wiring::as_operator(common, early, async |service, who| {
+pub fn remove(context: &Context, Remove { skill, purge }: &Remove) -> Result<ExitCode, Error> {
+    let removed = context.as_operator(async |service, who| {
         if *purge {
             service.catalogue.purge(who, skill).await
         } else {
@@ -93,12 +80,11 @@ pub fn remove(
             removed.name
         )
     };
-    Ok(output::show(common.json, &removed, || [line]))
+    Ok(context.show(&removed, [line]))
 }
 
-fn now_runs(common: &Common, skill: &SkillInfo) -> ExitCode {
+fn now_runs(context: &Context, skill: &SkillInfo) -> ExitCode {
     let blocked = if skill.blocked { ", which is blocked" } else { "" };
-    output::show(common.json, skill, || {
-        [format!("{} is now at revision {}{blocked}.", skill.name, short(&skill.revision_id))]
-    })
+    let line = format!("{} is now at revision {}{blocked}.", skill.name, short(&skill.revision_id));
+    context.show(skill, [line])
 }

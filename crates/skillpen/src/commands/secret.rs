@@ -1,44 +1,56 @@
 use std::io::{self, IsTerminal, Read, Write};
 use std::process::ExitCode;
 
+use clap::Subcommand;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use secrecy::SecretString;
 use serde_json::json;
 use skillpen_policy::{Error, SECRET_BYTES};
 use skillpen_store::{SecretInfo, SecretTerms};
 
-use crate::cli::{Common, Secret};
+use crate::context::Context;
 use crate::output;
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
 
-pub fn secret(common: &Common, command: &Secret, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| {
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Read a value from stdin, and store it sealed
+    Set {
+        name: String,
+        /// Send it only to this host. Scripts then see a placeholder
+        #[arg(long, value_delimiter = ',')]
+        host: Vec<String>,
+        /// The header that carries it [default: Authorization]
+        #[arg(long, value_name = "NAME")]
+        header: Option<String>,
+        /// The query parameter that carries it
+        #[arg(long, value_name = "NAME")]
+        query: Option<String>,
+    },
+    /// List the secrets and their hosts, never their values
+    List,
+    /// Delete a secret
+    Remove { name: String },
+}
+
+pub fn secret(context: &Context, command: &Secret) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
         Ok(match command {
             Secret::Set { name, host, header, query } => {
-                let terms = SecretTerms {
-                    hosts: host.clone(),
-                    header: header.clone(),
-                    query: query.clone(),
-                };
+                let (hosts, header, query) = (host.clone(), header.clone(), query.clone());
+                let terms = SecretTerms { hosts, header, query };
                 let stored =
                     service.policy.set_secret(who, name, terms, read_value().await?).await?;
-                output::show(common.json, &stored, || {
-                    [format!("Stored {name}: {}.", destination(&stored))]
-                })
+                context.show(&stored, [format!("Stored {name}: {}.", destination(&stored))])
             }
             Secret::List => {
                 let secrets = service.policy.secrets(who).await?;
                 let rows = secrets.iter().map(|secret| [secret.name.clone(), destination(secret)]);
-                output::show(common.json, &json!({ "secrets": secrets }), || {
-                    output::table(["NAME", "USE"], rows)
-                })
+                context.show(&json!({ "secrets": secrets }), output::table(["NAME", "USE"], rows))
             }
             Secret::Remove { name } => {
                 service.policy.remove_secret(who, name).await?;
-                output::show(common.json, &json!({ "removed": name }), || {
-                    [format!("Removed {name}.")]
-                })
+                context.show(&json!({ "removed": name }), [format!("Removed {name}.")])
             }
         })
     })
@@ -57,13 +69,13 @@ fn destination(SecretInfo { terms, .. }: &SecretInfo) -> String {
 async fn read_value() -> Result<SecretString, Error> {
     let mut bytes = Vec::new();
     if io::stdin().is_terminal() {
-        bytes = typed().await.map_err(wiring::internal)?.into_bytes();
+        bytes = typed().await.map_err(Error::internal)?.into_bytes();
     } else {
         // Twice the limit, since UTF-16 takes that.
         io::stdin()
             .take(2 * SECRET_BYTES as u64 + 8)
             .read_to_end(&mut bytes)
-            .map_err(wiring::internal)?;
+            .map_err(Error::internal)?;
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     if is_malformed {

@@ -8,11 +8,10 @@ use skillpen_policy::Error;
 use skillpen_server::Server;
 use skillpen_service::Service;
 
-use crate::cli::Common;
-use crate::settings::Settings;
+use crate::context::Context;
+use crate::logs;
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
-use crate::{logs, output};
+use crate::wiring;
 
 #[derive(Args)]
 pub struct Serve {
@@ -27,8 +26,8 @@ pub struct Serve {
     model: Option<String>,
 }
 
-pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCode, Error> {
-    let mut settings = Settings::load(common.config.as_deref())?;
+pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
+    let mut settings = context.settings()?;
     if let Some(name) = &arguments.model {
         let models = &mut settings.service.chat.models;
         let model = models.get(name).cloned().unwrap_or_else(|| ModelSpec::from_environment(name));
@@ -38,7 +37,7 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
     server.listen = arguments.listen.clone().unwrap_or(server.listen);
     server.sandbox_listen = arguments.sandbox_listen.clone().or(server.sandbox_listen);
     settings.service.policy.serves_others = true;
-    let service = wiring::served(settings, early);
+    let service = context.long_lived_service(settings);
     logs::start();
     wiring::serve_on_threads(async {
         let terminal = Terminal::default();
@@ -49,11 +48,8 @@ pub fn serve(common: &Common, arguments: &Serve, early: Early) -> Result<ExitCod
             server = Server::bind(service.clone(), server) => server?,
         };
         report_isolation(&service).await;
-        announce(
-            &server,
-            service.policy.first_token().await?.as_ref().map(ExposeSecret::expose_secret),
-            common.json,
-        );
+        let first_token = service.policy.first_token().await?;
+        announce(&server, first_token.as_ref().map(ExposeSecret::expose_secret), context);
         server.serve(stop).await?;
         Ok(ExitCode::SUCCESS)
     })
@@ -73,26 +69,20 @@ pub(super) async fn report_isolation(service: &std::sync::Arc<Service>) {
     }
 }
 
-fn announce(server: &Server, first_token: Option<&str>, as_json: bool) {
+fn announce(server: &Server, first_token: Option<&str>, context: &Context) {
     let url = server.url();
     if url.starts_with("http:") && !server.address().ip().is_loopback() {
         tracing::warn!(
             "tokens cross the network in the clear: set server.tls_certificate, or put a TLS proxy in front"
         );
     }
-    output::show(
-        as_json,
-        &json!({ "url": url, "sandbox_url": server.sandbox_url(), "admin_token": first_token }),
-        || {
-            let token =
-                first_token.map(|token| format!("Admin token, shown only this once: {token}"));
-            [
-                format!("skillpen is listening on {url}"),
-                format!("The console is there, MCP at {url}/mcp, and REST at {url}/api/v1"),
-            ]
-            .into_iter()
-            .chain(server.sandbox_url().map(|url| format!("The E2B API is at {url}")))
-            .chain(token)
-        },
-    );
+    let sandbox_url = server.sandbox_url();
+    let document = json!({ "url": url, "sandbox_url": sandbox_url, "admin_token": first_token });
+    let mut lines = vec![
+        format!("skillpen is listening on {url}"),
+        format!("The console is there, MCP at {url}/mcp, and REST at {url}/api/v1"),
+    ];
+    lines.extend(sandbox_url.map(|url| format!("The E2B API is at {url}")));
+    lines.extend(first_token.map(|token| format!("Admin token, shown only this once: {token}")));
+    context.show(&document, lines);
 }

@@ -12,9 +12,8 @@ use skillpen_sandbox::FileAttributes;
 use skillpen_service::Service;
 use skillpen_skill::format_size;
 
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
 
 #[derive(Subcommand)]
 pub enum Session {
@@ -49,95 +48,74 @@ pub enum Session {
     ForgetHome { skill: String },
 }
 
-pub fn session(common: &Common, command: &Session, early: Early) -> Result<ExitCode, Error> {
-    let done = |line: String| output::show(common.json, &json!({ "done": true }), || [line]);
+pub fn session(context: &Context, command: &Session) -> Result<ExitCode, Error> {
+    let done = |line: String| context.show(&json!({ "done": true }), [line]);
     let files = |verb: &str, files: Vec<SessionFile>| {
         let line = |file: &SessionFile| {
-            format!(
-                "{verb}{:>10}  {}",
-                file.size.map_or(file.kind.to_owned(), format_size),
-                file.path
-            )
+            let size = file.size.map_or(file.kind.to_owned(), format_size);
+            format!("{verb}{size:>10}  {}", file.path)
         };
-        output::show(common.json, &json!({ "files": files }), || files.iter().map(line))
+        context.show(&json!({ "files": files }), files.iter().map(line))
     };
-    wiring::as_operator(common, early, async |service, who| match command {
-        Session::List => list(service, who, common.json).await,
-        Session::Files { session, path } => Ok(files(
-            "",
-            service
-                .runs
-                .sessions
-                .session_files(who, session, path.as_deref().unwrap_or_default())
-                .await?,
-        )),
-        Session::Upload { session, paths, to } => {
-            Ok(files("uploaded ", upload(service, who, session, paths, to).await?))
-        }
-        Session::Download { session, path, to, .. } if to.as_os_str() == "-" && !common.json => {
-            let (mut content, _) = service
-                .runs
-                .sessions
-                .session_file(who, session, path.as_deref().unwrap_or_default())
-                .await?;
-            match io::copy(&mut content, &mut io::stdout()) {
-                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                    Err(Error::internal(error))
-                }
-                _ => Ok(ExitCode::SUCCESS),
+    context.as_operator(async |service, who| {
+        let sessions = &service.runs.sessions;
+        Ok(match command {
+            Session::List => list(service, who, context).await?,
+            Session::Files { session, path } => {
+                let below = path.as_deref().unwrap_or_default();
+                files("", sessions.session_files(who, session, below).await?)
             }
-        }
-        Session::Download { session, path, to, force } => Ok(files(
-            "saved ",
-            download(service, who, session, path.as_deref().unwrap_or_default(), to, *force)
-                .await?,
-        )),
-        Session::Delete { session, path: Some(path) } => service
-            .runs
-            .sessions
-            .delete_file(who, session, path)
-            .await
-            .map(|()| done(format!("Deleted {path}."))),
-        Session::Delete { session, path: None } => service
-            .runs
-            .sessions
-            .delete_session(who, session)
-            .await
-            .map(|()| done(format!("Deleted the session {session}."))),
-        Session::KeepHome { skill } => service
-            .runs
-            .sessions
-            .keep_home(who, skill)
-            .await
-            .map(|()| done(format!("{skill} now has one HOME in all of your sessions."))),
-        Session::ForgetHome { skill } => service
-            .runs
-            .sessions
-            .forget_home(who, skill)
-            .await
-            .map(|()| done(format!("Deleted the kept HOME of {skill}."))),
+            Session::Upload { session, paths, to } => {
+                files("uploaded ", upload(service, who, session, paths, to).await?)
+            }
+            Session::Download { session, path, to, force } => {
+                let path = path.as_deref().unwrap_or_default();
+                if to.as_os_str() == "-" && !context.json {
+                    return print(sessions.session_file(who, session, path).await?.0);
+                }
+                let found = sessions.session_files(who, session, path).await?;
+                files("saved ", save(service, who, session, found, to, *force).await?)
+            }
+            Session::Delete { session, path: Some(path) } => {
+                sessions.delete_file(who, session, path).await?;
+                done(format!("Deleted {path}."))
+            }
+            Session::Delete { session, path: None } => {
+                sessions.delete_session(who, session).await?;
+                done(format!("Deleted the session {session}."))
+            }
+            Session::KeepHome { skill } => {
+                sessions.keep_home(who, skill).await?;
+                done(format!("{skill} now has one HOME in all of your sessions."))
+            }
+            Session::ForgetHome { skill } => {
+                sessions.forget_home(who, skill).await?;
+                done(format!("Deleted the kept HOME of {skill}."))
+            }
+        })
     })
 }
 
-async fn list(service: &Service, who: &Principal, as_json: bool) -> Result<ExitCode, Error> {
-    let (sessions, homes) = (
-        service.runs.sessions.list(who, Vec::new()).await?,
-        service.runs.sessions.kept_homes(who).await?,
-    );
+fn print(mut content: impl io::Read) -> Result<ExitCode, Error> {
+    match io::copy(&mut content, &mut io::stdout()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::internal(error)),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+async fn list(service: &Service, who: &Principal, context: &Context) -> Result<ExitCode, Error> {
+    let sessions = service.runs.sessions.list(who, Vec::new()).await?;
+    let homes = service.runs.sessions.kept_homes(who).await?;
     let rows = sessions.iter().map(|session| {
-        [
-            session.name.clone(),
-            session.entries.to_string(),
-            format_size(session.bytes),
-            format!("{:.0}", session.used_at),
-        ]
+        let (size, used_at) = (format_size(session.bytes), format!("{:.0}", session.used_at));
+        [session.name.clone(), session.entries.to_string(), size, used_at]
     });
     let kept = homes
         .iter()
         .map(|home| format!("kept HOME of {} ({})", home.skill, format_size(home.bytes)));
-    Ok(output::show(as_json, &json!({ "sessions": sessions, "homes": homes }), || {
-        output::table(["NAME", "FILES", "SIZE", "USED"], rows).into_iter().chain(kept)
-    }))
+    let table = output::table(["NAME", "FILES", "SIZE", "USED"], rows);
+    Ok(context
+        .show(&json!({ "sessions": sessions, "homes": homes }), table.into_iter().chain(kept)))
 }
 
 pub(super) async fn upload(
@@ -165,13 +143,10 @@ pub(super) async fn upload(
                 executable: metadata.permissions().mode() & 0o100 != 0,
                 modified: metadata.modified().ok(),
             };
-            uploaded.push(
-                service
-                    .runs
-                    .sessions
-                    .upload(who, session, place, File::open(&host).map_err(failed)?, attributes)
-                    .await?,
-            );
+            let file = File::open(&host).map_err(failed)?;
+            let stored =
+                service.runs.sessions.upload(who, session, place, file, attributes).await?;
+            uploaded.push(stored);
         } else {
             output::say(&format!(
                 "{} was left out: it is no regular file with a UTF-8 name",
@@ -180,18 +155,6 @@ pub(super) async fn upload(
         }
     }
     Ok(uploaded)
-}
-
-async fn download(
-    service: &Service,
-    who: &Principal,
-    session: &str,
-    below: &str,
-    to: &Path,
-    force: bool,
-) -> Result<Vec<SessionFile>, Error> {
-    let files = service.runs.sessions.session_files(who, session, below).await?;
-    save(service, who, session, files, to, force).await
 }
 
 pub(super) async fn save(
@@ -226,12 +189,8 @@ pub(super) async fn save(
         }
         let (mut content, _) = service.runs.sessions.session_file(who, session, &file.path).await?;
         let opened = fs::create_dir_all(target.parent().unwrap_or(to)).and_then(|()| {
-            File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(if file.executable { 0o777 } else { 0o666 })
-                .open(&target)
+            let mode = if file.executable { 0o777 } else { 0o666 };
+            File::options().write(true).create(true).truncate(true).mode(mode).open(&target)
         });
         opened
             .and_then(|mut copy| io::copy(&mut content, &mut copy))

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use clap::Args;
 use serde_json::json;
 use skillpen_catalogue::{FileDifference, SkillDetails, SkillInfo, SkillQuery};
-use skillpen_policy::Error;
+use skillpen_policy::{Error, Principal};
+use skillpen_service::Service;
 use skillpen_skill::format_size;
 
 use super::{check, grant};
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
 
 #[derive(Args)]
 pub struct List {
@@ -40,59 +40,42 @@ pub struct Export {
     output: Option<PathBuf>,
 }
 
-pub fn list(common: &Common, arguments: &List, early: Early) -> Result<ExitCode, Error> {
+pub fn list(context: &Context, arguments: &List) -> Result<ExitCode, Error> {
     const MATCHES: usize = 20;
-    let (words, mut skills) =
-        (Some(arguments.query.join(" ")).filter(|words| !words.is_empty()), Vec::new());
-    let mut query = SkillQuery {
-        limit: Some(if words.is_some() { MATCHES } else { 1000 }),
-        query: words,
-        all: arguments.all,
-        ..SkillQuery::default()
-    };
-    wiring::as_operator(common, early, async |service, who| {
-        loop {
-            let page = service.catalogue.list_skills(who, &query).await?;
-            skills.extend(page.skills);
-            query.cursor = page.next_cursor;
-            if query.cursor.is_none() || query.query.is_some() {
-                return Ok(());
-            }
-        }
+    let words = Some(arguments.query.join(" ")).filter(|words| !words.is_empty());
+    let limit = Some(if words.is_some() { MATCHES } else { 1000 });
+    let query = SkillQuery { limit, query: words, all: arguments.all, ..SkillQuery::default() };
+    let skills = context.as_operator(async |service, who| match query.query {
+        Some(_) => Ok(service.catalogue.list_skills(who, &query).await?.skills),
+        None => all_pages(service, who, query).await,
     })?;
-    Ok(output::show(common.json, &json!({ "skills": skills }), || {
-        output::table(["NAME", "SCOPE", "REVISION", "DESCRIPTION"], skills.iter().map(row))
-    }))
+    let table = output::table(["NAME", "SCOPE", "REVISION", "DESCRIPTION"], skills.iter().map(row));
+    Ok(context.show(&json!({ "skills": skills }), table))
 }
 
-pub fn show(common: &Common, arguments: &Show, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| {
+pub fn show(context: &Context, arguments: &Show) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
         let Some(from) = &arguments.diff else {
             let details = service.catalogue.show(who, &arguments.skill, None).await?;
-            return Ok(output::show(common.json, &details, || describe(&details)));
+            return Ok(context.show(&details, describe(&details)));
         };
         let changes = service.catalogue.diff(who, &arguments.skill, from.as_deref(), None).await?;
         let lines = |FileDifference { path, change, diff }: &FileDifference| {
-            diff.clone()
-                .unwrap_or_else(|| format!("{change} {path}"))
-                .lines()
-                .map(|line| line.replace('\t', "    "))
-                .collect::<Vec<_>>()
+            let text = diff.clone().unwrap_or_else(|| format!("{change} {path}"));
+            text.lines().map(|line| line.replace('\t', "    ")).collect::<Vec<_>>()
         };
-        Ok(output::show(common.json, &json!({ "changes": changes }), || {
-            changes.iter().flat_map(lines)
-        }))
+        Ok(context.show(&json!({ "changes": changes }), changes.iter().flat_map(lines)))
     })
 }
 
-pub fn export(common: &Common, arguments: &Export, early: Early) -> Result<ExitCode, Error> {
-    let (name, zip) = wiring::as_operator(common, early, async |service, who| {
+pub fn export(context: &Context, arguments: &Export) -> Result<ExitCode, Error> {
+    let (name, zip) = context.as_operator(async |service, who| {
         service.catalogue.export(who, &arguments.skill, None).await
     })?;
-    let path = arguments
-        .output
-        .clone()
-        .map_or(name.clone().into(), |path| if path.is_dir() { path.join(&name) } else { path });
+    let path = match &arguments.output {
+        Some(folder) if folder.is_dir() => folder.join(&name),
+        given => given.clone().unwrap_or(name.into()),
+    };
     let unwritten = |error: io::Error| {
         Error::invalid(
             format!("{} cannot be written: {error}", path.display()),
@@ -100,7 +83,7 @@ pub fn export(common: &Common, arguments: &Export, early: Early) -> Result<ExitC
         )
     };
     if path.as_os_str() == "-" {
-        if common.json || io::stdout().is_terminal() {
+        if context.json || io::stdout().is_terminal() {
             return Err(Error::invalid(
                 "a zip cannot go to a terminal or into JSON",
                 "Name a file with --output.",
@@ -116,9 +99,24 @@ pub fn export(common: &Common, arguments: &Export, early: Early) -> Result<ExitC
     };
     file.and_then(|mut file| file.write_all(&zip)).map_err(unwritten)?;
     let document = json!({ "path": path.to_string_lossy(), "size": zip.len() });
-    Ok(output::show(common.json, &document, || {
-        [format!("Wrote {} ({}).", path.display(), format_size(zip.len() as u64))]
-    }))
+    let line = format!("Wrote {} ({}).", path.display(), format_size(zip.len() as u64));
+    Ok(context.show(&document, [line]))
+}
+
+pub(super) async fn all_pages(
+    service: &Service,
+    who: &Principal,
+    mut query: SkillQuery,
+) -> Result<Vec<SkillInfo>, Error> {
+    let mut skills = Vec::new();
+    loop {
+        let page = service.catalogue.list_skills(who, &query).await?;
+        skills.extend(page.skills);
+        query.cursor = page.next_cursor;
+        if query.cursor.is_none() {
+            return Ok(skills);
+        }
+    }
 }
 
 pub(super) fn short(digest: &str) -> &str {
@@ -131,19 +129,13 @@ fn row(skill: &SkillInfo) -> [String; 4] {
     if let Some((cut, _)) = description.char_indices().nth(70) {
         description.replace_range(cut.., "…");
     }
-    [
-        skill.name.clone(),
-        scope(skill),
-        format!("{}{}", short(&skill.revision_id), marks(skill)),
-        description,
-    ]
+    let revision = format!("{}{}", short(&skill.revision_id), marks(skill));
+    [skill.name.clone(), scope(skill), revision, description]
 }
 
 fn scope(skill: &SkillInfo) -> String {
-    skill
-        .owner
-        .as_ref()
-        .map_or(skill.scope.to_owned(), |owner| format!("{} ({owner})", skill.scope))
+    let owner = skill.owner.as_ref().map(|owner| format!(" ({owner})"));
+    format!("{}{}", skill.scope, owner.unwrap_or_default())
 }
 
 fn marks(skill: &SkillInfo) -> String {
@@ -162,10 +154,9 @@ fn describe(details: &SkillDetails) -> Vec<String> {
     let mut section = |title: &str, body: Vec<String>| {
         if !body.is_empty() {
             lines.extend([String::new(), title.to_owned()]);
-            lines.extend(
-                body.into_iter()
-                    .map(|line| if line.starts_with("  ") { line } else { format!("  {line}") }),
-            );
+            let indent =
+                |line: String| if line.starts_with("  ") { line } else { format!("  {line}") };
+            lines.extend(body.into_iter().map(indent));
         }
     };
     let source = details.source.iter().map(|source| {
@@ -175,26 +166,18 @@ fn describe(details: &SkillDetails) -> Vec<String> {
         }
     });
     section("Source", source.collect());
-    section(
-        "Files",
-        details
-            .files
-            .iter()
-            .map(|file| {
-                format!("{:<12} {} ({})", file.kind, file.path, format_size(file.size as u64))
-            })
-            .collect(),
-    );
+    let files = details
+        .files
+        .iter()
+        .map(|file| format!("{:<12} {} ({})", file.kind, file.path, format_size(file.size as u64)));
+    section("Files", files.collect());
     section("Findings", details.findings.iter().flat_map(check::finding).collect());
     section("Scripts", details.scripts.iter().flat_map(check::script).collect());
     section("Grant", details.grant.iter().flat_map(grant::describe).collect());
     let revisions = details.revisions.iter().map(|revision| {
         let published = if revision.published { "  published" } else { "" };
-        let blocked = revision
-            .blocked
-            .as_ref()
-            .map(|reason| format!("  blocked: {reason}"))
-            .unwrap_or_default();
+        let blocked = revision.blocked.as_ref().map(|reason| format!("  blocked: {reason}"));
+        let blocked = blocked.unwrap_or_default();
         format!(
             "{}  {}  {:.0}  {}{published}{blocked}",
             revision.number,

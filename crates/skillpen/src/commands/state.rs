@@ -8,8 +8,8 @@ use skillpen_policy::Error;
 use skillpen_runs::SkillState;
 use skillpen_skill::format_size;
 
-use crate::cli::Common;
-use crate::wiring::{self, Early};
+use crate::context::Context;
+use crate::wiring;
 use crate::{output, terminal};
 
 #[derive(Subcommand)]
@@ -36,12 +36,12 @@ pub enum State {
     },
 }
 
-pub fn state(common: &Common, command: &State, early: Early) -> Result<ExitCode, Error> {
-    let service = wiring::service(common, early)?;
+pub fn state(context: &Context, command: &State) -> Result<ExitCode, Error> {
+    let service = context.service()?;
     let (State::List { skill } | State::Clear { skill, .. }) = command;
     let mut states = service.runs.projects.skill_states(&wiring::operator(), skill.as_deref());
     let State::Clear { project, yes, .. } = command else {
-        return Ok(output::show(common.json, &json!({ "states": states }), || table(&states)));
+        return Ok(context.show(&json!({ "states": states }), table(&states)));
     };
     if let Some(folder) =
         project.as_ref().map(|given| given.canonicalize().unwrap_or(given.clone()))
@@ -60,9 +60,7 @@ pub fn state(common: &Common, command: &State, early: Early) -> Result<ExitCode,
     }
     states.iter().try_for_each(|state| service.runs.projects.clear_state(state))?;
     let bytes = format_size(states.iter().map(|state| state.bytes).sum());
-    Ok(output::show(common.json, &json!({ "cleared": states }), || {
-        [format!("Cleared {bytes} of state.")]
-    }))
+    Ok(context.show(&json!({ "cleared": states }), [format!("Cleared {bytes} of state.")]))
 }
 
 fn table(states: &[SkillState]) -> Vec<String> {

@@ -17,7 +17,7 @@ use skillpen_sandbox::Screen;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
-use super::escapes::Filtered;
+use super::escapes::EscapeFilter;
 use crate::terminal;
 
 pub fn describe(as_json: bool) -> Stdio {
@@ -79,7 +79,7 @@ pub fn writer(stream: impl AsFd) -> io::Result<Box<dyn AsyncWrite + Send + Unpin
     let file = File::from(stream.as_fd().try_clone_to_owned()?);
     Ok(match file.is_terminal() {
         true => Box::new(ToTerminal {
-            filter: Filtered::default(),
+            filter: EscapeFilter::default(),
             unwritten: Vec::new(),
             file: file.into(),
         }),
@@ -88,7 +88,7 @@ pub fn writer(stream: impl AsFd) -> io::Result<Box<dyn AsyncWrite + Send + Unpin
 }
 
 struct ToTerminal {
-    filter: Filtered,
+    filter: EscapeFilter,
     unwritten: Vec<u8>,
     file: tokio::fs::File,
 }

@@ -8,8 +8,7 @@ use serde_json::json;
 use skillpen_policy::{Error, TokenRequest};
 use skillpen_store::{Role, TokenScope};
 
-use crate::cli::Common;
-use crate::wiring::{self, Early};
+use crate::context::Context;
 use crate::{output, units};
 
 #[derive(Subcommand)]
@@ -39,8 +38,8 @@ pub enum Token {
     Revoke { name: String },
 }
 
-pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| {
+pub fn token(context: &Context, command: &Token) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
         Ok(match command {
             Token::Create { name, role, team, scope, delegate, expires } => {
                 let request = TokenRequest {
@@ -54,19 +53,17 @@ pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode,
                 let (token, text) = service.policy.create_token(who, request).await?;
                 let mut document = json!(token);
                 document["token"] = text.expose_secret().into();
-                output::show(common.json, &document, || [text.expose_secret().to_owned()])
+                context.show(&document, [text.expose_secret().to_owned()])
             }
             Token::List => {
                 let tokens = service.policy.tokens(who).await?;
-                output::show(common.json, &json!({ "tokens": tokens }), || {
-                    output::table(["NAME", "ROLE", "TEAMS", "STATE"], tokens.iter().map(row))
-                })
+                let table =
+                    output::table(["NAME", "ROLE", "TEAMS", "STATE"], tokens.iter().map(row));
+                context.show(&json!({ "tokens": tokens }), table)
             }
             Token::Revoke { name } => {
                 service.policy.revoke_token(who, name).await?;
-                output::show(common.json, &json!({ "revoked": name }), || {
-                    [format!("Revoked {name}.")]
-                })
+                context.show(&json!({ "revoked": name }), [format!("Revoked {name}.")])
             }
         })
     })
@@ -74,11 +71,8 @@ pub fn token(common: &Common, command: &Token, early: Early) -> Result<ExitCode,
 
 fn row(token: &skillpen_store::Token) -> [String; 4] {
     let scopes = token.scopes.iter().map(|scope| format!("{scope:?} only"));
-    let role: Vec<_> = [format!("{:?}", token.role)]
-        .into_iter()
-        .chain(scopes)
-        .chain(token.delegate.then(|| "delegates".into()))
-        .collect();
+    let mut role: Vec<_> = [format!("{:?}", token.role)].into_iter().chain(scopes).collect();
+    role.extend(token.delegate.then(|| "delegates".into()));
     let state = match (token.revoked_at, token.expires_at) {
         (Some(_), _) => "revoked".to_owned(),
         _ if !token.is_live() => "expired".to_owned(),

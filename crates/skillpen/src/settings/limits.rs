@@ -8,22 +8,18 @@ use crate::units;
 pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> Result<(), String> {
     let text = text_of(value)?;
     let count = || {
-        text.parse::<u32>()
-            .ok()
-            .filter(|count| (1..=4_000_000).contains(count))
-            .ok_or("write a whole number from 1 to 4000000")
+        let count = text.parse::<u32>().ok().filter(|count| (1..=4_000_000).contains(count));
+        count.ok_or("write a whole number from 1 to 4000000")
     };
+    let days = || count().map(|days| std::time::Duration::from_hours(24 * u64::from(days)));
     let size = || units::size(&text);
     match key {
         "timeout_seconds" => limits.timeout = units::seconds(&text)?,
         "memory" => limits.sandbox.memory_bytes = units::memory(&text)?,
         "processes" => limits.sandbox.processes = count()?,
         "cpus" => {
-            limits.sandbox.cpus = text
-                .parse()
-                .ok()
-                .filter(|cpus| (0.01..=4096.0).contains(cpus))
-                .ok_or("write a number of cores, such as 2 or 0.5")?
+            let cpus = text.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus));
+            limits.sandbox.cpus = cpus.ok_or("write a number of cores, such as 2 or 0.5")?
         }
         "scratch" => limits.sandbox.scratch_bytes = size()?,
         "output" => limits.output_bytes = size()? as usize,
@@ -38,12 +34,8 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "stdin" => limits.stdin_bytes = size()? as usize,
         "concurrency" => limits.concurrency = count()? as usize,
         "queue" => limits.queue = if text == "0" { 0 } else { count()? as usize },
-        "keep_results_days" => {
-            limits.keep_results = std::time::Duration::from_hours(24 * u64::from(count()?))
-        }
-        "keep_undo_days" => {
-            limits.keep_undo = std::time::Duration::from_hours(24 * u64::from(count()?))
-        }
+        "keep_results_days" => limits.keep_results = days()?,
+        "keep_undo_days" => limits.keep_undo = days()?,
         "undo_size" => limits.undo_bytes = size()?,
         "sessions" => limits.sessions = count()? as usize,
         "session_storage" => limits.session_bytes = size()?,
@@ -65,11 +57,8 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "turns" => limits.turns = count()? as usize,
         "turn_steps" => limits.turn_steps = count()?,
         "turn_tokens" => {
-            limits.turn_tokens = text
-                .parse()
-                .ok()
-                .filter(|tokens| *tokens > 0)
-                .ok_or("write a whole number above 0")?
+            let tokens = text.parse().ok().filter(|tokens| *tokens > 0);
+            limits.turn_tokens = tokens.ok_or("write a whole number above 0")?
         }
         _ => return Err("there is no such limit".to_owned()),
     }

@@ -15,8 +15,7 @@ use skillpen_drivers::CgroupUse;
 use skillpen_drivers::docker::DockerSettings;
 use skillpen_drivers::e2b::E2bSettings;
 use skillpen_drivers::kubernetes::KubernetesSettings;
-use skillpen_policy::PolicySettings;
-use skillpen_policy::{Access, Error, Limits};
+use skillpen_policy::{Access, Error, Limits, PolicySettings};
 use skillpen_runner::RunnerSettings;
 use skillpen_runs::e2b;
 use skillpen_sandbox::Level;
@@ -41,7 +40,7 @@ pub struct Settings {
 /// A misspelt key is an error, since it would leave a limit at its default unnoticed.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+struct SettingsFile {
     database_url: Option<String>,
     blob_url: Option<String>,
     sandbox: SandboxTable,
@@ -81,7 +80,7 @@ impl Settings {
         let written = match std::fs::read(&file) {
             Ok(bytes) => parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(invalid)?,
             Err(error) if chosen.is_none() && error.kind() == std::io::ErrorKind::NotFound => {
-                Written::default()
+                SettingsFile::default()
             }
             Err(error) => return Err(invalid(error.to_string())),
         };
@@ -97,10 +96,8 @@ impl Settings {
         });
         let servers = written.servers.into_iter().map(|(name, table)| {
             let server = servers::server(&name, table, file.parent().unwrap_or(&home));
-            Ok((
-                name.clone(),
-                server.map_err(|problem| invalid(format!("servers.{name}: {problem}")))?,
-            ))
+            let server = server.map_err(|problem| invalid(format!("servers.{name}: {problem}")))?;
+            Ok((name, server))
         });
         let servers = servers.collect::<Result<_, Error>>()?;
         for (name, model) in &written.models {
@@ -183,7 +180,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn parse(text: &str) -> Result<Written, String> {
+fn parse(text: &str) -> Result<SettingsFile, String> {
     toml::from_str(text).map_err(|error| {
         let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
         format!("line {line}: {}", error.message())

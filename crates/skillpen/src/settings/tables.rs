@@ -75,27 +75,16 @@ impl CeilingTable {
 
 impl GrantTable {
     pub fn grant(self) -> Result<Grant, String> {
-        let Self {
-            network,
-            env,
-            packages,
-            programs,
-            min_level,
-            workspace,
-            timeout_seconds,
-            memory,
-        } = self;
-        let timeout_seconds = amount("timeout_seconds", timeout_seconds, units::seconds)?
-            .map(|timeout| timeout.as_secs_f64());
+        let timeout = amount("timeout_seconds", self.timeout_seconds, units::seconds)?;
         let grant = Grant {
-            network,
-            env,
-            packages,
-            programs,
-            min_level,
-            workspace,
-            timeout_seconds,
-            memory_bytes: amount("memory", memory, units::memory)?,
+            network: self.network,
+            env: self.env,
+            packages: self.packages,
+            programs: self.programs,
+            min_level: self.min_level,
+            workspace: self.workspace,
+            timeout_seconds: timeout.map(|timeout| timeout.as_secs_f64()),
+            memory_bytes: amount("memory", self.memory, units::memory)?,
         };
         grant.check().map(|()| grant).map_err(|error| error.message)
     }
@@ -122,10 +111,8 @@ fn amount<T>(
     value: Option<toml::Value>,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
-    value
-        .map(|value| parse(&text_of(&value)?))
-        .transpose()
-        .map_err(|problem| format!("{key}: {problem}"))
+    let parsed = value.map(|value| parse(&text_of(&value)?));
+    parsed.transpose().map_err(|problem| format!("{key}: {problem}"))
 }
 
 pub(super) fn text_of(value: &toml::Value) -> Result<String, String> {

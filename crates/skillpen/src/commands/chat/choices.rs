@@ -11,10 +11,9 @@ use skillpen_policy::{Error, ErrorKind, Principal};
 use skillpen_service::Service;
 use skillpen_store::Role;
 
-use crate::cli::Common;
 use crate::commands::mcp::{existing, workspace_folder};
-use crate::settings::Settings;
-use crate::wiring::{self, Early};
+use crate::commands::skills::all_pages;
+use crate::context::Context;
 
 #[derive(Args)]
 pub struct Choices {
@@ -63,8 +62,8 @@ pub struct Choices {
 }
 
 impl Choices {
-    pub(super) fn service(&self, common: &Common, early: Early) -> Result<Arc<Service>, Error> {
-        let mut settings = Settings::load(common.config.as_deref())?;
+    pub(super) fn service(&self, context: &Context) -> Result<Arc<Service>, Error> {
+        let mut settings = context.settings()?;
         let config = &mut settings.service;
         config.catalogue.skills_folder =
             match self.skill.iter().filter(|skill| is_a_path(skill)).collect::<Vec<_>>()[..] {
@@ -80,14 +79,12 @@ impl Choices {
         config.policy.workspace_folder =
             self.workspace.as_deref().map(|it| workspace_folder(it, config)).transpose()?;
         for folder in &self.subagents {
-            let folder = Some(existing("--subagents", folder)?).filter(|folder| folder.is_dir());
-            let folder = folder.ok_or_else(|| {
-                Error::invalid(
-                    "--subagents is not a folder",
-                    "Give the folder that holds the Markdown files.",
-                )
-            });
-            config.chat.subagent_folders.push(folder?);
+            let folder = existing("--subagents", folder)?;
+            if !folder.is_dir() {
+                let hint = "Give the folder that holds the Markdown files.";
+                return Err(Error::invalid("--subagents is not a folder", hint));
+            }
+            config.chat.subagent_folders.push(folder);
         }
         if self.shell {
             config.policy.access.shell.get_or_insert(Role::Admin);
@@ -96,7 +93,7 @@ impl Choices {
         config.policy.limits.turn_steps = self.max_steps.unwrap_or(config.policy.limits.turn_steps);
         config.policy.limits.turn_tokens =
             self.max_tokens.unwrap_or(config.policy.limits.turn_tokens);
-        Ok(wiring::served(settings, early))
+        Ok(context.long_lived_service(settings))
     }
 
     /// Returns the conversation's name, and whether it is new.
@@ -110,10 +107,8 @@ impl Choices {
             match service.chat.conversation(who, name).await {
                 Ok(_) if change.0.is_empty() => return Ok((name.clone(), false)),
                 Ok(_) => {
-                    return Ok((
-                        service.chat.change_conversation(who, name, change).await?.name,
-                        false,
-                    ));
+                    let changed = service.chat.change_conversation(who, name, change).await?;
+                    return Ok((changed.name, false));
                 }
                 Err(error) if error.kind == ErrorKind::NotFound => {
                     change.0.insert("name".into(), json!(name))
@@ -126,13 +121,8 @@ impl Choices {
 
     pub(super) async fn change(&self, service: &Service, who: &Principal) -> Result<Change, Error> {
         let list = |names: &[String]| {
-            (!names.is_empty()).then(|| {
-                names
-                    .iter()
-                    .filter(|name| !["", "none"].contains(&name.as_str()))
-                    .cloned()
-                    .collect::<Vec<_>>()
-            })
+            let named = names.iter().filter(|name| !["", "none"].contains(&name.as_str()));
+            (!names.is_empty()).then(|| named.cloned().collect::<Vec<_>>())
         };
         let mut skills = Vec::new();
         for given in &self.skill {
@@ -165,25 +155,13 @@ async fn skills_in_folder(
     who: &Principal,
     given: &str,
 ) -> Result<Vec<String>, Error> {
-    let (mut query, mut names) =
-        (SkillQuery { limit: Some(1000), ..SkillQuery::default() }, Vec::new());
-    loop {
-        let page = service.catalogue.list_skills(who, &query).await?;
-        names.extend(
-            page.skills.into_iter().filter(|skill| skill.scope == "folder").map(|skill| skill.name),
-        );
-        query.cursor = page.next_cursor;
-        match query.cursor {
-            Some(_) => {}
-            None if names.is_empty() => {
-                let hint = format!("See why with: skillpen check {given}");
-                return Err(Error::new(
-                    ErrorKind::SkillNotFound,
-                    format!("{given} holds no skill that loads"),
-                    hint,
-                ));
-            }
-            None => return Ok(names),
-        }
+    let query = SkillQuery { limit: Some(1000), ..SkillQuery::default() };
+    let mut skills = all_pages(service, who, query).await?;
+    skills.retain(|skill| skill.scope == "folder");
+    if skills.is_empty() {
+        let message = format!("{given} holds no skill that loads");
+        let hint = format!("See why with: skillpen check {given}");
+        return Err(Error::new(ErrorKind::SkillNotFound, message, hint));
     }
+    Ok(skills.into_iter().map(|skill| skill.name).collect())
 }

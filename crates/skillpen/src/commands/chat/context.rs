@@ -3,18 +3,18 @@ use std::process::ExitCode;
 use skillpen_chat::CostReport;
 use skillpen_policy::Error;
 
-use super::{Choices, with_upkeep};
-use crate::cli::Common;
+use super::{Choices, with_maintenance};
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
-pub fn context(common: &Common, choices: &Choices, early: Early) -> Result<ExitCode, Error> {
-    let (service, who) = (choices.service(common, early)?, wiring::operator());
-    let report = with_upkeep(&service, async {
+pub fn context(context: &Context, choices: &Choices) -> Result<ExitCode, Error> {
+    let (service, who) = (choices.service(context)?, wiring::operator());
+    let report = with_maintenance(&service, async {
         let change = choices.change(&service, &who).await?;
         service.chat.context_cost(&who, choices.conversation.as_deref(), change).await
     })?;
-    Ok(output::show(common.json, &report, || lines(&report)))
+    Ok(context.show(&report, lines(&report)))
 }
 
 pub(super) fn lines(report: &CostReport) -> Vec<String> {

@@ -26,10 +26,10 @@ pub use self::context::context;
 pub use self::stored::{Stored, stored};
 use self::view::View;
 use super::session;
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 const OUT: &str = "skillpen-out";
 const LONGEST_MESSAGE: u64 = 16 << 20;
@@ -52,7 +52,7 @@ pub struct Chat {
 }
 
 /// One conversation, at this terminal.
-struct Talk<'a> {
+struct ActiveChat<'a> {
     service: Arc<Service>,
     who: Principal,
     name: String,
@@ -63,9 +63,9 @@ struct Talk<'a> {
     terminal: Terminal,
 }
 
-pub fn chat(common: &Common, arguments: &Chat, early: Early) -> Result<ExitCode, Error> {
+pub fn chat(context: &Context, arguments: &Chat) -> Result<ExitCode, Error> {
     let message = match &arguments.message[..] {
-        [] if common.json => {
+        [] if context.json => {
             return Err(Error::invalid(
                 "--json needs a message",
                 "Give one, or - to read it from stdin.",
@@ -75,49 +75,41 @@ pub fn chat(common: &Common, arguments: &Chat, early: Early) -> Result<ExitCode,
         [dash] if dash == "-" => Some(read_message()?),
         words => Some(words.join(" ")),
     };
-    let service = arguments.choices.service(common, early)?;
-    with_upkeep(&service, async {
+    let service = arguments.choices.service(context)?;
+    with_maintenance(&service, async {
         let (who, choices) = (wiring::operator(), &arguments.choices);
         let (name, is_new) = choices.open(&service, &who).await?;
-        let (service, as_json) = (service.clone(), common.json);
-        let mut talk = Talk {
-            service,
-            who,
-            name,
+        let mut chat = ActiveChat {
+            service: service.clone(),
+            who: who.clone(),
+            name: name.clone(),
             uploaded: Vec::new(),
             arguments,
-            as_json,
+            as_json: context.json,
             terminal: Terminal::default(),
         };
-        let outcome = talk.hold(message).await;
-        if is_new
-            && talk
-                .service
-                .chat
-                .conversation(&talk.who, &talk.name)
-                .await
-                .is_ok_and(|made| made.turns == 0)
-        {
-            let _ = talk.service.chat.delete_conversation(&talk.who, &talk.name).await;
+        let outcome = chat.run(message).await;
+        if is_new && service.chat.conversation(&who, &name).await.is_ok_and(|it| it.turns == 0) {
+            let _ = service.chat.delete_conversation(&who, &name).await;
         }
         outcome
     })
 }
 
-/// Does what a server does by the clock, and ends all sandboxes afterwards.
-fn with_upkeep<T>(
+/// Runs a server's periodic tasks beside `work`, and ends all sandboxes afterwards.
+fn with_maintenance<T>(
     service: &Service,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     wiring::serve_on_threads(async {
-        let upkeep = async {
+        let maintenance = async {
             loop {
                 tokio::time::sleep(Duration::from_millis(500)).await;
                 let _ = service.runs.sessions.tend().await;
             }
         };
         let outcome =
-            tokio::select! { outcome = Box::pin(work) => outcome, never = upkeep => never };
+            tokio::select! { outcome = Box::pin(work) => outcome, never = maintenance => never };
         service.drain(Duration::from_secs(2)).await;
         // The records are safe in the journal if this fails.
         let _ = service.policy.chain_audit().await;
@@ -125,8 +117,8 @@ fn with_upkeep<T>(
     })
 }
 
-impl Talk<'_> {
-    async fn hold(&mut self, message: Option<String>) -> Result<ExitCode, Error> {
+impl ActiveChat<'_> {
+    async fn run(&mut self, message: Option<String>) -> Result<ExitCode, Error> {
         self.service.chat.check_model(&self.who, &self.name).await?;
         self.attach(&self.arguments.file).await?;
         let Some(message) = message else { return self.prompt().await };
@@ -150,13 +142,8 @@ impl Talk<'_> {
     /// `None` if it was interrupted before its turn began.
     async fn say(&mut self, text: String) -> Result<Option<Turn>, Error> {
         let consent = if self.arguments.yes { Consent::Given } else { Consent::Ask };
-        let sending = Sending {
-            text,
-            stream: true,
-            uploaded: self.uploaded.clone(),
-            consent,
-            ..Sending::default()
-        };
+        let uploaded = self.uploaded.clone();
+        let sending = Sending { text, stream: true, uploaded, consent, ..Sending::default() };
         let mut interrupted = pin!(self.terminal.interrupted());
         let begun = tokio::select! {
             biased;
@@ -179,12 +166,9 @@ impl Talk<'_> {
             view.show(&event.fields());
             if let ("question", Ok(question)) = (&*event.kind, serde_json::from_str(&event.json)) {
                 let response = questions::put(&question).await;
+                let Self { service, who, name, .. } = &*self;
                 // It may have been withdrawn meanwhile.
-                let _ = self
-                    .service
-                    .chat
-                    .answer_question(&self.who, &self.name, &question.question, response)
-                    .await;
+                let _ = service.chat.answer_question(who, name, &question.question, response).await;
             }
         }
         let turn = begun.end().await;
@@ -219,10 +203,8 @@ impl Talk<'_> {
 
 fn read_message() -> Result<String, Error> {
     let mut bytes = Vec::new();
-    if io::stdin().take(LONGEST_MESSAGE + 1).read_to_end(&mut bytes).map_err(Error::internal)?
-        as u64
-        > LONGEST_MESSAGE
-    {
+    io::stdin().take(LONGEST_MESSAGE + 1).read_to_end(&mut bytes).map_err(Error::internal)?;
+    if bytes.len() as u64 > LONGEST_MESSAGE {
         return Err(Error::too_much(
             "the message is past the limit of 16 MiB",
             "Attach it with --file.",

@@ -10,7 +10,8 @@ use skillpen_catalogue::SkillQuery;
 use skillpen_chat::{Change, TurnStatus};
 use skillpen_policy::Error;
 
-use super::Talk;
+use super::ActiveChat;
+use crate::commands::mcp::existing;
 use crate::output;
 
 const HELP: [&str; 8] = [
@@ -25,7 +26,7 @@ const HELP: [&str; 8] = [
 ];
 const TERMINATED: u8 = 143;
 
-impl Talk<'_> {
+impl ActiveChat<'_> {
     pub(super) async fn prompt(&mut self) -> Result<ExitCode, Error> {
         let (mut editor, mut status) = (DefaultEditor::new().map_err(Error::internal)?, 0);
         let is_typed = io::stdin().is_terminal();
@@ -57,15 +58,12 @@ impl Talk<'_> {
             };
             let _ = editor.add_history_entry(&line);
             let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((&line, ""));
+            let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_lowercase());
+            let is_command = word.strip_prefix('/').is_some_and(is_name);
             let has_failed = match word {
                 "" => continue,
                 "/exit" | "/quit" => break,
-                _ if word
-                    .strip_prefix('/')
-                    .is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_lowercase())) =>
-                {
-                    self.command(word, rest.trim()).await.map(|()| false)
-                }
+                _ if is_command => self.command(word, rest.trim()).await.map(|()| false),
                 _ => self
                     .say(line.clone())
                     .await
@@ -74,10 +72,8 @@ impl Talk<'_> {
             if has_failed.inspect_err(output::explain).unwrap_or(true) && !is_typed {
                 status = output::REFUSED;
             }
-            if let Some(status) = self
-                .terminal
-                .status_after_signal()
-                .filter(|status| *status == TERMINATED || !is_typed)
+            if let Some(status) = self.terminal.status_after_signal()
+                && (status == TERMINATED || !is_typed)
             {
                 return Ok(status.into());
             }
@@ -88,14 +84,8 @@ impl Talk<'_> {
     async fn command(&mut self, word: &str, rest: &str) -> Result<(), Error> {
         let (service, who, name) = (&self.service, &self.who, &self.name);
         let change = async |key: &str, value| {
-            let conversation = service
-                .chat
-                .change_conversation(
-                    who,
-                    name,
-                    Change([(key.to_owned(), value)].into_iter().collect()),
-                )
-                .await?;
+            let change = Change([(key.to_owned(), value)].into_iter().collect());
+            let conversation = service.chat.change_conversation(who, name, change).await?;
             let skills = conversation.setup.skills.unwrap_or_default();
             output::say(&match key {
                 "model" => format!("The model is now {rest}."),
@@ -110,11 +100,8 @@ impl Talk<'_> {
             ("/model", model) if !model.is_empty() => change("model", json!(model)).await?,
             ("/attach", path) if !path.is_empty() => {
                 // A terminal quotes a file that is dragged into it.
-                let path = crate::commands::mcp::existing(
-                    "/attach",
-                    rest.trim_matches(['\'', '"']).as_ref(),
-                )?;
-                self.attach(&[path]).await?;
+                let path = rest.trim_matches(['\'', '"']);
+                self.attach(&[existing("/attach", path.as_ref())?]).await?;
                 output::say("It goes with your next message.");
             }
             ("/context", _) => output::lines(super::context::lines(
@@ -124,18 +111,12 @@ impl Talk<'_> {
                 let query = SkillQuery { query: Some(words.to_owned()), ..SkillQuery::default() };
                 let enabled =
                     service.chat.conversation(who, name).await?.setup.skills.unwrap_or_default();
-                let rows =
-                    service.catalogue.list_skills(who, &query).await?.skills.into_iter().map(
-                        |skill| {
-                            let is_on =
-                                enabled.iter().any(|name| *name == skill.name || name == "*");
-                            [
-                                skill.name,
-                                if is_on { "yes" } else { "" }.to_owned(),
-                                skill.description.chars().take(70).collect(),
-                            ]
-                        },
-                    );
+                let page = service.catalogue.list_skills(who, &query).await?;
+                let rows = page.skills.into_iter().map(|skill| {
+                    let is_on = enabled.iter().any(|name| *name == skill.name || name == "*");
+                    let mark = if is_on { "yes" } else { "" };
+                    [skill.name, mark.to_owned(), skill.description.chars().take(70).collect()]
+                });
                 output::lines(output::table(["NAME", "ENABLED", "DESCRIPTION"], rows));
             }
             _ => output::lines(HELP.map(str::to_owned)),

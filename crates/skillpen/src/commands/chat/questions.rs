@@ -10,11 +10,9 @@ pub(super) async fn put(question: &Question) -> Response {
     if let Some(server) = &question.server {
         output::say(&format!("The server `{server}` asks:"));
     }
-    question
-        .message
-        .lines()
-        .chain(question.url.as_deref())
-        .for_each(|line| output::say(&format!("  {line}")));
+    for line in question.message.lines().chain(question.url.as_deref()) {
+        output::say(&format!("  {line}"));
+    }
     if terminal::keyboard().is_none() {
         output::say(if question.server.is_some() {
             "There is no terminal to answer at."
@@ -24,11 +22,8 @@ pub(super) async fn put(question: &Question) -> Response {
         return Response::Cancel;
     }
     let question = question.clone();
-    tokio::task::spawn_blocking(move || ask(&question))
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or(Response::Cancel)
+    let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
+    answer.ok().flatten().unwrap_or(Response::Cancel)
 }
 
 /// `None` after Ctrl-C or Ctrl-D.
@@ -50,11 +45,8 @@ fn ask(question: &Question) -> Option<Response> {
         let is_required =
             schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
         field["description"].as_str().inspect(|text| output::say(&format!("  {text}")));
-        let prompt = output::printable(&format!(
-            "{} ({}): ",
-            field["title"].as_str().unwrap_or(name),
-            expected(field)
-        ));
+        let title = field["title"].as_str().unwrap_or(name);
+        let prompt = output::printable(&format!("{title} ({}): ", expected(field)));
         loop {
             let typed = editor.readline(&prompt).ok()?;
             match if typed.trim().is_empty() {

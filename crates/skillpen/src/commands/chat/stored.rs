@@ -7,9 +7,8 @@ use serde_json::json;
 use skillpen_policy::Error;
 
 use super::view::View;
-use crate::cli::Common;
+use crate::context::Context;
 use crate::output;
-use crate::wiring::{self, Early};
 
 #[derive(Subcommand)]
 pub enum Stored {
@@ -24,37 +23,26 @@ pub enum Stored {
     Delete { name: String },
 }
 
-pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCode, Error> {
-    wiring::as_operator(common, early, async |service, who| match command {
+pub fn stored(context: &Context, command: &Stored) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| match command {
         Stored::List { limit } => {
             let page = service.chat.conversations(who, None, Some(*limit)).await?;
             let rows = page.conversations.iter().map(|one| {
-                [
-                    one.name.clone(),
-                    one.turns.to_string(),
-                    format!("{:.0}", one.used_at),
-                    one.title.clone(),
-                ]
+                let used_at = format!("{:.0}", one.used_at);
+                [one.name.clone(), one.turns.to_string(), used_at, one.title.clone()]
             });
             let more =
                 page.next_cursor.as_ref().map(|_| format!("There are {} in all.", page.total));
-            Ok(output::show(common.json, &page, || {
-                output::table(["NAME", "TURNS", "USED", "START"], rows).into_iter().chain(more)
-            }))
+            let table = output::table(["NAME", "TURNS", "USED", "START"], rows);
+            Ok(context.show(&page, table.into_iter().chain(more)))
         }
         Stored::Show { name } => {
-            let mut events = pin!(
-                service
-                    .chat
-                    .follow_conversation(who, name, 0, false)
-                    .await?
-                    .map(|event| event.fields())
-            );
-            if common.json {
+            let events = service.chat.follow_conversation(who, name, 0, false).await?;
+            let mut events = pin!(events.map(|event| event.fields()));
+            if context.json {
                 let events: Vec<_> = events.collect().await;
-                output::json(
-                    &json!({ "conversation": service.chat.conversation(who, name).await?, "events": events }),
-                );
+                let conversation = service.chat.conversation(who, name).await?;
+                output::json(&json!({ "conversation": conversation, "events": events }));
                 return Ok(ExitCode::SUCCESS);
             }
             let mut view = View::new(true);
@@ -70,9 +58,8 @@ pub fn stored(common: &Common, command: &Stored, early: Early) -> Result<ExitCod
         }
         Stored::Delete { name } => {
             service.chat.delete_conversation(who, name).await?;
-            Ok(output::show(common.json, &json!({ "done": true }), || {
-                [format!("Deleted the conversation {name}.")]
-            }))
+            let line = format!("Deleted the conversation {name}.");
+            Ok(context.show(&json!({ "done": true }), [line]))
         }
     })
 }

@@ -1,5 +1,5 @@
-//! `--background`. The command starts itself again as the run's keeper, and waits until the keeper
-//! has told the result. The keeper then leaves the terminal and goes on.
+//! `--background`. The command starts itself again as the run's supervisor, and waits until that
+//! has reported the result. The supervisor then leaves the terminal and goes on.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -38,7 +38,7 @@ impl Waiter {
     }
 }
 
-pub fn start_keeper() -> Result<ExitCode, Error> {
+pub fn start_supervisor() -> Result<ExitCode, Error> {
     let spawn = || -> io::Result<_> {
         let (ours, theirs) = io::pipe()?;
         fcntl_setfd(&theirs, FdFlags::empty())?;
@@ -46,15 +46,16 @@ pub fn start_keeper() -> Result<ExitCode, Error> {
         command.args(std::env::args_os().skip(1)).env(VARIABLE, theirs.as_raw_fd().to_string());
         Ok((command.spawn()?, ours))
     };
-    let (mut keeper, mut told) = spawn().map_err(wiring::internal)?;
-    let pid = Pid::from_child(&keeper);
+    let (mut supervisor, mut status_pipe) = spawn().map_err(Error::internal)?;
+    let pid = Pid::from_child(&supervisor);
     wiring::block_on(async {
         let mut waiting = tokio::task::spawn_blocking(move || {
             let mut status = [0];
-            // A keeper with nothing to keep just ends.
-            let ended =
-                |_| keeper.wait().ok().and_then(|it| it.code()).map_or(REFUSED, |code| code as u8);
-            told.read_exact(&mut status).map_or_else(ended, |()| status[0])
+            // A supervisor whose run left no process behind just ends.
+            let ended = |_| {
+                supervisor.wait().ok().and_then(|it| it.code()).map_or(REFUSED, |code| code as u8)
+            };
+            status_pipe.read_exact(&mut status).map_or_else(ended, |()| status[0])
         });
         let terminal = Terminal::default();
         loop {

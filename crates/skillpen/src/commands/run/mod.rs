@@ -17,10 +17,11 @@ use skillpen_service::Service;
 
 use super::changes::{current_folder, summary};
 use super::stdio;
-use crate::cli::{Approval, Common, GrantFlags};
+use crate::commands::flags::{Approval, GrantFlags};
+use crate::context::Context;
 use crate::output::{self, REFUSED};
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 const TIMED_OUT: u8 = 124;
 const KILLED: u8 = 137;
@@ -89,27 +90,19 @@ struct Flags {
     driver: Option<String>,
 }
 
-pub fn run(
-    common: &Common,
-    Run { skill, script, args, flags }: &Run,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    let request = flags.request(common, Some(skill.clone()), args)?;
-    start(common, RunRequest { script: Some(script.clone()), ..request }, early)
+pub fn run(context: &Context, Run { skill, script, args, flags }: &Run) -> Result<ExitCode, Error> {
+    let request = flags.request(context, Some(skill.clone()), args)?;
+    start(context, RunRequest { script: Some(script.clone()), ..request })
 }
 
-pub fn exec(
-    common: &Common,
-    Exec { skill, command, flags }: &Exec,
-    early: Early,
-) -> Result<ExitCode, Error> {
-    start(common, flags.request(common, skill.clone(), command)?, early)
+pub fn exec(context: &Context, Exec { skill, command, flags }: &Exec) -> Result<ExitCode, Error> {
+    start(context, flags.request(context, skill.clone(), command)?)
 }
 
 impl Flags {
     fn request(
         &self,
-        common: &Common,
+        context: &Context,
         skill: Option<PathBuf>,
         args: &[OsString],
     ) -> Result<RunRequest, Error> {
@@ -129,30 +122,25 @@ impl Flags {
             session: self.session.clone(),
             background: self.background,
             driver: self.driver.clone(),
-            stdio: stdio::describe(common.json),
+            stdio: stdio::describe(context.json),
         })
     }
 }
 
-fn start(common: &Common, request: RunRequest, early: Early) -> Result<ExitCode, Error> {
+fn start(context: &Context, request: RunRequest) -> Result<ExitCode, Error> {
     let waiter = detach::Waiter::of_this_process();
     if request.background && waiter.is_none() {
-        drop(early);
-        return detach::start_keeper();
+        context.discard_spare_jail();
+        return detach::start_supervisor();
     }
-    let (service, terminal) = (wiring::service(common, early)?, Terminal::default());
+    let (service, terminal) = (context.service()?, Terminal::default());
     let driver = request.driver.clone();
     wiring::block_on(async {
-        let (ran, mut interrupted) = {
-            let mut interrupted = Box::pin(terminal.interrupted());
-            (
-                perform(&service, request, &terminal, common.json, &mut interrupted).await,
-                interrupted,
-            )
-        };
+        let mut interrupted = Box::pin(terminal.interrupted());
+        let ran = execute(&service, request, &terminal, context.json, &mut interrupted).await;
         let status = match ran {
             Ok((execution, background)) => {
-                let status = tell(&execution, &terminal, common.json);
+                let status = report(&execution, &terminal, context.json);
                 if let Some((background, waiter)) = background.zip(waiter) {
                     waiter.leave(status);
                     background.keep(&service.runs, &mut interrupted).await;
@@ -160,8 +148,8 @@ fn start(common: &Common, request: RunRequest, early: Early) -> Result<ExitCode,
                 status
             }
             Err(mut error) => {
-                common.repeat_in_hint(&mut error, driver.as_deref());
-                output::refuse(&error, common.json);
+                context.repeat_in_hint(&mut error, driver.as_deref());
+                output::refuse(&error, context.json);
                 terminal.status_after_signal().unwrap_or(REFUSED)
             }
         };
@@ -170,7 +158,7 @@ fn start(common: &Common, request: RunRequest, early: Early) -> Result<ExitCode,
     })
 }
 
-async fn perform(
+async fn execute(
     service: &Service,
     request: RunRequest,
     terminal: &Terminal,
@@ -182,14 +170,14 @@ async fn perform(
         true => [(); 2].map(|()| Ok(Box::new(tokio::io::sink()) as _)),
         false => [stdio::writer(io::stdout()), stdio::writer(io::stderr())],
     };
-    let [stdout, stderr] = writers.map(|writer| writer.map_err(wiring::internal));
+    let [stdout, stderr] = writers.map(|writer| writer.map_err(Error::internal));
     let stdin = &mut stdio::stdin(is_emulated || request.background);
     let streams = Streams { stdin, stdout: &mut stdout?, stderr: &mut stderr? };
     service.runs.run(request, streams, terminal, cancel).await
 }
 
 /// Returns the exit status.
-fn tell(execution: &Execution, terminal: &Terminal, as_json: bool) -> u8 {
+fn report(execution: &Execution, terminal: &Terminal, as_json: bool) -> u8 {
     if let Some(summary) =
         summary(execution.files.iter().filter(|file| file.state == FileState::Applied))
     {

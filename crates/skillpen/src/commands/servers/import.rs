@@ -6,7 +6,7 @@ use skillpen_gateway::{ImportOptions, Imported};
 use skillpen_policy::{Error, Principal};
 use skillpen_service::Service;
 
-use crate::output;
+use crate::context::Context;
 
 #[derive(Args)]
 pub struct Import {
@@ -27,28 +27,21 @@ pub(super) async fn import(
     service: &Service,
     who: &Principal,
     arguments: &Import,
-    as_json: bool,
+    context: &Context,
 ) -> Result<ExitCode, Error> {
     let &Import { writable, replace, dry_run, .. } = arguments;
-    let report = service
-        .servers
-        .import_servers(who, &arguments.file, ImportOptions { dry_run, writable, replace })
-        .await?;
-    Ok(output::show(as_json, &report, || {
-        let mut lines: Vec<_> = report.servers.iter().flat_map(describe).collect();
-        lines.extend(
-            report
-                .skipped
-                .iter()
-                .map(|server| format!("{} was not imported: {}", server.name, server.reason)),
-        );
-        if dry_run {
-            lines.push("Nothing was stored.".into());
-        } else if !report.servers.is_empty() {
-            lines.push("Next, run `skillpen mcp update` to install them. In the client's config, put `skillpen mcp serve` in their place, and delete their keys.".into());
-        }
-        lines
-    }))
+    let options = ImportOptions { dry_run, writable, replace };
+    let report = service.servers.import_servers(who, &arguments.file, options).await?;
+    let mut lines: Vec<_> = report.servers.iter().flat_map(describe).collect();
+    for server in &report.skipped {
+        lines.push(format!("{} was not imported: {}", server.name, server.reason));
+    }
+    if dry_run {
+        lines.push("Nothing was stored.".into());
+    } else if !report.servers.is_empty() {
+        lines.push("Next, run `skillpen mcp update` to install them. In the client's config, put `skillpen mcp serve` in their place, and delete their keys.".into());
+    }
+    Ok(context.show(&report, lines))
 }
 
 fn describe(server: &Imported) -> Vec<String> {

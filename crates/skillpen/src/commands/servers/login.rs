@@ -12,7 +12,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use crate::output;
-use crate::wiring::internal;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -33,7 +32,7 @@ pub(super) async fn login(
     let listener = listener.map_err(|error| {
         Error::invalid(format!("the port cannot be used: {error}"), "Choose another with --port.")
     })?;
-    let origin = format!("http://{}", listener.local_addr().map_err(internal)?);
+    let origin = format!("http://{}", listener.local_addr().map_err(Error::internal)?);
     let page = service.servers.begin_login(who, name, &format!("{origin}/callback")).await?;
     output::say(&format!("Open this page: {page}"));
     output::say("If the browser is on another machine, paste here the address that it ends at.");

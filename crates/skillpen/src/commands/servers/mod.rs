@@ -15,10 +15,11 @@ use skillpen_gateway::{ServerMount, ServerSpec};
 use skillpen_policy::Error;
 use skillpen_service::Service;
 
-use crate::cli::{Common, GrantFlags};
+use crate::commands::flags::GrantFlags;
+use crate::context::Context;
 use crate::output;
 use crate::terminal::Terminal;
-use crate::wiring::{self, Early};
+use crate::wiring;
 
 #[derive(Subcommand)]
 pub enum Servers {
@@ -62,28 +63,25 @@ pub struct ServerFlags {
     grant: GrantFlags,
 }
 
-pub fn servers(common: &Common, command: &Servers, early: Early) -> Result<ExitCode, Error> {
-    let done = |word: &str, name: &str| {
-        output::show(common.json, &json!({ word: name }), || [format!("{word} {name}")])
-    };
-    wiring::as_operator(common, early, async |service, who| match command {
+pub fn servers(context: &Context, command: &Servers) -> Result<ExitCode, Error> {
+    let done =
+        |word: &str, name: &str| context.show(&json!({ word: name }), [format!("{word} {name}")]);
+    context.as_operator(async |service, who| match command {
         Servers::Run(arguments) => single::run(service, who, arguments).await,
-        Servers::Import(arguments) => import::import(service, who, arguments, common.json).await,
-        Servers::Accept(arguments) => review::accept(service, who, arguments, common.json).await,
+        Servers::Import(arguments) => import::import(service, who, arguments, context).await,
+        Servers::Accept(arguments) => review::accept(service, who, arguments, context).await,
         Servers::Login(arguments) => {
             login::login(service, who, arguments).await?;
             Ok(done("signed_in", &arguments.name))
         }
-        Servers::List => Ok(review::list(&service.servers.list_servers(who).await?, common.json)),
+        Servers::List => Ok(review::list(&service.servers.list_servers(who).await?, context)),
         Servers::Show { name } => {
-            Ok(review::show(&service.servers.server_details(who, name).await?, common.json))
+            Ok(review::show(&service.servers.server_details(who, name).await?, context))
         }
         Servers::Grant { name, flags } => {
             let more = flags.spec()?;
-            Ok(review::show(
-                &service.servers.revise_server(who, name, |spec| add(spec, more)).await?,
-                common.json,
-            ))
+            let server = service.servers.revise_server(who, name, |spec| add(spec, more)).await?;
+            Ok(review::show(&server, context))
         }
         Servers::Update { names } => {
             let mut all = service.servers.list_servers(who).await?;
@@ -104,7 +102,7 @@ pub fn servers(common: &Common, command: &Servers, early: Early) -> Result<ExitC
             service.servers.stop_servers(Duration::ZERO).await;
             all = service.servers.list_servers(who).await?;
             all.retain(|server| names.contains(&server.name));
-            review::list(&all, common.json);
+            review::list(&all, context);
             Ok(ExitCode::from(u8::from(has_failed)))
         }
         Servers::Restart { name } => {

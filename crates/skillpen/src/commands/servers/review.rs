@@ -8,6 +8,7 @@ use skillpen_gateway::{HeldChange, ServerDetails, ServerInfo, ServerSpec};
 use skillpen_policy::{Error, Principal};
 use skillpen_service::Service;
 
+use crate::context::Context;
 use crate::output;
 use crate::terminal::confirm;
 
@@ -22,53 +23,40 @@ pub struct Accept {
     yes: bool,
 }
 
-pub(super) fn list(servers: &[ServerInfo], as_json: bool) -> ExitCode {
-    output::show(as_json, &json!({ "servers": servers }), || {
-        let rows = servers.iter().map(|server| {
-            let tools = server
-                .tools
-                .as_ref()
-                .map_or("not yet seen".into(), |tools| tools.len().to_string());
-            let version = server.version.clone().unwrap_or_default();
-            [
-                server.name.clone(),
-                word(&server.state),
-                server.isolation.into(),
-                word(&server.source),
-                version,
-                tools,
-            ]
-        });
-        let mut lines =
-            output::table(["NAME", "STATE", "ISOLATION", "SOURCE", "VERSION", "TOOLS"], rows);
-        lines.extend(servers.iter().flat_map(remarks));
-        lines
-    })
+pub(super) fn list(servers: &[ServerInfo], context: &Context) -> ExitCode {
+    let rows = servers.iter().map(|server| {
+        let tools = server.tools.as_ref().map(|tools| tools.len().to_string());
+        let tools = tools.unwrap_or("not yet seen".into());
+        let version = server.version.clone().unwrap_or_default();
+        let (state, source) = (word(&server.state), word(&server.source));
+        [server.name.clone(), state, server.isolation.into(), source, version, tools]
+    });
+    let mut lines =
+        output::table(["NAME", "STATE", "ISOLATION", "SOURCE", "VERSION", "TOOLS"], rows);
+    lines.extend(servers.iter().flat_map(remarks));
+    context.show(&json!({ "servers": servers }), lines)
 }
 
-pub(super) fn show(server: &ServerDetails, as_json: bool) -> ExitCode {
-    output::show(as_json, server, || {
-        let ServerInfo { name, state, isolation, tools, .. } = &server.info;
-        let mut lines = vec![format!("{name}: {}, isolation {isolation}", word(state))];
-        let entry = json!(server.entry);
-        let unset = json!(ServerSpec::default());
-        let set =
-            entry.as_object().into_iter().flatten().filter(|(key, value)| unset[key] != **value);
-        lines.extend(set.map(|(key, value)| format!("  {key} = {value}")));
-        lines.extend(tools.as_ref().map(|tools| format!("Tools: {}", tools.join(", "))));
-        lines.extend(remarks(&server.info));
-        lines.extend(server.held.iter().flat_map(difference));
-        lines.extend((!server.log.is_empty()).then(|| "Log:".to_owned()));
-        lines.extend(server.log.iter().map(|line| format!("  {line}")));
-        lines
-    })
+pub(super) fn show(server: &ServerDetails, context: &Context) -> ExitCode {
+    let ServerInfo { name, state, isolation, tools, .. } = &server.info;
+    let mut lines = vec![format!("{name}: {}, isolation {isolation}", word(state))];
+    let entry = json!(server.entry);
+    let unset = json!(ServerSpec::default());
+    let set = entry.as_object().into_iter().flatten().filter(|(key, value)| unset[key] != **value);
+    lines.extend(set.map(|(key, value)| format!("  {key} = {value}")));
+    lines.extend(tools.as_ref().map(|tools| format!("Tools: {}", tools.join(", "))));
+    lines.extend(remarks(&server.info));
+    lines.extend(server.held.iter().flat_map(difference));
+    lines.extend((!server.log.is_empty()).then(|| "Log:".to_owned()));
+    lines.extend(server.log.iter().map(|line| format!("  {line}")));
+    context.show(server, lines)
 }
 
 pub(super) async fn accept(
     service: &Service,
     who: &Principal,
     arguments: &Accept,
-    as_json: bool,
+    context: &Context,
 ) -> Result<ExitCode, Error> {
     let Accept { name, tools, yes } = arguments;
     let mut held = service.servers.server_details(who, name).await?.held;
@@ -89,13 +77,12 @@ pub(super) async fn accept(
     let (tools, digests): (Vec<_>, Vec<_>) =
         held.into_iter().map(|change| (change.tool, change.digest)).unzip();
     service.servers.accept_changes(who, name, &digests).await?;
-    Ok(output::show(as_json, &json!({ "accepted": tools }), || {
-        [if tools.is_empty() {
-            "No tool is held.".into()
-        } else {
-            format!("accepted {}", tools.join(", "))
-        }]
-    }))
+    let line = if tools.is_empty() {
+        "No tool is held.".into()
+    } else {
+        format!("accepted {}", tools.join(", "))
+    };
+    Ok(context.show(&json!({ "accepted": tools }), [line]))
 }
 
 fn word(variant: &impl serde::Serialize) -> String {

@@ -10,7 +10,6 @@ use super::ServerFlags;
 use crate::commands::stdio;
 use crate::output;
 use crate::terminal::Terminal;
-use crate::wiring::internal;
 
 #[derive(Args)]
 #[command(mut_arg("timeout", |flag| flag.hide(true)))]
@@ -40,7 +39,7 @@ pub(super) async fn run(
     (spec.command, spec.args) =
         (Some(arguments.command[0].clone()), arguments.command[1..].to_vec());
     // Relative paths keep their meaning if the current folder is in view.
-    let here = std::env::current_dir().map_err(internal)?;
+    let here = std::env::current_dir().map_err(Error::internal)?;
     spec.cwd = spec
         .mounts
         .iter()
@@ -50,8 +49,8 @@ pub(super) async fn run(
     let terminal = Terminal::default();
     let streams = Streams {
         stdin: &mut tokio::io::stdin(),
-        stdout: &mut stdio::writer(std::io::stdout()).map_err(internal)?,
-        stderr: &mut stdio::writer(std::io::stderr()).map_err(internal)?,
+        stdout: &mut stdio::writer(std::io::stdout()).map_err(Error::internal)?,
+        stderr: &mut stdio::writer(std::io::stderr()).map_err(Error::internal)?,
     };
     let run = SingleRun { spec, update: arguments.update, streams, caller: &terminal };
     Ok(match service.servers.run_server(who, run, terminal.interrupted()).await {
