@@ -112,11 +112,11 @@ impl Catalogue {
             }
         };
         let (package, backend) =
-            (resolved.package(), self.runner.likely_backend(Some(&resolved)).await);
+            (resolved.package(), self.runner.backends.likely(Some(&resolved)).await);
         if let Some(backend) = backend.as_ref().filter(|_| self.policy.is_shared()) {
             for script in package.scripts() {
                 let dependencies = Dependencies::of_script(&resolved, &script)?;
-                self.runner.assess_shared(backend, &dependencies).await?;
+                self.runner.installer.assess_shared(backend, &dependencies).await?;
             }
         }
         Ok(SkillDetails {
@@ -256,7 +256,7 @@ impl Catalogue {
     ) -> Result<Vec<ScriptReport>, Error> {
         let reports = skill.package().scripts().map(|script| {
             let dependencies = Dependencies::of_script(skill, &script)?;
-            let found = self.runner.assess(backend, &dependencies);
+            let found = self.runner.installer.assess(backend, &dependencies);
             Ok(ScriptReport::new(&script, &dependencies.needs, found))
         });
         reports.collect()

@@ -55,7 +55,8 @@ impl Tools {
             self.open_for_model(name, request.revision.as_deref()).await?;
         }
         let request = ExecutionRequest { wait: None, ..request };
-        let live = self.runs.submit(&self.who, request, None, call.consent.clone()).await?;
+        let live =
+            self.runs.executions.submit(&self.who, request, None, call.consent.clone()).await?;
         let following = async {
             let mut events = pin!(live.clone().events(0));
             while let Some((_, event)) = events.next().await {

@@ -99,7 +99,7 @@ impl Installer {
 fn sync_key(backend: &Backend, dependencies: &Dependencies<'_>) -> String {
     let (User { owner, script }, grant) = (dependencies.user(), dependencies.grant);
     let digest = dependencies.script.map_or("", |(skill, _)| skill.contents.digest());
-    let versions = vec![dependencies.needs.runtime.versions.to_string()];
+    let versions = [dependencies.needs.runtime.versions.to_string()];
     let extras = [&versions[..], &grant.packages, &grant.programs].concat().join(" ");
     name_for(backend.driver.name(), &[owner, digest, script, &extras])
 }

@@ -75,7 +75,7 @@ pub(super) async fn read(tools: &Tools, uri: &str) -> Result<Value, Error> {
     let of_run = uri.strip_prefix(EXECUTION_FILES).and_then(|rest| rest.split_once("/files/"));
     let contents = if let Some((id, path)) = of_run {
         let (path, mut content) = (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
-        let (mut file, size) = tools.runs.execution_file(who, id, &path).await?;
+        let (mut file, size) = tools.runs.executions.execution_file(who, id, &path).await?;
         fitting(size)?;
         file.read_to_end(&mut content).map_err(Error::internal)?;
         resource_contents(uri, &path, &content)
