@@ -41,14 +41,16 @@ pub(crate) fn decide(
         return Ok(WriteBack::default());
     }
     let rules = Rules::new(shares, &draft.edits, content);
-    let still_held: HashMap<_, _> = earlier.iter().map(|it| (&it.path, &it.state)).collect();
+    let earlier_at: HashMap<_, _> = earlier.iter().map(|it| (&it.path, it)).collect();
     for change in changes.iter_mut().filter(|change| change.git.is_none()) {
         // A rule says more about a change than a conflict does.
         if let Some(reason) = rules.reason(&change.path, change.after.as_ref()) {
             change.state = State::Held(reason.to_owned());
         }
-        if let Some(State::Held(reason)) = still_held.get(&change.path) {
+        if let Some(Change { state: State::Held(reason), risk, .. }) = earlier_at.get(&change.path)
+        {
             change.hold(reason);
+            change.risk = change.risk.or(*risk);
         }
     }
     restore_secrets(&mut changes, shares, content)?;

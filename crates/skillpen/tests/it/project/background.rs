@@ -118,3 +118,27 @@ fn a_background_run_ends_with_its_processes_and_its_changes_follow_the_rules() {
         ["CLAUDE.md"]
     );
 }
+
+#[test]
+fn an_edit_stays_protected_when_a_background_run_writes_the_file_again() {
+    let project = Project::new();
+    let script = "(while sleep 0.02; do echo $((++n)) | tee contested >count; done) &>/dev/null &";
+    let running = Running(
+        &project,
+        project.sh_with(script, &["--background", "--json", "--workspace", "."]).json(),
+    );
+    let held = || super::paths_in(&project.skillpen(&["changes", "--json"]).json(), "held");
+    eventually(|| project.path("project/count").exists());
+    eventually(|| {
+        project.write("project/contested", "mine");
+        held().contains(&"contested".into())
+    });
+    // The run's changes come back twice more.
+    for _ in 0..2 {
+        let count = project.read("project/count");
+        eventually(|| project.read("project/count") != count);
+    }
+    drop(running);
+    project.skillpen(&["apply", "--yes"]);
+    assert_eq!(project.read("project/contested"), "mine");
+}
