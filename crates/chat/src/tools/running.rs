@@ -26,6 +26,9 @@ pub(super) fn run_tool() -> Tool {
     let description = "Runs one of a skill's scripts in a sandbox, and returns its output and the files that it wrote. Load the skill first.";
     let mut tool = Tool::new::<ExecutionRequest>("skill_run_script", description);
     tool.input_schema["required"] = json!(["skill", "script"]);
+    // Unlike a request, a call that names no session runs in the default one.
+    tool.input_schema["properties"]["session"]["description"] =
+        "A name for a separate workspace. Leave it out for the usual one".into();
     tool.without(&["wait", "package", "attestation"])
 }
 
