@@ -77,7 +77,7 @@ def family(pid: int) -> list[int]:
     return [pid, *(each for child in children for each in family(int(child)))]
 
 
-def holdings(server: Server) -> dict[str, int]:
+def resources(server: Server) -> dict[str, int]:
     """Once all that may linger has had time to go."""
     time.sleep(20)
     processes = family(server.pid)
@@ -121,9 +121,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with serving(options.binary, write_skill(Path(folder, "hello"), SCRIPTS), SETTINGS) as server:
             soak(server, 15)
-            before = holdings(server)
+            before = resources(server)
             done, memory = soak(server, options.minutes * 60)
-            after = holdings(server)
+            after = resources(server)
     fifth = len(memory) // 5
     medians = [statistics.median(memory[part * fifth : (part + 1) * fifth]) for part in range(5)]
     print(f"Calls: {dict(done)}\nIdle before: {before}\nIdle after: {after}")

@@ -144,6 +144,6 @@ fn is_http_proxy(url: &str) -> bool {
 /// A proxy's address may hold a password.
 impl fmt::Debug for HostNetwork {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Outside").finish_non_exhaustive()
+        formatter.debug_struct("HostNetwork").finish_non_exhaustive()
     }
 }

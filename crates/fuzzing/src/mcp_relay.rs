@@ -34,11 +34,11 @@ pub fn check(input: &[u8]) -> bool {
 
 /// What each of the three was told.
 async fn converse(input: &[u8]) -> [String; 3] {
-    let (mut mouths, mut ears) = (BTreeMap::new(), Vec::new());
+    let (mut writers, mut readers) = (BTreeMap::new(), Vec::new());
     let [a, b, (stdout, stdin)] = [b'a', b'b', b's'].map(|speaker| {
-        let ((mouth, from), (to, ear)) = (duplex(PIPE), duplex(PIPE));
-        mouths.insert(speaker, mouth);
-        ears.push(ear);
+        let ((writer, from), (to, reader)) = (duplex(PIPE), duplex(PIPE));
+        writers.insert(speaker, writer);
+        readers.push(reader);
         (from, to)
     });
     let pipes = Transport::Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout) };
@@ -57,9 +57,9 @@ async fn converse(input: &[u8]) -> [String; 3] {
         for line in input.split(|byte| *byte == b'\n') {
             settle().await;
             match line {
-                [speaker] => drop(mouths.remove(speaker)),
-                [speaker, text @ ..] if let Some(mouth) = mouths.get_mut(speaker) => {
-                    let _ = mouth.write_all(&[text, b"\n"].concat()).await;
+                [speaker] => drop(writers.remove(speaker)),
+                [speaker, text @ ..] if let Some(writer) = writers.get_mut(speaker) => {
+                    let _ = writer.write_all(&[text, b"\n"].concat()).await;
                 }
                 _ => {}
             }
@@ -68,8 +68,8 @@ async fn converse(input: &[u8]) -> [String; 3] {
     };
     tokio::join!(relaying, speaking);
     let mut told: [String; 3] = Default::default();
-    for (mut ear, text) in ears.into_iter().zip(&mut told) {
-        ear.read_to_string(text).await.expect("all that is sent is UTF-8");
+    for (mut reader, text) in readers.into_iter().zip(&mut told) {
+        reader.read_to_string(text).await.expect("all that is sent is UTF-8");
     }
     told
 }

@@ -56,7 +56,7 @@ impl Servers {
         let (plan, words) = self.prepare_server(who, server, locked, caller).await?;
         let warnings = server.spec.mounts.iter().filter_map(ServerMount::warning_for_root);
         warnings.for_each(|warning| caller.notice(&warning));
-        let sandbox = Arc::new(self.runner.launcher.start(&plan, |_, _| Ok(())).await?);
+        let sandbox = Arc::new(self.runner.workloads.start(&plan, |_, _| Ok(())).await?);
         let (entry, variables) = (&server.spec, sandbox.variables(&plan));
         let cwd = entry.cwd.as_deref();
         let command = Command {

@@ -40,7 +40,8 @@ impl Servers {
             secret.variable.eq_ignore_ascii_case("authorization")
                 && !secret.value.expose_secret().trim().contains(' ')
         });
-        let http = HttpClient::new(self.runner.launcher.egress(self.network_of(server)?, secrets)?);
+        let http =
+            HttpClient::new(self.runner.workloads.egress(self.network_of(server)?, secrets)?);
         let mut values = entry.grant().plain_variables();
         values.extend(http.egress.secret_variables());
         let mut headers = HeaderMap::new();

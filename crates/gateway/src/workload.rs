@@ -63,7 +63,7 @@ impl Servers {
             _ => {}
         }
         let request = InstallRequest { who, backend, consent: &Consent::Given, caller };
-        let (mut plan, notices) = self.runner.launcher.prepare(workload, request).await?;
+        let (mut plan, notices) = self.runner.workloads.prepare(workload, request).await?;
         notices.iter().for_each(|notice| caller.notice(notice));
         if packages != server.deployment.installed || locked == Locked::Replace {
             let note = |deployment: &mut Deployment| {
@@ -191,7 +191,8 @@ fn dependencies<'a>(
         }
     }
     let from = line.python.as_deref().and_then(Version::parse);
-    let versions = VersionRange { from, below: from.map(|it| Version(it.0, it.1 + 1)) };
+    let versions =
+        VersionRange { from, below: from.map(|it| Version(it.0, it.1.saturating_add(1))) };
     let (name, purpose) =
         (format!("mcp-{}-{number}", digest(&server.id)), format!("the server {}", server.name));
     let runtime = RuntimeNeed { versions, ..RuntimeNeed::any(runtime) };

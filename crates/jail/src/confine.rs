@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
-use crate::error::{JailError, Step};
+use crate::error::{JailError, NAMESPACES_STEP, Step};
 use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
 use crate::spawn::Entrypoint;
 use crate::{channel, identity, landlock, network, root, seccomp, sys};
@@ -50,7 +50,7 @@ pub(crate) fn report_and_serve(
 
 fn leave_shared_namespaces() -> Result<(), JailError> {
     sys::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)
-        .step("create namespaces")?;
+        .step(NAMESPACES_STEP)?;
     network::raise_loopback()
 }
 
@@ -76,7 +76,7 @@ fn confine(
 ) -> Result<(Report, Vec<OwnedFd>), JailError> {
     join(cgroups)?;
     // After joining, so that the sandbox sees its own cgroup as the root.
-    sys::unshare(UnshareFlags::NEWCGROUP).step("create namespaces")?;
+    sys::unshare(UnshareFlags::NEWCGROUP).step(NAMESPACES_STEP)?;
     // Mounting needed the capabilities; nothing below does.
     identity::drop_privileges()?;
     seal(writable, bounds)

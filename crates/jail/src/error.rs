@@ -2,6 +2,11 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+/// The steps that the host gives advice of their own for. A path follows the last.
+pub const NAMESPACES_STEP: &str = "create namespaces";
+pub const USER_STEP: &str = "map the sandbox's user";
+pub const SHOW_STEP: &str = "show ";
+
 /// A step of confinement that failed. It crosses from the jail to the host as data.
 #[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 #[error("could not {step}: {cause}")]

@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use crate::error::{JailError, Step};
+use crate::error::{JailError, Step, USER_STEP};
 
 /// The one user and group inside a sandbox.
 pub const SANDBOX_ID: u32 = 1000;
@@ -14,8 +14,7 @@ pub(crate) const NOBODY: u32 = 65534;
 /// Runs in the parent, since only a parent may map an id other than the child's own.
 pub(crate) fn map_ids(jail: Pid) -> Result<(), JailError> {
     let write = |file: &str, text: &str| {
-        std::fs::write(format!("/proc/{}/{file}", jail.as_raw_pid()), text)
-            .step("map the sandbox's user")
+        std::fs::write(format!("/proc/{}/{file}", jail.as_raw_pid()), text).step(USER_STEP)
     };
     let (uid, gid) = if geteuid().is_root() {
         (NOBODY, NOBODY)

@@ -23,7 +23,7 @@ mod view;
 pub mod vm;
 
 pub use confine::confine_in_place;
-pub use error::JailError;
+pub use error::{JailError, NAMESPACES_STEP, SHOW_STEP, USER_STEP};
 pub use jail::{Confined, Jail};
 
 pub use launcher::{Launcher, serve_on_stdin};

@@ -16,7 +16,7 @@ use rustix::mount::{
     mount_bind, mount_change, move_mount, open_tree, unmount,
 };
 
-use crate::error::{JailError, Step};
+use crate::error::{JailError, SHOW_STEP, Step};
 use crate::plan::{Entry, JailPlan};
 use crate::view::VIEW_STEP;
 use crate::{sys, view};
@@ -42,7 +42,7 @@ pub(crate) fn open_sources(
             sys::restrict_mount(tree.as_fd(), c"", attributes | MOUNT_ATTR_NOSUID, true)?;
             Ok(tree)
         });
-        restricted.step(format_args!("show {}", source.display()))
+        restricted.step(format_args!("{SHOW_STEP}{}", source.display()))
     };
     let mut lower_layers = lower_layers.into_iter();
     let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {

@@ -11,7 +11,7 @@ use rustix::process::{
 };
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::error::{JailError, Step};
+use crate::error::{JailError, NAMESPACES_STEP, Step};
 use crate::sys::{self, SingleThreaded};
 use crate::{confine, identity};
 
@@ -46,7 +46,7 @@ pub(crate) fn clone_init(
     cgroup: Option<BorrowedFd<'_>>,
     entrypoint: Entrypoint,
 ) -> Result<Init, JailError> {
-    let Some(pid) = process.clone_jail(cgroup).step("create namespaces")? else {
+    let Some(pid) = process.clone_jail(cgroup).step(NAMESPACES_STEP)? else {
         // The child must never return or unwind into the frames that it copied from its parent.
         let ran = catch_unwind(AssertUnwindSafe(|| {
             confine::confine_and_run(drop_host_state(process, stream)?.into(), entrypoint)

@@ -193,10 +193,10 @@ impl Runner {
         workload.files.push(("/skills/probe/SKILL.md".into(), file));
         let (who, consent) = (&Principal::local(Via::Cli), &Consent::Withheld);
         let request = InstallRequest { who, backend, consent, caller: &Unattended };
-        let plan = self.launcher.prepare(workload, request).await?.0;
+        let plan = self.workloads.prepare(workload, request).await?.0;
         let shell = Shell { plan: &plan, canary };
 
-        let sandbox = self.launcher.start(&plan, |_, _| Ok(())).await?;
+        let sandbox = self.workloads.start(&plan, |_, _| Ok(())).await?;
         let ending = shell.run(&sandbox, "echo >/tmp/ok", TIMEOUT).await?;
         if ending != Ending::Exited(0) {
             let reason = format!("a plain command in the sandbox ended as {ending:?}");
@@ -228,7 +228,7 @@ impl Runner {
             if backend.is_emulated() && resource == Resource::Processes {
                 continue;
             }
-            let sandbox = self.launcher.start(&plan, |_, _| Ok(())).await?;
+            let sandbox = self.workloads.start(&plan, |_, _| Ok(())).await?;
             let ending = shell.run(&sandbox, script, TIMEOUT).await?;
             report.checks.push(Check {
                 name,

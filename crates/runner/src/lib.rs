@@ -31,7 +31,7 @@ pub use install::{
     SharedEnvironments, is_portable, plan_fingerprint,
 };
 pub use launch::{
-    LaunchPlan, Launcher, LimitWatcher, NO_DEADLINE, ResolvedGrant, RunningSandbox, Workload,
+    LaunchPlan, LimitWatcher, NO_DEADLINE, ResolvedGrant, RunningSandbox, Workload, Workloads,
     computing_variables,
 };
 pub use queue::{Queue, Slot};
@@ -55,7 +55,7 @@ pub struct Runner {
     policy: Arc<Policy>,
     pub backends: Backends,
     pub installer: Arc<Installer>,
-    pub launcher: Arc<Launcher>,
+    pub workloads: Arc<Workloads>,
     pub standbys: Arc<Standbys>,
     pub queue: Queue,
     /// Runs, and the starting and stopping of sandboxes, that shutdown waits for.
@@ -74,13 +74,13 @@ impl Runner {
         let (tasks, self_test, metrics) = Default::default();
         let backends = Backends::new(policy, &environments, drivers, driver, min_level);
         let installer = Arc::new(Installer::new(policy, environments, approval));
-        let launcher = Arc::new(Launcher::new(policy, &installer, &tasks));
-        let standbys = Arc::new(Standbys::new(policy, &launcher, &queue, &tasks));
+        let workloads = Arc::new(Workloads::new(policy, &installer, &tasks));
+        let standbys = Arc::new(Standbys::new(policy, &workloads, &queue, &tasks));
         Arc::new(Self {
             policy: policy.clone(),
             backends,
             installer,
-            launcher,
+            workloads,
             standbys,
             queue,
             tasks,

@@ -120,7 +120,7 @@ impl Store {
     }
 
     /// In order of path, with the version that they bring the tree to. `None` is a deletion.
-    pub async fn tree_news(
+    pub async fn tree_updates(
         &self,
         tree: &str,
         since: i64,
@@ -128,14 +128,14 @@ impl Store {
         let query = sqlx::query_as::<_, (String, i64, Option<String>)>(
             "SELECT path, version, record FROM tree_entries WHERE tree = $1 AND version > $2",
         );
-        let (mut rows, mut news, mut newest) =
+        let (mut rows, mut updates, mut newest) =
             (query.bind(tree).bind(since).fetch(&self.database.pool), Vec::new(), since);
         while let Some((path, version, record)) = rows.try_next().await? {
             newest = newest.max(version);
-            news.push((path, record.as_deref().map(serde_json::from_str).transpose()?));
+            updates.push((path, record.as_deref().map(serde_json::from_str).transpose()?));
         }
-        news.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        Ok((news, newest))
+        updates.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        Ok((updates, newest))
     }
 
     pub async fn tree_entry(&self, tree: &str, path: &str) -> Result<Option<Entry>> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rustix::io::Errno;
-use skillpen_jail::JailError;
+use skillpen_jail::{JailError, NAMESPACES_STEP, SHOW_STEP, USER_STEP, VIEW_STEP};
 use skillpen_sandbox::SandboxError;
 
 const PROFILE: &str = include_str!("../../../../packaging/apparmor/skillpen");
@@ -29,38 +29,35 @@ pub fn apparmor_profile(program: &Path) -> String {
     PROFILE.replace(PROFILE_PATHS, &parts.join("/"))
 }
 
-/// Under uvx, or from an archive, there is no `skillpen` on the user's PATH.
-fn naming(program: &Path, hint: &str) -> String {
-    let quoted = program.to_string_lossy().replace('\'', r"'\''");
-    hint.replace("skillpen doctor --apparmor", &format!("'{quoted}' doctor --apparmor"))
-}
-
 pub(super) fn refusal(error: JailError) -> SandboxError {
-    if error.step == skillpen_jail::VIEW_STEP {
+    if error.step == VIEW_STEP {
         return SandboxError::NoView(error.cause);
     }
     let read = |path: &str| std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
-    let hint = fix(&error, rustix::process::geteuid().is_root(), read);
-    SandboxError::Unavailable {
-        reason: format!("the native sandbox did not start: {error}"),
-        hint: naming(&std::env::current_exe().unwrap_or("skillpen".into()), hint),
-    }
+    let program = std::env::current_exe().unwrap_or("skillpen".into());
+    let hint = fix(&error, &program, rustix::process::geteuid().is_root(), read);
+    SandboxError::unavailable(format!("the native sandbox did not start: {error}"), hint)
 }
 
 /// `read` gives the trimmed text of a file on the host.
-fn fix(error: &JailError, root: bool, read: impl Fn(&str) -> Option<String>) -> &'static str {
+fn fix(
+    error: &JailError,
+    program: &Path,
+    root: bool,
+    read: impl Fn(&str) -> Option<String>,
+) -> String {
     let is = |path: &str, value: &str| read(path).as_deref() == Some(value);
     let errno = error.errno.map(Errno::from_raw_os_error);
     let denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
     let release = read("/proc/sys/kernel/osrelease").unwrap_or_default();
     let mut numbers = release.split(['.', '-']).map(str::parse::<u32>);
 
-    if matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL)
+    let hint = if matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL)
     {
         "The native sandbox needs Linux 5.14 or later."
-    } else if error.step.starts_with("show ") && errno != Some(Errno::PERM) {
+    } else if error.step.starts_with(SHOW_STEP) && errno != Some(Errno::PERM) {
         "Make that path readable, or put an interpreter that is readable first on PATH."
-    } else if errno == Some(Errno::NOSPC) && error.step == "create namespaces" {
+    } else if errno == Some(Errno::NOSPC) && error.step == NAMESPACES_STEP {
         "Namespaces are switched off or used up. Raise the limit: sudo sysctl -w user.max_user_namespaces=15000 \
          (and see the other user.max_*_namespaces)."
     } else if denied && !root && is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
@@ -70,18 +67,23 @@ fn fix(error: &JailError, root: bool, read: impl Fn(&str) -> Option<String>) -> 
          seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined; \
          with Podman, with --security-opt unmask=ALL."
     } else if denied && is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts user namespaces here. Install skillpen's profile: skillpen doctor --apparmor-profile | \
-         sudo tee /etc/apparmor.d/skillpen && sudo apparmor_parser -r /etc/apparmor.d/skillpen"
-    } else if root && error.step == "map the sandbox's user" {
+        // Under uvx, or from an archive, there is no `skillpen` on the user's PATH.
+        let quoted = program.to_string_lossy().replace('\'', r"'\''");
+        return format!(
+            "AppArmor restricts user namespaces here. Install skillpen's profile: '{quoted}' doctor --apparmor-profile | \
+             sudo tee /etc/apparmor.d/skillpen && sudo apparmor_parser -r /etc/apparmor.d/skillpen"
+        );
+    } else if root && error.step == USER_STEP {
         "Scripts never run as root, and user 65534 is not available here. Run skillpen as an ordinary user."
     } else if denied || errno == Some(Errno::NOSYS) {
         "Something around skillpen forbids namespaces or mounts: a chroot, a container, another sandbox, SELinux, or \
          a systemd unit's RestrictNamespaces=. Run skillpen outside it, or have it allow them."
-    } else if errno == Some(Errno::INVAL) && error.step == "create namespaces" {
+    } else if errno == Some(Errno::INVAL) && error.step == NAMESPACES_STEP {
         "This kernel was built without namespaces. Use your distribution's usual kernel."
     } else {
         "Run `skillpen doctor` to see what this host allows."
-    }
+    };
+    hint.to_owned()
 }
 
 pub(super) fn cgroups_missing() -> SandboxError {
@@ -117,10 +119,12 @@ mod tests {
                 cause: String::new(),
                 errno: Some(errno.raw_os_error()),
             };
-            let hint = fix(&error, false, |path| path.ends_with(file.0).then(|| file.1.to_owned()));
+            let hint = fix(&error, "skillpen".as_ref(), false, |path| {
+                path.ends_with(file.0).then(|| file.1.to_owned())
+            });
             assert!(hint.contains(expected), "{file:?}: {hint}");
         };
-        let step = "create namespaces";
+        let step = NAMESPACES_STEP;
         check(step, Errno::PERM, ("apparmor_restrict_unprivileged_userns", "1"), "apparmor_parser");
         check(
             step,
@@ -142,9 +146,10 @@ mod tests {
 
         let errno = Some(Errno::PERM.raw_os_error());
         let error = JailError { step: String::new(), cause: String::new(), errno };
-        let hint = fix(&error, false, |path| path.contains("apparmor").then(|| "1".into()));
+        let hint =
+            fix(&error, program, false, |path| path.contains("apparmor").then(|| "1".into()));
         let command = r": '/home/o'\''hara/.cache/uv/archive-v0/x7Kq/bin/skillpen' doctor";
-        assert!(naming(program, hint).contains(command), "{hint}");
+        assert!(hint.contains(command), "{hint}");
     }
 
     #[test]

@@ -197,7 +197,7 @@ impl Servers {
     }
 
     fn http_client(&self, server: &Server) -> Result<HttpClient, Error> {
-        Ok(HttpClient::new(self.runner.launcher.egress(self.network_of(server)?, Vec::new())?))
+        Ok(HttpClient::new(self.runner.workloads.egress(self.network_of(server)?, Vec::new())?))
     }
 
     async fn seal(&self, server: &Server, name: &str, value: &impl Serialize) -> Result<(), Error> {

@@ -15,7 +15,7 @@ use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
 use super::INIT_ARGUMENT;
 use super::arguments::Arguments;
-use crate::error::{JailError, Step};
+use crate::error::{JailError, NAMESPACES_STEP, Step};
 use crate::identity::{self, NOBODY};
 use crate::plan::{Entry, JailPlan};
 use crate::{channel, network, root, sys};
@@ -78,7 +78,7 @@ fn sources(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
         });
         return Ok(sources.collect());
     }
-    sys::unshare(UnshareFlags::NEWNS).step("create namespaces")?;
+    sys::unshare(UnshareFlags::NEWNS).step(NAMESPACES_STEP)?;
     let trees = root::open_sources(plan, Vec::new())?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     mount("tmpfs", STAGING, "tmpfs", MountFlags::empty(), c"mode=755")

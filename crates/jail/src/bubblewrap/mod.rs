@@ -21,7 +21,7 @@ use crate::sys::SingleThreaded;
 use crate::{Jail, channel, confine};
 
 /// The argument that makes the binary call [`run_launcher`]. The path of `bwrap` follows it.
-pub const BWRAP_LAUNCHER_ARGUMENT: &str = "__usher";
+pub const BWRAP_LAUNCHER_ARGUMENT: &str = "__bwrap-launcher";
 /// The argument that makes the binary call [`run_init`]. The writable folders follow it.
 pub const INIT_ARGUMENT: &str = "__occupant";
 

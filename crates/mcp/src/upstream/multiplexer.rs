@@ -209,12 +209,12 @@ impl Multiplexer {
         }
         let state = self.state.lock();
         let by_id = |id: Option<&serde_json::value::RawValue>| state.pending.get(&number(id?)?);
-        let is_news = method.ends_with("/list_changed") || method.ends_with("/resources/updated");
+        let is_change = method.ends_with("/list_changed") || method.ends_with("/resources/updated");
         let addressee = match method.as_str() {
             "notifications/cancelled" => return,
             "notifications/progress" => by_id(params.raw("progressToken")),
             "notifications/subscriptions/acknowledged" => by_id(subscription.as_deref()),
-            _ if is_news => None,
+            _ if is_change => None,
             _ => state.caller(cause, |_| true).ok().flatten(),
         };
         match addressee {

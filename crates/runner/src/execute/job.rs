@@ -98,7 +98,7 @@ impl Runner {
             let (needs, words) =
                 (workload.dependencies.needs.clone(), script::words(script, &workload.folder));
             let request = InstallRequest { who, backend: &backend, consent, caller };
-            let (launch, of_install) = self.launcher.prepare(workload, request).await?;
+            let (launch, of_install) = self.workloads.prepare(workload, request).await?;
             let notices =
                 [skill.notices.clone(), of_install, Vec::from_iter(choice), of_secrets].concat();
             Ok(ScriptPlan { skill: skill.clone(), launch, needs, words, notices })
@@ -134,7 +134,7 @@ impl Runner {
             Some(sandbox) => sandbox,
             None => {
                 let mut latest = Vec::new();
-                let starting = self.launcher.start(&plan.launch, |spec, no_view| {
+                let starting = self.workloads.start(&plan.launch, |spec, no_view| {
                     workspace.add_to_spec(spec, no_view).map(|notices| latest = notices)
                 });
                 let sandbox = Arc::new(starting.await?);

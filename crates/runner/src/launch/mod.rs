@@ -53,6 +53,25 @@ pub struct LaunchPlan {
     pub provisions: Vec<Arc<Provision>>,
 }
 
+impl LaunchPlan {
+    /// Adds further environments, and links, for a sandbox that several scripts share.
+    pub fn include(&mut self, provision: Provision, folder: &str, links: Vec<(String, Item)>) {
+        let (items, mounts) = (self.spec.items.len(), self.spec.mounts.len());
+        provision.apply(&mut self.spec, folder);
+        self.provisions.push(provision.into());
+        for item in self.spec.items.split_off(items).into_iter().chain(links) {
+            if self.spec.items.iter().all(|(path, _)| *path != item.0) {
+                self.spec.items.push(item);
+            }
+        }
+        for mount in self.spec.mounts.split_off(mounts) {
+            if !self.spec.mounts.contains(&mount) {
+                self.spec.mounts.push(mount);
+            }
+        }
+    }
+}
+
 impl<'a> Workload<'a> {
     /// With no files, no grant and no variables of its own.
     pub fn new(dependencies: Dependencies<'a>, folder: &str, limits: Limits) -> Self {
@@ -61,7 +80,8 @@ impl<'a> Workload<'a> {
     }
 }
 
-pub struct Launcher {
+/// Prepares and starts them.
+pub struct Workloads {
     policy: Arc<Policy>,
     installer: Arc<Installer>,
     /// Shutdown waits for these, among them the stopping of sandboxes.
@@ -69,7 +89,7 @@ pub struct Launcher {
     host_network: OnceLock<Arc<HostNetwork>>,
 }
 
-impl Launcher {
+impl Workloads {
     pub(crate) fn new(
         policy: &Arc<Policy>,
         installer: &Arc<Installer>,

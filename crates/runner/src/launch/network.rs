@@ -7,7 +7,7 @@ use skillpen_egress::{Egress, HostNetwork, Mask, NetworkPolicy, Secret};
 use skillpen_policy::{Error, Grant};
 use skillpen_sandbox::SandboxNetwork;
 
-use super::Launcher;
+use super::Workloads;
 
 /// What is granted, with the secrets' values as they are now.
 #[derive(Clone, Default)]
@@ -28,7 +28,7 @@ impl ResolvedGrant {
     }
 }
 
-impl Launcher {
+impl Workloads {
     pub fn egress(
         &self,
         network: NetworkPolicy,

@@ -13,7 +13,7 @@ use tokio::sync::SetOnce;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::LaunchPlan;
-use super::Launcher;
+use super::Workloads;
 use super::network::Network;
 
 /// For what has no timeout. The watchdog needs one to work out processor time.
@@ -45,7 +45,7 @@ pub struct LimitWatcher {
     pub passed: Arc<SetOnce<Resource>>,
 }
 
-impl Launcher {
+impl Workloads {
     /// `adjust` has the last word on the spec. If a view cannot be mounted, it is asked again with
     /// the reason.
     pub async fn start(

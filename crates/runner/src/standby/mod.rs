@@ -22,7 +22,7 @@ use self::gate::Gate;
 use self::interpreter::StandbySandbox;
 pub(crate) use self::interpreter::{Standby, item};
 use self::pool::Pool;
-use crate::launch::{Launcher, RunningSandbox};
+use crate::launch::{RunningSandbox, Workloads};
 use crate::queue::Queue;
 use crate::script::{Fingerprint, ScriptPlan};
 
@@ -54,7 +54,7 @@ pub(crate) struct StandbyKey {
 
 pub struct Standbys {
     policy: Arc<Policy>,
-    launcher: Arc<Launcher>,
+    workloads: Arc<Workloads>,
     queue: Queue,
     tasks: TaskTracker,
     /// Ends the making of them.
@@ -68,14 +68,14 @@ pub struct Standbys {
 impl Standbys {
     pub(crate) fn new(
         policy: &Arc<Policy>,
-        launcher: &Arc<Launcher>,
+        workloads: &Arc<Workloads>,
         queue: &Queue,
         tasks: &TaskTracker,
     ) -> Self {
-        let (policy, launcher, queue, tasks) =
-            (policy.clone(), launcher.clone(), queue.clone(), tasks.clone());
+        let (policy, workloads, queue, tasks) =
+            (policy.clone(), workloads.clone(), queue.clone(), tasks.clone());
         let (closing, pool, refilling, gauge) = Default::default();
-        Self { policy, launcher, queue, tasks, closing, pool, refilling, gauge }
+        Self { policy, workloads, queue, tasks, closing, pool, refilling, gauge }
     }
 
     pub(crate) fn take(&self, key: &StandbyKey) -> Option<Standby> {
@@ -163,7 +163,7 @@ impl Standbys {
 
     async fn load_alone(&self, plan: &ScriptPlan, trace: &[u8]) -> Option<(Standby, Vec<u8>)> {
         let mut gate = None;
-        let starting = self.launcher.start(&plan.launch, |spec, _| {
+        let starting = self.workloads.start(&plan.launch, |spec, _| {
             gate = spec.network.take().map(Gate::before);
             spec.network = gate.clone().map(|gate| gate as _);
             Ok(())

@@ -53,10 +53,10 @@ impl E2bSandboxes {
         let ceiling = &self.policy.settings.ceiling.network;
         let policy = record.network.policy(ceiling)?;
         let egress = (!ceiling.is_none())
-            .then(|| self.runner.launcher.egress(policy, Vec::new()))
+            .then(|| self.runner.workloads.egress(policy, Vec::new()))
             .transpose()?;
         let mut switch = None;
-        let sandbox = self.runner.launcher.start(&plan, |spec, _| {
+        let sandbox = self.runner.workloads.start(&plan, |spec, _| {
             switch = spec
                 .network
                 .as_deref()

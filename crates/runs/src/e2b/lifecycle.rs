@@ -114,7 +114,7 @@ impl E2bSandboxes {
         self.in_turn(who, "sandbox.network", id, async |sandbox, persistence| {
             let policy = rules.policy(&self.policy.settings.ceiling.network)?;
             if let Some(switch) = sandbox.instance().and_then(|instance| instance.switch.clone()) {
-                switch.set(self.runner.launcher.egress(policy, Vec::new())?);
+                switch.set(self.runner.workloads.egress(policy, Vec::new())?);
             }
             sandbox.state.lock().record.network = rules;
             self.update_stored(sandbox, persistence).await

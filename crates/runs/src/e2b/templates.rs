@@ -89,7 +89,7 @@ impl E2bSandboxes {
             let (backend, consent) =
                 (&self.runner.backends.choose(None, None).await?.0, &Consent::Given);
             self.runner
-                .launcher
+                .workloads
                 .prepare(workload, InstallRequest { who, backend, consent, caller: &Unattended })
                 .await
         };

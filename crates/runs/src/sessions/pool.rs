@@ -11,7 +11,7 @@ use skillpen_policy::{Error, ErrorKind, Grant, Principal};
 use skillpen_runner::{
     Dependencies, Execution, Fingerprint, Job, Origin, Place, ScriptPlan, expected_links, shell,
 };
-use skillpen_sandbox::{SandboxSpec, Streams};
+use skillpen_sandbox::Streams;
 use skillpen_store::Clock;
 
 use super::sandbox::{Extras, RunGuard, SessionSandbox, Terms};
@@ -234,36 +234,21 @@ impl Sessions {
         home: Tree,
     ) -> Result<Arc<SessionSandbox>, Error> {
         let (skill, mut launch) = (&plan.skill, plan.launch.clone());
-        let mut more = SandboxSpec { mounts: Vec::new(), ..launch.spec.clone() };
+
         let shell = self.policy.settings.access.shell.map(|_| shell::script());
         for script in skill.package().scripts().take(NEIGHBOURS).chain(shell) {
             let Ok(dependencies) = Dependencies::of_script(skill, &script) else { continue };
             let found = self.runner.installer.assess(Some(&launch.backend), &dependencies);
             if found.is_ready() {
-                found.provision.apply(&mut more, &skill.folder());
-                more.items.extend(expected_links(skill, &script));
-                launch.provisions.push(found.provision.into());
+                launch.include(found.provision, &skill.folder(), expected_links(skill, &script));
             }
         }
-        let mut extras = Extras {
-            mounts: launch.spec.mounts.clone(),
-            items: Extras::of(plan).cloned().collect(),
-        };
-        let mut items = more.items.split_off(launch.spec.items.len());
-        items.retain(|(path, item)| {
-            !extras.items.contains_key(path)
-                && extras.items.insert(path.clone(), item.clone()).is_none()
-        });
-        for mount in more.mounts {
-            if !extras.mounts.contains(&mount) {
-                extras.mounts.push(mount);
-            }
-        }
+        let items = Extras::of(skill, &launch).cloned().collect();
+        let extras = Extras { mounts: launch.spec.mounts.clone(), items };
         let (mut local, placement) =
             (self.local_files(who, session, plan), launch.backend.driver.placement());
-        launch.spec.items.extend(items);
-        launch.spec.mounts.clone_from(&extras.mounts);
-        let opening = self.runner.launcher.start(&launch, |spec, _| {
+
+        let opening = self.runner.workloads.start(&launch, |spec, _| {
             local.as_mut().map_or(Ok(()), |local| super::local::add_to_spec(local, spec, placement))
         });
         let running = opening.await?;

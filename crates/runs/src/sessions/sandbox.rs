@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use skillpen_policy::{Error, Principal};
 use skillpen_runner::{
-    Ended, FileChange, FileReport, Fingerprint, LimitWatcher, ResolvedSkill, Returned,
+    Ended, FileChange, FileReport, Fingerprint, LaunchPlan, LimitWatcher, ResolvedSkill, Returned,
     RunningSandbox, ScriptPlan, SharedSandbox, TRANSFER_TIMEOUT, Workspace,
 };
 use skillpen_sandbox::{
@@ -142,7 +142,8 @@ impl SessionSandbox {
             && self.home_id == home.id
             && !self.state.lock().is_spent
             && spec.mounts.iter().all(|mount| mounts.contains(mount))
-            && Extras::of(plan).all(|(path, item)| items.get(path) == Some(item))
+            && Extras::of(&plan.skill, &plan.launch)
+                .all(|(path, item)| items.get(path) == Some(item))
             && !has_hit_a_limit()
     }
 
@@ -344,9 +345,11 @@ impl SharedSandbox for SessionSandbox {
 }
 
 impl Extras {
-    pub fn of(plan: &ScriptPlan) -> impl Iterator<Item = &(String, Item)> {
-        let own_files = plan.skill.package().files.len();
-        plan.launch.spec.items.iter().skip(own_files)
+    pub fn of<'a>(
+        skill: &ResolvedSkill,
+        launch: &'a LaunchPlan,
+    ) -> impl Iterator<Item = &'a (String, Item)> + use<'a> {
+        launch.spec.items.iter().skip(skill.package().files.len())
     }
 }
 

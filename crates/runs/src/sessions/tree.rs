@@ -77,7 +77,7 @@ impl Tree {
         version: &mut i64,
     ) -> Result<Vec<(WorkPath, Option<Entry>)>, Error> {
         let updates;
-        (updates, *version) = self.store.tree_news(&self.id, *version).await?;
+        (updates, *version) = self.store.tree_updates(&self.id, *version).await?;
         let parsed = |(path, entry): (String, _)| Some((WorkPath::parse(&path)?, entry));
         Ok(updates.into_iter().filter_map(parsed).collect())
     }

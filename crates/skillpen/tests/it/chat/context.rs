@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 
 use super::model::{call, say};
-use super::{Api, Scene, Talk, has, in_both, lacks};
+use super::{Api, Fixture, Talk, has, in_both, lacks};
 use crate::hosting::Site;
 use crate::served::column;
 
 #[test]
 fn the_prefix_stays_the_same_while_skills_subagents_and_files_come_and_go() {
-    in_both("", |scene| {
-        let Scene { model, talk, served } = scene;
+    in_both("", |fixture| {
+        let Fixture { model, talk, served } = fixture;
         for name in ["a", "b"] {
-            scene.add(name, "", "");
+            fixture.add(name, "", "");
         }
         model.rule(|asked| (asked.forced() == Some("probe")).then(|| say("Hello.")));
         let news = |change: Value, message: Value| {
@@ -75,8 +75,8 @@ fn the_prefix_stays_the_same_while_skills_subagents_and_files_come_and_go() {
 
 #[test]
 fn a_change_that_must_break_the_cache_is_an_event() {
-    in_both("[access]\nshell = 'user'\n", |scene| {
-        let Scene { model, talk, served } = scene;
+    in_both("[access]\nshell = 'user'\n", |fixture| {
+        let Fixture { model, talk, served } = fixture;
         let header = "---\nname: own\ndescription: Has a tool.\ntools: [{name: greet}]\n---\n";
         served.admin.add("own", &[("SKILL.md", header), ("main.py", "print('greetings')")]);
         model.then([say("One.").thinking("Hm."), say("Two.")]);
@@ -84,7 +84,7 @@ fn a_change_that_must_break_the_cache_is_an_event() {
         talk.change(json!({ "tools": ["skills", "files", "subagents"] }));
         talk.say("Go.");
         talk.change(json!({ "skills": ["own"] }));
-        has(&scene.results(&[("skilltool_own_greet", json!({}))])[0], "greetings");
+        has(&fixture.results(&[("skilltool_own_greet", json!({}))])[0], "greetings");
         let broken = talk.events("cache_broken");
         assert_eq!(
             [&broken[0]["tools_removed"], &broken[1]["tools_added"]],
@@ -95,7 +95,7 @@ fn a_change_that_must_break_the_cache_is_an_event() {
 
 #[test]
 fn the_prompt_has_the_workspace_only_with_the_tools_for_it() {
-    in_both("[access]\nshell = 'user'\n", |Scene { model, talk, .. }| {
+    in_both("[access]\nshell = 'user'\n", |Fixture { model, talk, .. }| {
         for (path, content) in
             [("AGENTS.md", "\u{FEFF}Use tabs.\r\n"), ("src/a.rs", ""), ("src/b.rs", "")]
         {
@@ -118,7 +118,7 @@ fn the_prompt_has_the_workspace_only_with_the_tools_for_it() {
 
 #[test]
 fn a_guide_that_is_long_or_not_utf_8_is_told_as_far_as_it_can_be_with_a_notice() {
-    in_both("context_tokens = 8000\n", |Scene { model, talk, .. }| {
+    in_both("context_tokens = 8000\n", |Fixture { model, talk, .. }| {
         let long = "Use tabs.\n".repeat(50_000);
         for (content, notice) in [
             (long.as_bytes(), "only its first"),
@@ -138,8 +138,8 @@ fn a_guide_that_is_long_or_not_utf_8_is_told_as_far_as_it_can_be_with_a_notice()
 #[test]
 fn context_shows_what_each_part_adds_to_a_request() {
     let site = Site::new();
-    let scene = Scene::new(&site, Api::Anthropic, &site.entry("one", "legacy", ""));
-    scene.add("pdf", "", "");
+    let fixture = Fixture::new(&site, Api::Anthropic, &site.entry("one", "legacy", ""));
+    fixture.add("pdf", "", "");
     let report = site.skillpen(&["context", "--skill", "pdf", "--json"]).json();
     let items = report["items"].as_array().unwrap();
     let enabled = |kind: &str, name: &str| {
@@ -162,13 +162,13 @@ fn context_shows_what_each_part_adds_to_a_request() {
     assert_eq!(enabled("skill", "csv-report"), Some(false));
     has(site.skillpen(&["context"]).ok(), "tokens to every request");
 
-    scene.talk.change(json!({ "skills": ["pdf"] }));
+    fixture.talk.change(json!({ "skills": ["pdf"] }));
     assert_eq!(
-        scene.talk.client.get(&format!("{}/context", scene.talk.url)).ok()["total_tokens"],
+        fixture.talk.client.get(&format!("{}/context", fixture.talk.url)).ok()["total_tokens"],
         report["total_tokens"]
     );
-    scene.model.then([say("Hi.")]);
-    let counted = scene.talk.say("Hi.")["usage"]["input_tokens"].as_f64().unwrap();
+    fixture.model.then([say("Hi.")]);
+    let counted = fixture.talk.say("Hi.")["usage"]["input_tokens"].as_f64().unwrap();
     let share = report["total_tokens"].as_f64().unwrap() / counted;
     assert!((0.85..1.05).contains(&share), "{share}");
 }

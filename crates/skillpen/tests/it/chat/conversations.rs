@@ -4,17 +4,17 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::model::{Step, calls, say, words};
-use super::{Api, CONVERSATIONS, Scene, Talk, has, in_both, lacks, run, until};
+use super::{Api, CONVERSATIONS, Fixture, Talk, has, in_both, lacks, run, until};
 use crate::served::{Served, column, eventually};
 use crate::support::World;
 
 #[test]
 fn an_agent_chooses_and_a_conversation_can_choose_otherwise() {
     let agents = "{other}[agents.clerk]\ninstructions = 'You are a clerk.'\nmodel = 'other'\nskills = ['a']\ntools = ['skills']\n";
-    in_both(agents, |scene| {
-        let (model, ann) = (&scene.model, &scene.talk.client);
+    in_both(agents, |fixture| {
+        let (model, ann) = (&fixture.model, &fixture.talk.client);
         for name in ["a", "b"] {
-            scene.add(name, "", "");
+            fixture.add(name, "", "");
         }
         model.then([say("1"), say("2"), say("3")]);
         let talk = Talk::start(ann, json!({ "agent": "clerk" }));
@@ -46,8 +46,8 @@ fn an_agent_chooses_and_a_conversation_can_choose_otherwise() {
 #[test]
 fn a_setup_that_cannot_work_is_refused_with_the_fix() {
     let world = World::new();
-    let Scene { talk, served: _served, .. } =
-        &Scene::new(&world, Api::OpenAi, "[limits]\nconversations = 2\n");
+    let Fixture { talk, served: _served, .. } =
+        &Fixture::new(&world, Api::OpenAi, "[limits]\nconversations = 2\n");
     for (setup, status, kind, words) in [
         (json!({ "agent": "nobody" }), 400, "INVALID_REQUEST", "[agents.NAME]"),
         (json!({ "model": "gpt-5" }), 400, "INVALID_REQUEST", "Choose one of default"),
@@ -76,7 +76,7 @@ fn a_setup_that_cannot_work_is_refused_with_the_fix() {
 
 #[test]
 fn events_resume_from_any_offset_during_a_turn_and_after_it() {
-    in_both("", |Scene { model, talk, .. }| {
+    in_both("", |Fixture { model, talk, .. }| {
         model.then([say("The first answer."), Step::Hang(words("0123456789abcde"))]);
         talk.say("One.");
         let begun = talk.send(json!({ "text": "Two.", "wait": false }));
@@ -122,10 +122,10 @@ fn events_resume_from_any_offset_during_a_turn_and_after_it() {
 fn after_a_crash_an_interrupted_call_is_reported_and_not_repeated() {
     for api in [Api::Anthropic, Api::OpenAi] {
         let world = World::new();
-        let scene = Scene::new(&world, api, "");
-        scene.add("pay", "", "echo paid >> ledger");
-        scene.add("slow", "", "sleep 100");
-        let Scene { model, talk, served } = scene;
+        let fixture = Fixture::new(&world, api, "");
+        fixture.add("pay", "", "echo paid >> ledger");
+        fixture.add("slow", "", "sleep 100");
+        let Fixture { model, talk, served } = fixture;
         talk.change(json!({ "skills": ["pay", "slow"] }));
         model.then([calls(&[run("slow"), run("pay")]).thinking("Both.")]);
         let seen: u64 = until(&mut talk.stream("Pay."), "tool_result").id.parse().unwrap();
@@ -160,8 +160,8 @@ fn after_a_crash_an_interrupted_call_is_reported_and_not_repeated() {
 #[test]
 fn a_server_that_stops_ends_its_turns_and_tells_their_followers() {
     let world = World::new();
-    let Scene { model, talk, served } =
-        Scene::new(&world, Api::OpenAi, "[server]\ndrain_seconds = 1\n");
+    let Fixture { model, talk, served } =
+        Fixture::new(&world, Api::OpenAi, "[server]\ndrain_seconds = 1\n");
     model.then([Step::Hang(words("Well,"))]);
     let mut events = talk.stream("Talk.");
     until(&mut events, "text");
@@ -172,7 +172,7 @@ fn a_server_that_stops_ends_its_turns_and_tells_their_followers() {
 #[test]
 fn a_conversation_is_its_owners_alone_and_goes_with_its_session() {
     let world = World::new();
-    let Scene { model, talk, served } = &Scene::new(&world, Api::OpenAi, "");
+    let Fixture { model, talk, served } = &Fixture::new(&world, Api::OpenAi, "");
     model.then([say("Noted."), say("Who?"), say("Hm.")]);
     talk.send(json!({ "text": "My secret is 42.", "files": { "a": "42" } })).ok();
     let bot = served.token("bot", &["--role", "user", "--delegate"]);
@@ -199,13 +199,13 @@ fn a_conversation_is_its_owners_alone_and_goes_with_its_session() {
 
 #[test]
 fn the_model_has_its_users_rights_and_no_more() {
-    in_both("[access]\nshell = 'admin'\n", |scene| {
-        let Scene { model, talk, served } = scene;
+    in_both("[access]\nshell = 'admin'\n", |fixture| {
+        let Fixture { model, talk, served } = fixture;
         let bash = ("bash", json!({ "command": "echo $((6 * 7))" }));
         talk.change(json!({ "tools": ["skills", "files", "shell"], "skills": ["*"] }));
         let private = served.user("bob").add("private", &[("go.sh", "echo mine")]);
         talk.client.send("PUT", "/api/v1/sessions/other/files/a", "text/plain", "elsewhere").ok();
-        let results = scene.results(&[
+        let results = fixture.results(&[
             bash.clone(),
             run(private["skill_id"].as_str().unwrap()),
             ("read", json!({ "path": "a", "session": "other" })),
@@ -230,7 +230,7 @@ fn the_model_has_its_users_rights_and_no_more() {
 #[test]
 fn a_session_goes_with_its_conversation_only_if_it_was_made_for_that_alone() {
     let world = World::new();
-    let Scene { talk: Talk { client, .. }, .. } = &Scene::new(&world, Api::OpenAi, "");
+    let Fixture { talk: Talk { client, .. }, .. } = &Fixture::new(&world, Api::OpenAi, "");
     let file = |name: &str| format!("/api/v1/sessions/chat-{name}/files/a.txt");
     client.send("PUT", &file("older"), "text/plain", "a").ok();
     Talk::start(client, json!({ "session": "chat-shared" }));

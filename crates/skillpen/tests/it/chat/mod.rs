@@ -22,7 +22,7 @@ use crate::support::World;
 const CONVERSATIONS: &str = "/api/v1/conversations";
 
 /// A server with a scripted model, and a user who has a conversation there.
-struct Scene<'w> {
+struct Fixture<'w> {
     served: Served<'w>,
     model: Model,
     talk: Talk,
@@ -35,13 +35,13 @@ struct Talk {
 }
 
 /// `settings` follow the model's table, so they may start with more of its keys.
-fn in_both(settings: &str, test: impl Fn(&Scene)) {
+fn in_both(settings: &str, test: impl Fn(&Fixture)) {
     for api in [Api::Anthropic, Api::OpenAi] {
-        test(&Scene::new(&World::new(), api, settings));
+        test(&Fixture::new(&World::new(), api, settings));
     }
 }
 
-impl<'w> Scene<'w> {
+impl<'w> Fixture<'w> {
     fn new(world: &'w World, api: Api, settings: &str) -> Self {
         eprintln!("{api:?}");
         let model = Model::start(api);

@@ -50,17 +50,17 @@ fn llama_cpp_streams_in_both_protocols() {
 #[test]
 #[ignore = "needs the providers' SDKs"]
 fn the_sdks_take_our_requests_and_read_the_scripted_streams_as_we_do() {
-    in_both("images = true\nreasoning_effort = 'low'\n", |scene| {
-        let (model, world) = (&scene.model, scene.served.world);
+    in_both("images = true\nreasoning_effort = 'low'\n", |fixture| {
+        let (model, world) = (&fixture.model, fixture.served.world);
         let thinking = if model.api == super::Api::Anthropic { "Let me see." } else { "" };
         let reply =
             calls(&[("read", json!({ "path": "a.png" })), ("glob", json!({ "pattern": "*" }))]);
         let reply = reply.thinking(thinking).with(|words| words.text = "Looking.".into());
         model.then([call("probe", json!({})), reply.clone(), say("Seen."), say("Again."), reply]);
         let files = json!([{ "path": "a.png", "content": "iVBORw0KGgo=", "encoding": "base64" }]);
-        scene.talk.send(json!({ "text": "@csv-report", "files": files })).ok();
-        scene.talk.change(json!({ "instructions": "Be brief." }));
-        scene.talk.say("Again.");
+        fixture.talk.send(json!({ "text": "@csv-report", "files": files })).ok();
+        fixture.talk.change(json!({ "instructions": "Be brief." }));
+        fixture.talk.say("Again.");
 
         let bodies: Vec<_> = model.asked().into_iter().map(|asked| asked.body).collect();
         let mut command = world.prepare(

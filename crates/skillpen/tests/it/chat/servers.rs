@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::model::{call, say};
-use super::{Api, Scene, Talk, has, lacks, until};
+use super::{Api, Fixture, Talk, has, lacks, until};
 use crate::hosting::Site;
 
 /// Each era of the server, each with a protocol of the model.
@@ -18,10 +18,10 @@ fn a_servers_tools_have_its_name_and_run_in_its_sandbox() {
             site.entry("two", era, ""),
             site.entry("admins", era, "min_role = 'admin'"),
         ];
-        let scene = Scene::new(&site, api, &settings.concat());
-        scene.talk.change(json!({ "servers": ["one"] }));
+        let fixture = Fixture::new(&site, api, &settings.concat());
+        fixture.talk.change(json!({ "servers": ["one"] }));
         let look = json!({ "line": format!("ls {}", site.text_path("data")) });
-        let results = scene.results(&[
+        let results = fixture.results(&[
             ("mcp__one__echo", json!({ "word": "안녕" })),
             ("mcp__one__shell", look),
             ("mcp__one__large", json!({ "characters": 1_000_000 })),
@@ -37,9 +37,9 @@ fn a_servers_tools_have_its_name_and_run_in_its_sandbox() {
         ]) {
             has(result, words);
         }
-        scene.talk.change(json!({ "servers": null }));
-        lacks(&scene.results(&[("mcp__two__echo", json!({}))])[0], "no tool");
-        lacks(&scene.model.last().body["tools"], "mcp__admins__");
+        fixture.talk.change(json!({ "servers": null }));
+        lacks(&fixture.results(&[("mcp__two__echo", json!({}))])[0], "no tool");
+        lacks(&fixture.model.last().body["tools"], "mcp__admins__");
     }
 }
 
@@ -48,8 +48,8 @@ fn an_optional_server_that_is_down_is_left_out_until_it_is_back() {
     for (era, api) in PAIRS {
         let site = Site::new();
         site.write("notes/down", "");
-        let Scene { model, talk, served: _served } =
-            &Scene::new(&site, api, &site.entry("one", era, ""));
+        let Fixture { model, talk, served: _served } =
+            &Fixture::new(&site, api, &site.entry("one", era, ""));
         model.then([say("Without."), say("With.")]);
         has(&talk.say("One.")["notices"][0], "The server `one` is left out");
         lacks(&model.last().body["tools"], "mcp__");
@@ -65,45 +65,45 @@ fn an_optional_server_that_is_down_is_left_out_until_it_is_back() {
 fn a_required_server_that_is_down_fails_before_the_model_is_called() {
     let (site, world) = (Site::new(), Site::new());
     site.write("notes/down", "");
-    let scene = Scene::new(&site, Api::OpenAi, &site.entry("one", "legacy", "required = true"));
+    let fixture = Fixture::new(&site, Api::OpenAi, &site.entry("one", "legacy", "required = true"));
     has(
-        scene.talk.send(json!({ "text": "Hello." })).refuses(502, "SERVER_UNAVAILABLE"),
+        fixture.talk.send(json!({ "text": "Hello." })).refuses(502, "SERVER_UNAVAILABLE"),
         "`one` is required",
     );
-    assert_eq!((scene.model.asked().len(), scene.talk.events_after(0).count()), (0, 0));
+    assert_eq!((fixture.model.asked().len(), fixture.talk.events_after(0).count()), (0, 0));
 
     let remote = world.remote("legacy");
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         &world,
         Api::Anthropic,
         &format!("[servers.far]\nurl = '{}/mcp'\n", remote.origin),
     );
-    scene.talk.change(json!({ "required_servers": ["far"] }));
-    has(&scene.results(&[("mcp__far__echo", json!({ "word": "hi" }))])[0], "hi");
+    fixture.talk.change(json!({ "required_servers": ["far"] }));
+    has(&fixture.results(&[("mcp__far__echo", json!({ "word": "hi" }))])[0], "hi");
     drop(remote);
-    scene.talk.send(json!({ "text": "Hello." })).refuses(502, "SERVER_UNAVAILABLE");
+    fixture.talk.send(json!({ "text": "Hello." })).refuses(502, "SERVER_UNAVAILABLE");
 }
 
 #[test]
 fn sampling_goes_to_the_model_only_where_the_operator_allows_it() {
     for (era, api) in PAIRS {
         let site = Site::new();
-        let scene = Scene::new(
+        let fixture = Fixture::new(
             &site,
             api,
             &(site.entry("may", era, "sampling = true") + &site.entry("not", era, "")),
         );
-        scene.model.rule(|asked| (asked.system() == "Rhyme.").then(|| say("Roses are red")));
-        let ask = |tool| scene.results(&[(tool, json!({ "kinds": ["poem"] }))]).remove(0);
+        fixture.model.rule(|asked| (asked.system() == "Rhyme.").then(|| say("Roses are red")));
+        let ask = |tool| fixture.results(&[(tool, json!({ "kinds": ["poem"] }))]).remove(0);
         lacks(ask("mcp__not__ask"), "Roses");
-        assert_eq!(scene.model.asked().len(), 2);
+        assert_eq!(fixture.model.asked().len(), 2);
         has(ask("mcp__may__ask"), "Roses are red");
-        let sampled = &scene.model.asked()[3];
+        let sampled = &fixture.model.asked()[3];
         assert_eq!(
             (sampled.all("user"), sampled.tools().len(), &sampled.body["max_tokens"]),
             (vec!["A poem"], 0, &json!(9))
         );
-        assert_eq!(scene.talk.events("turn_ended")[1]["steps"], 3);
+        assert_eq!(fixture.talk.events("turn_ended")[1]["steps"], 3);
     }
 }
 
@@ -111,8 +111,8 @@ fn sampling_goes_to_the_model_only_where_the_operator_allows_it() {
 fn elicitation_goes_to_the_user() {
     for (era, api) in PAIRS {
         let site = Site::new();
-        let scene = Scene::new(&site, api, &site.entry("one", era, ""));
-        let Scene { model, talk, served } = &scene;
+        let fixture = Fixture::new(&site, api, &site.entry("one", era, ""));
+        let Fixture { model, talk, served } = &fixture;
         model.then([call("mcp__one__ask", json!({ "kinds": ["age"] })), say("Thanks.")]);
         let mut events = talk.stream("Ask me.");
         let question = until(&mut events, "question").data;
@@ -141,7 +141,7 @@ fn elicitation_goes_to_the_user() {
         talk.client.post(&url, answer).refuses(404, "NOT_FOUND");
 
         // A sender who waits for the whole turn cannot see a question.
-        has(&scene.results(&[("mcp__one__ask", json!({ "kinds": ["age"] }))])[0], "cancel");
+        has(&fixture.results(&[("mcp__one__ask", json!({ "kinds": ["age"] }))])[0], "cancel");
         has(&talk.events("notice")[0]["text"], "Nobody was there to answer this: Age?");
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::model::{Asked, Step, call, calls, say, words};
-use super::{Api, Scene, has, in_both, lacks, run, until};
+use super::{Api, Fixture, has, in_both, lacks, run, until};
 use crate::served::{column, eventually};
 use crate::support::World;
 
@@ -15,7 +15,7 @@ fn is_a_childs(asked: &Asked) -> bool {
     asked.system().contains("for another assistant")
 }
 
-impl Scene<'_> {
+impl Fixture<'_> {
     fn subagent(&self, name: &str, more: &str) {
         let text =
             format!("---\nname: {name}\ndescription: Is {name}.\n{more}---\nYou are {name}.\n");
@@ -29,8 +29,8 @@ impl Scene<'_> {
 
 #[test]
 fn a_child_has_a_fresh_context_and_the_workspace_and_only_its_last_message_returns() {
-    in_both("", |scene| {
-        let Scene { model, talk, .. } = scene;
+    in_both("", |fixture| {
+        let Fixture { model, talk, .. } = fixture;
         talk.change(json!({ "reasoning_effort": "low", "instructions": "The parent's own." }));
         let copy = calls(&[
             ("read", json!({ "path": "in" })),
@@ -44,7 +44,7 @@ fn a_child_has_a_fresh_context_and_the_workspace_and_only_its_last_message_retur
         ]);
         let turn = talk.send(json!({ "text": "A private word.", "files": { "in": "given" } })).ok();
 
-        let child = scene.childrens().pop().unwrap();
+        let child = fixture.childrens().pop().unwrap();
         for part in ["A private word", "The parent's own"] {
             lacks(&child.raw, part);
         }
@@ -64,10 +64,10 @@ fn a_child_has_a_fresh_context_and_the_workspace_and_only_its_last_message_retur
             say("Good."),
         ]);
         talk.say("Ask again.");
-        let resumed = scene.childrens().pop().unwrap();
+        let resumed = fixture.childrens().pop().unwrap();
         assert!(resumed.extends(&child) && resumed.news() == "And now?");
         has(
-            &scene.results(&[("task", json!({ "task_id": "task-9", "prompt": "Hm?" }))])[0],
+            &fixture.results(&[("task", json!({ "task_id": "task-9", "prompt": "Hm?" }))])[0],
             "no task `task-9`",
         );
     });
@@ -75,13 +75,13 @@ fn a_child_has_a_fresh_context_and_the_workspace_and_only_its_last_message_retur
 
 #[test]
 fn a_child_has_no_right_that_its_parent_lacks_and_cannot_delegate() {
-    in_both("[access]\nshell = 'user'\n", |scene| {
+    in_both("[access]\nshell = 'user'\n", |fixture| {
         for name in ["shared", "parents", "nobodys"] {
-            scene.add(name, "", "echo ran");
+            fixture.add(name, "", "echo ran");
         }
-        scene.subagent("greedy", "tools: Read, Bash, Task, Skill\nskills: [shared, nobodys]\n");
-        scene.subagent("unchosen", "");
-        scene.talk.change(json!({ "skills": ["shared", "parents"], "tools": ["skills", "files", "subagents"], "subagents": ["greedy"] }));
+        fixture.subagent("greedy", "tools: Read, Bash, Task, Skill\nskills: [shared, nobodys]\n");
+        fixture.subagent("unchosen", "");
+        fixture.talk.change(json!({ "skills": ["shared", "parents"], "tools": ["skills", "files", "subagents"], "subagents": ["greedy"] }));
         let tries = [
             run("shared"),
             run("parents"),
@@ -90,15 +90,15 @@ fn a_child_has_no_right_that_its_parent_lacks_and_cannot_delegate() {
             ("write", json!({ "path": "a", "content": "" })),
             task("greedy", "Again."),
         ];
-        scene.model.then([
+        fixture.model.then([
             calls(&[task("greedy", "Try all."), task("unchosen", "Hi.")]),
             calls(&tries),
             say("Tried."),
             say("Done."),
         ]);
-        scene.talk.say("Go.");
+        fixture.talk.say("Go.");
 
-        let child = scene.childrens().pop().unwrap();
+        let child = fixture.childrens().pop().unwrap();
         assert!(child.system().starts_with("You are greedy."));
         assert_eq!(
             child.tools(),
@@ -114,38 +114,38 @@ fn a_child_has_no_right_that_its_parent_lacks_and_cannot_delegate() {
         ]) {
             has(result, words);
         }
-        has(scene.model.last().all("result")[1], "`unchosen` is not enabled");
-        has(&scene.talk.events("notice")[0]["text"], "does without the skill `nobodys`");
+        has(fixture.model.last().all("result")[1], "`unchosen` is not enabled");
+        has(&fixture.talk.events("notice")[0]["text"], "does without the skill `nobodys`");
     });
 }
 
 #[test]
 fn a_child_may_name_its_own_model_and_effort() {
-    in_both("reasoning_effort = 'high'\n{other}", |scene| {
-        scene.model.rule(|asked| is_a_childs(asked).then(|| say("Here.")));
+    in_both("reasoning_effort = 'high'\n{other}", |fixture| {
+        fixture.model.rule(|asked| is_a_childs(asked).then(|| say("Here.")));
         for (header, model, effort) in [
             ("model: inherit\n", "default-model", Some("high")),
             ("model: other\n", "other-model", None),
             ("model: other\neffort: low\n", "other-model", Some("low")),
             ("model: sonnet\n", "default-model", Some("high")),
         ] {
-            scene.subagent("helper", header);
-            scene.results(&[task("helper", "Hi.")]);
-            let child = scene.childrens().pop().unwrap();
+            fixture.subagent("helper", header);
+            fixture.results(&[task("helper", "Hi.")]);
+            let child = fixture.childrens().pop().unwrap();
             assert_eq!(
                 (child.body["model"].as_str().unwrap(), child.effort()),
                 (model, effort),
                 "{header}"
             );
         }
-        has(&scene.talk.events("notice")[0]["text"], "no [models.sonnet]");
+        has(&fixture.talk.events("notice")[0]["text"], "no [models.sonnet]");
     });
 }
 
 #[test]
 fn tasks_run_at_once_and_a_cancelled_one_can_be_resumed() {
-    in_both("", |scene| {
-        let Scene { model, talk, .. } = scene;
+    in_both("", |fixture| {
+        let Fixture { model, talk, .. } = fixture;
         model.rule(|asked| {
             (is_a_childs(asked) && !asked.news().contains("Finish"))
                 .then(|| Step::Hang(words("Busy")))
@@ -156,7 +156,7 @@ fn tasks_run_at_once_and_a_cancelled_one_can_be_resumed() {
         ])]);
         let mut events = talk.stream("Go.");
         eventually("both have begun, though neither ends", || {
-            (scene.childrens().len() == 2).then_some(())
+            (fixture.childrens().len() == 2).then_some(())
         });
         talk.client.post(&format!("{}/cancel", talk.url), Value::Null).ok();
         assert_eq!(until(&mut events, "turn_ended").data["text"], "");
@@ -168,7 +168,7 @@ fn tasks_run_at_once_and_a_cancelled_one_can_be_resumed() {
         ]);
         talk.say("Go on.");
         has(model.last().all("result")[1], "give task_id task-2");
-        has(scene.childrens()[2].news(), "Second.");
+        has(fixture.childrens()[2].news(), "Second.");
         has(model.last().news(), "Finished.");
     });
 }
@@ -197,16 +197,16 @@ fn a_subagents_file_reads_the_same_however_it_was_saved() {
         .write("data/subagents/README.md", "# Ours")
         .write("data/subagents/._critic.md", "\0")
         .write("data/subagents/team/notes.md", "No header.");
-    let scene = Scene::new(&world, Api::OpenAi, "");
-    scene.model.rule(|asked| is_a_childs(asked).then(|| say("Fine.")));
+    let fixture = Fixture::new(&world, Api::OpenAi, "");
+    fixture.model.rule(|asked| is_a_childs(asked).then(|| say("Fine.")));
     for bytes in saved {
         world.write("data/subagents/critic.md", bytes);
-        scene.results(&[task("critic", "Look.")]);
-        let child = scene.childrens().pop().unwrap();
+        fixture.results(&[task("critic", "Look.")]);
+        let child = fixture.childrens().pop().unwrap();
         assert!(child.system().starts_with("You are 비평가.\nBe fair.\n\n"), "{}", child.system());
         assert_eq!(child.tools(), ["read", "grep"]);
     }
-    assert_eq!(scene.model.last().raw.matches("- critic: Reviews: code, and prose.").count(), 1);
-    let [notice] = &scene.talk.events("notice")[..] else { panic!("one file is left out") };
+    assert_eq!(fixture.model.last().raw.matches("- critic: Reviews: code, and prose.").count(), 1);
+    let [notice] = &fixture.talk.events("notice")[..] else { panic!("one file is left out") };
     has(notice, "team/notes.md is left out: the file has no header");
 }

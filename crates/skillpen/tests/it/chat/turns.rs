@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 use skillpen_sandbox::suite::{processes_with, unique_word};
 
 use super::model::{Model, Step, call, calls, refuse, say, words};
-use super::{Api, Scene, has, in_both, lacks, run, until};
+use super::{Api, Fixture, has, in_both, lacks, run, until};
 use crate::served::{column, eventually};
 use crate::support::World;
 
 #[test]
 fn a_model_loads_a_skill_runs_its_script_in_a_sandbox_and_answers() {
-    in_both("", |scene| {
-        let Scene { model, talk, served } = scene;
-        scene.add(
+    in_both("", |fixture| {
+        let Fixture { model, talk, served } = fixture;
+        fixture.add(
             "shout",
             "",
             &format!("tr a-z A-Z < in.txt | tee out.txt; ls {}", served.world.text_path("data")),
@@ -61,24 +61,24 @@ fn a_model_loads_a_skill_runs_its_script_in_a_sandbox_and_answers() {
 
 #[test]
 fn calls_run_at_once_and_their_results_keep_the_order_of_the_calls() {
-    in_both("", |scene| {
+    in_both("", |fixture| {
         // Each waits for the other, so one after the other they would never end.
-        scene.add("meet", "", r#"touch "/tmp/$1"; until [ -e "/tmp/$2" ]; do sleep 0.02; done; sleep "$3"; echo "I am $1""#);
-        scene.talk.change(json!({ "skills": ["meet"] }));
+        fixture.add("meet", "", r#"touch "/tmp/$1"; until [ -e "/tmp/$2" ]; do sleep 0.02; done; sleep "$3"; echo "I am $1""#);
+        fixture.talk.change(json!({ "skills": ["meet"] }));
         let meet = |args: [&str; 3]| {
             (
                 "skill_run_script",
                 json!({ "skill": "meet", "script": "go.sh", "args": args, "timeout_seconds": 60 }),
             )
         };
-        let results = scene.results(&[meet(["a", "b", "0.3"]), meet(["b", "a", "0"])]);
+        let results = fixture.results(&[meet(["a", "b", "0.3"]), meet(["b", "a", "0"])]);
         has(&results[0], "I am a");
         has(&results[1], "I am b");
 
         let edit = |old: &str, new: &str| {
             ("edit", json!({ "path": "n", "old_string": old, "new_string": new }))
         };
-        let results = scene.results(&[
+        let results = fixture.results(&[
             ("write", json!({ "path": "n", "content": "one" })),
             edit("one", "two"),
             edit("two", "three"),
@@ -90,7 +90,7 @@ fn calls_run_at_once_and_their_results_keep_the_order_of_the_calls() {
 
 #[test]
 fn thinking_is_replayed_with_its_signature_for_as_long_as_it_is_valid() {
-    in_both("reasoning_effort = 'high'\n{other}", |Scene { model, talk, .. }| {
+    in_both("reasoning_effort = 'high'\n{other}", |Fixture { model, talk, .. }| {
         let exact = r#"{"pattern": "*",  "limit": 123456789012345678901234567890}"#;
         model.then([
             call("glob", json!(exact)).thinking("Let me \"look\".\n"),
@@ -119,8 +119,8 @@ fn thinking_is_replayed_with_its_signature_for_as_long_as_it_is_valid() {
 #[test]
 fn a_conversation_can_move_to_a_model_of_the_other_protocol() {
     let (world, other) = (World::new(), Model::start(Api::Anthropic));
-    let Scene { model, talk, served: _served } =
-        &Scene::new(&world, Api::OpenAi, &other.entry("other"));
+    let Fixture { model, talk, served: _served } =
+        &Fixture::new(&world, Api::OpenAi, &other.entry("other"));
     model.then([call("made.up", json!({})).thinking("Hm."), say("One.")]);
     talk.say("Go.");
     other.then([say("Two.")]);
@@ -134,9 +134,9 @@ fn a_conversation_can_move_to_a_model_of_the_other_protocol() {
 
 #[test]
 fn malformed_arguments_and_unknown_tools_go_back_to_the_model() {
-    in_both("", |scene| {
+    in_both("", |fixture| {
         let write = |arguments: &str| ("write", json!(arguments));
-        let results = scene.results(&[
+        let results = fixture.results(&[
             write(r#"{"path": "a", "content": "b""#),
             write("[1]"),
             write(r#"{"path": 1}"#),
@@ -152,19 +152,19 @@ fn malformed_arguments_and_unknown_tools_go_back_to_the_model() {
         ]) {
             has(result, words);
         }
-        assert!(scene.talk.events("tool_result").iter().all(|result| result["is_error"] == true));
-        scene.model.then([
+        assert!(fixture.talk.events("tool_result").iter().all(|result| result["is_error"] == true));
+        fixture.model.then([
             calls(&[write(r#"{"path": "a", "con"#)]).with(|words| words.is_cut = true),
             say("Oh."),
         ]);
-        assert_eq!(scene.talk.say("Again.")["files"], json!([]));
-        has(scene.model.last().news(), "length limit");
+        assert_eq!(fixture.talk.say("Again.")["files"], json!([]));
+        has(fixture.model.last().news(), "length limit");
     });
 }
 
 #[test]
 fn overload_is_tried_again_as_the_provider_advises_and_other_errors_are_not() {
-    in_both("retries = 4\n", |Scene { model, talk, .. }| {
+    in_both("retries = 4\n", |Fixture { model, talk, .. }| {
         let overloaded = "event: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\",\"message\":\"Overloaded\"}}\n\n";
         model.then([
             Step::Break(words("Half of a rep"), overloaded),
@@ -203,7 +203,7 @@ fn overload_is_tried_again_as_the_provider_advises_and_other_errors_are_not() {
 fn steps_tokens_and_output_are_bounded() {
     in_both(
         "max_output_tokens = 99\n[limits]\nturn_steps = 3\n",
-        |Scene { model, talk, .. }| {
+        |Fixture { model, talk, .. }| {
             let ending = |setup: Value, steps: Vec<Step>| {
                 talk.change(setup);
                 model.then(steps);
@@ -234,11 +234,11 @@ fn steps_tokens_and_output_are_bounded() {
 
 #[test]
 fn a_cancel_ends_the_script_or_the_reply_and_leaves_a_valid_history() {
-    in_both("", |scene| {
-        let (Scene { model, talk, .. }, word) = (scene, unique_word());
+    in_both("", |fixture| {
+        let (Fixture { model, talk, .. }, word) = (fixture, unique_word());
         let cancel =
             || talk.client.post(&format!("{}/cancel", talk.url), Value::Null).ok()["turn"].take();
-        scene.add("slow", "", &format!("exec -a {word} sleep 100"));
+        fixture.add("slow", "", &format!("exec -a {word} sleep 100"));
         talk.change(json!({ "skills": ["slow"] }));
         model.then([calls(&[run("slow"), ("glob", json!({ "pattern": "*" }))])]);
         let mut events = talk.stream("Go.");
@@ -263,9 +263,9 @@ fn a_cancel_ends_the_script_or_the_reply_and_leaves_a_valid_history() {
 #[test]
 fn a_history_that_outgrows_the_window_is_summarised() {
     for (settings, must_be_refused) in [("context_tokens = 6000\n", false), ("", true)] {
-        in_both(settings, |scene| {
-            let Scene { model, talk, .. } = scene;
-            scene.add("loud", "", "seq 100000 101500");
+        in_both(settings, |fixture| {
+            let Fixture { model, talk, .. } = fixture;
+            fixture.add("loud", "", "seq 100000 101500");
             talk.change(json!({ "skills": ["loud"] }));
             model.rule(|asked| asked.system().contains("You summarise").then(|| say("THE GIST")));
             model.rule(|asked| {
@@ -293,7 +293,7 @@ fn a_history_that_outgrows_the_window_is_summarised() {
 
 #[test]
 fn a_message_that_cannot_fit_is_refused_and_does_no_harm() {
-    in_both("context_tokens = 4000\n", |Scene { model, talk, .. }| {
+    in_both("context_tokens = 4000\n", |Fixture { model, talk, .. }| {
         has(
             talk.send(json!({ "text": "word ".repeat(3000) })).refuses(413, "LIMIT_EXCEEDED"),
             "as a file",
@@ -306,7 +306,7 @@ fn a_message_that_cannot_fit_is_refused_and_does_no_harm() {
 #[test]
 fn images_go_only_to_models_that_take_them() {
     for takes_images in [true, false] {
-        in_both(&format!("images = {takes_images}\n"), |Scene { model, talk, .. }| {
+        in_both(&format!("images = {takes_images}\n"), |Fixture { model, talk, .. }| {
             model.then([call("read", json!({ "path": "a.png" })), say("I see.")]);
             talk.send(json!({ "text": "Look.", "files": [{ "path": "a.png", "content": "iVBORw0KGgo=", "encoding": "base64" }] })).ok();
             has(model.last().news(), if takes_images { "image/png" } else { "not set up to see" });
