@@ -72,7 +72,10 @@ impl Servers {
                     Hint::ServerLog { advice, .. } => advice.clone(),
                     hint => hint.to_string(),
                 };
-                status.enter(State::Failed, Some(format!("{error}. {advice}").trim().into()));
+                status.enter(
+                    State::Failed,
+                    Some(error.clone().with_hint(advice).in_full().trim().into()),
+                );
             }
             None => status.enter(State::Stopped, None),
         }

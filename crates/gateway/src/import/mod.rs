@@ -94,9 +94,9 @@ impl Servers {
             match adopting.await {
                 Ok(imported) => report.servers.push(imported),
                 Err(error) if error.kind == ErrorKind::Internal => return Err(error),
-                Err(error) => report
-                    .skipped
-                    .push(Skipped { name: found.name, reason: format!("{error}. {}", error.hint) }),
+                Err(error) => {
+                    report.skipped.push(Skipped { name: found.name, reason: error.in_full() })
+                }
             }
         }
         Ok(report)

@@ -42,7 +42,7 @@ pub(crate) async fn intercept(State(app): State<App>, request: Request, next: Ne
     };
     let response = answer.unwrap_or_else(|error| {
         let headers = [("cache-control", "no-store"), ("x-content-type-options", "nosniff")];
-        let text = format!("skillpen: {}. {}\n", error.message, error.hint);
+        let text = format!("skillpen: {}\n", error.in_full());
         (crate::reply::status_of(error.kind), headers, text).into_response()
     });
     app.metrics.count(&method, "preview", response.status().as_u16(), began.elapsed());
