@@ -9,8 +9,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillpen_mcp::{
-    Call, Description, Fault, Handler, List, Object, Observer, Peer, Raw, RpcError, Transport,
-    Upstream, raw, serve_stdio,
+    Call, Description, Fault, Handler, List, Object, Peer, Raw, RpcError, Transport, Upstream, raw,
+    serve_stdio,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
@@ -44,8 +44,7 @@ async fn converse(input: &[u8]) -> [String; 3] {
     let pipes = Transport::Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout) };
     let is_legacy = !input.starts_with(b"m");
     let relaying = async {
-        let opened =
-            Upstream::open(pipes, is_legacy, json!({}), Arc::new(NullObserver), MESSAGE_BYTES);
+        let opened = Upstream::open(pipes, is_legacy, json!({}), Arc::new(()), MESSAGE_BYTES);
         let Ok(upstream) = opened.await.map(Arc::new) else { return };
         let serve = |owner, (from, to): (DuplexStream, DuplexStream)| {
             let relay = Arc::new(Relay { upstream: upstream.clone(), owner });
@@ -171,23 +170,6 @@ impl Handler for Relay {
 
     async fn watch(&self, _: Peer) {
         self.upstream.closed().await;
-    }
-}
-
-pub(crate) struct NullObserver;
-
-#[async_trait]
-impl Observer for NullObserver {
-    fn clean(&self, text: String) -> String {
-        text
-    }
-
-    fn stray_output(&self, _: &str) {}
-
-    fn notified(&self, _: &str, _: Object) {}
-
-    async fn ask(&self, method: &str, _: Object) -> Result<Raw, RpcError> {
-        Err(RpcError::no_method(method))
     }
 }
 

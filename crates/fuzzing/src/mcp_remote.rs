@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use skillpen_mcp::{Call, Fault, HttpBody, HttpSender, List, Object, Transport, Upstream, raw};
 
-use crate::mcp_relay::{MESSAGE_BYTES, NullObserver, PATIENCE, sound_message, versioned};
+use crate::mcp_relay::{MESSAGE_BYTES, PATIENCE, sound_message, versioned};
 use crate::runtime::{finish_within, settle};
 use crate::steps;
 
@@ -34,7 +34,7 @@ pub fn check(input: &[u8]) -> bool {
 }
 
 async fn converse(transport: Transport, is_legacy: bool) -> Result<(), Fault> {
-    let observer = Arc::new(NullObserver);
+    let observer = Arc::new(());
     let upstream = Upstream::open(transport, is_legacy, json!({}), observer, MESSAGE_BYTES).await?;
     let tools = upstream.list(List::Tools).await?;
     assert!(raw(&tools).get().len() <= MESSAGE_BYTES);

@@ -1,6 +1,8 @@
 //! A tool's input schema, from the struct that its arguments are read into.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use skillpen_policy::{Error, ErrorKind};
 use utoipa::PartialSchema;
 
 /// The doc comments of the fields become their descriptions.
@@ -8,6 +10,13 @@ pub fn input_schema<T: PartialSchema>() -> Value {
     let mut schema = simplified(json!(T::schema()));
     schema.as_object_mut().map(|fields| fields.entry("required").or_insert(json!([])));
     schema
+}
+
+pub fn parse_arguments<T: DeserializeOwned>(tool: &str, text: &str) -> Result<T, Error> {
+    serde_json::from_str(text).map_err(|error| {
+        Error::caused(ErrorKind::InvalidRequest, error, "Follow the tool's input schema.")
+            .context(format!("the arguments do not fit {tool}"))
+    })
 }
 
 /// Models' APIs take only part of JSON Schema. A field that may be left out need not say that it may be null.

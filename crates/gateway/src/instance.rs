@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use serde_json::json;
 use skillpen_egress::{Mask, MaskedWriter};
 use skillpen_mcp::{Fault, Line, Transport, Upstream, read_line};
@@ -265,10 +264,7 @@ impl Servers {
 
     async fn secrets_digest(&self, server: &Server) -> Option<String> {
         let secrets = self.secrets_for(server).await.ok()?;
-        let values = secrets
-            .iter()
-            .map(|secret| (secret.value.expose_secret(), format!("{:?}", secret.binding)));
-        Some(crate::digest(&values.collect::<Vec<_>>()))
+        Some(crate::digest(&secrets.iter().map(|secret| secret.terms()).collect::<Vec<_>>()))
     }
 
     pub(crate) async fn save_status(&self, slot: &Slot, server: &Server) {

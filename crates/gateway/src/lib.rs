@@ -39,7 +39,7 @@ use skillpen_runner::Runner;
 
 pub use directory::Server;
 pub use import::{ImportOptions, ImportReport, Imported, NetworkNeed};
-pub use input_schema::input_schema;
+pub use input_schema::{input_schema, parse_arguments};
 pub use records::Choice;
 pub use relay::{Answer, Gateway};
 pub use report::{HeldChange, ServerDetails, ServerInfo};

@@ -1,13 +1,12 @@
 //! For many servers: one tool that finds servers' tools, and one that calls them.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillpen_mcp::{Call, List, Object, raw};
-use skillpen_policy::{Error, ErrorKind, UnknownTool};
+use skillpen_policy::{Error, UnknownTool};
 use utoipa::ToSchema;
 
-use crate::{Answer, Gateway, input_schema};
+use crate::{Answer, Gateway, input_schema, parse_arguments};
 
 const SEARCH: &str = "server_tool_search";
 const CALL: &str = "server_tool_call";
@@ -51,8 +50,9 @@ impl Gateway {
 
     /// For a call of either tool.
     pub async fn answer_search(&self, mut call: Call) -> Result<Answer, Error> {
+        let text = raw(&call.params.get::<Object>("arguments").unwrap_or_default());
         if call.params.get::<String>("name").as_deref() == Some(CALL) {
-            let FoundCall { name, arguments } = arguments_of(&call)?;
+            let FoundCall { name, arguments } = parse_arguments(CALL, text.get())?;
             call.params.set("name", &name);
             call.params.set("arguments", &arguments.unwrap_or_default());
             return if Self::is_meant_by(&call) {
@@ -62,7 +62,7 @@ impl Gateway {
             };
         }
         let searching = async {
-            let Search { query, limit } = arguments_of(&call)?;
+            let Search { query, limit } = parse_arguments(SEARCH, text.get())?;
             let mut found = ranked(self.list(List::Tools).await?, &query);
             found.truncate(limit.unwrap_or(5).clamp(1, 50));
             let (mut listing, mut result) = (Object::default(), Object::default());
@@ -73,14 +73,6 @@ impl Gateway {
         };
         self.servers.policy.audited(&self.who, "tool", SEARCH, json!({}), searching).await
     }
-}
-
-fn arguments_of<T: DeserializeOwned>(call: &Call) -> Result<T, Error> {
-    let text = raw(&call.params.get::<Object>("arguments").unwrap_or_default());
-    serde_json::from_str(text.get()).map_err(|error| {
-        Error::caused(ErrorKind::InvalidRequest, error, "Follow the tool's input schema.")
-            .context("the arguments do not fit")
-    })
 }
 
 /// A word counts for more in a name than in a description, and the rarer it is.

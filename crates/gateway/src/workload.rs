@@ -49,10 +49,11 @@ impl Servers {
         let packages = [&server.spec.packages[..], &line.packages].concat();
         let packages = (!packages.is_empty()).then(|| digest(&(packages, &line.python)));
         let is_locked = packages.is_some() && packages == server.deployment.installed;
-        let found = self.runner.installer.assess_shared(backend, &workload.dependencies).await?;
+        let installer = &self.runner.installer;
+        let assess = || installer.assess_shared(backend, &workload.dependencies);
         match locked {
-            Locked::Replace => self.runner.installer.forget_locks(&found.provision).await?,
-            Locked::Insist if is_locked && !found.is_ready() => {
+            Locked::Replace => installer.forget_locks(&assess().await?.provision).await?,
+            Locked::Insist if is_locked && !assess().await?.is_ready() => {
                 let name = &server.name;
                 return Err(Error::new(
                     ErrorKind::EnvironmentNotReady,

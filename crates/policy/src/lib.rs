@@ -105,6 +105,11 @@ impl Policy {
         paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect()
     }
 
+    /// Tells the files of the user's that scripts are not shown.
+    pub fn secret_files(&self) -> skillpen_project::Secrets {
+        skillpen_project::Secrets::new(&self.settings.withhold)
+    }
+
     /// What no sandbox may see.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());

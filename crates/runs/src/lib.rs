@@ -23,7 +23,7 @@ pub use files::{
 pub use local::RunRequest;
 pub use sessions::{
     DEFAULT_SESSION, Entries, KeptHome, Preview, SandboxInfo, Session, SessionFile, SessionInfo,
-    Sessions, Visit,
+    Sessions, Visit, session_lease,
 };
 pub use work_path::work_path;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use skillpen_policy::{CALLER_STAYS, Error, Principal, Route, name_for};
-use skillpen_runs::{SandboxInfo, e2b};
+use skillpen_runs::{SandboxInfo, e2b, session_lease};
 
 use crate::Service;
 
@@ -40,7 +40,7 @@ impl Service {
     /// What has no owner becomes this replica's.
     pub async fn route(&self, who: &Principal, subject: &Subject) -> Result<Route, Error> {
         let policy = &self.policy;
-        let session = |name| policy.claim(name_for("session", &[&who.id, name]), SESSION_STAYS);
+        let session = |name: &str| policy.claim(session_lease(who, name), SESSION_STAYS);
         match subject {
             Subject::Caller => policy.claim(name_for("caller", &[&who.id]), CALLER_STAYS).await,
             Subject::Session(name) => session(name).await,
@@ -53,10 +53,7 @@ impl Service {
             Subject::Conversation(name, fixed) => {
                 match self.chat.holder_and_session(who, name).await? {
                     (Some(holder), _) => Ok(policy.route_at(Some(holder))),
-                    (None, own) => {
-                        let name = name_for("session", &[&who.id, fixed.as_ref().unwrap_or(&own)]);
-                        policy.claim(name, SESSION_STAYS).await
-                    }
+                    (None, own) => session(fixed.as_ref().unwrap_or(&own)).await,
                 }
             }
         }

@@ -8,6 +8,7 @@ use serde_json::json;
 use skillpen_agent::{
     Agent, Ending, Message, Model, Outcome, Part, Subagent, TASK, TaskRequest, ToolCall,
 };
+use skillpen_gateway::parse_arguments;
 use skillpen_policy::{Error, listed};
 
 use super::executor::ToolExecutor;
@@ -16,7 +17,7 @@ use super::models;
 use super::record::Task;
 use super::turn::last_answer;
 use super::turn_tools::TurnTools;
-use crate::tools::{Enabled, parse_arguments};
+use crate::tools::Enabled;
 
 const MOST_TASKS: usize = 1000;
 const AS_A_SUBAGENT: &str = "You work on a task for another assistant, who gets only your last message. Make that a full report.";

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use skillpen_catalogue::Catalogue;
-use skillpen_gateway::{Servers, input_schema};
+use skillpen_gateway::{Servers, input_schema, parse_arguments};
 use skillpen_policy::{Ability, Error, ErrorKind, Policy, Principal, UnknownTool};
 use skillpen_runner::{Caller, Consent};
 use skillpen_runs::{DEFAULT_SESSION, Runs, Session};
@@ -250,13 +250,6 @@ impl ToolCall<'_> {
         let text = self.arguments.map(RawValue::get).filter(|text| *text != "null").unwrap_or("{}");
         parse_arguments(self.name, text)
     }
-}
-
-pub(crate) fn parse_arguments<T: DeserializeOwned>(tool: &str, text: &str) -> Result<T, Error> {
-    serde_json::from_str(text).map_err(|error| {
-        Error::caused(ErrorKind::InvalidRequest, error, "Follow the tool's input schema.")
-            .context(format!("the arguments do not fit {tool}"))
-    })
 }
 
 impl Tool {

@@ -32,6 +32,13 @@ pub struct Secret {
     pub binding: Option<Binding>,
 }
 
+impl Secret {
+    /// Differs when its value or its binding does. It holds the value, so it is only for hashing.
+    pub fn terms(&self) -> (&str, String) {
+        (self.value.expose_secret(), format!("{:?}", self.binding))
+    }
+}
+
 pub(crate) struct Secrets {
     plain: Vec<Secret>,
     bound: Vec<Bound>,

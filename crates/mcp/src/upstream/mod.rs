@@ -52,6 +52,22 @@ pub trait Observer: Send + Sync {
     async fn ask(&self, method: &str, params: Object) -> Result<Raw, RpcError>;
 }
 
+/// For a relay whose owner watches nothing and answers nothing.
+#[async_trait]
+impl Observer for () {
+    fn clean(&self, text: String) -> String {
+        text
+    }
+
+    fn stray_output(&self, _: &str) {}
+
+    fn notified(&self, _: &str, _: Object) {}
+
+    async fn ask(&self, method: &str, _: Object) -> Result<Raw, RpcError> {
+        Err(RpcError::no_method(method))
+    }
+}
+
 /// Why a request has no result. Each reads as what the server did.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Fault {

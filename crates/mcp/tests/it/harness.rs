@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillpen_mcp::{
-    Call, Description, Fault, Handler, Object, Observer, Peer, Raw, RpcError, Transport, Upstream,
+    Call, Description, Fault, Handler, Object, Peer, Raw, RpcError, Transport, Upstream,
     serve_stdio,
 };
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
@@ -27,8 +27,7 @@ impl Harness {
         tokio::spawn(async {
             let ((input, output), (stdout, stdin)) = (split(front), split(back));
             let pipes = Transport::Pipes { stdin: Box::new(stdin), stdout: Box::new(stdout) };
-            let opened =
-                Upstream::open(pipes, true, json!({}), Arc::new(NullObserver), MESSAGE_BYTES);
+            let opened = Upstream::open(pipes, true, json!({}), Arc::new(()), MESSAGE_BYTES);
             serve_stdio(Arc::new(Relay(opened.await.unwrap())), input, output, MESSAGE_BYTES).await
         });
         let [mut client, mut server] = [client, server].map(|end| Party(BufReader::new(end)));
@@ -78,21 +77,4 @@ impl Handler for Relay {
     }
 
     async fn watch(&self, _: Peer) {}
-}
-
-struct NullObserver;
-
-#[async_trait]
-impl Observer for NullObserver {
-    fn clean(&self, text: String) -> String {
-        text
-    }
-
-    fn stray_output(&self, _: &str) {}
-
-    fn notified(&self, _: &str, _: Object) {}
-
-    async fn ask(&self, method: &str, _: Object) -> Result<Raw, RpcError> {
-        Err(RpcError::no_method(method))
-    }
 }

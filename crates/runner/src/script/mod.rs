@@ -6,7 +6,6 @@ mod workload;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use secrecy::ExposeSecret;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_policy::Grant;
@@ -48,9 +47,7 @@ impl ScriptPlan {
     pub fn trust(&self) -> Fingerprint {
         let Self { skill, launch, .. } = self;
         let grant = Grant { timeout_seconds: None, ..skill.grant.clone() };
-        let secrets = launch.grant.secrets.iter();
-        let secrets: Vec<_> =
-            secrets.map(|it| (it.value.expose_secret(), format!("{:?}", it.binding))).collect();
+        let secrets: Vec<_> = launch.grant.secrets.iter().map(|secret| secret.terms()).collect();
         let (digest, driver) = (skill.contents.digest(), launch.backend.driver.name());
         let terms = json!([skill.owner(), digest, grant, skill.secrets_of, secrets, driver]);
         Sha256::digest(terms.to_string()).into()

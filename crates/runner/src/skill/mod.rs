@@ -9,7 +9,6 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use skillpen_policy::{Error, ErrorKind, Grant, OPERATOR, Policy, Via, quoted};
-use skillpen_project::Secrets;
 use skillpen_sandbox::Level;
 use skillpen_skill::{Needs, Package, Script, Survey};
 
@@ -137,7 +136,7 @@ impl ResolvedSkill {
             workspace.starts_with(real) || project.is_some_and(|it| real.starts_with(it))
         };
         let Some(real) = self.folder_on_host().filter(is_users) else { return };
-        let secrets = Secrets::new(&policy.settings.withhold);
+        let secrets = policy.secret_files();
         let files =
             self.package().files.keys().map(|path| (path.to_string(), real.join(path.as_str())));
         self.withheld = files.filter(|(_, host)| secrets.withholds(&real, host)).collect();

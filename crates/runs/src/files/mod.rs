@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use skillpen_policy::{Error, Policy, PolicySettings};
-use skillpen_project::{Bounds, CopyLimits, History, Retention, Secrets, Selection, Shares};
+use skillpen_project::{Bounds, CopyLimits, History, Retention, Selection, Shares};
 
 pub(crate) use self::exchange::Exchange;
 pub(crate) use self::handover::{Handover, Mode, NamedFile};
@@ -88,10 +88,6 @@ impl Projects {
         History::new(real_path(&self.policy.settings.home).join("changes"), retention)
     }
 
-    pub(crate) fn secret_files(&self) -> Secrets {
-        Secrets::new(&self.policy.settings.withhold)
-    }
-
     /// With no share yet.
     pub(crate) fn shares(&self, selection: Selection) -> Shares {
         let limits = self.policy.limits();
@@ -101,7 +97,7 @@ impl Projects {
             }
             false => CopyLimits { entries: limits.files, bytes: limits.input_bytes },
         };
-        Shares::new(selection, self.secret_files(), limits)
+        Shares::new(selection, self.policy.secret_files(), limits)
     }
 }
 

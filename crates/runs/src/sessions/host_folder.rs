@@ -43,7 +43,7 @@ impl HostFolder {
     pub fn open(&self, path: &WorkPath) -> Result<File, Error> {
         let host = self.on_host(path.as_str());
         if self.selection.bounds.is_private(&host)
-            || self.projects.secret_files().withholds(&self.selection.root, &host)
+            || self.projects.policy.secret_files().withholds(&self.selection.root, &host)
         {
             return Err(Error::withheld(path));
         }

@@ -196,7 +196,7 @@ impl Sessions {
             let selection = Selection::new(root, true, self.projects.bounds());
             Backing::OnHost(HostFolder { selection, projects: self.projects.clone() }.into())
         });
-        let _lease = self.policy.lease(&name_for("session", &[&who.id, &tree.session])).await?;
+        let _lease = self.policy.lease(&session_lease(who, &tree.session)).await?;
         Ok(Session {
             name: tree.session.clone(),
             workspace: Tree { _lease, ..Tree::new(&self.policy, tree, backing).await? },
@@ -209,4 +209,9 @@ fn no_session(name: &str) -> Error {
         format!("you have no session called `{name}`"),
         "A session is made by the first run or upload that names it.",
     )
+}
+
+/// The name of the lease that says which replica has a session.
+pub fn session_lease(who: &Principal, session: &str) -> String {
+    name_for("session", &[&who.id, session])
 }
