@@ -7,7 +7,9 @@ use serde::Serialize;
 use skillpen_environments::{Request, User};
 use skillpen_policy::{Error, ErrorKind, listed};
 use skillpen_runner::{Backend, Origin, ScriptReport};
-use skillpen_skill::{Finding, Package, Reading, Severity, Source, Survey, similar_descriptions};
+use skillpen_skill::{
+    Asks, Finding, Package, Reading, Severity, Source, Survey, similar_descriptions,
+};
 use utoipa::ToSchema;
 
 use crate::declared::declared_tools;
@@ -31,6 +33,10 @@ pub struct SkillReport {
     pub allowed_tools: Vec<String>,
     pub findings: Vec<Finding>,
     pub scripts: Vec<ScriptReport>,
+    /// What its header asks to be granted.
+    pub asks: Asks,
+    /// Those that its code names.
+    pub hosts: Vec<String>,
     #[serde(skip)]
     description_at: (String, usize),
 }
@@ -177,6 +183,8 @@ impl Catalogue {
             allowed_tools: package.header.allowed_tools.clone(),
             findings,
             scripts,
+            asks: package.asks(),
+            hosts: package.named_hosts(),
             description_at: (package.skill_file.to_string(), package.header.line_of("description")),
         }
     }

@@ -232,10 +232,7 @@ impl Catalogue {
         for FileDifference { path, diff, .. } in &mut changes {
             let texts = [&old, &new].map(|skill| text_to_compare(skill.package(), path));
             let [Some(old), Some(new)] = texts else { continue };
-            let lines = similar::TextDiff::configure().deadline(deadline).diff_lines(old, new);
-            *diff = Some(
-                lines.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string(),
-            );
+            *diff = Some(unified_diff(path, old, new, deadline));
         }
         Ok(changes)
     }
@@ -314,7 +311,17 @@ fn files_of(package: &Package) -> Vec<FileInfo> {
     files.collect()
 }
 
-fn text_to_compare<'a>(package: &'a Package, path: &str) -> Option<&'a str> {
+pub(crate) fn unified_diff(
+    path: &str,
+    old: &str,
+    new: &str,
+    deadline: std::time::Instant,
+) -> String {
+    let lines = similar::TextDiff::configure().deadline(deadline).diff_lines(old, new);
+    lines.unified_diff().header(&format!("a/{path}"), &format!("b/{path}")).to_string()
+}
+
+pub(crate) fn text_to_compare<'a>(package: &'a Package, path: &str) -> Option<&'a str> {
     let content = package.files.get(path).map_or(&[][..], |file| &file.content);
     str::from_utf8(content).ok().filter(|text| text.len() <= LONGEST_TEXT && !text.contains('\0'))
 }

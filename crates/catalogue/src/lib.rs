@@ -11,6 +11,7 @@ mod entry;
 mod find;
 mod git;
 mod grants;
+mod in_place;
 mod inspect;
 mod list;
 mod locate;
@@ -34,6 +35,7 @@ pub use entry::{SkillInfo, is_for_models};
 pub use find::deserialize_revision;
 pub use git::GitSource;
 pub use grants::GrantReport;
+pub use in_place::InPlaceTerms;
 pub use inspect::{
     FileDifference, FileInfo, RevisionInfo, SkillDetails, SkillText, file_in, kind_of,
 };

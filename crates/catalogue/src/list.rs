@@ -147,6 +147,7 @@ impl Catalogue {
         let known = self.cache.get(&key).filter(|known| known.digest() == fresh.digest());
         let contents = known.unwrap_or_else(|| self.cache.keep(&key, fresh));
         let mut skill = ResolvedSkill::new(contents, Origin::Path(top, folder.to_owned()), who.via);
+        self.apply_terms(&mut skill)?;
         if let Some(project) = &self.policy.settings.workspace_folder {
             skill.withhold_secrets(&self.policy, Some(project), project);
         }

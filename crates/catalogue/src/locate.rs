@@ -34,6 +34,7 @@ impl Catalogue {
         }
         if source.exists() {
             let (mut skill, script) = self.locate_on_host(source, script)?;
+            self.apply_terms(&mut skill)?;
             skill.notices.extend(self.hidden_grant(who, &name).await);
             return Ok((skill, script));
         }

@@ -41,3 +41,9 @@ fn causes(error: &dyn std::error::Error) -> String {
     causes.dedup_by(|cause, above| above.contains(&*cause));
     causes.join(": ")
 }
+
+/// MCP clients start a server with few variables, so its usual place counts too.
+fn runtime_folder() -> std::path::PathBuf {
+    let usual = || format!("/run/user/{}", rustix::process::geteuid().as_raw()).into();
+    std::env::var_os("XDG_RUNTIME_DIR").filter(|it| !it.is_empty()).map_or_else(usual, Into::into)
+}

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillpen_mcp::{
-    Call, Description, Fault, Handler, List, Object, Peer, Raw, RpcError, Transport, Upstream, raw,
+    Call, Description, Fault, Handler, List, Peer, Raw, RpcError, Transport, Upstream, raw,
     serve_stdio,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};

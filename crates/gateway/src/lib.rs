@@ -4,6 +4,7 @@ mod call_record;
 mod child;
 mod command_line;
 mod directory;
+mod early_answers;
 mod http_client;
 mod import;
 mod input_schema;
@@ -38,7 +39,7 @@ use skillpen_policy::{Error, ErrorKind, Hint, Policy};
 use skillpen_runner::Runner;
 
 pub use directory::Server;
-pub use import::{ImportOptions, ImportReport, Imported, NetworkNeed};
+pub use import::{ImportOptions, ImportReport, Imported, NetworkNeed, Proposal};
 pub use input_schema::{input_schema, parse_arguments};
 pub use records::Choice;
 pub use relay::{Answer, Gateway};

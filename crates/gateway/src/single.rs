@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde_json::json;
 use skillpen_egress::{Mask, MaskedWriter};
-use skillpen_mcp::{Line, Message, RpcError, Skipped, read_line};
+use skillpen_mcp::{Line, Message, Object, RpcError, Skipped, read_line};
 use skillpen_policy::{Ability, Error, OPERATOR, Policy, Principal};
 use skillpen_runner::Caller;
 use skillpen_sandbox::Streams;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
 use crate::call_record::{CallRecord, target_of};
 use crate::command_line::{CommandLine, file_name};
 use crate::directory::Source;
+use crate::early_answers::{self, EarlyAnswers};
 use crate::workload::Locked;
 use crate::{Server, ServerSpec, Servers, digest};
 
@@ -43,6 +44,9 @@ struct StdioRelay<'a> {
     /// By the request's id.
     pending: Mutex<HashMap<String, CallRecord<'a>>>,
     to_client: mpsc::Sender<String>,
+    /// The id of a handshake that the client has had an early answer to, until the server answers.
+    answered: Mutex<Option<String>>,
+    has_started: Notify,
 }
 
 impl Servers {
@@ -64,9 +68,12 @@ impl Servers {
         let server = Server::new(&self.cached(), who, (name, id), spec, Source::Stored, OPERATOR);
         let (locked, mut cancel) =
             (if update { Locked::Replace } else { Locked::Prefer }, std::pin::pin!(cancel));
+        let (mut early, mut input) = (EarlyAnswers::default(), BufReader::new(streams.stdin));
+        let starting = std::pin::pin!(self.spawn_server(who, &server, locked, caller));
+        let most = self.policy.limits().mcp_message_bytes;
         let (child, mut pipes) = tokio::select! {
             () = &mut cancel => return Ok(0),
-            spawned = self.spawn_server(who, &server, locked, caller) => {
+            spawned = early.until(starting, (&mut input, &mut *streams.stdout), name, most) => {
                 spawned.map_err(|error| self.policy.refused(who, "server.start", name, json!({}), error))?
             }
         };
@@ -75,7 +82,17 @@ impl Servers {
 
         let (to_client, mut lines) = mpsc::channel::<String>(4);
         let (level, pending) = (child.isolation().level(), Mutex::default());
-        let relay = StdioRelay { policy: &self.policy, who, name, level, pending, to_client };
+        let (answered, has_started) = (Mutex::new(early.handshake), Notify::new());
+        let relay = StdioRelay {
+            policy: &self.policy,
+            who,
+            name,
+            level,
+            pending,
+            to_client,
+            answered,
+            has_started,
+        };
         let mut status = 0;
         {
             let output = async {
@@ -106,7 +123,7 @@ impl Servers {
             let mut output = std::pin::pin!(futures_util::future::maybe_done(output));
             tokio::select! {
                 () = cancel => {}
-                () = relay.pass_input(streams.stdin, pipes.stdin) => {}
+                () = relay.pass_input(early.backlog.as_slice().chain(input), pipes.stdin) => {}
                 () = &mut output => {}
                 () = telling => {}
                 _ = child.ended() => {}
@@ -128,8 +145,10 @@ impl<'a> StdioRelay<'a> {
     async fn pass_input(&self, input: impl AsyncRead + Unpin, mut server: impl AsyncWrite + Unpin) {
         let mut input = BufReader::new(input);
         while let Some(mut line) = self.next_line(&mut input, true).await {
+            let mut is_handshake = false;
             match Message::parse(&line) {
                 Ok(Message::Request { id, method, params }) => {
+                    is_handshake = method == "initialize";
                     let target = target_of(self.name, &params);
                     let mut record =
                         CallRecord::new((self.policy, self.who), target, &method, &self.level);
@@ -152,6 +171,9 @@ impl<'a> StdioRelay<'a> {
             if server.write_all(&line).await.is_err() {
                 return;
             }
+            if is_handshake && self.answered.lock().is_some() {
+                self.has_started.notified().await;
+            }
         }
         let _ = server.shutdown().await;
         let deadline = Instant::now() + LAST_ANSWERS;
@@ -173,6 +195,14 @@ impl<'a> StdioRelay<'a> {
             match Message::parse(text.as_bytes()) {
                 Ok(Message::Response { id, outcome }) => {
                     self.take(id.get()).into_iter().for_each(|record| record.answered(&outcome));
+                    if self.answered.lock().take_if(|own| own == id.get()).is_some() {
+                        let result = outcome.ok().and_then(|result| Object::parse(&result));
+                        self.has_started.notify_one();
+                        for line in early_answers::changes(&result.unwrap_or_default()) {
+                            let _ = self.to_client.send(line).await;
+                        }
+                        continue;
+                    }
                 }
                 Ok(_) => {}
                 Err(_) if text.is_empty() => continue,

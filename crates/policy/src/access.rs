@@ -24,6 +24,8 @@ pub struct Principal {
 #[serde(rename_all = "lowercase")]
 pub enum Via {
     Cli,
+    /// A coding agent's shell, through the hook that `protect` installs.
+    Hook,
     Rest,
     Console,
     Mcp,

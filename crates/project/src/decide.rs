@@ -55,7 +55,10 @@ pub(crate) fn decide(
     }
     restore_secrets(&mut changes, shares, content)?;
     check_incoming(&mut changes, &repositories, &rules, content);
-    changes.iter_mut().for_each(|change| hold.into_iter().for_each(|reason| change.hold(reason)));
+    let of_agent = shares.agent_limits.judge();
+    for change in &mut changes {
+        hold.or_else(|| of_agent(&change.path)).into_iter().for_each(|reason| change.hold(reason));
+    }
     spread_holds(&mut changes);
     keep_originals(&mut changes, content, room);
     spread_holds(&mut changes);

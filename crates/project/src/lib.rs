@@ -4,6 +4,7 @@
 //! or as a copy. What the script changed is read into a [`Draft`]. The [`History`] then holds or
 //! applies each change, and keeps what it needs to take the change back.
 
+mod agent_limits;
 mod content;
 mod copy;
 mod decide;
@@ -33,6 +34,7 @@ mod write;
 
 use std::path::PathBuf;
 
+pub use agent_limits::AgentLimits;
 pub use draft::Draft;
 pub use folders::is_spare_folder;
 pub use history::{History, Retention, WriteBack};

@@ -57,6 +57,10 @@ impl Secrets {
         }
     }
 
+    pub(crate) fn add(&mut self, patterns: &[String]) {
+        self.added.extend(patterns.iter().map(|text| Pattern::new(text)));
+    }
+
     /// Whether a script would be kept from all or some of a file in the folder `base`.
     pub fn withholds(&self, base: &Path, file: &Path) -> bool {
         let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return false };

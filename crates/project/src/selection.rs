@@ -52,7 +52,7 @@ impl Bounds {
         }
     }
 
-    pub(crate) fn is_in_dot_folder(&self, path: &Path) -> bool {
+    pub fn is_in_dot_folder(&self, path: &Path) -> bool {
         let below = self.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
         below.is_some_and(|below| below.as_os_str().as_encoded_bytes().starts_with(b"."))
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use skillpen_sandbox::{Cover, Item, SCRATCH, Sandbox, SandboxError, SandboxSpec};
 
+use crate::AgentLimits;
 use crate::Error;
 use crate::copy::Known;
 use crate::draft::Draft;
@@ -34,6 +35,7 @@ pub struct Shares {
     pub is_live: bool,
     /// The files of the skill that runs. A change to one is held.
     pub protected: BTreeSet<PathBuf>,
+    pub(crate) agent_limits: AgentLimits,
     pub(crate) secrets: Secrets,
     limits: CopyLimits,
     /// When the host's files were last scanned.
@@ -50,12 +52,18 @@ impl Shares {
             list: Vec::new(),
             is_live: false,
             protected: BTreeSet::new(),
+            agent_limits: AgentLimits::default(),
             secrets,
             limits,
             began: Timestamp::now(),
             withheld: BTreeSet::new(),
             indexes: BTreeMap::new(),
         }
+    }
+
+    pub fn keep_to(&mut self, limits: &AgentLimits) {
+        self.secrets.add(&limits.unreadable);
+        self.agent_limits = limits.clone();
     }
 
     /// Git's folder, where it lies outside the project, as that of a linked worktree does.

@@ -18,9 +18,10 @@ use skillpen_runner::Runner;
 pub use background::{Background, BackgroundRun, Port};
 pub use executions::{Event, ExecutionRequest, Executions, Live, SentPackage};
 pub use files::{
-    HostFiles, Projects, Review, RunChanges, SkillState, Skipped, WorkspaceChoice, workspace_at,
+    HostFiles, Projects, Review, RunChanges, SkillState, Skipped, WorkspaceChoice, real_path,
+    without_dots, workspace_at,
 };
-pub use local::RunRequest;
+pub use local::{RunRequest, SkillChoice};
 pub use sessions::{
     DEFAULT_SESSION, Entries, KeptHome, Preview, SandboxInfo, Session, SessionFile, SessionInfo,
     Sessions, Visit, session_lease,

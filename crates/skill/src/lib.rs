@@ -1,6 +1,7 @@
 //! From files to a validated [`Package`], with its findings, needs and digest.
 //! No async, no network.
 
+mod access;
 mod facts;
 mod finding;
 mod header;
@@ -17,6 +18,8 @@ mod tables;
 mod text;
 mod version;
 
+pub use access::Asks;
+pub use facts::parse_shell;
 pub use finding::{Finding, Refusal, Severity};
 pub use header::Header;
 pub use limits::{PackageLimits, format_size};

@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use skillpen_policy::Error;
+use skillpen_protect::{Agent, EXEMPT_EXEC, HOOKED_EXEC};
 
 use crate::commands::{
     add, audit, background, backup, changes, chat, check, completions, doctor, gc, grant, image,
-    mcp, prepare, revisions, run, secret, serve, session, skills, state, token,
+    mcp, prepare, protect, revisions, run, secret, serve, session, skills, state, token,
 };
 use crate::context::GlobalFlags;
 use crate::output;
@@ -28,6 +29,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Make the coding agents on this machine run their skills confined
+    Protect(protect::Protect),
+    /// Show each agent, skill and MCP server on this machine, and whether it is confined
+    Status,
+    /// Let one skill, at its present content, run unconfined under `protect`
+    Trust(grant::in_place::Trust),
     /// Run a skill's script in a sandbox
     Run(run::Run),
     /// Run any command in a sandbox, with a skill's packages and modules
@@ -69,7 +76,7 @@ pub enum Command {
     Block(revisions::Block),
     /// Archive a stored skill, or delete it
     Remove(revisions::Remove),
-    /// Show or set a stored skill's network, variables and limits
+    /// Show or set a skill's network, variables and limits
     Grant(grant::Arguments),
     /// Serve the skills over REST and MCP
     Serve(serve::Serve),
@@ -105,6 +112,12 @@ pub enum Command {
     Image(image::Image),
     /// Print the script that completes these commands in a shell
     Completions(completions::Completions),
+    /// What an agent calls before each shell command, once it is protected
+    Hook { agent: Agent },
+    #[command(name = HOOKED_EXEC, hide = true)]
+    HookedExec(run::hooked::Hooked),
+    #[command(name = EXEMPT_EXEC, hide = true)]
+    ExemptExec(run::hooked::Hooked),
 }
 
 impl Cli {

@@ -27,7 +27,7 @@ pub struct GlobalFlags {
 
 pub struct Context {
     pub json: bool,
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     startup: Cell<Startup>,
 }
 

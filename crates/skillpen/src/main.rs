@@ -28,6 +28,12 @@ fn main() -> ExitCode {
     };
     let context = &Context::new(cli.flags, startup);
     let outcome = match &cli.command {
+        Command::Protect(arguments) => commands::protect::protect(context, arguments),
+        Command::Status => commands::status::status(context),
+        Command::Trust(arguments) => commands::grant::in_place::trust(context, arguments),
+        Command::Hook { agent } => Ok(commands::hook::hook(context, *agent)),
+        Command::HookedExec(arguments) => commands::run::hooked::hooked(context, arguments, false),
+        Command::ExemptExec(arguments) => commands::run::hooked::hooked(context, arguments, true),
         Command::Run(arguments) => commands::run::run(context, arguments),
         Command::Exec(arguments) => commands::run::exec(context, arguments),
         Command::Changes(arguments) => commands::changes::changes(context, arguments),

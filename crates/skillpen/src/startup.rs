@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 #[cfg(target_os = "linux")]
 use skillpen_drivers::native::{self, BubblewrapDriver, NativeDriver, SpareJail};
+#[cfg(target_os = "linux")]
+use skillpen_protect::{EXEMPT_EXEC, HOOKED_EXEC};
 use skillpen_sandbox::Driver;
 
 use crate::settings::Settings;
@@ -21,7 +23,9 @@ impl Startup {
             Some(argument) if let Some(ended) = native::run_helper(argument) => {
                 std::process::exit(ended.is_err().into())
             }
-            Some("run" | "exec" | "doctor") => Self { spare_jail: SpareJail::head_start() },
+            Some("run" | "exec" | "doctor" | HOOKED_EXEC | EXEMPT_EXEC) => {
+                Self { spare_jail: SpareJail::head_start() }
+            }
             // Any other command gets a launcher later, if it needs one.
             _ => Self::default(),
         }

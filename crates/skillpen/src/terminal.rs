@@ -19,9 +19,15 @@ use crate::output;
 pub struct Terminal {
     notices_shown: AtomicUsize,
     signal: AtomicU8,
+    /// What is typed here comes from a model, which approves nothing.
+    is_models: bool,
 }
 
 impl Terminal {
+    pub fn of_a_model() -> Self {
+        Self { is_models: true, ..Self::default() }
+    }
+
     /// Until this is first polled, a signal ends skillpen at once, and the launcher ends the rest.
     pub async fn interrupted(&self) {
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
@@ -83,7 +89,7 @@ impl Caller for Terminal {
     }
 
     async fn approve(&self, what: &str, plan: &[Planned]) -> bool {
-        if keyboard().is_none() {
+        if self.is_models || keyboard().is_none() {
             return false;
         }
         output::say(&format!("{what} needs:"));
@@ -105,7 +111,11 @@ pub fn window() -> Window {
 
 /// For a command that has shown its plan.
 pub fn require_consent(question: &str) -> Result<(), Error> {
-    if crate::wiring::block_on(async { Ok(confirm(question).await) })? {
+    crate::wiring::block_on(consent(question))
+}
+
+pub async fn consent(question: &str) -> Result<(), Error> {
+    if confirm(question).await {
         return Ok(());
     }
     Err(match keyboard() {

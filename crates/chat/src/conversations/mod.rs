@@ -93,6 +93,9 @@ impl Chat {
             who,
             sets,
             session,
+            project: None,
+            default_session: skillpen_runs::DEFAULT_SESSION.into(),
+            catalogue_bytes: self.policy.limits().catalogue_bytes,
             enabled: None,
         }
     }

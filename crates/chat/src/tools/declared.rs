@@ -81,11 +81,10 @@ impl Tools {
                 json!(offered.declared_name)
             )),
             skill: Some(offered.skill_id),
-            session: self.session_to_run_in(None),
             are_args_literal: true,
             ..ExecutionRequest::default()
         };
-        self.execute_and_report(request, call).await
+        self.execute_and_report(self.place(request), call).await
     }
 }
 

@@ -86,7 +86,7 @@ impl Tools {
     pub async fn skill_list(&self) -> Result<String, Error> {
         let query = SkillQuery { limit: Some(1000), ..self.usable_skills() };
         let page = self.catalogue.list_skills(&self.who, &query).await?;
-        let mut room = self.policy.limits().catalogue_bytes;
+        let mut room = self.catalogue_bytes;
         let width = (room / page.total.max(1)).clamp(120, LINE_BYTES);
         let lines = page.skills.iter().map(|skill| line(skill, width));
         let lines: Vec<_> = lines
@@ -97,6 +97,20 @@ impl Tools {
             more => format!("{more} more are found with skill_search."),
         };
         Ok(format!("Skills:\n{}{rest}", lines.concat()).trim_end().to_owned())
+    }
+
+    /// Their names alone, as many as fit in so many bytes.
+    pub async fn skill_names(&self, mut room: usize) -> Result<String, Error> {
+        let query = SkillQuery { limit: Some(1000), ..self.usable_skills() };
+        let page = self.catalogue.list_skills(&self.who, &query).await?;
+        let names = page.skills.iter().map(|skill| skill.name.as_str());
+        let names: Vec<_> = names
+            .take_while(|name| room.checked_sub(name.len() + 2).map(|left| room = left).is_some())
+            .collect();
+        Ok(match page.total - names.len() {
+            0 => names.join(", "),
+            more => format!("{}, and {more} more that skill_search finds", names.join(", ")),
+        })
     }
 
     pub(super) async fn found(
@@ -240,11 +254,14 @@ impl Tools {
             Some(main) => {
                 let network = skill.grant.network.clone().unwrap_or_default();
                 let example = json!({ "skill": name, "script": main.path, "args": ["--help"] });
+                let files = match self.project {
+                    Some(_) => "the user's project, less its secret files. What it changes there can be undone",
+                    None => "the workspace, and it sees no other file of the user's: put what it needs there, as with `files`. What it writes there comes back",
+                };
                 let _ = writeln!(
                     text,
                     "\nWhere the instructions run a script, call skill_run_script instead, as in {example}. Skip steps that install packages. \
-                     A script runs in a sandbox (network: {network}), with the skill read-only at {folder}. Its working directory is the workspace, \
-                     and it sees no other file of the user's: put what it needs there, as with `files`. What it writes there comes back.\nScripts:"
+                     A script runs in a sandbox (network: {network}), with the skill read-only at {folder}. Its working directory is {files}.\nScripts:"
                 );
                 list(&mut text, scripts.iter().map(script_line));
             }

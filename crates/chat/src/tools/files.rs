@@ -117,7 +117,10 @@ impl Tools {
         let file =
             self.runs.sessions.upload(&self.who, &session, &path, &content[..], attributes).await?;
         let size = format_size(content.len() as u64);
-        Ok(ToolResult::text(format!("Wrote {} ({size}).", file.path)))
+        let apart = self.project.as_ref().map(|_| {
+            format!(" It is not in the user's project. A script sees it only with \"session\": {session:?}.")
+        });
+        Ok(ToolResult::text(format!("Wrote {} ({size}).{}", file.path, apart.unwrap_or_default())))
     }
 
     pub(super) async fn edit_file(&self, editing: Editing) -> Result<ToolResult, Error> {

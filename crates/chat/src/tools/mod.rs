@@ -12,6 +12,7 @@ mod running;
 mod servers;
 mod shell;
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use skillpen_catalogue::Catalogue;
 use skillpen_gateway::{Servers, input_schema, parse_arguments};
 use skillpen_policy::{Ability, Error, ErrorKind, Policy, Principal, UnknownTool};
 use skillpen_runner::{Caller, Consent};
-use skillpen_runs::{DEFAULT_SESSION, Runs, Session};
+use skillpen_runs::{ExecutionRequest, Runs, Session};
 use skillpen_store::Role;
 use utoipa::{PartialSchema, ToSchema};
 
@@ -69,6 +70,12 @@ pub struct Tools {
     pub sets: Vec<ToolSet>,
     /// Fixes the session, whatever the model asks for.
     pub session: Option<String>,
+    /// The project of a client on this machine. Scripts work there, unless they name a session.
+    pub project: Option<PathBuf>,
+    /// For calls that name none.
+    pub default_session: String,
+    /// What the list of skills in a tool's description may take.
+    pub catalogue_bytes: usize,
     /// In a conversation, the only skills that the model may use.
     pub enabled: Option<Arc<Enabled>>,
 }
@@ -222,12 +229,16 @@ impl Tools {
 
     fn session_name(&self, asked: Option<String>) -> String {
         let asked = asked.filter(|name| !name.is_empty());
-        self.session.clone().or(asked).unwrap_or_else(|| DEFAULT_SESSION.to_owned())
+        self.session.clone().or(asked).unwrap_or_else(|| self.default_session.clone())
     }
 
-    /// A caller without a token has no default session.
-    fn session_to_run_in(&self, asked: Option<String>) -> Option<String> {
-        (self.who.role != Role::Anonymous || asked.is_some()).then(|| self.session_name(asked))
+    /// Sets where a script runs. A caller without a token has no default session.
+    fn place(&self, mut request: ExecutionRequest) -> ExecutionRequest {
+        let asked = request.session.take().filter(|name| !name.is_empty());
+        request.project = self.project.clone().filter(|_| asked.is_none());
+        let has_default = self.who.role != Role::Anonymous && request.project.is_none();
+        request.session = (has_default || asked.is_some()).then(|| self.session_name(asked));
+        request
     }
 
     /// One that has not been used yet is simply empty.

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use skillpen_policy::Error;
-use skillpen_runner::{Execution, FileKind, Status};
+use skillpen_runner::{Execution, FileKind, FileReport, Status};
 use skillpen_runs::{Event, ExecutionRequest};
 
 use super::content::{IMAGE_BYTES, as_text, image_block, media_type, text_block};
@@ -38,8 +38,7 @@ pub fn execution_file_uri(id: &str, path: &str) -> String {
 
 impl Tools {
     pub(super) async fn run_script(&self, call: ToolCall<'_>) -> Result<ToolResult, Error> {
-        let mut request: ExecutionRequest = call.parse()?;
-        request.session = self.session_to_run_in(request.session);
+        let request = self.place(call.parse()?);
         if request.package.is_some() || request.attestation.is_some() {
             return Err(Error::denied(
                 "a model may name a script, and may not supply one",
@@ -76,8 +75,10 @@ impl Tools {
         request: ExecutionRequest,
         call: ToolCall<'_>,
     ) -> Result<ToolResult, Error> {
+        let is_in_project = request.project.is_some();
         let execution = &self.execute(request, call).await?;
         let mut text = match (execution.status, execution.exit_code) {
+            (Status::Succeeded, _) if !execution.stdout.trim().is_empty() => String::new(),
             (Status::Failed, Some(code)) => format!("The script failed with exit code {code}.\n"),
             (status, _) => format!("Status: {status}.\n"),
         };
@@ -86,7 +87,8 @@ impl Tools {
             ("stderr", &execution.stderr, execution.stderr_truncated),
         ] {
             if !stream.is_empty() {
-                let _ = writeln!(text, "{name}:\n{}", abridged(stream.trim_end()));
+                let label = if text.is_empty() { String::new() } else { format!("{name}:\n") };
+                let _ = writeln!(text, "{label}{}", abridged(stream.trim_end()));
             }
             if is_cut {
                 let _ = writeln!(
@@ -95,6 +97,9 @@ impl Tools {
                 );
             }
         }
+        if is_in_project && let Some(summary) = FileReport::summary(execution.applied_files()) {
+            let _ = writeln!(text, "In the project, it {summary}.");
+        }
         text.extend(execution.notices.iter().map(|notice| format!("Note: {notice}\n")));
         match (&execution.hint, execution.status) {
             (Some(hint), _) => drop(writeln!(text, "Hint: {hint}\nYou cannot change a grant or a limit; if one is needed, tell the user.")),
@@ -102,7 +107,9 @@ impl Tools {
             _ => {}
         }
         let mut content = vec![text_block(text.trim_end())];
-        content.extend(self.files_of(execution).await);
+        // The client reads a project's files with tools of its own.
+        let files = self.files_of(execution).await.into_iter();
+        content.extend(files.filter(|block| !is_in_project || block["type"] == "image"));
         let is_error = execution.status != Status::Succeeded;
         Ok(ToolResult { content, structured_content: None, is_error }.with(execution))
     }

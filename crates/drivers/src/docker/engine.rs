@@ -114,13 +114,12 @@ pub(super) async fn connect(settings: &DockerSettings) -> Result<Docker, Sandbox
 }
 
 fn usual_socket() -> Option<String> {
-    let below = |variable: &str, paths: &[&str]| {
-        let folder = std::env::var_os(variable).map(PathBuf::from);
+    let below = |folder: Option<PathBuf>, paths: &[&str]| {
         paths.iter().filter_map(|path| Some(folder.as_ref()?.join(path))).collect::<Vec<_>>()
     };
     let sockets = [
-        below("XDG_RUNTIME_DIR", &["docker.sock", "podman/podman.sock"]),
-        below("HOME", &[".docker/run/docker.sock", ".colima/default/docker.sock"]),
+        below(Some(crate::runtime_folder()), &["docker.sock", "podman/podman.sock"]),
+        below(std::env::home_dir(), &[".docker/run/docker.sock", ".colima/default/docker.sock"]),
         vec!["/var/run/docker.sock".into(), "/run/podman/podman.sock".into()],
     ];
     sockets

@@ -81,7 +81,7 @@ fn scope_command() -> Option<Command> {
     if rustix::process::geteuid().is_root() {
         Path::new("/run/systemd/system").exists().then_some(())?;
     } else {
-        Path::new(&std::env::var_os("XDG_RUNTIME_DIR")?).join("systemd").exists().then_some(())?;
+        crate::runtime_folder().join("systemd").exists().then_some(())?;
         command.arg("--user");
     }
     command.args([
@@ -95,8 +95,8 @@ fn scope_command() -> Option<Command> {
         .args(["--description=skillpen sandboxes", "--"])
         .env_clear()
         .env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
-    for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {
-        command.envs(std::env::var_os(name).map(|value| (name, value)));
-    }
+    const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
+    command.env("XDG_RUNTIME_DIR", crate::runtime_folder());
+    command.envs(std::env::var_os(BUS).map(|value| (BUS, value)));
     Some(command)
 }

@@ -13,7 +13,7 @@ use skillpen_policy::{Ability, Error, ErrorKind, Principal};
 use skillpen_store::SecretTerms;
 
 use self::entry::Draft;
-pub use self::proposals::NetworkNeed;
+pub use self::proposals::{NetworkNeed, Proposal};
 use crate::spec::plain_name;
 use crate::{ServerMount, Servers};
 
@@ -109,7 +109,7 @@ impl Servers {
         mut draft: Draft,
         options: ImportOptions,
     ) -> Result<Imported, Error> {
-        let network = draft.network_need(&name);
+        let network = draft.note_network(&name);
         let Draft { spec, secrets, notes, .. } = draft;
         let imported = Imported {
             isolation: spec.isolation_word(),

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use serde_json::Value;
-use skillpen_policy::Variable;
+use serde_json::{Map, Value};
+use skillpen_policy::{Error, Variable};
 
+use super::dialects::Found;
 use super::entry::{Draft, texts};
 use super::variables::expand;
 use crate::ServerMount;
 use crate::command_line::{CommandLine, script_place};
-use crate::spec::{anchored, value_start};
+use crate::spec::{anchored, plain_name, value_start};
 
 /// The reference servers that work on this machine alone, and those that exist to leave it.
 const OFFLINE: &str = "server-filesystem server-memory server-sequential-thinking server-everything \
@@ -24,6 +25,34 @@ pub enum NetworkNeed {
     Needed,
     Unknown,
     NotNeeded,
+}
+
+/// For a server that stays in its client's config, behind `mcp run`.
+pub struct Proposal {
+    pub mounts: Vec<ServerMount>,
+    pub network: NetworkNeed,
+    pub hosts: Vec<String>,
+    /// Why it would not work so.
+    pub obstacles: Vec<String>,
+}
+
+impl Proposal {
+    /// `own` are skillpen's own files.
+    pub fn for_entry(
+        name: &str,
+        fields: Map<String, Value>,
+        project: &Path,
+        own: &[PathBuf],
+    ) -> Result<Self, Error> {
+        let found =
+            Found { name: name.into(), fields, project: project.into(), sandbox: Value::Null };
+        let mut draft = Draft::read(&plain_name(name), &found)?;
+        // The client goes on applying the rest of the entry itself.
+        draft.notes.clear();
+        draft.propose_mounts(project, true, own);
+        let (network, hosts) = draft.network_need();
+        Ok(Self { mounts: draft.spec.mounts, network, hosts, obstacles: draft.notes })
+    }
 }
 
 impl Draft {
@@ -125,9 +154,22 @@ impl Draft {
         }
     }
 
-    pub fn network_need(&mut self, name: &str) -> NetworkNeed {
+    pub fn note_network(&mut self, name: &str) -> NetworkNeed {
+        let (need, hosts) = self.network_need();
+        let verb = match need {
+            NetworkNeed::Needed => "It will need a network",
+            NetworkNeed::Unknown => "It has no network. If it needs one",
+            NetworkNeed::Granted | NetworkNeed::NotNeeded => return need,
+        };
+        let hosts = if hosts.is_empty() { "HOST".to_owned() } else { hosts.join(",") };
+        self.notes.push(format!("{verb}: skillpen mcp grant {name} --network {hosts}"));
+        need
+    }
+
+    /// With the hosts that its entry names.
+    fn network_need(&self) -> (NetworkNeed, Vec<String>) {
         if self.spec.url.is_some() || self.spec.network.is_some() {
-            return NetworkNeed::Granted;
+            return (NetworkNeed::Granted, Vec::new());
         }
         let packages = CommandLine::of(&self.spec).map(|line| line.packages).unwrap_or_default();
         let package =
@@ -143,16 +185,14 @@ impl Draft {
         hosts.dedup();
         let is_online = !self.spec.secret_places().is_empty()
             || packages.iter().any(|spec| ONLINE.iter().any(|word| spec.contains(word)));
-        let (need, verb) = match () {
+        let need = match () {
             () if OFFLINE.split_whitespace().any(|known| known == package) => {
-                return NetworkNeed::NotNeeded;
+                NetworkNeed::NotNeeded
             }
-            () if is_online || !hosts.is_empty() => (NetworkNeed::Needed, "It will need a network"),
-            () => (NetworkNeed::Unknown, "It has no network. If it needs one"),
+            () if is_online || !hosts.is_empty() => NetworkNeed::Needed,
+            () => NetworkNeed::Unknown,
         };
-        let hosts = if hosts.is_empty() { "HOST".to_owned() } else { hosts.join(",") };
-        self.notes.push(format!("{verb}: skillpen mcp grant {name} --network {hosts}"));
-        need
+        (need, hosts)
     }
 }
 

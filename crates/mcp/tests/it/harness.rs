@@ -6,8 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use skillpen_mcp::{
-    Call, Description, Fault, Handler, Object, Peer, Raw, RpcError, Transport, Upstream,
-    serve_stdio,
+    Call, Description, Fault, Handler, Peer, Raw, RpcError, Transport, Upstream, serve_stdio,
 };
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, split};
 

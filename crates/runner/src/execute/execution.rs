@@ -100,6 +100,10 @@ impl Execution {
         }
     }
 
+    pub fn applied_files(&self) -> impl Iterator<Item = &FileReport> + Clone {
+        self.files.iter().filter(|file| file.state == super::FileState::Applied)
+    }
+
     /// For a caller who was promised an execution before the refusal came.
     pub fn refused(self, error: &Error) -> Self {
         Self {

@@ -70,3 +70,31 @@ impl std::fmt::Display for FileChange {
         self.serialize(formatter)
     }
 }
+
+impl FileReport {
+    /// As the user would type it.
+    pub fn name(&self) -> String {
+        let path = if self.host_path.is_empty() { &self.path } else { &self.host_path };
+        format!("{path}{}", if self.kind == FileKind::Folder { "/" } else { "" })
+    }
+
+    /// Such as "created a, b and 9 more; deleted c".
+    pub fn summary<'a>(files: impl Iterator<Item = &'a Self> + Clone) -> Option<String> {
+        const MOST_NAMED: usize = 4;
+        let mut parts = Vec::new();
+        for change in [FileChange::Created, FileChange::Modified, FileChange::Deleted] {
+            let mut files =
+                files.clone().filter(|it| it.change == change && it.kind != FileKind::Git);
+            let names: Vec<_> = files.by_ref().take(MOST_NAMED).map(Self::name).collect();
+            match files.count() {
+                _ if names.is_empty() => {}
+                0 => parts.push(format!("{change} {}", names.join(", "))),
+                more => parts.push(format!("{change} {} and {more} more", names.join(", "))),
+            }
+        }
+        if files.clone().any(|file| file.kind == FileKind::Git) {
+            parts.push("changed git's history or index".to_owned());
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+}

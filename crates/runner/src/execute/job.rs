@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use skillpen_policy::{Error, ErrorKind, Principal};
 use skillpen_sandbox::{Ending, Mount, Streams, Tenancy};
 use skillpen_skill::Script;
+use tokio_util::sync::CancellationToken;
 
 use super::process::ScriptProcess;
 use super::{Execution, Status, Workspace};
@@ -36,6 +37,8 @@ pub struct Job<'a> {
     pub stdio: Stdio,
     /// Where the user stands.
     pub folder_on_host: Option<&'a Path>,
+    /// With this, an install ends only by it, and not by what cancels the run.
+    pub cancel_install: Option<&'a CancellationToken>,
 }
 
 pub enum Place<'a> {
@@ -60,6 +63,7 @@ impl<'a> Job<'a> {
             caller: &Unattended,
             stdio: Stdio::default(),
             folder_on_host: None,
+            cancel_install: None,
         }
     }
 }
@@ -82,7 +86,7 @@ impl Runner {
     pub async fn prepare_job(
         &self,
         job: &Job<'_>,
-        cancel: Pin<&mut (impl Future<Output = ()> + Send)>,
+        mut cancel: Pin<&mut (impl Future<Output = ()> + Send)>,
     ) -> Result<ScriptPlan, Error> {
         let Job { who, skill, script, consent, caller, .. } = *job;
         let preparing = async {
@@ -93,7 +97,12 @@ impl Runner {
             if !self.policy.settings.serves_others && !matches!(skill.origin, Origin::Internal(_)) {
                 let folder =
                     job.folder_on_host.or(self.policy.settings.workspace_folder.as_deref());
-                script::add_user_settings(&mut workload, &backend.system, folder);
+                script::add_user_settings(
+                    &mut workload,
+                    &backend.system,
+                    folder,
+                    &self.policy.settings.home,
+                );
             }
             let (needs, words) =
                 (workload.dependencies.needs.clone(), script::words(script, &workload.folder));
@@ -103,10 +112,22 @@ impl Runner {
                 [skill.notices.clone(), of_install, Vec::from_iter(choice), of_secrets].concat();
             Ok(ScriptPlan { skill: skill.clone(), launch, needs, words, notices })
         };
+        let (mut preparing, cancelled) = (Box::pin(preparing), |message, hint| {
+            Err(Error::new(ErrorKind::EnvironmentNotReady, message, hint))
+        });
         tokio::select! {
             biased;
-            plan = Box::pin(preparing) => plan,
-            () = cancel => Err(Error::new(ErrorKind::EnvironmentNotReady, "the install was cancelled", "Nothing of it was kept.")),
+            plan = &mut preparing => return plan,
+            () = &mut cancel => {}
+        }
+        match job.cancel_install {
+            Some(token) if let Some(plan) = token.run_until_cancelled(preparing).await => {
+                plan.and(cancelled(
+                    "the caller left before the script could start",
+                    "What it needs is installed.",
+                ))
+            }
+            _ => cancelled("the install was cancelled", "Nothing of it was kept."),
         }
     }
 
@@ -125,7 +146,7 @@ impl Runner {
             Place::Background(workspace, kept) => (workspace, Some(kept), None),
             Place::Shared(workspace, shared) => (workspace, None, Some(shared)),
         };
-        let key = (self.is_serving && !job.stdio.merge_output)
+        let key = (self.is_serving && !job.stdio.merge_output && workspace.fits_a_standby())
             .then(|| self.standbys.key(&plan, script, shared.as_ref()))
             .flatten();
         let standby = key.as_ref().and_then(|key| self.standbys.take(key));

@@ -22,6 +22,11 @@ pub trait Workspace: Send {
         Ok(Vec::new())
     }
 
+    /// A standby's sandbox was started without [`Self::add_to_spec`].
+    fn fits_a_standby(&self) -> bool {
+        true
+    }
+
     fn adjust(&self, _command: &mut Command) {}
 
     async fn copy_in(&mut self, _sandbox: &dyn Sandbox) -> Result<(), Error> {

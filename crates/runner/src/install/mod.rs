@@ -4,7 +4,7 @@ mod dependencies;
 mod readiness;
 mod shared;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,6 +18,7 @@ use skillpen_environments::{
 };
 use skillpen_policy::{Error, ErrorKind, Hint, Policy, Principal, listed, quoted};
 use skillpen_sandbox::{Sandbox, SandboxError, SandboxSpec};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::dependencies::Dependencies;
 pub use self::readiness::{Readiness, ScriptReport};
@@ -77,6 +78,8 @@ pub struct Installer {
     approval: Approval,
     /// The workloads for which this process and the store are known to have the same environments.
     synced: Mutex<HashSet<String>>,
+    /// By owner. Each is cancelled when its install has ended.
+    under_way: Mutex<HashMap<String, CancellationToken>>,
 }
 
 impl Installer {
@@ -85,7 +88,8 @@ impl Installer {
         environments: Arc<Environments>,
         approval: Approval,
     ) -> Self {
-        Self { policy: policy.clone(), environments, approval, synced: Mutex::default() }
+        let (synced, under_way) = Default::default();
+        Self { policy: policy.clone(), environments, approval, synced, under_way }
     }
 
     pub async fn install(
@@ -103,8 +107,12 @@ impl Installer {
             ));
         }
         let mut found = self.assess_shared(backend, dependencies).await?;
+        if !found.is_ready() && self.join_install(dependencies, request.caller).await {
+            found = self.assess_shared(backend, dependencies).await?;
+        }
         let (mut added, mut held, mut turn) = (Vec::new(), None, None);
         let mut is_approved = self.is_approved(dependencies, request, &found).await?;
+        let _under_way = is_approved.then(|| self.begin_install(dependencies));
         if is_approved {
             turn = self.turn_to_install(dependencies).await?;
         }
@@ -139,6 +147,22 @@ impl Installer {
             held.into_iter().flat_map(|held| held.notices).chain(lacks).chain(unshared).collect();
         added.retain(|planned| !found.plan.contains(planned));
         Ok(Installed { provision: found.provision, added, notices })
+    }
+
+    /// Waits for an install that a person has approved already. Returns whether there was one.
+    async fn join_install(&self, dependencies: &Dependencies<'_>, caller: &dyn Caller) -> bool {
+        let other = self.under_way.lock().get(dependencies.user().owner).cloned();
+        let Some(other) = other.filter(|other| !other.is_cancelled()) else { return false };
+        caller.progress("waiting for the install that is under way");
+        other.cancelled().await;
+        true
+    }
+
+    fn begin_install(&self, dependencies: &Dependencies<'_>) -> DropGuard {
+        let (mut all, ended) = (self.under_way.lock(), CancellationToken::new());
+        all.retain(|_, other| !other.is_cancelled());
+        all.insert(dependencies.user().owner.to_owned(), ended.clone());
+        ended.drop_guard()
     }
 
     /// The refusal that [`Self::install`] would give a caller who cannot be asked.
@@ -189,7 +213,7 @@ fn not_ready(dependencies: &Dependencies<'_>, plan: &[Planned]) -> Error {
         .flat_map(|(flag, values)| values.iter().map(move |it| format!(" {flag} {}", quoted(it))))
         .collect();
     let hint = match dependencies.script {
-        Some((skill, _)) if skill.command_needs.is_none() => {
+        Some((skill, _)) if skill.command_needs.is_none() && skill.can_be_named() => {
             Hint::Approve { arguments: format!("{}{flags} --yes", skill.command_words(entry)) }
         }
         _ => "To approve the plan, add --yes.".into(),

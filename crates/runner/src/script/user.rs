@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use sha2::{Digest, Sha256};
+use skillpen_policy::replace_file;
 use skillpen_sandbox::{Item, System};
 
 use crate::launch::Workload;
@@ -27,10 +29,12 @@ const GIT_DEFAULTS: &str = "[core]\ncheckStat = minimal\ntrustCtime = false\n[sa
 const OWN_FOLDER: &str = "/opt/skillpen/user";
 const ZONES: &str = "/usr/share/zoneinfo";
 
+/// `data` is skillpen's data folder.
 pub(crate) fn add_user_settings(
     workload: &mut Workload<'_>,
     system: &System,
     project: Option<&Path>,
+    data: &Path,
 ) {
     let is_passed = |name: &str| VARIABLES.contains(&name) || name.starts_with("LC_");
     let own = std::env::vars_os()
@@ -40,7 +44,7 @@ pub(crate) fn add_user_settings(
     let zone = time_zone(workload.variables.get("TZ"), system, &mut files);
     workload.variables.extend(zone.map(|zone| ("TZ".to_owned(), zone)));
     if !matches!(system, System::Shell(_)) {
-        let config = git_config(project, &mut files);
+        let config = git_config(project, data, &mut files);
         files.insert("gitconfig", config.into_bytes());
         workload.variables.insert("GIT_CONFIG_SYSTEM".into(), format!("{OWN_FOLDER}/gitconfig"));
     }
@@ -72,23 +76,16 @@ fn time_zone(
     }
 }
 
-fn git_config(project: Option<&Path>, files: &mut BTreeMap<&str, Vec<u8>>) -> String {
+fn git_config(project: Option<&Path>, data: &Path, files: &mut BTreeMap<&str, Vec<u8>>) -> String {
     let home = std::env::home_dir().unwrap_or_default();
     let xdg =
         std::env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from).join("git");
-    let places = [home.join(".gitconfig"), xdg.join("config")];
-    let has_any =
-        places.iter().any(|file| file.exists()) || std::env::var_os("GIT_CONFIG_GLOBAL").is_some();
-    // In the project, since settings can be included for some folders alone.
-    let asked = has_any.then(|| {
-        let mut git = Command::new("git");
-        git.args(["config", "--global", "--includes", "-z", "--get-regexp", GIT_SETTINGS]);
-        git.current_dir(project.unwrap_or("/".as_ref()))
-            .stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .output()
-    });
-    let answer = asked.and_then(Result::ok).map(|output| output.stdout).unwrap_or_default();
+    let chosen = std::env::var_os("GIT_CONFIG_GLOBAL").map(|file| vec![file.into()]);
+    let answer = ask_git(
+        &chosen.unwrap_or(vec![home.join(".gitconfig"), xdg.join("config")]),
+        project,
+        data,
+    );
     let (mut config, mut ignored) = (GIT_DEFAULTS.to_owned(), xdg.join("ignore"));
     for (key, value) in
         String::from_utf8_lossy(&answer).split('\0').filter_map(|it| it.split_once('\n'))
@@ -109,4 +106,26 @@ fn git_config(project: Option<&Path>, files: &mut BTreeMap<&str, Vec<u8>>) -> St
         config.push_str(&format!("[core]\nexcludesFile = {OWN_FOLDER}/gitignore\n"));
     }
     config
+}
+
+/// Starting git takes a tenth of a short run, so its answer is kept for as long as the files say the same.
+fn ask_git(places: &[PathBuf], project: Option<&Path>, data: &Path) -> Vec<u8> {
+    let texts: Vec<_> = places.iter().filter_map(|file| std::fs::read(file).ok()).collect();
+    let (text, kept) = (texts.join(&0), data.join("cache/git-settings"));
+    // What is included depends on other files, and on the project.
+    let can_keep = !String::from_utf8_lossy(&text).to_lowercase().contains("[include");
+    let key = Sha256::new().chain_update(GIT_SETTINGS).chain_update(&text).finalize();
+    let known = std::fs::read(&kept).ok().and_then(|it| Some(it.strip_prefix(&key[..])?.to_vec()));
+    if let Some(answer) = known.or(texts.is_empty().then(Vec::new)) {
+        return answer;
+    }
+    let mut git = Command::new("git");
+    git.args(["config", "--global", "--includes", "-z", "--get-regexp", GIT_SETTINGS]);
+    git.current_dir(project.unwrap_or("/".as_ref())).stdin(Stdio::null()).stderr(Stdio::null());
+    let Ok(output) = git.output() else { return Vec::new() };
+    // It exits with 1 when nothing is set.
+    if can_keep && matches!(output.status.code(), Some(0 | 1)) {
+        let _ = replace_file(&kept, &[&key[..], &output.stdout].concat(), 0o600);
+    }
+    output.stdout
 }

@@ -37,6 +37,12 @@ pub(crate) async fn workload<'a>(
         workload.files.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
     }
 
+    for alias in skill.aliases.iter().filter(|alias| **alias != folder) {
+        if workload.files.iter().all(|(path, _)| path != alias) {
+            workload.files.push((alias.clone(), Item::Link { target: folder.clone() }));
+        }
+    }
+
     workload.variables = variables(&folder);
     workload.variables.extend(computing_variables(limits));
     if shell::is_shell(script) && package.files_below("scripts").next().is_some() {

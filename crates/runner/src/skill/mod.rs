@@ -1,5 +1,6 @@
 //! A skill that is ready to be run, whatever it was read from.
 
+mod remedy;
 mod scripts;
 pub mod shell;
 
@@ -56,7 +57,15 @@ pub struct ResolvedSkill {
     pub withheld: HashMap<String, PathBuf>,
     /// What a command line needs besides the skill's own packages.
     pub command_needs: Option<Arc<Needs>>,
-    via: Via,
+    /// The folder that `skillpen grant` takes for it, if it is given a grant where it lies.
+    pub in_place: Option<PathBuf>,
+    /// Whether code that a model wrote gets its grant too.
+    pub grants_any_code: bool,
+    /// It is run with such code, and so without its network and variables.
+    pub runs_other_code: bool,
+    /// Further paths in the sandbox that lead to it.
+    pub aliases: Vec<String>,
+    pub via: Via,
 }
 
 impl Contents {
@@ -93,6 +102,10 @@ impl ResolvedSkill {
             place: None,
             withheld: HashMap::new(),
             command_needs: None,
+            in_place: None,
+            grants_any_code: false,
+            runs_other_code: false,
+            aliases: Vec::new(),
             via,
         }
     }
@@ -153,6 +166,13 @@ impl ResolvedSkill {
         if self.origin == Origin::Sent { self.contents.digest().to_owned() } else { self.owner() }
     }
 
+    /// Whether a command line can name it. A plugin's shared code has no SKILL.md to be found by.
+    pub fn can_be_named(&self) -> bool {
+        self.in_place
+            .as_ref()
+            .is_none_or(|folder| folder.join(self.package().skill_file.as_str()).exists())
+    }
+
     /// The skill and one of its scripts, as words of a command line.
     pub fn command_words(&self, script: &str) -> String {
         let (skill, script) = match &self.origin {
@@ -194,41 +214,6 @@ impl ResolvedSkill {
 
     pub fn is_shell(&self) -> bool {
         matches!(self.origin, Origin::Shell)
-    }
-
-    pub fn way_to_keep_processes(&self) -> &'static str {
-        if self.via == Via::Cli { "add: --background" } else { "run it in a session." }
-    }
-
-    /// How to show it a project as well as a network.
-    pub fn workspace_remedy(&self, project: &str) -> String {
-        let kept = match &self.origin {
-            Origin::Stored { name, .. } => {
-                format!(", or keep that with: skillpen grant {} --workspace", quoted(name))
-            }
-            _ => String::new(),
-        };
-        format!("Add --workspace {}{kept}", quoted(project))
-    }
-
-    /// How to give it what these flags of `run` give.
-    pub fn remedy(&self, flags: &str) -> String {
-        match (&self.origin, self.via) {
-            (Origin::Shell, via) if via != Via::Cli => format!(
-                "The operator can give the shell what {flags} gives, under [shell] in the settings."
-            ),
-            (Origin::Stored { name, .. }, Via::Cli) => {
-                format!("Add {flags}, or keep it with: skillpen grant {} {flags}", quoted(name))
-            }
-            (_, Via::Cli) => format!("Add {flags}"),
-            (Origin::Stored { name, .. }, _) => format!(
-                "The skill's owner or an admin can grant that: skillpen grant {} {flags}",
-                quoted(name)
-            ),
-            _ => format!(
-                "Only a stored skill has a grant: store it with `skillpen add`, then run: skillpen grant NAME {flags}"
-            ),
-        }
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Live {
     pub(super) owner: String,
     is_replay: bool,
     pub(super) cancel: CancellationToken,
+    /// Also cancelled when the caller leaves, which ends the run but not its install.
+    pub(super) unwanted: CancellationToken,
     state: watch::Sender<State>,
 }
 
@@ -51,6 +53,7 @@ impl Live {
         Arc::new(Self {
             owner: owner.to_owned(),
             is_replay,
+            unwanted: cancel.child_token(),
             cancel,
             state: watch::Sender::new(state),
         })
@@ -80,7 +83,7 @@ impl Live {
 
     /// As [`Self::end`], but a caller who stops waiting ends the run.
     pub async fn attend(&self) -> Result<Execution, Error> {
-        let _leaving = self.cancel.clone().drop_guard();
+        let _leaving = self.unwanted.clone().drop_guard();
         self.end().await
     }
 

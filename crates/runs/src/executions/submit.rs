@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -22,8 +22,9 @@ use super::live::{Event, Live, Output};
 use super::request::argument;
 use super::sent::{SentWorkspace, decode_files};
 use super::{ExecutionRequest, Executions, SentPackage};
+use crate::files::{Handover, Mode};
 use crate::sessions::Session;
-use crate::work_path;
+use crate::{HostFiles, WorkspaceChoice, work_path};
 
 /// All that a run's task needs.
 struct Accepted {
@@ -39,6 +40,7 @@ struct Accepted {
 enum Files {
     Sent(SentWorkspace),
     InSession(Session),
+    InProject(Box<Handover>),
 }
 
 impl Executions {
@@ -170,9 +172,17 @@ impl Executions {
                 (Some(seconds), seconds < most);
             skill.grant.check()?;
         }
-        let script = script_of(&skill, &request.script, request.is_shell)?;
+        script_of(&skill, &request.script, request.is_shell)?;
         let (sent, mut given) =
             (decode_files(request.files.unwrap_or_default(), limits)?, Vec::new());
+        let in_project = match request.project {
+            Some(project) => Some(
+                self.hand_over(who, &mut skill, project, &sent, &words, request.are_args_literal)
+                    .await?,
+            ),
+            None => None,
+        };
+        let script = script_of(&skill, &request.script, request.is_shell)?;
         let resolve = |word: &OsString, given: &[String]| {
             let files = given.iter().map(String::as_str).chain(sent.keys().map(WorkPath::as_str));
             let is_given = |path: &str| files.clone().any(|file| Path::new(file).starts_with(path));
@@ -209,16 +219,42 @@ impl Executions {
             session: request.session,
             ..Execution::queued(&skill, &script)
         };
-        let files = match session {
-            Some(session) => Files::InSession(self.put_files(session, sent).await?),
-            None => Files::Sent(SentWorkspace::new(
-                sent,
-                self.policy.store().await?.blobs().clone(),
-                limits,
-            )),
+        let (files, args) = match (in_project, session) {
+            (Some((handover, args)), _) => (Files::InProject(handover), args),
+            (_, Some(session)) => (Files::InSession(self.put_files(session, sent).await?), args),
+            (None, None) => {
+                let blobs = self.policy.store().await?.blobs().clone();
+                (Files::Sent(SentWorkspace::new(sent, blobs, limits)), args)
+            }
         };
         let (who, is_shell) = (who.clone(), request.is_shell);
         Ok((Accepted { who, skill, args, stdin, files, consent, is_shell }, execution))
+    }
+
+    /// Also returns the arguments as the script must see them.
+    async fn hand_over(
+        &self,
+        who: &Principal,
+        skill: &mut ResolvedSkill,
+        project: PathBuf,
+        sent: &BTreeMap<WorkPath, Bytes>,
+        words: &[OsString],
+        are_literal: bool,
+    ) -> Result<(Box<Handover>, Vec<OsString>), Error> {
+        let placement = self.runner.backends.for_skill(skill, None).await?.0.driver.placement();
+        let workspace = WorkspaceChoice::Agent(project.clone());
+        let files = HostFiles { current_folder: project, workspace, ..HostFiles::default() };
+        let mut handover =
+            Handover::new(&self.sessions.projects, who, &files, skill, placement, Mode::Plain)?;
+        sent.iter().for_each(|(path, content)| handover.lend(path.as_str(), content.clone()));
+        let is_literal =
+            |word: &OsString| are_literal || sent.keys().any(|path| word == path.as_str());
+        let args = words.iter().map(|word| {
+            if is_literal(word) { word.clone() } else { handover.argument(word, skill) }
+        });
+        let args = args.collect();
+        skill.notices.extend(handover.finish()?);
+        Ok((handover.into(), args))
     }
 
     async fn put_files(
@@ -247,7 +283,7 @@ impl Executions {
         row: StoredExecution,
     ) {
         let (who, name) = (accepted.who.clone(), accepted.skill.package().id.clone());
-        let outcome = match live.cancel.run_until_cancelled(turn).await {
+        let outcome = match live.unwanted.run_until_cancelled(turn).await {
             Some(slot) => self.run_in_slot(accepted, slot, live).await,
             None => Ok(Execution {
                 status: Status::Cancelled,
@@ -309,17 +345,27 @@ impl Executions {
             args,
             consent: &consent,
             caller: live,
+            cancel_install: Some(&live.cancel),
             ..Job::new(&who, &skill, &script)
         };
         let (stdout, stderr) =
             (&mut Output::new(live, Event::Stdout), &mut Output::new(live, Event::Stderr));
         let (streams, cancel) =
-            (Streams { stdin: &mut &stdin[..], stdout, stderr }, live.cancel.cancelled());
+            (Streams { stdin: &mut &stdin[..], stdout, stderr }, live.unwanted.cancelled());
         match &mut files {
             Files::Sent(workspace) => {
                 self.runner.run(job, Place::Alone(workspace), streams, cancel).await
             }
             Files::InSession(session) => self.sessions.run(job, session, streams, cancel).await,
+            Files::InProject(handover) => {
+                let start = handover.exchange.start.clone();
+                let job = Job { folder_on_host: Some(&start), ..job };
+                let mut ran =
+                    self.runner.run(job, Place::Alone(&mut **handover), streams, cancel).await?;
+                let blobs = self.policy.store().await?.blobs();
+                handover.exchange.keep_results(&ran.execution_id, &mut ran.files, blobs);
+                Ok(ran)
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What an argument names, and what the script is told in its place.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use skillpen_policy::quoted;
@@ -9,7 +9,7 @@ use skillpen_runner::ResolvedSkill;
 use skillpen_sandbox::{Cover, WORKSPACE};
 use skillpen_skill::PackagePath;
 
-use super::{Handover, real_path};
+use super::{Handover, real_path, without_dots};
 
 /// Paths below these mean the same inside a sandbox, or are meant for it.
 const ALSO_INSIDE: [&str; 8] =
@@ -165,6 +165,7 @@ impl Handover {
         let text = given.to_string_lossy();
         let word = quoted(&text);
         let notice = match folder {
+            _ if self.exchange.starts_in_skill && host.starts_with(&self.exchange.start) => return,
             _ if is_meant_for_inside || host.parent().is_none() => return,
             _ if host.exists() => format!(
                 "`{text}` is outside the script's folder, so it cannot see it. Hand it over with: --file {word}"
@@ -177,16 +178,4 @@ impl Handover {
         self.file_hint.get_or_insert_with(|| notice.clone());
         self.notices.push(notice);
     }
-}
-
-/// As it reads, whatever links lie on the way.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    plain
 }

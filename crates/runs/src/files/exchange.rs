@@ -1,12 +1,14 @@
 //! Moves the user's files and a skill's state into one sandbox and back, once or many times.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use skillpen_policy::{Error, Principal, listed, quoted};
 use skillpen_project::{About, Change, Draft, History, Share, Shares};
-use skillpen_runner::{Ended, ResolvedSkill, Returned, TRANSFER_TIMEOUT};
+use skillpen_runner::{Ended, FileReport, ResolvedSkill, Returned, TRANSFER_TIMEOUT};
 use skillpen_sandbox::{Ending, HOME, Item, Placement, Sandbox, SandboxSpec, WORKSPACE};
+use skillpen_store::Blobs;
 
 use super::report::{Reporter, held_notices, relative};
 use super::skill_folder::SkillFolder;
@@ -22,6 +24,8 @@ pub(crate) struct Exchange {
     pub current_folder: PathBuf,
     /// The host's folder that the script starts in.
     pub start: PathBuf,
+    /// That is the skill's own folder, outside the project.
+    pub starts_in_skill: bool,
     /// The one that `/workspace` leads to.
     pub workspace: PathBuf,
     /// Whether held changes are taken out of the sandbox before its next run.
@@ -44,6 +48,7 @@ impl Exchange {
             workspace: shares.selection.root.clone(),
             shares,
             current_folder,
+            starts_in_skill: false,
             reverts: false,
             is_tainted: false,
             history: projects.history(),
@@ -86,6 +91,14 @@ impl Exchange {
         let may_move = session.is_none();
         self.skill = SkillFolder::place(skill, &mut self.shares, &self.start, placement, may_move);
         self.state = Some(state);
+    }
+
+    /// Many skills have an agent change to their folder, and then read their own files from there.
+    pub fn start_in_skill_if_there(&mut self) {
+        let here = real_path(&self.current_folder);
+        if self.skill.as_ref().is_some_and(|it| !it.is_in_project && here.starts_with(&it.inside)) {
+            (self.start, self.starts_in_skill) = (here, true);
+        }
     }
 
     pub fn note_withheld_from_skill(&mut self, skill: &ResolvedSkill) {
@@ -230,6 +243,14 @@ impl Exchange {
         if !kept.touches_files() {
             return;
         }
+        let made =
+            kept.files().filter(|it| self.starts_in_skill && it.starts_with(state.new_files()));
+        let made = listed(made.map(|path| path.display()));
+        if !made.is_empty() && !is_cut {
+            returned.notices.push(format!(
+                "The script started in the skill's folder, which a run never alters. What it wrote there is at {made}"
+            ));
+        }
         if is_cut {
             self.is_tainted = true;
             returned
@@ -313,8 +334,17 @@ impl Exchange {
         self.shares.all_withheld().chain(&self.withheld_from_skill)
     }
 
-    pub fn history(&self) -> &History {
-        &self.history
+    /// Stores what a run wrote, so that its result can give each file as it was then.
+    pub fn keep_results(&self, id: &str, files: &mut [FileReport], blobs: &Blobs) {
+        for file in files {
+            let kept = |sha256: &String| -> Option<()> {
+                let (mut content, mut blob) =
+                    (self.history.open_content(id, sha256).ok()?, blobs.writer().ok()?);
+                std::io::copy(&mut content, &mut blob).and_then(|_| blob.flush()).ok()?;
+                blob.finish_unsynced().ok().map(drop)
+            };
+            file.sha256.take_if(|sha256| kept(sha256).is_none());
+        }
     }
 
     pub fn shown(&self, path: &Path) -> String {

@@ -34,6 +34,7 @@ pub(crate) struct Handover {
     pub(super) notices: Vec<String>,
     /// For a run that fails after an argument named a file that it was not given.
     pub(super) file_hint: Option<String>,
+    way_to_add_flags: Option<String>,
 }
 
 pub(crate) struct NamedFile {
@@ -64,24 +65,36 @@ impl Handover {
         let placement = if mode == Mode::Session { Placement::Fixed } else { placement };
         let (here, bounds) = (real_path(&files.current_folder), projects.bounds());
         let has_network = mode == Mode::Background || skill.grant.has_network();
-        let around = enclosing_project(&here, &bounds);
+        let of_agent = match &files.workspace {
+            WorkspaceChoice::Agent(folder) => Some(real_path(folder)),
+            _ => None,
+        };
+        let around = match &of_agent {
+            Some(folder) => Some(folder.clone()).filter(|it| bounds.objection(it).is_none()),
+            None => enclosing_project(&here, &bounds),
+        };
         let project = match &files.workspace {
             WorkspaceChoice::Folder(given) => {
                 Some(super::workspace_at(&projects.policy.settings, &here.join(given))?)
             }
             WorkspaceChoice::None => None,
-            WorkspaceChoice::Project => around
+            WorkspaceChoice::Project | WorkspaceChoice::Agent(_) => around
                 .clone()
                 .filter(|_| mode != Mode::Session && (!has_network || skill.grant.workspace)),
         };
         let is_kept_back = has_network && !skill.grant.workspace && mode != Mode::Session;
         let own_folder = project.clone().or(around.clone());
         let hidden = around.filter(|_| project.is_none() && is_kept_back);
-        let says_why_hidden = hidden.is_some() && files.workspace == WorkspaceChoice::Project;
-        let root = project.clone().unwrap_or(here.clone());
+        let says_why_hidden = hidden.is_some() && files.workspace != WorkspaceChoice::None;
+        // A model chooses the current folder, so that must not bring other files into reach.
+        let in_reach = of_agent
+            .clone()
+            .filter(|folder| !here.starts_with(folder) || bounds.is_in_dot_folder(&here));
+        let root = project.clone().or(in_reach).unwrap_or(here.clone());
         let inside = place_for(&root, placement, WORKSPACE);
         let mut shares = projects.shares(Selection::new(root.clone(), project.is_some(), bounds));
         shares.is_live = mode == Mode::Background;
+        shares.keep_to(&files.limits);
         shares.list.push(match project {
             Some(_) => Share::whole(root.clone(), inside),
             None => Share::named(root.clone(), inside),
@@ -97,6 +110,9 @@ impl Handover {
             exchange.keep_state(projects, who, skill, placement, None);
             exchange.keep_home();
         }
+        if of_agent.is_some() {
+            exchange.start_in_skill_if_there();
+        }
         let mut handover = Self {
             exchange,
             placement,
@@ -110,6 +126,7 @@ impl Handover {
             notices: Vec::new(),
             given_nothing: None,
             file_hint: None,
+            way_to_add_flags: skill.way_to_add_flags(),
         };
         files.paths.iter().try_for_each(|path| handover.give(path))?;
         let selection = handover.selection();
@@ -191,6 +208,14 @@ impl Handover {
         }
     }
 
+    /// A file that the script finds in the project, and that is not written to it.
+    pub fn lend(&mut self, path: &str, content: bytes::Bytes) {
+        let cover = Cover::File { content, mode: 0o644, modified: std::time::SystemTime::now() };
+        let host = self.exchange.start.join(path);
+        self.selection().named.insert(host.clone());
+        self.exchange.shares.list[0].lend(host, cover);
+    }
+
     /// Comes after the last argument, and returns the notices so far.
     pub fn finish(&mut self) -> Result<Vec<String>, Error> {
         for (host, missing) in std::mem::take(&mut self.unmentioned) {
@@ -263,6 +288,10 @@ impl Workspace for Handover {
         Ok(fallback.into_iter().chain(self.exchange.scan_notices()).collect())
     }
 
+    fn fits_a_standby(&self) -> bool {
+        false
+    }
+
     fn adjust(&self, command: &mut Command) {
         self.exchange.start_inside().iter().for_each(|folder| command.start_in(folder));
     }
@@ -276,11 +305,15 @@ impl Workspace for Handover {
     async fn copy_out(&mut self, sandbox: &dyn Sandbox, ended: &Ended<'_>) -> Returned {
         let mut draft = self.exchange.pull(sandbox, ended.id).await;
         let mut notices = temporary::collect(self, sandbox, ended, &mut draft).await;
-        if self.exchange.shares.has_view() {
-            notices.extend(view_notice(ended));
+        let of_view = self.exchange.shares.has_view().then(|| view_notice(ended)).flatten();
+        let of_flags = of_view.into_iter().chain(self.given_nothing.take());
+        let (count, mut returned) =
+            (notices.len(), self.exchange.write_back(draft, ended, self.hold));
+        notices.extend(of_flags);
+        if notices.len() > count || !returned.withheld.is_empty() || self.file_hint.is_some() {
+            notices.extend(self.way_to_add_flags.take());
         }
-        let mut returned = self.exchange.write_back(draft, ended, self.hold);
-        returned.notices.extend(notices.into_iter().chain(self.given_nothing.take()));
+        returned.notices.append(&mut notices);
         returned.notices.extend(self.exchange.notices_of_state(ended.output));
         Returned { hint: self.file_hint.clone(), ..returned }
     }

@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use skillpen_policy::{Error, Policy, PolicySettings};
-use skillpen_project::{Bounds, CopyLimits, History, Retention, Selection, Shares};
+use skillpen_project::{AgentLimits, Bounds, CopyLimits, History, Retention, Selection, Shares};
 
 pub(crate) use self::exchange::Exchange;
 pub(crate) use self::handover::{Handover, Mode, NamedFile};
@@ -36,6 +36,7 @@ pub struct HostFiles {
     pub hold: bool,
     /// Work on a copy, even where a view could be mounted.
     pub copy: bool,
+    pub limits: AgentLimits,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -44,6 +45,8 @@ pub enum WorkspaceChoice {
     #[default]
     Project,
     Folder(PathBuf),
+    /// The project of an agent or a client, in git or not. A network keeps it from the script.
+    Agent(PathBuf),
     None,
 }
 
@@ -82,6 +85,11 @@ impl Projects {
         bounds(&self.policy.settings)
     }
 
+    /// The git work tree around a folder, if it can be a project.
+    pub fn work_tree(&self, folder: &Path) -> Option<PathBuf> {
+        skillpen_project::enclosing_project(&real_path(folder), &self.bounds())
+    }
+
     pub fn history(&self) -> History {
         let limits = self.policy.limits();
         let retention = Retention { time: limits.keep_undo, bytes: limits.undo_bytes };
@@ -102,7 +110,7 @@ impl Projects {
 }
 
 /// An absolute path without links, `.` or `..`, of something that need not exist yet.
-pub(crate) fn real_path(path: &Path) -> PathBuf {
+pub fn real_path(path: &Path) -> PathBuf {
     if let Ok(real) = path.canonicalize() {
         return real;
     }
@@ -113,6 +121,18 @@ pub(crate) fn real_path(path: &Path) -> PathBuf {
         _ => {}
     }
     real
+}
+
+/// As it reads, whatever links lie on the way.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            part => plain.push(part),
+        }
+    }
+    plain
 }
 
 /// For an error in showing the host's files to a sandbox.

@@ -6,16 +6,27 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use skillpen_policy::{Error, Grant, Principal, Via};
-use skillpen_runner::{Caller, Consent, Execution, Job, Place, ResolvedSkill, Stdio, shell};
+use skillpen_runner::{
+    Caller, Consent, Dependencies, Execution, InstallRequest, Installed, Job, Place, ResolvedSkill,
+    Stdio, shell,
+};
 use skillpen_sandbox::Streams;
+use skillpen_skill::Script;
 
 use self::command_line::CommandLine;
 use crate::files::{Handover, Mode};
 use crate::{Background, HostFiles, Runs};
 
+pub enum SkillChoice {
+    /// Only a command needs none.
+    None,
+    /// A folder, a zip, or the name of a built-in or stored skill.
+    Named(PathBuf),
+    Resolved(Box<ResolvedSkill>),
+}
+
 pub struct RunRequest {
-    /// A folder, a zip, or the name of a built-in or stored skill. Only a command needs none.
-    pub skill: Option<PathBuf>,
+    pub skill: SkillChoice,
     /// Without one, the arguments are a command line.
     pub script: Option<String>,
     pub args: Vec<OsString>,
@@ -31,6 +42,12 @@ pub struct RunRequest {
     pub stdio: Stdio,
 }
 
+impl RunRequest {
+    fn script_in<'a>(&self, skill: &'a ResolvedSkill, path: &str) -> Result<Script<'a>, Error> {
+        self.script.as_ref().map_or(Ok(shell::script()), |_| skill.script(path))
+    }
+}
+
 impl Runs {
     /// For the command line. An error means that the script did not start. `cancel` ends it, or
     /// stops it starting. The caller drains the service afterwards.
@@ -41,13 +58,49 @@ impl Runs {
         caller: &dyn Caller,
         cancel: impl Future<Output = ()> + Send,
     ) -> Result<(Execution, Option<Background>), Error> {
-        let who = Principal::local(Via::Cli);
-        let target =
-            request.skill.as_ref().map_or("shell".into(), |it| it.to_string_lossy().into_owned());
+        let (who, target) = match &request.skill {
+            SkillChoice::None => (Principal::local(Via::Cli), "shell".into()),
+            SkillChoice::Named(name) => {
+                (Principal::local(Via::Cli), name.to_string_lossy().into_owned())
+            }
+            SkillChoice::Resolved(skill) => (Principal::local(skill.via), skill.id().to_owned()),
+        };
         let details =
             serde_json::json!({ "script_path": request.script.as_deref().unwrap_or(shell::PATH) });
         let ran = self.run_as(&who, request, streams, caller, cancel).await;
         ran.map_err(|error| self.policy.refused(&who, "run", &target, details, error))
+    }
+
+    /// The refusal that the run would get for want of an approved install. Nothing is started.
+    pub async fn unapproved_install(&self, request: &RunRequest) -> Result<Option<Error>, Error> {
+        let (skill, path, ..) = self.hand_over(&Principal::local(Via::Cli), request).await?;
+        let (backend, _) =
+            self.runner.backends.for_skill(&skill, request.driver.as_deref()).await?;
+        let script = request.script_in(&skill, &path)?;
+        let ready = self
+            .runner
+            .installer
+            .check_ready(&backend, &Dependencies::of_script(&skill, &script)?)
+            .await;
+        Ok(ready.err().filter(|error| !error.plan.is_empty()))
+    }
+
+    /// Installs what the run needs, and does not start it.
+    pub async fn install_for(
+        &self,
+        request: &RunRequest,
+        caller: &dyn Caller,
+    ) -> Result<Installed, Error> {
+        let who = &Principal::local(Via::Cli);
+        let (skill, path, ..) = self.hand_over(who, request).await?;
+        let (backend, _) =
+            self.runner.backends.for_skill(&skill, request.driver.as_deref()).await?;
+        let (script, consent) = (request.script_in(&skill, &path)?, &request.consent);
+        let dependencies = Dependencies::of_script(&skill, &script)?;
+        self.runner
+            .installer
+            .install(&dependencies, InstallRequest { who, backend: &backend, consent, caller })
+            .await
     }
 
     async fn run_as(
@@ -60,10 +113,7 @@ impl Runs {
     ) -> Result<(Execution, Option<Background>), Error> {
         request.grant.check()?;
         let (skill, path, mut handover, args) = self.hand_over(who, &request).await?;
-        let script = match request.script {
-            Some(_) => skill.script(&path)?,
-            None => shell::script(),
-        };
+        let script = request.script_in(&skill, &path)?;
         let (mut skill, mut session) = (skill.clone(), None);
         if let Some(name) = &request.session {
             let session = session.insert(self.sessions.open_session(who, name).await?);
@@ -105,12 +155,15 @@ impl Runs {
     ) -> Result<(ResolvedSkill, String, Handover, Vec<OsString>), Error> {
         self.policy.limits().check_arguments(&request.args)?;
         let (mut skill, path) = match &request.skill {
-            Some(skill) => {
+            SkillChoice::Named(skill) => {
                 self.catalogue
                     .locate(who, skill, request.script.as_deref().unwrap_or_default())
                     .await?
             }
-            None => (self.catalogue.plain_shell(who), String::new()),
+            SkillChoice::Resolved(skill) => {
+                ((**skill).clone(), request.script.clone().unwrap_or_default())
+            }
+            SkillChoice::None => (self.catalogue.plain_shell(who), String::new()),
         };
         skill.grant = skill.grant.with(request.grant.clone());
         if request.script.is_some() {

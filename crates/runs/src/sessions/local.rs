@@ -1,13 +1,10 @@
 //! What a session's sandbox has from this machine: the skill's state, and the user's own folder
 //! if that is the workspace.
 
-use std::io::Write;
-
 use skillpen_policy::{Error, Principal};
 use skillpen_project::{Selection, Share};
-use skillpen_runner::{FileReport, ScriptPlan};
+use skillpen_runner::ScriptPlan;
 use skillpen_sandbox::{Mount, Placement, SandboxSpec, WORKSPACE};
-use skillpen_store::Blobs;
 
 use super::tree::Backing;
 use super::{Session, Sessions};
@@ -68,17 +65,4 @@ pub(super) fn add_to_spec(
         );
     }
     Ok(())
-}
-
-/// Stores what a run wrote, so that its result can give each file as it was then.
-pub(super) fn keep_results(exchange: &Exchange, id: &str, files: &mut [FileReport], blobs: &Blobs) {
-    for file in files {
-        let kept = |sha256: &String| -> Option<()> {
-            let (mut content, mut blob) =
-                (exchange.history().open_content(id, sha256).ok()?, blobs.writer().ok()?);
-            std::io::copy(&mut content, &mut blob).and_then(|_| blob.flush()).ok()?;
-            blob.finish_unsynced().ok().map(drop)
-        };
-        file.sha256.take_if(|sha256| kept(sha256).is_none());
-    }
 }

@@ -42,8 +42,7 @@ pub struct Sessions {
     policy: Arc<Policy>,
     runner: Arc<Runner>,
     catalogue: Arc<Catalogue>,
-    projects: Arc<Projects>,
-
+    pub(crate) projects: Arc<Projects>,
     pool: SandboxPool,
 }
 

@@ -278,12 +278,7 @@ impl SessionSandbox {
             let ended = ended.unwrap_or(&meanwhile);
             let draft = local.pull(sandbox, ended.id).await;
             returned = local.write_back(draft, ended, None);
-            super::local::keep_results(
-                local,
-                ended.id,
-                &mut returned.files,
-                files.home.tree.store.blobs(),
-            );
+            local.keep_results(ended.id, &mut returned.files, files.home.tree.store.blobs());
             files.withheld = std::mem::take(&mut returned.withheld);
             self.state.lock().is_spent |= local.is_tainted;
         }

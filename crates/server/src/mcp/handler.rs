@@ -13,16 +13,20 @@ use skillpen_runner::{Caller, Consent};
 use tokio_util::sync::CancellationToken;
 
 use super::approval::{self, Approval};
+use super::client::{LIST_BYTES, LocalClient, cuts_descriptions, is_coding_agent};
 use super::server_endpoint::answer_of;
 use super::{prompts, resources};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const INSTRUCTIONS: &str = "Skills are instructions, references and scripts for particular kinds of task. \
-    The description of skill_load lists them. When a task fits one, load it before you start. \
+    When a task fits one, load it with skill_load before you start. \
     Scripts run only through skill_run_script, in a sandbox.";
+/// Claude Code shows a model only the names of the other tools, until it asks for more.
+const ALWAYS_LOADED: [&str; 2] = ["skill_load", "skill_run_script"];
 
 pub(super) struct Skillpen {
     pub tools: Tools,
+    pub local: Option<LocalClient>,
     pub stopping: CancellationToken,
 }
 
@@ -34,13 +38,18 @@ impl Handler for Skillpen {
 
     async fn describe(&self) -> Result<Description, RpcError> {
         let changing = json!({ "listChanged": true });
+        // The names come first, since some clients show only one line.
+        let names = match self.tools.has(ToolSet::Skills) {
+            true => Some(self.tools.skill_names(LIST_BYTES).await.unwrap_or_default()),
+            false => None,
+        };
         Ok(Description {
             capabilities: json!({
                 "tools": changing, "prompts": changing, "resources": { "listChanged": true, "subscribe": true },
                 "completions": {}, "logging": {},
                 "extensions": { "io.modelcontextprotocol/skills": { "directoryRead": true } },
             }),
-            instructions: self.tools.has(ToolSet::Skills).then(|| INSTRUCTIONS.to_owned()),
+            instructions: names.map(|names| format!("Skills: {names}.\n{INSTRUCTIONS}")),
         })
     }
 
@@ -53,7 +62,7 @@ impl Handler for Skillpen {
             call.params.get("uri").or_else(|| call.params.get("name")).unwrap_or_default();
         let answer = match call.method.as_str() {
             "tools/call" => return self.call_tool(&call).await,
-            "tools/list" => tools.own().await.map(|tools| json!({ "tools": tools })),
+            "tools/list" => self.list_tools(&call).await,
             "prompts/list" => prompts::list(tools, cursor).await,
             "prompts/get" => {
                 let arguments = call.params.get("arguments").unwrap_or_default();
@@ -100,11 +109,29 @@ impl Handler for Skillpen {
     }
 
     fn hear(&self, method: &str) {
+        if method == "notifications/roots/list_changed" {
+            self.local.iter().for_each(LocalClient::forget_roots);
+        }
         self.tools.gateway().notify(None, method);
     }
 }
 
 impl Skillpen {
+    async fn list_tools(&self, call: &Call) -> Result<Value, Error> {
+        let mut tools = self.tools.clone();
+        if cuts_descriptions(&call.client) {
+            tools.catalogue_bytes = tools.catalogue_bytes.min(LIST_BYTES);
+        }
+        let listed = tools.own().await?.into_iter().map(|tool| {
+            let mut listed = json!(tool);
+            if ALWAYS_LOADED.contains(&tool.name.as_str()) {
+                listed["_meta"] = json!({ "anthropic/alwaysLoad": true });
+            }
+            listed
+        });
+        Ok(json!({ "tools": listed.collect::<Vec<_>>() }))
+    }
+
     /// The servers' items follow our last page.
     async fn with_server_items(&self, own: Value, list: List) -> Result<Raw, Error> {
         let mut result = Object::parse(&raw(&own)).unwrap_or_default();
@@ -128,6 +155,13 @@ impl Skillpen {
 
     async fn call_tool(&self, call: &Call) -> Result<Raw, RpcError> {
         let name: String = call.param("name")?;
+        let tools = match &self.local {
+            Some(local) => match local.tools(&self.tools, call).await {
+                Ok(tools) => tools,
+                Err(question) => return Ok(question),
+            },
+            None => self.tools.clone(),
+        };
         let progress = Progress {
             peer: &call.peer,
             token: call.params.meta().take("progressToken"),
@@ -135,7 +169,7 @@ impl Skillpen {
         };
         let attempt = async |consent: &Consent| {
             let arguments = call.params.raw("arguments");
-            self.tools.call(ToolCall { name: &name, arguments, consent, caller: &progress }).await
+            tools.call(ToolCall { name: &name, arguments, consent, caller: &progress }).await
         };
         let answered = approval::answer_in(&self.tools, call).await?;
         let mut outcome = attempt(answered.as_ref().unwrap_or(&Consent::Ask)).await;
@@ -152,6 +186,8 @@ impl Skillpen {
             }
             outcome => outcome.unwrap_or_else(ToolResult::from),
         };
+        // Given this, some agents show the model nothing else, and others show it besides.
+        result.structured_content.take_if(|_| is_coding_agent(&call.client));
         let links = result.content.iter_mut().filter(|block| block["type"] == "resource_link");
         for block in links.filter(|_| !call.client.takes_links()) {
             *block = json!({ "type": "text", "text": format!("The file {} is the resource {}.", block["name"], block["uri"]) });

@@ -1,6 +1,7 @@
 //! skillpen as an MCP server, over Streamable HTTP and over stdio.
 
 mod approval;
+mod client;
 mod handler;
 mod prompts;
 mod resources;
@@ -19,6 +20,7 @@ use skillpen_service::Service;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
+use self::client::LocalClient;
 use self::handler::Skillpen;
 use self::server_endpoint::ServerEndpoint;
 use crate::app::App;
@@ -42,6 +44,7 @@ pub(crate) async fn endpoint(
     let owner = who.id.clone();
     let handler = Arc::new(Skillpen {
         tools: app.chat.tools(who, sets, fixed_session(request.headers())),
+        local: None,
         stopping: app.stopping.clone(),
     });
     respond(&app, &owner, handler, request).await
@@ -79,10 +82,12 @@ async fn respond(
     Ok(app.mcp.respond(owner, handler, &method, &headers, &received.bytes).await)
 }
 
-/// Serves whoever started this process, until the input ends or `stop` completes.
+/// Serves whoever started this process, until the input ends or `stop` completes. With `folder`,
+/// where it was started, scripts work in the client's project.
 pub async fn serve_stdio(
     service: Arc<Service>,
     sets: Vec<ToolSet>,
+    folder: Option<std::path::PathBuf>,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
     stop: impl Future<Output = ()>,
@@ -90,7 +95,11 @@ pub async fn serve_stdio(
     service.catalogue.catalogue_version().await?;
     let stopping = CancellationToken::new();
     let tools = service.chat.tools(Principal::local(Via::Mcp), sets, None);
-    let handler = Arc::new(Skillpen { tools, stopping: stopping.clone() });
+    let handler = Arc::new(Skillpen {
+        tools,
+        local: folder.map(LocalClient::new),
+        stopping: stopping.clone(),
+    });
     let serving = async {
         tokio::select! {
             // A client that has closed its end has simply left.

@@ -7,6 +7,7 @@ mod ruby;
 mod shell;
 mod syntax;
 
+pub use self::shell::parse_shell;
 use crate::{Runtime, VersionRange};
 
 /// Larger files are data or generated code.

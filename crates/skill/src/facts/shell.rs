@@ -1,6 +1,6 @@
 //! The commands that a shell script calls, and the variables that it reads.
 
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
 use super::Certainty::{self, Always, Sometimes};
 use super::syntax::{self, Place, children, line, opening, text};
@@ -23,14 +23,19 @@ pub(super) fn commands(source: &str) -> impl Iterator<Item = Mention> {
     })
 }
 
-fn read(source: &str, follows_code: bool) -> Option<Facts> {
+/// `None` if that takes too much work. Its nodes have the places that they have in `source`.
+pub fn parse_shell(source: &str) -> Option<Tree> {
     // The grammar's scanner indexes a table of the C library by the character.
     let ascii = source.bytes().map(|byte| match byte {
         b'\r' => b' ',
         0x80.. => b'_',
         _ => byte,
     });
-    let tree = syntax::parse(tree_sitter_bash::LANGUAGE.into(), &ascii.collect::<Vec<_>>())?;
+    syntax::parse(tree_sitter_bash::LANGUAGE.into(), &ascii.collect::<Vec<_>>())
+}
+
+fn read(source: &str, follows_code: bool) -> Option<Facts> {
+    let tree = parse_shell(source)?;
     let mut reader = Reader { source, follows_code, is_strict: false, facts: Facts::default() };
     let state = State { certainty: Always, must_hold: false };
     syntax::walk(&tree, state, |place, state| reader.visit(place, state));

@@ -18,9 +18,9 @@ use self::discover::{Candidate, discover, is_skill};
 use self::folder::Folder;
 use self::linked::Linked;
 use self::tree::{Destination, Node, Tree, follow};
-use crate::package::skill_file;
+use crate::package::{SKILL_FILE, skill_file};
 use crate::path::{join, split};
-use crate::{Finding, Package, PackageLimits, Refusal};
+use crate::{File, Finding, Package, PackageLimits, PackagePath, Refusal};
 
 /// Folders in which a SKILL.md is plainly a sample, and no skill.
 const SAMPLE_FOLDERS: [&str; 9] = [
@@ -84,6 +84,16 @@ impl Source {
             _ => return None,
         };
         is_skill(&self.tree.list(&real).ok()?).then(|| self.load(&real, &self.linked))
+    }
+
+    /// All of a source whose top has no SKILL.md, such as a plugin with scripts of its own.
+    pub fn as_one_skill(&self, name: &str) -> Result<Package, Refusal> {
+        let (mut files, _) = gather::gather(self.tree.as_ref(), "", self.limits, &self.linked)?;
+        let header =
+            format!("---\nname: {}\ndescription: Shared code.\n---\n", serde_json::json!(name));
+        let file = File { content: header.into(), executable: false };
+        files.extend(PackagePath::parse(SKILL_FILE).map(|path| (path, file)));
+        Package::new(files, Some(&self.name), name)
     }
 
     /// The outermost folders that have a SKILL.md. No file is read.

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use clap::Args;
 use serde_json::json;
 use skillpen_policy::Error;
+use skillpen_runner::FileReport;
 use skillpen_runs::{BackgroundRun, Review};
 
-use super::changes::summary;
 use crate::context::Context;
 use crate::output;
 use crate::wiring;
@@ -54,8 +54,8 @@ pub fn stop(context: &Context, Stop { run }: &Stop) -> Result<ExitCode, Error> {
     let name = &stopped.run;
     let lines = [
         Some(format!("Stopped {name}.")),
-        summary(applied.into_iter()).map(|summary| format!("It {summary}.")),
-        summary(held.into_iter()).map(|summary| {
+        FileReport::summary(applied.into_iter()).map(|summary| format!("It {summary}.")),
+        FileReport::summary(held.into_iter()).map(|summary| {
             format!("These changes are held: it {summary}. See: skillpen changes {name}")
         }),
     ];

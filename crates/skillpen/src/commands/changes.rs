@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use skillpen_policy::Error;
 use skillpen_project::Action;
-use skillpen_runner::{FileChange, FileKind, FileReport, FileState};
+use skillpen_runner::{FileReport, FileState};
 use skillpen_runs::{Review, RunChanges};
 use skillpen_service::Service;
 
@@ -14,8 +14,6 @@ use crate::context::Context;
 use crate::wiring;
 use crate::{output, terminal};
 
-/// Of each kind of change, in a summary.
-const MOST_NAMED: usize = 4;
 const MOST_PLANNED: usize = 40;
 
 #[derive(Args)]
@@ -108,7 +106,7 @@ fn carry_out(
 
 fn outcome(report: &RunChanges, done: &str, action: Action) -> Vec<String> {
     let run = &report.run;
-    let mut lines = vec![match summary(report.files.iter()) {
+    let mut lines = vec![match FileReport::summary(report.files.iter()) {
         Some(summary) => format!("{done} what the run {run} did: it {summary}."),
         None => "Nothing was changed.".to_owned(),
     }];
@@ -129,30 +127,7 @@ fn line(file: &FileReport) -> String {
         (_, Some(reason)) => format!(" (held, because {reason})"),
         _ => String::new(),
     };
-    format!("  {:<8} {}{state}", file.change.to_string(), name(file))
-}
-
-fn name(file: &FileReport) -> String {
-    let path = if file.host_path.is_empty() { &file.path } else { &file.host_path };
-    format!("{path}{}", if file.kind == FileKind::Folder { "/" } else { "" })
-}
-
-/// Such as "created a, b and 9 more; deleted c".
-pub(super) fn summary<'a>(files: impl Iterator<Item = &'a FileReport> + Clone) -> Option<String> {
-    let mut parts = Vec::new();
-    for change in [FileChange::Created, FileChange::Modified, FileChange::Deleted] {
-        let mut files = files.clone().filter(|it| it.change == change && it.kind != FileKind::Git);
-        let names: Vec<_> = files.by_ref().take(MOST_NAMED).map(name).collect();
-        match files.count() {
-            _ if names.is_empty() => {}
-            0 => parts.push(format!("{change} {}", names.join(", "))),
-            more => parts.push(format!("{change} {} and {more} more", names.join(", "))),
-        }
-    }
-    if files.clone().any(|file| file.kind == FileKind::Git) {
-        parts.push("changed git's history or index".to_owned());
-    }
-    (!parts.is_empty()).then(|| parts.join("; "))
+    format!("  {:<8} {}{state}", file.change.to_string(), file.name())
 }
 
 pub(super) fn current_folder() -> Result<PathBuf, Error> {

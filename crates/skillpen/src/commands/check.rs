@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_catalogue::{CheckReport, RefusedSkill};
+use skillpen_catalogue::{CheckReport, RefusedSkill, SkillReport};
 use skillpen_environments::describe as evidence;
 use skillpen_policy::Error;
 use skillpen_runner::ScriptReport;
@@ -36,6 +36,7 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
         lines.push(format!("{}  ({})", skill.name, place(&skill.path)));
         lines.extend(skill.findings.iter().flat_map(finding));
         lines.extend(skill.scripts.iter().flat_map(script));
+        lines.extend(access(skill));
     }
     lines.extend(leftovers(&report.refused, &report.archives, source));
     let findings: usize = report.skills.iter().map(|skill| skill.findings.len()).sum();
@@ -43,6 +44,13 @@ fn describe(report: &CheckReport, source: &str) -> Vec<String> {
     let (loaded, refused) = (report.skills.len(), report.refused.len());
     lines.push(format!("{loaded} loaded, with {findings} finding(s); {refused} refused."));
     lines
+}
+
+fn access(SkillReport { asks, hosts, .. }: &SkillReport) -> Vec<String> {
+    let workspace = asks.workspace.then(|| "the project as well as a network".to_owned());
+    let asked: Vec<_> = asks.network.iter().chain(&asks.env).cloned().chain(workspace).collect();
+    let lists = [("asks for", &asked), ("names", hosts)].into_iter().filter(|it| !it.1.is_empty());
+    lists.map(|(verb, list)| format!("  {verb:<11} {}", list.join(", "))).collect()
 }
 
 /// What was in a source and was not taken.

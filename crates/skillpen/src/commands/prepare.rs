@@ -2,8 +2,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_catalogue::{PrepareReport, PrepareRequest};
+use skillpen_catalogue::{PrepareReport, PrepareRequest, Prepared};
 use skillpen_policy::Error;
+use skillpen_protect::{Host, Ticket};
 use skillpen_service::Service;
 
 use super::flags::{Approval, Extras};
@@ -15,7 +16,11 @@ use crate::wiring;
 #[derive(Args)]
 pub struct Prepare {
     /// A skill's folder, a zip of it, or a stored NAME[@REVISION]
-    skill: PathBuf,
+    #[arg(required_unless_present = "ticket")]
+    skill: Option<PathBuf>,
+    /// Prepare for the command that a hook was refused, by the name that the refusal gave
+    #[arg(long, value_name = "NAME", conflicts_with = "skill")]
+    ticket: Option<String>,
     /// Only these scripts [default: all but tests]
     #[arg(value_name = "SCRIPT")]
     scripts: Vec<String>,
@@ -30,14 +35,33 @@ pub struct Prepare {
 
 pub fn prepare(context: &Context, arguments: &Prepare) -> Result<ExitCode, Error> {
     let service = context.service()?;
+    if let Some(name) = &arguments.ticket {
+        return for_ticket(&service, name, arguments, context);
+    }
     let request = PrepareRequest {
-        skill: arguments.skill.clone(),
+        skill: arguments.skill.clone().unwrap_or_default(),
         scripts: arguments.scripts.clone(),
         grant: arguments.extras.grant(),
         consent: arguments.approval.consent(),
         driver: arguments.driver.clone(),
     };
     wiring::block_on(wiring::then_leave(&service, carry_out(&service, request, context)))
+}
+
+fn for_ticket(
+    service: &Service,
+    name: &str,
+    arguments: &Prepare,
+    context: &Context,
+) -> Result<ExitCode, Error> {
+    let ticket = Ticket::open(&service.policy.settings.home, name)?;
+    let mut request = ticket.request(service, &Host::current()?, "/".as_ref(), &[])?;
+    (request.consent, request.grant) =
+        (arguments.approval.consent(), request.grant.with(arguments.extras.grant()));
+    let installed = wiring::block_on(service.runs.install_for(&request, &Terminal::default()))?;
+    let (path, notices) = (request.script.unwrap_or("the command".into()), installed.notices);
+    let scripts = vec![Prepared { path, installed: installed.added, notices, error: None }];
+    Ok(show(&PrepareReport { scripts }, context))
 }
 
 async fn carry_out(
@@ -54,13 +78,17 @@ async fn carry_out(
     for error in report.scripts.iter_mut().filter_map(|script| script.error.as_mut()) {
         context.repeat_in_hint(error, driver.as_deref());
     }
+    Ok(show(&report, context))
+}
+
+fn show(report: &PrepareReport, context: &Context) -> ExitCode {
     if context.json {
-        output::json(&report)
+        output::json(report)
     } else {
-        describe(&report)
+        describe(report)
     }
     let is_ready = report.scripts.iter().all(|script| script.error.is_none());
-    Ok(if is_ready { ExitCode::SUCCESS } else { REFUSED.into() })
+    if is_ready { ExitCode::SUCCESS } else { REFUSED.into() }
 }
 
 fn describe(report: &PrepareReport) {

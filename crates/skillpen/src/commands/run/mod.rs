@@ -1,6 +1,7 @@
 //! `run` and `exec`.
 
 mod detach;
+pub mod hooked;
 
 use std::ffi::OsString;
 use std::io;
@@ -10,12 +11,12 @@ use std::time::Duration;
 
 use clap::Args;
 use skillpen_policy::Error;
-use skillpen_runner::{Consent, Execution, FileState};
-use skillpen_runs::{Background, HostFiles, RunRequest, WorkspaceChoice};
+use skillpen_runner::{Consent, Execution, FileReport};
+use skillpen_runs::{Background, HostFiles, RunRequest, SkillChoice, WorkspaceChoice};
 use skillpen_sandbox::{Ending, Resource, Streams};
 use skillpen_service::Service;
 
-use super::changes::{current_folder, summary};
+use super::changes::current_folder;
 use super::stdio;
 use crate::commands::flags::{Approval, GrantFlags};
 use crate::context::Context;
@@ -113,12 +114,19 @@ impl Flags {
         };
         let (paths, hold, copy) = (self.file.clone(), self.hold, self.copy);
         Ok(RunRequest {
-            skill,
+            skill: skill.map_or(SkillChoice::None, SkillChoice::Named),
             script: None,
             args: args.to_vec(),
             grant: self.grant.grant()?,
             consent: if self.no_install { Consent::Withheld } else { self.approval.consent() },
-            files: HostFiles { current_folder: current_folder()?, workspace, paths, hold, copy },
+            files: HostFiles {
+                current_folder: current_folder()?,
+                workspace,
+                paths,
+                hold,
+                copy,
+                ..HostFiles::default()
+            },
             session: self.session.clone(),
             background: self.background,
             driver: self.driver.clone(),
@@ -133,11 +141,22 @@ fn start(context: &Context, request: RunRequest) -> Result<ExitCode, Error> {
         context.discard_spare_jail();
         return detach::start_supervisor();
     }
-    let (service, terminal) = (context.service()?, Terminal::default());
     let driver = request.driver.clone();
+    let amend = |error: &mut Error| context.repeat_in_hint(error, driver.as_deref());
+    carry_out(context, &*context.service()?, request, (Terminal::default(), waiter), amend)
+}
+
+/// `amend` is given a refusal before it is shown.
+fn carry_out(
+    context: &Context,
+    service: &Service,
+    request: RunRequest,
+    (terminal, waiter): (Terminal, Option<detach::Waiter>),
+    amend: impl FnOnce(&mut Error),
+) -> Result<ExitCode, Error> {
     wiring::block_on(async {
         let mut interrupted = Box::pin(terminal.interrupted());
-        let ran = execute(&service, request, &terminal, context.json, &mut interrupted).await;
+        let ran = execute(service, request, &terminal, context.json, &mut interrupted).await;
         let status = match ran {
             Ok((execution, background)) => {
                 let status = report(&execution, &terminal, context.json);
@@ -148,7 +167,7 @@ fn start(context: &Context, request: RunRequest) -> Result<ExitCode, Error> {
                 status
             }
             Err(mut error) => {
-                context.repeat_in_hint(&mut error, driver.as_deref());
+                amend(&mut error);
                 output::refuse(&error, context.json);
                 terminal.status_after_signal().unwrap_or(REFUSED)
             }
@@ -179,9 +198,7 @@ async fn execute(
 
 /// Returns the exit status.
 fn report(execution: &Execution, terminal: &Terminal, as_json: bool) -> u8 {
-    if let Some(summary) =
-        summary(execution.files.iter().filter(|file| file.state == FileState::Applied))
-    {
+    if let Some(summary) = FileReport::summary(execution.applied_files()) {
         output::say(&match &execution.session {
             Some(session) => format!("{summary} in the session {session}"),
             None => format!("{summary}. To take that back, run: skillpen undo"),

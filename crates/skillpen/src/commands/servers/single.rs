@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use skillpen_gateway::SingleRun;
-use skillpen_policy::{Error, Principal};
+use skillpen_policy::{Error, Principal, Variable};
 use skillpen_sandbox::Streams;
 use skillpen_service::Service;
 
@@ -16,6 +16,9 @@ use crate::terminal::Terminal;
 pub struct Run {
     #[command(flatten)]
     flags: ServerFlags,
+    /// Give it this variable of skillpen's own, such as one that the client's entry sets
+    #[arg(long, value_name = "NAME")]
+    pass_env: Vec<String>,
     /// Install its packages anew
     #[arg(long)]
     update: bool,
@@ -35,6 +38,9 @@ pub(super) async fn run(
             "`mcp run` has no --timeout",
             "The client decides how long it waits.",
         ));
+    }
+    for name in &arguments.pass_env {
+        spec.env.extend(std::env::var(name).map(|value| (name.clone(), Variable::Plain(value))));
     }
     (spec.command, spec.args) =
         (Some(arguments.command[0].clone()), arguments.command[1..].to_vec());

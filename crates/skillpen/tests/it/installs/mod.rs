@@ -3,10 +3,12 @@
 
 mod approval;
 mod hints;
+mod hooked;
 mod isolation;
 mod local_store;
 mod public;
 mod servers;
+mod waiting;
 
 use std::fs::{self, File};
 use std::ops::Deref;

@@ -154,3 +154,17 @@ fn applying_a_run_does_not_drop_a_commit_that_was_made_meanwhile() {
         assert_eq!(project.host(STATE), "first own\nmain");
     });
 }
+
+#[test]
+fn a_script_has_the_users_present_name_also_from_an_included_file() {
+    let project = Project::new();
+    let name = || project.sh("git config user.name").ok().to_owned();
+    assert_eq!([name(), name()], ["Test User"; 2]);
+    project.host("git config --global user.name Second");
+    assert_eq!(name(), "Second");
+    project.host("git config --global include.path more");
+    for included in ["Third", "Fourth"] {
+        project.write("home/more", format!("[user]\nname = {included}"));
+        assert_eq!(name(), included);
+    }
+}

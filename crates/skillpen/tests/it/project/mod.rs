@@ -2,6 +2,7 @@
 
 mod background;
 mod changes;
+mod client;
 mod exec;
 mod git;
 mod held;

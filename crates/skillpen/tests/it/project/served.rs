@@ -1,38 +1,14 @@
 //! `mcp serve --workspace`
 
-use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Stdio};
-
 use serde_json::{Value, json};
 
 use super::Project;
-use crate::served::{modern, result_of};
+use crate::stdio_client::StdioClient;
 use crate::support::binary;
 
-struct Server {
-    process: Child,
-    output: Lines<BufReader<ChildStdout>>,
-}
-
-impl Server {
-    fn start(project: &Project, skills: &str) -> Self {
-        let args = ["mcp", "serve", "--skills", skills, "--workspace", "."];
-        let mut process = project.prepare(binary(), &args).stderr(Stdio::null()).spawn().unwrap();
-        Self { output: BufReader::new(process.stdout.take().unwrap()).lines(), process }
-    }
-
-    fn call(&mut self, name: &str, arguments: Value) -> Value {
-        let params = modern(json!({ "name": name, "arguments": arguments }));
-        let request =
-            json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
-        writeln!(self.process.stdin.as_mut().unwrap(), "{request}").unwrap();
-        result_of(serde_json::from_str(&self.output.next().unwrap().unwrap()).unwrap())
-    }
-
-    /// Waiting closes its input.
-    fn stop(mut self) {
-        assert!(self.process.wait().unwrap().success());
-    }
+fn serve(project: &Project, skills: &str) -> StdioClient {
+    let args = ["mcp", "serve", "--skills", skills, "--workspace", "."];
+    StdioClient::start(&mut project.prepare(binary(), &args))
 }
 
 #[test]
@@ -43,7 +19,7 @@ fn scripts_and_tools_follow_the_rules_of_a_run() {
         .write("project/deep/.env", "SECRET")
         .write("project/node_modules/dep", "dep");
     project.host("mkdir -m 700 keys; echo k >keys/a; chmod 600 keys/a; echo rows >a.csv");
-    let mut server = Server::start(&project, "../skill");
+    let mut server = serve(&project, "../skill");
     let mut call = |name: &str, arguments: Value| server.call(name, arguments);
     let script = |command: &str| json!({ "skill": "demo", "script": "go.sh", "args": [command], "timeout_seconds": 2 });
 
@@ -103,7 +79,7 @@ fn a_served_skill_in_the_project_keeps_its_secret_files_back() {
         .write("project/skills/own/go.sh", "cat $SKILL_DIR/notes $SKILL_DIR/.env")
         .write("project/skills/own/notes", "open")
         .write("project/skills/own/.env", "SECRET");
-    let mut server = Server::start(&project, "skills");
+    let mut server = serve(&project, "skills");
     let ran = server.call("skill_run_script", json!({ "skill": "own", "script": "go.sh" }));
     let result = &ran["structuredContent"];
     assert!(result["stdout"].as_str().unwrap().starts_with("open"), "{ran:#}");

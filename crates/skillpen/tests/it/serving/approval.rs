@@ -26,12 +26,12 @@ fn a_legacy_client_is_asked_in_the_middle_of_the_call() {
     let (world, call) = world_in_need();
     let mut desktop = Desktop::start(world.command(&["mcp", "serve"]));
     desktop.initialize(json!({ "elicitation": {} }));
-    for (action, expected) in [("decline", "You cannot approve"), ("accept", "stdout:\n1.16.0")] {
+    for (action, expected) in [("decline", "You cannot approve"), ("accept", "1.16.0")] {
         let question = desktop.ask("tools/call", call.clone());
         assert!(question["params"]["message"].as_str().unwrap().contains("six==1.16.0"));
         desktop.send(json!({ "id": question["id"], "result": answer(action) }));
         let text = text_of(&result_of(desktop.receive()));
-        assert!(text.contains(expected), "{text}");
+        assert!(text.lines().any(|line| line.starts_with(expected)), "{text}");
     }
 }
 

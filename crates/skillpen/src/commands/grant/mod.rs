@@ -1,3 +1,7 @@
+//! `grant` and `trust`.
+
+pub mod in_place;
+
 use std::process::ExitCode;
 
 use clap::Args;
@@ -13,7 +17,7 @@ use crate::context::Context;
     after_help = "Each flag changes its own part of the grant. Without any, the grant is shown."
 )]
 pub struct Arguments {
-    /// A stored skill's name
+    /// A stored skill's name, the name of a skill that an agent has, or a skill's folder
     skill: String,
     #[command(flatten)]
     flags: GrantFlags,
@@ -29,33 +33,60 @@ pub struct Arguments {
     /// Start from an empty grant
     #[arg(long)]
     clear: bool,
+    #[command(flatten)]
+    in_place: in_place::Flags,
 }
 
 pub fn grant(context: &Context, arguments: &Arguments) -> Result<ExitCode, Error> {
-    let added = Grant { workspace: arguments.workspace, ..arguments.flags.grant()? };
-    let unset = &arguments.unset;
-    let report = context.as_operator(async |service, who| {
-        if added == Grant::default()
-            && unset.is_empty()
-            && !arguments.clear
-            && !arguments.no_workspace
-        {
-            return service.catalogue.grant_of(who, &arguments.skill).await;
-        }
-        if !unset.is_empty() {
-            check_granted(&service.catalogue.grant_of(who, &arguments.skill).await?.grant, unset)?;
-        }
-        let revise = |stored| {
-            let mut grant = if arguments.clear { Grant::default() } else { stored };
-            grant.env.retain(|name, _| !unset.contains(name));
-            grant.packages.retain(|package| !unset.contains(package));
-            grant.programs.retain(|program| !unset.contains(program));
-            grant.workspace &= !arguments.no_workspace;
-            grant.with(added)
+    let (added, name) =
+        (Grant { workspace: arguments.workspace, ..arguments.flags.grant()? }, &arguments.skill);
+    let is_change = added != Grant::default()
+        || !arguments.unset.is_empty()
+        || arguments.clear
+        || arguments.no_workspace;
+    context.as_operator(async |service, who| {
+        let stored = match in_place::is_path(name) {
+            true => None,
+            false => Some(service.catalogue.grant_of(who, name).await),
         };
-        service.catalogue.set_grant(who, &arguments.skill, revise).await
-    })?;
-    Ok(context.show(&report, describe(&report)))
+        let report = match stored {
+            Some(Ok(report)) => report,
+            Some(Err(error)) if !in_place::is_installed(name)? => return Err(error),
+            _ => {
+                return in_place::grant(
+                    context,
+                    service,
+                    who,
+                    arguments,
+                    is_change.then_some(added),
+                )
+                .await;
+            }
+        };
+        arguments.in_place.refuse_any()?;
+        check_granted(&report.grant, &arguments.unset)?;
+        let report = match is_change {
+            true => {
+                service
+                    .catalogue
+                    .set_grant(who, name, |stored| arguments.revise(stored, added))
+                    .await?
+            }
+            false => report,
+        };
+        Ok(context.show(&report, describe(&report)))
+    })
+}
+
+impl Arguments {
+    fn revise(&self, stored: Grant, added: Grant) -> Grant {
+        let mut grant = if self.clear { Grant::default() } else { stored };
+        grant.env.retain(|name, _| !self.unset.contains(name));
+        grant.packages.retain(|package| !self.unset.contains(package));
+        grant.programs.retain(|program| !self.unset.contains(program));
+        grant.workspace &= !self.no_workspace;
+        grant.with(added)
+    }
 }
 
 /// A misspelt name would leave in place what the user believes to be gone.
@@ -71,6 +102,13 @@ fn check_granted(grant: &Grant, names: &[String]) -> Result<(), Error> {
 }
 
 pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<String> {
+    let withheld = (!in_force).then(|| {
+        "The current revision does not have this grant until an admin publishes it.".to_owned()
+    });
+    parts_of(grant).into_iter().chain(withheld).collect()
+}
+
+fn parts_of(grant: &Grant) -> Vec<String> {
     let mut parts = vec![("network", grant.network.clone().unwrap_or_default().to_string())];
     parts.extend(grant.env.iter().map(|(name, value)| match value {
         Variable::Plain(text) => ("env", format!("{name}={text}")),
@@ -82,8 +120,5 @@ pub(super) fn describe(GrantReport { grant, in_force }: &GrantReport) -> Vec<Str
     parts.extend(grant.memory_bytes.map(|bytes| ("memory", format_size(bytes))));
     parts.extend(grant.min_level.map(|level| ("level", format!("{level} or higher"))));
     parts.extend(grant.workspace.then(|| ("project", "shown even with a network".to_owned())));
-    let withheld = (!in_force).then(|| {
-        "The current revision does not have this grant until an admin publishes it.".to_owned()
-    });
-    parts.into_iter().map(|(part, value)| format!("{part:<8} {value}")).chain(withheld).collect()
+    parts.into_iter().map(|(part, value)| format!("{part:<8} {value}")).collect()
 }

@@ -1,0 +1,181 @@
+//! An agent's own MCP servers, which are confined where they are by putting `skillpen mcp run` in
+//! front of their commands.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use skillpen_gateway::{NetworkNeed, Proposal};
+use skillpen_policy::listed;
+
+use super::document::Document;
+use super::edit::Edit;
+use super::entries::Entry;
+use crate::{Agent, Host};
+
+#[derive(Debug, Serialize)]
+pub struct ServerReport {
+    pub name: String,
+    pub file: PathBuf,
+    /// `confined`, `unconfined` or `remote`.
+    pub state: &'static str,
+    /// Why `protect` cannot confine it.
+    pub obstacle: Option<String>,
+}
+
+pub(super) struct Server {
+    pub report: ServerReport,
+    /// What confines it, or has confined it.
+    pub entry: Option<Entry>,
+}
+
+/// `own` are skillpen's own files, which no server may see.
+pub(super) fn servers(agent: Agent, host: &Host, launcher: &Path, own: &[PathBuf]) -> Vec<Server> {
+    let (file, key) = agent.servers_file(host);
+    let config = Document::read(&file).map(|document| document.value).unwrap_or_default();
+    let fields = |value: &Value| value.as_object().cloned().unwrap_or_default();
+    // Claude Code keeps the servers of single projects there too.
+    let of_projects = fields(&config["projects"]).into_iter().map(|(project, part)| {
+        (
+            vec!["projects".to_owned(), project.clone(), key.to_owned()],
+            Some(project),
+            fields(&part[key]),
+        )
+    });
+    let lists = [(vec![key.to_owned()], None, fields(&config[key]))].into_iter().chain(of_projects);
+    let mut found = Vec::new();
+    for (path, project, list) in lists {
+        for (name, server) in list.into_iter().filter(|(_, server)| server.is_object()) {
+            let (words, path) =
+                (words_of(&server), [&path[..], std::slice::from_ref(&name)].concat());
+            let is_confined = words.first().is_some_and(|it| Path::new(it).ends_with("skillpen"));
+            let (state, prefix) = match () {
+                () if words.is_empty() => ("remote", None),
+                () if is_confined => {
+                    ("confined", (Path::new(&words[0]) == launcher).then(|| Ok(Default::default())))
+                }
+                () => {
+                    ("unconfined", Some(prefix(&name, &server, project.as_deref(), launcher, own)))
+                }
+            };
+            let obstacle = prefix.clone().and_then(Result::err);
+            let entry = prefix.and_then(Result::ok).map(|(words, terms): (Vec<_>, String)| Entry {
+                file: file.clone(),
+                edit: Edit::Prefix { path, words },
+                about: format!("a sandbox around the MCP server {name}{terms}"),
+            });
+            found.push(Server {
+                report: ServerReport { name, file: file.clone(), state, obstacle },
+                entry,
+            });
+        }
+    }
+    found
+}
+
+/// The words, and what they give the server.
+fn prefix(
+    name: &str,
+    server: &Value,
+    project: Option<&str>,
+    launcher: &Path,
+    own: &[PathBuf],
+) -> Result<(Vec<String>, String), String> {
+    let is_relative =
+        |word: &String| word == "." || word.starts_with("./") || word.starts_with("../");
+    if project.is_none() && server.get("cwd").is_none() && words_of(server).iter().any(is_relative)
+    {
+        return Err("it works on whichever folder the agent is started in".into());
+    }
+    let fields = server.as_object().cloned().unwrap_or_default();
+    let Proposal { mounts, network, hosts, obstacles } =
+        Proposal::for_entry(name, fields, project.unwrap_or("/").as_ref(), own)
+            .map_err(|it| it.message)?;
+    obstacles.into_iter().next().map_or(Ok(()), Err)?;
+    let network = match network {
+        NetworkNeed::Needed if hosts.is_empty() => Some("public".to_owned()),
+        NetworkNeed::Needed => Some(hosts.join(",")),
+        _ => None,
+    };
+    let set = ["env", "environment"]
+        .iter()
+        .filter_map(|key| server[key].as_object())
+        .flat_map(|it| it.keys().map(String::as_str));
+    let inherited = server["env_vars"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let mut words = vec![launcher.to_string_lossy().into_owned(), "mcp".into(), "run".into()];
+    for mount in &mounts {
+        let mode = if mount.writable { ":rw" } else { "" };
+        words.extend(["--mount".into(), format!("{}{mode}", mount.path.display())]);
+    }
+    words.extend(network.iter().flat_map(|hosts| ["--network".into(), hosts.clone()]));
+    words.extend(
+        set.chain(inherited)
+            .filter(|it| *it != "PATH")
+            .flat_map(|it| ["--pass-env".into(), it.into()]),
+    );
+    words.push("--".into());
+    let files = match mounts.is_empty() {
+        true => "none of your files".to_owned(),
+        false => listed(mounts.iter().map(|mount| mount.path.display())),
+    };
+    let network = match network.as_deref() {
+        None => "no network, until you add --network HOST to its arguments".to_owned(),
+        Some("public") => "the public internet".to_owned(),
+        Some(hosts) => format!("a connection to {hosts}"),
+    };
+    Ok((words, format!(", with {files} and {network}")))
+}
+
+/// OpenCode has them in one list, and the others have a command and its arguments.
+fn words_of(server: &Value) -> Vec<String> {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_else(|| vec![value.clone()]);
+    let words = [list(&server["command"]), list(&server["args"])].concat();
+    let words = words.into_iter().filter(|word| !word.is_null());
+    words.map(|word| word.as_str().map_or_else(|| word.to_string(), str::to_owned)).collect()
+}
+
+fn set_words(server: &mut Value, words: &[String]) {
+    match server["command"].is_array() {
+        true => server["command"] = json!(words),
+        false => (server["command"], server["args"]) = (json!(words[0]), json!(words[1..])),
+    }
+}
+
+pub(super) fn add_prefix(server: &mut Value, prefix: &[String]) {
+    if !prefix.is_empty() {
+        set_words(server, &[prefix, &words_of(server)].concat());
+    }
+}
+
+pub(super) fn remove_prefix(server: &mut Value) {
+    let words = words_of(server);
+    let end = words.iter().position(|word| word == "--").filter(|end| end + 1 < words.len());
+    if let Some(end) = end.filter(|_| {
+        words[0].ends_with("/skillpen") && words[1..].starts_with(&["mcp".into(), "run".into()])
+    }) {
+        set_words(server, &words[end + 1..]);
+    }
+}
+
+/// The entry that gives a client skillpen's own server, in that client's form.
+pub(super) fn own_entry(agent: Option<Agent>, launcher: &Path) -> String {
+    let (command, args) = (launcher.to_string_lossy(), ["mcp", "serve"]);
+    let entry = match agent {
+        Some(Agent::Codex) => {
+            return format!(
+                "[mcp_servers.skillpen]\ncommand = {}\nargs = {}",
+                json!(command),
+                json!(args)
+            );
+        }
+        Some(Agent::OpenCode) => {
+            json!({ "mcp": { "skillpen": { "type": "local", "command": [command, "mcp", "serve"] } } })
+        }
+        // It would otherwise show the model no tool until the model searches for one.
+        Some(Agent::Pi) => {
+            json!({ "mcpServers": { "skillpen": { "command": command, "args": args, "exposure": "direct" } } })
+        }
+        _ => json!({ "mcpServers": { "skillpen": { "command": command, "args": args } } }),
+    };
+    entry.to_string()
+}

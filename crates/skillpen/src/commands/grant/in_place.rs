@@ -1,0 +1,227 @@
+//! Grants and trust for a skill that stays in its folder.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Args;
+use skillpen_catalogue::InPlaceTerms;
+use skillpen_policy::{Error, ErrorKind, Grant, Principal, Variable, listed, quoted};
+use skillpen_protect::{Host, Skills};
+use skillpen_service::Service;
+
+use super::{Arguments, check_granted, parts_of};
+use crate::commands::changes::current_folder;
+use crate::context::Context;
+use crate::{output, terminal};
+
+#[derive(Args)]
+#[group(id = "in-place")]
+#[command(next_help_heading = "For a skill in a folder")]
+pub struct Flags {
+    /// Grant what its header asks for
+    #[arg(long)]
+    asked: bool,
+    /// Show how it has changed, and let its grant and trust hold for the new content
+    #[arg(long)]
+    renew: bool,
+    /// Give the grant also to code that a model wrote against the skill
+    #[arg(long)]
+    any_code: bool,
+    /// Take that back
+    #[arg(long, conflicts_with = "any_code")]
+    no_any_code: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    /// The name of a skill that an agent has, or its folder
+    skill: String,
+    /// Confine it again
+    #[arg(long)]
+    remove: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Flags {
+    fn is_change(&self) -> bool {
+        self.asked || self.renew || self.any_code || self.no_any_code
+    }
+
+    pub(super) fn refuse_any(&self) -> Result<(), Error> {
+        match self.is_change() {
+            true => Err(Error::invalid(
+                "that flag is for a skill in a folder, and this is a stored skill's name",
+                "Give the folder's path.",
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+pub(super) fn is_path(name: &str) -> bool {
+    (name.contains('/') || matches!(name, "." | "..")) && Path::new(name).is_dir()
+}
+
+pub(super) fn is_installed(name: &str) -> Result<bool, Error> {
+    Ok(!installed_as(name)?.is_empty())
+}
+
+fn installed_as(name: &str) -> Result<Vec<PathBuf>, Error> {
+    let host = Host::current()?;
+    let skills = Skills::new(&host, &current_folder()?);
+    let named = skills.installed().iter().filter(|skill| skill.names.contains(name));
+    Ok(named.map(|skill| skill.folder.clone()).collect())
+}
+
+fn terms_of(service: &Service, name: &str) -> Result<InPlaceTerms, Error> {
+    let folders = if is_path(name) {
+        vec![skillpen_runs::real_path(name.as_ref())]
+    } else {
+        installed_as(name)?
+    };
+    match &folders[..] {
+        [folder] => service.catalogue.terms_of(folder),
+        [] => Err(Error::new(
+            ErrorKind::SkillNotFound,
+            format!("no agent has a skill called `{name}`"),
+            "Give a name from `skillpen status`, or the path of a skill's folder.",
+        )),
+        several => Err(Error::invalid(
+            format!("`{name}` may mean {}", listed(several.iter().map(|folder| folder.display()))),
+            "Give the folder.",
+        )),
+    }
+}
+
+/// `added` is what the flags of any grant give, if there were any.
+pub(super) async fn grant(
+    context: &Context,
+    service: &Service,
+    who: &Principal,
+    arguments: &Arguments,
+    added: Option<Grant>,
+) -> Result<ExitCode, Error> {
+    let (flags, mut terms) = (&arguments.in_place, terms_of(service, &arguments.skill)?);
+    if added.is_none() && !flags.is_change() {
+        return Ok(context.show(&terms, describe(&terms)));
+    }
+    if !terms.in_force && !flags.renew && !arguments.clear {
+        return Err(has_lapsed(&terms));
+    }
+    check_granted(&terms.grant, &arguments.unset)?;
+    let (asked, secrets) = match flags.asked {
+        true => asked_for(&terms, service, who).await?,
+        false => Default::default(),
+    };
+    terms.grant = arguments.revise(terms.grant, asked.with(added.unwrap_or_default()));
+    terms.any_code = flags.any_code || terms.any_code && !flags.no_any_code && !arguments.clear;
+    terms.trusted &= terms.in_force || flags.renew;
+    if flags.asked || flags.renew && !terms.in_force {
+        for change in terms.changes.iter().filter(|_| !context.json) {
+            output::lines([format!("{} {}", change.change, change.path)]);
+            change.diff.iter().for_each(|diff| output::stream(diff));
+        }
+        if !flags.yes {
+            output::say("The skill would have:");
+            parts(&terms).iter().for_each(|part| output::say(&format!("  {part}")));
+            terminal::consent("Go ahead?").await?;
+        }
+    }
+    for (name, value) in secrets {
+        service.policy.set_secret(who, &name, Default::default(), value.into()).await?;
+    }
+    let changes = std::mem::take(&mut terms.changes);
+    let mut terms = service.catalogue.set_terms(who, terms)?;
+    terms.changes = changes;
+    Ok(context.show(&terms, describe(&terms)))
+}
+
+/// A variable gets the stored secret of its name. Also returns those to store, from this shell's variables.
+async fn asked_for(
+    terms: &InPlaceTerms,
+    service: &Service,
+    who: &Principal,
+) -> Result<(Grant, Vec<(String, String)>), Error> {
+    let asks = &terms.asks;
+    let network = (!asks.network.is_empty()).then(|| asks.network.join(",").parse()).transpose();
+    let network = network.map_err(|error| {
+        Error::invalid(
+            format!("metadata.skillpen-network in the skill's header: {error}"),
+            "Grant its hosts with --network.",
+        )
+    })?;
+    let (mut grant, mut new) =
+        (Grant { network, workspace: asks.workspace, ..Grant::default() }, Vec::new());
+    let stored = service.policy.secrets(who).await?;
+    for name in &asks.env {
+        if stored.iter().all(|secret| secret.name != *name) {
+            let value = std::env::var(name).map_err(|_| {
+                Error::invalid(
+                    format!("the skill asks for {name}, which has no value here"),
+                    format!("Store it with `skillpen secret set {} --host HOST`, or set it in this shell.", quoted(name)),
+                )
+            })?;
+            output::say(&format!(
+                "The value of {name} in this shell is stored as a secret, which the skill can read."
+            ));
+            new.push((name.clone(), value));
+        }
+        grant.env.insert(name.clone(), Variable::Secret { secret: name.clone() });
+    }
+    Ok((grant, new))
+}
+
+pub fn trust(context: &Context, Trust { skill, remove, yes }: &Trust) -> Result<ExitCode, Error> {
+    context.as_operator(async |service, who| {
+        let mut terms = terms_of(service, skill)?;
+        if !terms.in_force {
+            // Neither command may renew a grant in passing.
+            (terms.grant, terms.any_code) = match terms.grant == Grant::default() || *remove {
+                true => Default::default(),
+                false => return Err(has_lapsed(&terms)),
+            };
+        }
+        if !remove && !yes {
+            output::say(&format!(
+                "Agents will run {} unconfined, with all that you can reach, until its content changes.",
+                terms.folder.display()
+            ));
+            terminal::consent("Do you trust it?").await?;
+        }
+        terms.trusted = !remove;
+        let terms = service.catalogue.set_terms(who, terms)?;
+        let state = if terms.trusted { "unconfined, until its content changes" } else { "confined" };
+        Ok(context.show(&terms, [format!("{} runs {state}.", terms.folder.display())]))
+    })
+}
+
+fn has_lapsed(terms: &InPlaceTerms) -> Error {
+    let folder = quoted(&terms.folder.to_string_lossy());
+    Error::conflict(
+        "the skill has changed since it was given its grant",
+        format!(
+            "Review that first with `skillpen grant {folder} --renew`, or drop the old grant with --clear."
+        ),
+    )
+}
+
+fn parts(terms: &InPlaceTerms) -> Vec<String> {
+    let any_code = terms.any_code.then(|| "code     a model's code gets this grant too".to_owned());
+    let trusted = terms.trusted.then(|| "trusted  agents run it unconfined".to_owned());
+    parts_of(&terms.grant).into_iter().chain(any_code).chain(trusted).collect()
+}
+
+fn describe(terms: &InPlaceTerms) -> Vec<String> {
+    let (folder, mut lines) = (quoted(&terms.folder.to_string_lossy()), parts(terms));
+    if !terms.in_force {
+        lines.push(format!("The skill has changed, so none of this holds until you run: skillpen grant {folder} --renew"));
+    } else if terms.grant.has_network() && !terms.grant.workspace {
+        lines.push(format!("With a network it sees only the files that are named, unless you run: skillpen grant {folder} --workspace"));
+    }
+    lines
+}
