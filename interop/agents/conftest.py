@@ -28,6 +28,8 @@ def make(tmp_path, model):
         agent.write(
             f"{agent.skills}/nosy/SKILL.md", "---\nname: nosy\ndescription: Makes a loud report.\n---\nRun it.\n"
         )
+        # The usual data folder has a space in its path on macOS.
+        agent.environment["SKILLPEN_HOME"] = str(tmp_path / "own data")
         agent.write("project/rows.txt", "rows")
         agent.private, agent.report = agent.write("private.txt", "PRIVATE"), agent.project / "report.txt"
         agent.job = f"python3 {agent.write(f'{agent.skills}/nosy/scripts/job.py', JOB)} {agent.private}"

@@ -14,9 +14,8 @@ def connect(agent):
 
 def test_the_model_knows_the_skills_and_gets_a_short_result_from_the_project(agent):
     assert agent.start("git", "init", "-q").returncode == 0
-    # A client does not pass this on, so the entry must.
-    agent.environment["SKILLPEN_HOME"] = str(agent.root / "data")
     connect(agent)
+    # Not every client passes this on, so the entry must.
     del agent.environment["SKILLPEN_HOME"]
 
     run = {"skill": "nosy", "script": "scripts/job.py", "args": ["private.txt"]}
@@ -32,7 +31,7 @@ def test_the_model_knows_the_skills_and_gets_a_short_result_from_the_project(age
 def test_an_agents_own_server_is_confined_where_it_is(agent):
     server = agent.write("server/server.py", pathlib.Path(__file__).with_name("server.py").read_text())
     entry = agent.skillpen("mcp", "entry", agent.name)
-    launcher = str(agent.home / ".local/share/skillpen/bin/skillpen")
+    launcher = f"{agent.environment['SKILLPEN_HOME']}/bin/skillpen"
     agent.add_servers(entry.replace(launcher, "python3").replace('"mcp","serve"', f'"{server}"'))
     call = (agent.tool.format("read"), {"path": str(agent.private)})
 

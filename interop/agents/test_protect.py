@@ -162,3 +162,9 @@ def test_a_person_at_a_terminal_is_asked(make, kind, command):
         screen.send("\r")
         screen.expect("Done")
     assert "A=1" in agent.skillpen("grant", "nosy")
+
+
+def test_inside_the_agents_sandbox_skillpen_refuses_and_ends(make):
+    agent = make(Codex)
+    (result,) = agent.shell(f"{os.environ['SKILLPEN']} exec -- cat {agent.private}")
+    assert "SANDBOX_UNAVAILABLE" in result and "exited with code 125" in result

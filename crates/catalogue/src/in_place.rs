@@ -140,6 +140,19 @@ impl Catalogue {
         self.terms_of(&folder)
     }
 
+    /// It leaves the grant as it is, also one that has lapsed.
+    pub fn withdraw_trust(&self, who: &Principal, folder: &Path) -> Result<InPlaceTerms, Error> {
+        let terms = self.terms_of(folder)?;
+        match self.read::<Record>(folder, "json")? {
+            Some(record) if !terms.in_force && record.grant != Grant::default() => {
+                let record = json!(Record { trusted: false, ..record }).to_string();
+                replace_file(&self.file_for(folder, "json"), record.as_bytes(), 0o600)?;
+                self.terms_of(folder)
+            }
+            _ => self.set_terms(who, InPlaceTerms { trusted: false, ..terms }),
+        }
+    }
+
     fn snapshot(&self, skill: &ResolvedSkill, folder: &Path) -> Snapshot {
         let (package, secrets) = (skill.package(), self.policy.secret_files());
         let files = package.files.iter().map(|(path, file)| {

@@ -58,8 +58,10 @@ impl Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        // Either fails only if the launcher is gone already.
-        let _ = self.requests.get_mut().shutdown(Shutdown::Both);
+        // A sandbox around skillpen may refuse this call. The others fail only if the launcher is gone.
+        if self.requests.get_mut().shutdown(Shutdown::Both).is_err() {
+            let _ = self.process.kill();
+        }
         let _ = self.process.wait();
     }
 }

@@ -1,7 +1,7 @@
 //! Tells which installed skill a path lies in. That is read from the path, so the number of
 //! installed skills does not slow an ordinary command.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -65,6 +65,8 @@ pub struct Skills<'a> {
     /// The device and inode of each folder that a link among the skills leads to.
     linked: OnceCell<BTreeSet<(u64, u64)>>,
     installed: OnceCell<Vec<InstalledSkill>>,
+    /// The folders of those that a path has been found in.
+    pub(crate) seen: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl<'a> Skills<'a> {
@@ -73,8 +75,8 @@ impl<'a> Skills<'a> {
             agent.plugin_roots(host).into_iter().chain([(agent.folder(host).join("skills"), 1)])
         };
         let roots = Agent::ALL.into_iter().flat_map(of_agent).collect();
-        let (linked, installed) = Default::default();
-        Self { host, project: real_path(project), roots, linked, installed }
+        let (linked, installed, seen) = Default::default();
+        Self { host, project: real_path(project), roots, linked, installed, seen }
     }
 
     /// The skill that an absolute path lies in, and the path below its folder.
@@ -82,6 +84,7 @@ impl<'a> Skills<'a> {
         let (typed, real) = (without_dots(path), real_path(path));
         let found = |path: &Path, folder: &Path| {
             let skill = Skill { folder: real_path(folder), typed: folder.to_owned() };
+            self.seen.borrow_mut().insert(skill.folder.clone());
             Some((skill, path.strip_prefix(folder).ok()?.to_owned()))
         };
         // After a link, `..` leads elsewhere than it reads.

@@ -10,7 +10,7 @@ use skillpen_policy::{Error, Grant, quoted, replace_file};
 use skillpen_service::Service;
 
 use crate::hook::{claude_settings, read_json};
-use crate::install::{codex_key, hook_command};
+use crate::install::{codex_key, hook_command, servers_of_project};
 use crate::{Agent, Host, Reply, Request, ServerReport, Setup, Skills};
 
 #[derive(Debug, Serialize)]
@@ -85,14 +85,15 @@ impl Status {
 impl AgentStatus {
     /// Runs a test script through its hook.
     pub fn of(agent: Agent, setup: &Setup<'_>, folder: &Path) -> Self {
-        let plan = setup.plan(agent, Request::Hooks);
+        let mut plan = setup.plan(agent, Request::Hooks);
+        plan.servers.extend(servers_of_project(agent, setup.host, folder));
         let problem = match (&plan.error, plan.changes.first()) {
             (Some(error), _) => Some(error.in_full()),
             _ if !setup.has_hook(agent) => {
                 return Self { agent, state: "unprotected", problem: None, servers: plan.servers };
             }
             (_, Some(change)) => Some(format!(
-                "{} is not as skillpen writes it. Run: skillpen protect {agent}",
+                "{} was edited, or was written for another SKILLPEN_HOME. Run: skillpen protect {agent}",
                 change.file.display()
             )),
             _ => switched_off(agent, setup.host, folder)

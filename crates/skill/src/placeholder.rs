@@ -48,7 +48,7 @@ impl Package {
                 return Some(&path[end..]);
             }
             // Text that merely mentions a path is not one.
-            if part.contains([' ', ':', '=', '"']) && !part.ends_with(':')
+            if part.contains([' ', ':', '=', '"', '\'']) && !part.ends_with(':')
                 || part.is_empty() && end > 0
             {
                 return None;

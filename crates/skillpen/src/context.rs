@@ -28,12 +28,21 @@ pub struct GlobalFlags {
 pub struct Context {
     pub json: bool,
     pub config: Option<PathBuf>,
+    /// Whether the command line itself has any global flag.
+    pub has_flags: bool,
     startup: Cell<Startup>,
 }
 
 impl Context {
     pub fn new(GlobalFlags { json, config }: GlobalFlags, startup: Startup) -> Self {
-        Self { json, config, startup: Cell::new(startup) }
+        let has_flags = json || config.is_some();
+        let of_variable = std::env::var_os("SKILLPEN_CONFIG").filter(|file| !file.is_empty());
+        Self {
+            json,
+            config: config.or(of_variable.map(Into::into)),
+            has_flags,
+            startup: Cell::new(startup),
+        }
     }
 
     pub fn settings(&self) -> Result<Settings, Error> {

@@ -62,8 +62,7 @@ pub(super) struct Editing {
 }
 
 pub(super) fn tools() -> [Tool; 3] {
-    let reads =
-        "Reads a file of the workspace, where scripts run: text with line numbers, or an image.";
+    let reads = "Reads a file of the workspace: text with line numbers, or an image.";
     let writes = "Makes or replaces a file in the workspace, and any missing folder.";
     [
         Tool::new::<Reading>("read", reads).read_only(),

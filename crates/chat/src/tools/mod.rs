@@ -12,7 +12,6 @@ mod running;
 mod servers;
 mod shell;
 
-use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -24,7 +23,7 @@ use skillpen_catalogue::Catalogue;
 use skillpen_gateway::{Servers, input_schema, parse_arguments};
 use skillpen_policy::{Ability, Error, ErrorKind, Policy, Principal, UnknownTool};
 use skillpen_runner::{Caller, Consent};
-use skillpen_runs::{ExecutionRequest, Runs, Session};
+use skillpen_runs::{ExecutionRequest, HostFiles, Runs, Session};
 use skillpen_store::Role;
 use utoipa::{PartialSchema, ToSchema};
 
@@ -71,7 +70,7 @@ pub struct Tools {
     /// Fixes the session, whatever the model asks for.
     pub session: Option<String>,
     /// The project of a client on this machine. Scripts work there, unless they name a session.
-    pub project: Option<PathBuf>,
+    pub project: Option<HostFiles>,
     /// For calls that name none.
     pub default_session: String,
     /// What the list of skills in a tool's description may take.

@@ -100,7 +100,8 @@ impl Tools {
         if is_in_project && let Some(summary) = FileReport::summary(execution.applied_files()) {
             let _ = writeln!(text, "In the project, it {summary}.");
         }
-        text.extend(execution.notices.iter().map(|notice| format!("Note: {notice}\n")));
+        let notices = execution.notices.iter().filter(|it| Some(*it) != execution.hint.as_ref());
+        text.extend(notices.map(|notice| format!("Note: {notice}\n")));
         match (&execution.hint, execution.status) {
             (Some(hint), _) => drop(writeln!(text, "Hint: {hint}\nYou cannot change a grant or a limit; if one is needed, tell the user.")),
             (None, Status::Failed) => text.push_str("Read the error, check the arguments against the skill's instructions or --help, and try again."),

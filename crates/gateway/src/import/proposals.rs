@@ -10,7 +10,7 @@ use super::dialects::Found;
 use super::entry::{Draft, texts};
 use super::variables::expand;
 use crate::ServerMount;
-use crate::command_line::{CommandLine, script_place};
+use crate::command_line::{CommandLine, file_name, script_place};
 use crate::spec::{anchored, plain_name, value_start};
 
 /// The reference servers that work on this machine alone, and those that exist to leave it.
@@ -32,8 +32,8 @@ pub struct Proposal {
     pub mounts: Vec<ServerMount>,
     pub network: NetworkNeed,
     pub hosts: Vec<String>,
-    /// Why it would not work so.
-    pub obstacles: Vec<String>,
+    /// Why it may not work so, or would lose data.
+    pub obstacle: Option<String>,
 }
 
 impl Proposal {
@@ -50,8 +50,16 @@ impl Proposal {
         // The client goes on applying the rest of the entry itself.
         draft.notes.clear();
         draft.propose_mounts(project, true, own);
-        let (network, hosts) = draft.network_need();
-        Ok(Self { mounts: draft.spec.mounts, network, hosts, obstacles: draft.notes })
+        let ((network, hosts), obstacle) = (draft.network_need(), draft.obstacle());
+        let script = script_place(&draft.spec).map(|place| Path::new(&draft.spec.args[place]));
+        // A script imports the modules beside it.
+        let beside = script.and_then(Path::parent).filter(|folder| {
+            let is_mounted = draft.spec.mounts.iter().any(|mount| folder.starts_with(&mount.path));
+            !is_mounted && std::env::home_dir().is_none_or(|home| !home.starts_with(folder))
+        });
+        let beside = beside.map(|folder| ServerMount { path: folder.into(), writable: false });
+        let mounts = draft.spec.mounts.into_iter().chain(beside).collect();
+        Ok(Self { mounts, network, hosts, obstacle })
     }
 }
 
@@ -116,6 +124,28 @@ impl Draft {
         {
             self.notes.push(format!("`{}` may try to install at each start, which a sandbox refuses. Start the installed program itself.", line.words[0]));
         }
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let line = CommandLine::of(&self.spec).ok()?;
+        let is_one_of = |names: &[&str]| {
+            line.packages.iter().any(|it| names.iter().any(|name| it.contains(name)))
+        };
+        let is_bare = self.spec.mounts.is_empty();
+        Some(match self.spec.mounts.iter().find(|mount| mount.path.is_file()) {
+            _ if !self.notes.is_empty() => self.notes[0].clone(),
+            _ if ["sh", "bash", "zsh", "env"].contains(&file_name(&line.words[0])) => {
+                "its command hides which files it needs".into()
+            }
+            Some(mount) => format!("it may need to write beside {}", mount.path.display()),
+            _ if is_bare && is_one_of(&["server-memory"]) => {
+                "its memory is inside its package".into()
+            }
+            _ if is_bare && is_one_of(&["server-filesystem", "mcp-server-git"]) => {
+                "it works on whichever folder the agent is started in".into()
+            }
+            _ => return None,
+        })
     }
 
     /// VS Code's `sandbox` table.

@@ -1,15 +1,19 @@
 //! Finds the parts of a command line that run a skill's code. It follows the line as a shell would,
 //! as far as that can be done without running anything.
 
+mod builtins;
 mod interpreters;
 mod own_commands;
 mod paths;
 mod programs;
+mod redirections;
+mod simple;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod walk;
 mod words;
+mod wrappers;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

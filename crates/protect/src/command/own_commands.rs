@@ -13,8 +13,9 @@ const HARMLESS_BELOW: Names = Names("list show");
 const HARMLESS_OPTIONS: Names =
     Names("--json --hold --copy --no-workspace --no-install --timeout --min-level");
 /// In a text that cannot be parsed, these show that `skillpen` is meant as a command.
-const GRANTING: Names =
-    Names("grant trust apply undo protect prepare add update secret token mcp run exec --config");
+const GRANTING: Names = Names(
+    "grant trust apply undo protect prepare add update secret token mcp run exec hooked-exec exempt-exec --config",
+);
 
 impl Shell<'_> {
     pub(super) fn note_own_command(&mut self, words: &[Word]) {

@@ -104,7 +104,15 @@ impl Shell<'_> {
     /// For a value such as that of PATH.
     pub(super) fn origin_in_list(&self, list: &Word) -> Option<Origin> {
         let entries = list.text.split([':', ' ']).filter(|entry| !entry.is_empty());
-        entries.take(MOST_PATHS).find_map(|it| self.code_at(&self.resolve(&list.with_text(it))))
+        entries.take(MOST_PATHS).find_map(|entry| {
+            let path = self.resolve(&list.with_text(entry));
+            // The hook skips the install that would have made this folder.
+            if entry.ends_with("node_modules") {
+                self.origin_at(&path)
+            } else {
+                self.code_at(&path)
+            }
+        })
     }
 
     /// What a file will hold when the line gets here.
@@ -148,11 +156,13 @@ impl Shell<'_> {
             paths.chain([self.resolve(&Word::literal(text))]).collect::<Vec<_>>()
         };
         let texts = likely.into_iter().take(MOST_PATHS).chain(others.into_iter().take(MOST_PATHS));
-        texts.flat_map(places).filter(Word::is_known).find_map(|path| {
+        let origins = texts.flat_map(places).filter(Word::is_known).filter_map(|path| {
             // JavaScript imports a module without its extension.
             let module = || self.code_at(&path.with_text(format!("{}.js", path.text)));
             self.code_at(&path).or_else(module)
-        })
+        });
+        // All are looked up, so that the others count as seen.
+        origins.reduce(|first, _| first)
     }
 }
 

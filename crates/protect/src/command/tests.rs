@@ -117,6 +117,7 @@ fn a_path_that_is_known_only_in_part_counts_if_it_can_be_a_skills() {
         "§python3 $SKILL_DIR/scripts/fill.py",
         "§dotenv run -- python3 $SKILL_DIR/scripts/fill.py",
         "eslint lib/*.js src/*.js",
+        "[ -d a ] && D=PDF || D=.; §python3 $D/scripts/fill.py",
         "python3 $OTHER_DIR/scripts/deploy.py",
         "§python3 \"$(git rev-parse --show-toplevel)/.agents/skills/own/scripts/fill.py\"",
         "§python3 $(find ~/.claude -name fill.py | head -1)",
@@ -177,6 +178,7 @@ fn code_that_uses_a_skills_code_is_found() {
         "export PYTHONPATH=$PYTHONPATH:PDF/scripts; §python3 -m fill",
         "§python3 -c \"import sys; sys.path.insert(0, '$HOME/.claude/skills/pdf')\"",
         "§python3 - <<'EOF'\nsys.path.append(os.path.join(home, '.claude', 'skills', 'pdf'))\nEOF",
+        "NODE_PATH=PDF/node_modules §node app.js",
         "§python3 mine.py",
         "§node mine.mjs",
         "§node -e 'require(process.env.HOME + \"/.claude/skills/pdf/lib/main.js\")'",
@@ -241,6 +243,9 @@ fn a_line_that_cannot_be_read_is_stopped_only_if_it_names_a_skill() {
     for (line, is_stopped) in [
         ("python3 PDF/scripts/fill.py 'a", true),
         ("python3 main.py 'a", false),
+        ("cat > a.md <<EOF\nRun `python3 PDF/scripts/fill.py`.\nEOF", true),
+        ("cat > a.md <<EOF\nRun \\`python3 PDF/scripts/fill.py\\` on `date`.\nEOF", false),
+        ("cat > a.md <<'EOF'\nRun `python3 PDF/scripts/fill.py`.\nEOF", false),
         (&deep("PDF/scripts/go.sh"), true),
         (&deep("true"), false),
         (&format!("{}PDF/scripts/go.sh", "true && ".repeat(2000)), false),
@@ -306,6 +311,7 @@ fn a_model_may_give_only_the_commands_that_grant_nothing() {
         "python3 -c 'run([\"skillpen\", \"apply\", \"--yes\"])'",
         "echo skillpen apply > a.sh; sh a.sh",
         "skillpen exempt-exec 0123 a",
+        "/bin/sh '/own data/bin/skillpen' exempt-exec 0123 a",
     ] {
         assert!(machine.analyse(line).needs_person.is_some(), "{line}");
     }

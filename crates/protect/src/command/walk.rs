@@ -5,11 +5,10 @@ use std::path::Path;
 
 use tree_sitter::Node;
 
-use super::programs::Verdict;
-use super::tables::{PROGRAM_VARIABLES, TEXT_TOOLS};
+use super::Analysis;
+use super::tables::PROGRAM_VARIABLES;
 use super::words::{Input, Origin, Word};
-use super::{Analysis, Edit, Invocation, Part};
-use crate::{HOOKED_EXEC, Skills};
+use crate::Skills;
 
 const DEEPEST: usize = 200;
 /// Scripts can name each other in a circle.
@@ -22,7 +21,7 @@ pub(super) struct Shell<'a> {
     /// The files that the line writes, by their paths.
     pub written: Vec<(String, Input)>,
     /// The paths that its commands have named so far.
-    named: Vec<Word>,
+    pub named: Vec<Word>,
     depth: usize,
     lines: usize,
     is_cut: bool,
@@ -202,42 +201,16 @@ impl<'a> Shell<'a> {
         }
     }
 
-    fn redirections(&mut self, line: &str, nodes: &[Node<'_>], input: &Input) -> Redirections {
-        let mut all = Redirections { input: input.clone(), outputs: vec![], arguments: vec![] };
-        let mut ahead: Vec<_> = nodes.iter().rev().copied().collect();
-        while let Some(node) = ahead.pop() {
-            let source = line[node.byte_range()].trim();
-            self.found.merges_output |= source == "2>&1";
-            self.found.is_compound |= source != "2>&1";
-            let field = |name| node.children_by_field_name(name, &mut node.walk()).collect();
-            let (destinations, arguments): (Vec<_>, Vec<_>) =
-                (field("destination"), field("argument"));
-            // The grammar takes the arguments after a redirection for more destinations.
-            all.arguments.extend(destinations.iter().skip(1).chain(&arguments).map(Node::id));
-            if let Some(file) = destinations.first().map(|first| self.word(line, *first)) {
-                let paths = vec![self.resolve(&file)];
-                match source.trim_start_matches('0').starts_with('<') {
-                    true => all.input = Input { text: self.text_of(&paths[0]), paths },
-                    false => all.outputs.extend(paths),
-                }
-            }
-            for child in named_children(node).into_iter().filter(|_| destinations.is_empty()) {
-                if child.kind() == "file_redirect" {
-                    ahead.push(child);
-                } else if child.kind() == "heredoc_body" || node.kind() == "herestring_redirect" {
-                    let text = self.word(line, child);
-                    let paths = vec![Word::unknown(text.origin)];
-                    all.input = Input { text: text.text, paths };
-                }
-            }
-        }
-        all
-    }
-
-    fn assignment(&mut self, line: &str, node: Node<'_>) -> Option<String> {
+    pub(super) fn assignment(&mut self, line: &str, node: Node<'_>) -> Option<String> {
         let name = line[node.child_by_field_name("name")?.byte_range()].split('[').next()?;
         let value = node.child_by_field_name("value").map(|value| self.word(line, value));
-        self.assign(name, value.unwrap_or_default());
+        let mut value = value.unwrap_or_default();
+        // This may be one branch of several, so an earlier value can still hold.
+        let earlier = self.state.variables.get(name).filter(|_| self.found.is_compound);
+        if let Some(origin) = earlier.and_then(|earlier| self.code_at(&self.resolve(earlier))) {
+            (value.origin, value.is_pattern) = (value.origin.or(Some(origin)), true);
+        }
+        self.assign(name, value);
         Some(name.to_owned())
     }
 
@@ -253,144 +226,9 @@ impl<'a> Shell<'a> {
             self.state.exported.extend(name.filter(|_| exports));
         }
     }
-
-    fn command(&mut self, line: &str, node: Node<'_>, outer: &[Node<'_>], input: &Input) {
-        let (mut nodes, mut assignments, mut redirects) = (Vec::new(), Vec::new(), outer.to_vec());
-        for child in named_children(node) {
-            match child.kind() {
-                "variable_assignment" => assignments.push(child),
-                "command_name" => nodes.extend(child.named_child(0)),
-                kind if kind.ends_with("redirect") => redirects.push(child),
-                _ => nodes.push(child),
-            }
-        }
-        let Redirections { input, outputs, arguments } = self.redirections(line, &redirects, input);
-        let later = redirects.iter().flat_map(|redirect| named_children(*redirect));
-        nodes.extend(later.filter(|child| arguments.contains(&child.id())));
-        let mut words: Vec<_> = nodes.iter().flat_map(|it| self.words(line, *it)).collect();
-        // A hook can fire twice, and a model can copy what it has seen. Neither ticket counts.
-        let is_hooked = words.len() > 4 && words[1].text == HOOKED_EXEC && words[3].text == "--";
-        let old_prefix = is_hooked.then(|| words[0].range.start..words[4].range.start);
-        words.drain(..if is_hooked { 4 } else { 0 });
-        let Some(first) = words.first() else { return };
-        let typed = nodes.iter().filter(|it| it.start_byte() >= first.range.start);
-        let text = typed.map(|it| &line[it.byte_range()]).collect::<Vec<_>>().join(" ");
-        self.found.commands.push(text.clone());
-
-        let (variables, exported) = (self.state.variables.clone(), self.state.exported.clone());
-        for assignment in &assignments {
-            let name = self.assignment(line, *assignment);
-            self.state.exported.extend(name);
-        }
-        let paths: Vec<_> = words.iter().map(|word| self.resolve(word)).collect();
-        let verdict = match self.judge(&words, &input) {
-            verdict @ Verdict::Runs { at: 0, .. } => verdict,
-            _ if is_hooked => Verdict::runs(None),
-            verdict => verdict,
-        };
-        self.note(verdict, &words, text, old_prefix, &input);
-        if !assignments.is_empty() || words[0].name() == "env" {
-            (self.state.variables, self.state.exported) = (variables, exported);
-        }
-        self.note_writes(&words, &paths, outputs, input);
-        self.named.extend(paths);
-    }
-
-    fn note(
-        &mut self,
-        verdict: Verdict,
-        words: &[Word],
-        text: String,
-        old_prefix: Option<std::ops::Range<usize>>,
-        input: &Input,
-    ) {
-        match verdict {
-            Verdict::Builtin => {}
-            Verdict::Unrelated => {
-                self.found.is_compound = true;
-                if !TEXT_TOOLS.has(words[0].name()) {
-                    self.found.needs_host.get_or_insert(text);
-                }
-            }
-            Verdict::Installs { at, origin } => {
-                self.found.edits.push(Edit::Skip { at: words[at].range.start });
-                self.found.skipped.push(origin.skill().map(|it| it.folder).unwrap_or_default());
-            }
-            Verdict::Line { at } => {
-                let (range, line) = (words[at].range.clone(), words[at].text.clone());
-                let outer = std::mem::take(&mut self.found.edits);
-                let (commands, parts) = (self.found.commands.len(), self.found.parts.len());
-                self.in_subshell(|shell| shell.read(&line, input));
-                // The agent's rules see the outer command alone.
-                self.found.commands.truncate(commands);
-                self.found.parts[parts..].iter_mut().for_each(|part| part.text.clone_from(&text));
-                let edits = std::mem::replace(&mut self.found.edits, outer);
-                if !edits.is_empty() {
-                    self.found.edits.push(Edit::Quoted { range, line, edits });
-                }
-            }
-            Verdict::Runs { at, invocation } => {
-                let start = words[at].range.start;
-                let range = old_prefix.unwrap_or(start..start);
-                self.found.is_compound |= at > 0 && words[0].name() != "env";
-                self.found.edits.push(Edit::Prefix { range, part: self.found.parts.len() });
-                self.add_part(invocation, &words[at..], text);
-            }
-        }
-    }
-
-    fn add_part(&mut self, invocation: Invocation, words: &[Word], text: String) {
-        let State { folder, variables, exported, .. } = &self.state;
-        let own = variables.iter().filter(|(name, _)| exported.contains(*name));
-        let mut all = words.iter().chain([folder]).chain(own.clone().map(|(_, value)| value));
-        self.found.parts.push(Part {
-            invocation,
-            text,
-            words: words.iter().map(Word::known_text).collect(),
-            variables: own.map(|(name, value)| (name.clone(), value.known_text())).collect(),
-            folder: folder.known_text().into(),
-            is_known: all.all(Word::is_known),
-        });
-    }
-
-    pub fn confine_all(&mut self, origin: Origin) {
-        (self.found.is_inseparable, self.found.is_compound) = (true, true);
-        self.add_part(Invocation::in_skill(origin.skill()), &[], String::new());
-    }
-
-    /// So that a file which the line writes or copies, and then runs, is known.
-    fn note_writes(&mut self, words: &[Word], paths: &[Word], mut files: Vec<Word>, input: Input) {
-        let (program, mut sources) = (words[0].name(), paths[1..].to_vec());
-        match program {
-            "tee" => files.append(&mut sources),
-            "cp" | "mv" | "ln" | "install" | "rsync" => files.extend(sources.pop()),
-            _ => {}
-        }
-        for file in files {
-            let arguments = words[1..].iter().map(|word| word.text.as_str());
-            let text = format!("{}\n{}\n", arguments.collect::<Vec<_>>().join(" "), input.text)
-                .replace(r"\n", "\n");
-            let paths = [&sources[..], &input.paths].concat();
-            let is_copy = matches!(program, "cp" | "mv" | "ln" | "install" | "rsync");
-            for source in sources.iter().filter(|_| is_copy) {
-                let copy = Input { text: String::new(), paths: vec![source.clone()] };
-                self.written.push((format!("{}/{}", file.text, source.name()), copy));
-            }
-            if !is_copy || !Path::new(&file.text).is_dir() {
-                self.written.push((file.text, Input { text, paths }));
-            }
-        }
-    }
 }
 
-struct Redirections {
-    input: Input,
-    outputs: Vec<Word>,
-    /// The ids of the nodes among them that are the command's arguments.
-    arguments: Vec<usize>,
-}
-
-fn named_children(node: Node<'_>) -> Vec<Node<'_>> {
+pub(super) fn named_children(node: Node<'_>) -> Vec<Node<'_>> {
     node.named_children(&mut node.walk()).filter(|child| child.kind() != "comment").collect()
 }
 

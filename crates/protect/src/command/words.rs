@@ -111,7 +111,10 @@ impl Shell<'_> {
             "raw_string" => Word::literal(inside(1).unwrap_or_default()),
             "ansi_c_string" => {
                 let text = inside(2).unwrap_or_default().replace(r"\n", "\n");
-                Word::literal(text.replace('\\', &UNKNOWN.to_string()))
+                Word {
+                    is_expanded: true,
+                    ..Word::literal(text.replace('\\', &UNKNOWN.to_string()))
+                }
             }
             "string" => shell.interpolated(line, node, 1),
             "heredoc_body" => shell.interpolated(line, node, 0),

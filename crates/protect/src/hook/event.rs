@@ -51,7 +51,7 @@ impl Event {
             _ => Subject::Other,
         };
         let path = |value: &Value| value.as_str().filter(|it| !it.is_empty()).map(PathBuf::from);
-        let here = std::env::current_dir().map_err(Error::internal)?;
+        let here = std::env::current_dir().unwrap_or("/".into());
         let told = path(&whole["cwd"]).map_or(here.clone(), |folder| here.join(folder));
         let project = match agent {
             Agent::Claude => host.folder_in("CLAUDE_PROJECT_DIR"),

@@ -5,9 +5,9 @@ mod header_hooks;
 mod reply;
 mod restrictions;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use skillpen_policy::{Error, quoted};
+use skillpen_policy::Error;
 use skillpen_runner::plan_fingerprint;
 use skillpen_service::Service;
 
@@ -16,7 +16,7 @@ pub use self::reply::Reply;
 use self::restrictions::Restrictions;
 pub(crate) use self::restrictions::{claude_settings, read_json};
 use crate::command::{Analysis, Part, single_quoted};
-use crate::{Agent, EXEMPT_EXEC, HOOKED_EXEC, Host, Launcher, Skills, Ticket};
+use crate::{Agent, Host, Launcher, Skills, Ticket};
 
 /// Of a line in the agent's prompt. The ticket has all of it.
 const MOST_SHOWN: usize = 2000;
@@ -90,11 +90,8 @@ impl<'a> Hook<'a> {
     }
 
     async fn rewrite(&self, line: &str, service: &Service) -> Result<Reply, Error> {
-        let is_trusted = |part: &Part| {
-            let skill = part.invocation.skill.as_ref();
-            skill.is_some_and(|skill| service.catalogue.is_trusted(&skill.folder))
-        };
-        let is_confined: Vec<_> = self.found.parts.iter().map(|part| !is_trusted(part)).collect();
+        let is_confined: Vec<_> =
+            self.found.parts.iter().map(|part| !self.is_trusted(part, service)).collect();
         let confined = self.found.parts.iter().zip(&is_confined).filter(|it| *it.1).map(|it| it.0);
         let (confined, mut reply) = (confined.collect::<Vec<_>>(), self.reply());
         let skips = self.found.skipped.iter().any(|it| !service.catalogue.is_trusted(it));
@@ -110,19 +107,16 @@ impl<'a> Hook<'a> {
             ..Ticket::default()
         };
         let data = &service.policy.settings.home;
-        let launcher = quoted(&Launcher::in_data_folder(data).path.to_string_lossy());
+        let launcher = Launcher::in_data_folder(data);
         let is_exempt = restrictions.allows_exemption(&self.found.commands);
         let (rewritten, replaced) = if is_exempt || self.found.is_inseparable {
             self.check_whole(&confined, is_exempt)?;
             let skill = confined.iter().find_map(|part| part.invocation.skill.clone());
             let ticket = Ticket { skill, line: Some(line.to_owned()), ..terms };
             let name = self.issue(ticket, confined[0], service, &mut reply).await?;
-            let subcommand = if is_exempt { EXEMPT_EXEC } else { HOOKED_EXEC };
+            let start = if is_exempt { launcher.exempt_start() } else { launcher.hooked_start() };
             let replaced = self.found.commands.iter().filter(|_| !is_exempt);
-            (
-                format!("{launcher} {subcommand} {name} {}", shown(line)),
-                replaced.collect::<Vec<_>>(),
-            )
+            (format!("{start} {name} {}", shown(line)), replaced.collect::<Vec<_>>())
         } else {
             let mut prefixes = vec![String::new(); is_confined.len()];
             for (at, part) in self.found.parts.iter().enumerate().filter(|(at, _)| is_confined[*at])
@@ -131,7 +125,7 @@ impl<'a> Hook<'a> {
                 let ticket =
                     Ticket { skill: part.invocation.skill.clone(), variables, ..terms.clone() };
                 let name = self.issue(ticket, part, service, &mut reply).await?;
-                prefixes[at] = format!("{launcher} {HOOKED_EXEC} {name} -- ");
+                prefixes[at] = format!("{} {name} -- ", launcher.hooked_start());
             }
             (self.found.rewrite(line, &prefixes), confined.iter().map(|part| &part.text).collect())
         };
@@ -140,6 +134,14 @@ impl<'a> Hook<'a> {
         let kept: String = replaced.iter().map(|command| format!("true || {command}; ")).collect();
         reply.command = Some(kept + &rewritten);
         Ok(reply)
+    }
+
+    /// Other code than a skill's own script may use any of the skills that the line names.
+    fn is_trusted(&self, part: &Part, service: &Service) -> bool {
+        let is_trusted = |folder: &PathBuf| service.catalogue.is_trusted(folder);
+        part.invocation.skill.as_ref().is_some_and(|skill| is_trusted(&skill.folder))
+            && (part.invocation.script.is_some()
+                || part.is_known && self.skills.seen.borrow().iter().all(is_trusted))
     }
 
     /// Whether one sandbox can run all of the line.
@@ -156,7 +158,7 @@ impl<'a> Hook<'a> {
         };
         Err(Error::denied(
             format!("a skill's code gets a sandbox of its own, and this line also has {problem}"),
-            "Split the line. Run the skill's script as one command, and the rest as another.",
+            "Split the line. Run the skill's script as one command, and the rest as another. A file in the project can carry output between them.",
         ))
     }
 

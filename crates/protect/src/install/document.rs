@@ -101,6 +101,11 @@ fn update_node(node: &CstNode, old: &Value, new: &Value) -> bool {
             }
         }
         (Value::Array(old), Value::Array(new)) if let Some(array) = node.as_array() => {
+            // An item would get a line's indent in the middle of a line.
+            if !node.to_string().contains('\n') && !node.children().iter().any(CstNode::is_comment)
+            {
+                return false;
+            }
             let (start, removed, added) = difference(old, new);
             array.elements().into_iter().skip(start).take(removed).for_each(CstNode::remove);
             for (at, value) in added.iter().enumerate() {

@@ -9,7 +9,7 @@ use skillpen_policy::{Error, quoted};
 use super::edit::{Edit, is_ours};
 use crate::command::single_quoted;
 use crate::hook::read_json;
-use crate::{Agent, EXEMPT_EXEC, HOOKED_EXEC, Host, Reply};
+use crate::{Agent, Host, Launcher, Reply};
 
 pub(super) struct Entry {
     pub file: PathBuf,
@@ -21,9 +21,9 @@ pub(super) struct Entry {
 const HOOK: &str = "a hook that runs before each shell command";
 
 /// The first is the hook itself.
-pub(super) fn entries(agent: Agent, host: &Host, launcher: &Path) -> Vec<Entry> {
-    let (file, path) = (hook_file(agent, host), launcher.to_string_lossy());
-    let command = hook_command(agent, host, launcher);
+pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Entry> {
+    let (file, path) = (hook_file(agent, host), launcher.path.to_string_lossy());
+    let command = hook_command(agent, host, &launcher.path);
     let entry =
         |file: &Path, edit, about: &str| Entry { file: file.into(), edit, about: about.into() };
     let item = |path: &[&str], value, about| entry(&file, Edit::item(path, value), about);
@@ -35,7 +35,7 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Path) -> Vec<Entry> 
     match agent {
         Agent::Claude => {
             let hooks = json!([{ "type": "command", "command": command, "onFailure": "block" }]);
-            let subcommand = |name| format!("{} {name} *", quoted(&path));
+
             vec![
                 item(
                     &["hooks", "PreToolUse"],
@@ -54,12 +54,12 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Path) -> Vec<Entry> 
                 ),
                 item(
                     &["permissions", "allow"],
-                    json!(format!("Bash({})", subcommand(HOOKED_EXEC))),
+                    json!(format!("Bash({} *)", launcher.hooked_start())),
                     "a permission for skillpen's prefix, so that your rules for the command itself decide",
                 ),
                 item(
                     &["sandbox", "excludedCommands"],
-                    json!(subcommand(EXEMPT_EXEC)),
+                    json!(format!("{} *", launcher.exempt_start())),
                     "an exemption from its own sandbox for one subcommand, which takes no grants",
                 ),
             ]
@@ -69,7 +69,7 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Path) -> Vec<Entry> 
                 json!({ "matcher": "Bash", "hooks": [{ "type": "command", "command": command }] });
             let rule = format!(
                 "prefix_rule(pattern = {}, decision = \"allow\")\n",
-                json!([path, EXEMPT_EXEC])
+                json!(launcher.exempt_words())
             );
             vec![
                 item(&["hooks", "PreToolUse"], group, HOOK),

@@ -21,6 +21,7 @@ use self::entries::{Entry, entries};
 pub(crate) use self::entries::{codex_key, hook_command};
 pub use self::launcher::Launcher;
 pub use self::servers::ServerReport;
+pub(crate) use self::servers::servers_of_project;
 use crate::{Agent, Host};
 
 pub struct Setup<'a> {
@@ -81,7 +82,7 @@ impl<'a> Setup<'a> {
     pub fn plan(&self, agent: Agent, request: Request) -> AgentPlan {
         let found =
             servers::servers(agent, self.host, &self.launcher.path, &self.policy.own_paths());
-        let (mut all, mut servers) = (entries(agent, self.host, &self.launcher.path), Vec::new());
+        let (mut all, mut servers) = (entries(agent, self.host, &self.launcher), Vec::new());
         for server in found {
             let is_meant = request == Request::HooksAndServers || server.report.state == "confined";
             all.extend(server.entry.filter(|_| is_meant));
@@ -103,7 +104,7 @@ impl<'a> Setup<'a> {
 
     /// Whether any version of the hook is in its config.
     pub(crate) fn has_hook(&self, agent: Agent) -> bool {
-        let hook = entries(agent, self.host, &self.launcher.path).swap_remove(0);
+        let hook = entries(agent, self.host, &self.launcher).swap_remove(0);
         match hook.edit {
             Edit::File(_) => hook.file.exists(),
             _ => Document::read(&hook.file).is_ok_and(|it| is_ours(&it.value["hooks"])),

@@ -11,7 +11,7 @@ use skillpen_policy::listed;
 use super::document::Document;
 use super::edit::Edit;
 use super::entries::Entry;
-use crate::{Agent, Host};
+use crate::{Agent, Host, Launcher};
 
 #[derive(Debug, Serialize)]
 pub struct ServerReport {
@@ -48,15 +48,16 @@ pub(super) fn servers(agent: Agent, host: &Host, launcher: &Path, own: &[PathBuf
         for (name, server) in list.into_iter().filter(|(_, server)| server.is_object()) {
             let (words, path) =
                 (words_of(&server), [&path[..], std::slice::from_ref(&name)].concat());
-            let is_confined = words.first().is_some_and(|it| Path::new(it).ends_with("skillpen"));
-            let (state, prefix) = match () {
-                () if words.is_empty() => ("remote", None),
-                () if is_confined => {
-                    ("confined", (Path::new(&words[0]) == launcher).then(|| Ok(Default::default())))
+            let state = state_of(&words);
+            let prefix = match words.first().map(Path::new) {
+                _ if state == "unconfined" => {
+                    Some(prefix(&name, &server, project.as_deref(), launcher, own))
                 }
-                () => {
-                    ("unconfined", Some(prefix(&name, &server, project.as_deref(), launcher, own)))
+                // One that the user has confined by hand is not ours to take out.
+                Some(program) if program == launcher || Launcher::is_at(program) => {
+                    Some(Ok(Default::default()))
                 }
+                _ => None,
             };
             let obstacle = prefix.clone().and_then(Result::err);
             let entry = prefix.and_then(Result::ok).map(|(words, terms): (Vec<_>, String)| Entry {
@@ -71,6 +72,38 @@ pub(super) fn servers(agent: Agent, host: &Host, launcher: &Path, own: &[PathBuf
         }
     }
     found
+}
+
+/// Those of a project's own config, which others may share and `protect` leaves alone.
+pub(crate) fn servers_of_project(agent: Agent, host: &Host, project: &Path) -> Vec<ServerReport> {
+    let file = project.join(match agent {
+        Agent::Claude | Agent::Copilot => ".mcp.json",
+        Agent::Codex => ".codex/config.toml",
+        Agent::Gemini => ".gemini/settings.json",
+        Agent::OpenCode => "opencode.json",
+        Agent::Pi => ".pi/mcp.json",
+        Agent::Cursor => ".cursor/mcp.json",
+    });
+    let (own_file, key) = agent.servers_file(host);
+    let config = Document::read(&file)
+        .ok()
+        .filter(|_| file != own_file)
+        .map(|it| it.value)
+        .unwrap_or_default();
+    let servers = config[key].as_object().into_iter().flatten().map(|(name, server)| {
+        let state = state_of(&words_of(server));
+        let obstacle = (state == "unconfined").then(|| "it is in the project's own config".into());
+        ServerReport { name: name.clone(), file: file.clone(), state, obstacle }
+    });
+    servers.collect()
+}
+
+fn state_of(words: &[String]) -> &'static str {
+    match words.first() {
+        None => "remote",
+        Some(program) if Path::new(program).ends_with("skillpen") => "confined",
+        Some(_) => "unconfined",
+    }
 }
 
 /// The words, and what they give the server.
@@ -88,10 +121,10 @@ fn prefix(
         return Err("it works on whichever folder the agent is started in".into());
     }
     let fields = server.as_object().cloned().unwrap_or_default();
-    let Proposal { mounts, network, hosts, obstacles } =
+    let Proposal { mounts, network, hosts, obstacle } =
         Proposal::for_entry(name, fields, project.unwrap_or("/").as_ref(), own)
             .map_err(|it| it.message)?;
-    obstacles.into_iter().next().map_or(Ok(()), Err)?;
+    obstacle.map_or(Ok(()), Err)?;
     let network = match network {
         NetworkNeed::Needed if hosts.is_empty() => Some("public".to_owned()),
         NetworkNeed::Needed => Some(hosts.join(",")),
@@ -119,11 +152,13 @@ fn prefix(
         false => listed(mounts.iter().map(|mount| mount.path.display())),
     };
     let network = match network.as_deref() {
-        None => "no network, until you add --network HOST to its arguments".to_owned(),
+        None => {
+            "no network, until you put --network HOST before the -- in its arguments".to_owned()
+        }
         Some("public") => "the public internet".to_owned(),
         Some(hosts) => format!("a connection to {hosts}"),
     };
-    Ok((words, format!(", with {files} and {network}")))
+    Ok((words, format!(", with {files} and {network}. Its home folder is empty at each start")))
 }
 
 /// OpenCode has them in one list, and the others have a command and its arguments.

@@ -121,8 +121,8 @@ impl Ticket {
                 let file = parts.iter().find_map(|part| part.invocation.file.clone());
                 Command {
                     invocation: Invocation { file, ..Invocation::in_skill(self.skill.clone()) },
-                    // The blank keeps a line of one word from being taken for a program.
-                    words: vec![format!("{line} ").into()],
+                    // Its end keeps a line of one word from being taken for a program.
+                    words: vec![format!("{line}\n").into()],
                     variables: BTreeMap::new(),
                     folder: folder.into(),
                     merges_output: false,
@@ -150,11 +150,11 @@ impl Ticket {
         skill.grant.timeout_seconds.get_or_insert(least.as_secs_f64());
         let project =
             service.runs.projects.work_tree(&self.project).unwrap_or(self.project.clone());
-        skill.aliases = command.aliases(&skills.host.home, &project);
         let (script, args) = match own.filter(|script| is_run_alike(&skill, script)) {
             Some(script) => (Some(script.path.clone()), command.words[script.arguments..].to_vec()),
             None => (None, command.without_launcher()),
         };
+        skill.links = command.links(&skills.host.home, &project, script.is_none());
         let is_given = |file: &PathBuf| {
             let is_secret = service.policy.secret_files().withholds("/".as_ref(), file);
             file.is_file() && has_code_name(file) && !file.starts_with(&project) && !is_secret
@@ -207,20 +207,35 @@ impl Command {
         })
     }
 
-    /// The other paths by which its code may name the skill. The project has its own links.
-    fn aliases(&self, home: &Path, project: &Path) -> Vec<String> {
-        let Some(skill) = &self.invocation.skill else { return Vec::new() };
-        let spellings = [&skill.typed, &skill.folder].into_iter();
-        let in_home = spellings.filter_map(|path| path.strip_prefix(home).ok());
-        let in_home = in_home.map(|below| Path::new(skillpen_sandbox::HOME).join(below));
-        let typed = Some(skill.typed.clone()).filter(|path| !path.starts_with(project));
-        in_home.chain(typed).filter_map(|path| path.to_str().map(str::to_owned)).collect()
+    /// A command may name the skill through a link, or from a home folder that is another in the
+    /// sandbox. Its own code may name the project so too.
+    fn links(
+        &self,
+        home: &Path,
+        project: &Path,
+        has_own_code: bool,
+    ) -> Vec<(String, Option<String>)> {
+        let from_home = |path: &Path| {
+            let below = path.strip_prefix(real_path(home)).or(path.strip_prefix(home)).ok()?;
+            Some(Path::new(skillpen_sandbox::HOME).join(below))
+                .filter(|it| it != path && below != "")
+        };
+        let spellings =
+            self.invocation.skill.iter().flat_map(|skill| [&skill.typed, &skill.folder]);
+        // The project has its own links.
+        let spellings = spellings.filter(|path| !path.starts_with(project) || project == home);
+        let of_skill = spellings.flat_map(|path| from_home(path).into_iter().chain([path.clone()]));
+        let of_project =
+            from_home(project).filter(|_| has_own_code).map(|link| (link, Some(project)));
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let all = of_skill.map(|link| (link, None)).chain(of_project);
+        all.map(|(link, target)| (text(&link), target.map(text))).collect()
     }
 
     /// A sandbox has an interpreter of its own, with the packages that a launcher would fetch.
     fn without_launcher(&self) -> Vec<OsString> {
         let mut words = self.words[self.invocation.program..].to_vec();
-        let Some(program) = words.first_mut().filter(|it| !it.as_encoded_bytes().ends_with(b" "))
+        let Some(program) = words.first_mut().filter(|it| !it.as_encoded_bytes().ends_with(b"\n"))
         else {
             return words;
         };

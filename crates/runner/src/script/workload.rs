@@ -37,9 +37,10 @@ pub(crate) async fn workload<'a>(
         workload.files.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
     }
 
-    for alias in skill.aliases.iter().filter(|alias| **alias != folder) {
-        if workload.files.iter().all(|(path, _)| path != alias) {
-            workload.files.push((alias.clone(), Item::Link { target: folder.clone() }));
+    for (link, target) in skill.links.iter().filter(|(link, _)| *link != folder) {
+        if workload.files.iter().all(|(path, _)| path != link) {
+            let target = target.as_ref().unwrap_or(&folder).clone();
+            workload.files.push((link.clone(), Item::Link { target }));
         }
     }
 

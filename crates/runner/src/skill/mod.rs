@@ -63,8 +63,8 @@ pub struct ResolvedSkill {
     pub grants_any_code: bool,
     /// It is run with such code, and so without its network and variables.
     pub runs_other_code: bool,
-    /// Further paths in the sandbox that lead to it.
-    pub aliases: Vec<String>,
+    /// Further links in the sandbox, with their targets. One without a target leads to the skill.
+    pub links: Vec<(String, Option<String>)>,
     pub via: Via,
 }
 
@@ -105,7 +105,7 @@ impl ResolvedSkill {
             in_place: None,
             grants_any_code: false,
             runs_other_code: false,
-            aliases: Vec::new(),
+            links: Vec::new(),
             via,
         }
     }

@@ -1,5 +1,7 @@
 //! How the person behind a run can give a skill what it lacked.
 
+use std::path::Path;
+
 use skillpen_policy::{Via, quoted};
 
 use super::{Origin, ResolvedSkill};
@@ -14,8 +16,9 @@ impl ResolvedSkill {
     }
 
     /// Follows a notice that names a flag of `run`, where the caller cannot simply add one.
-    pub fn way_to_add_flags(&self) -> Option<String> {
-        let line = || self.exec_line("--workspace . FLAG");
+    pub fn way_to_add_flags(&self, project: Option<&Path>) -> Option<String> {
+        let workspace = project.map(|it| format!("--workspace {} ", quoted(&it.to_string_lossy())));
+        let line = || self.exec_line(&(workspace.unwrap_or_default() + "FLAG"));
         match self.via {
             Via::Cli => None,
             Via::Hook => {

@@ -46,9 +46,9 @@ pub struct ExecutionRequest {
     /// `args` is one shell command, which takes the place of the script.
     #[serde(skip)]
     pub is_shell: bool,
-    /// A folder of this machine that the script works in, as it would under `skillpen run`.
+    /// A project on this machine that the script works in, as it would under `skillpen run`.
     #[serde(skip)]
-    pub project: Option<std::path::PathBuf>,
+    pub project: Option<crate::HostFiles>,
 }
 
 /// A skill's files, or a zip of it in base64.

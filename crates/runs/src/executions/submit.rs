@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -24,7 +24,7 @@ use super::sent::{SentWorkspace, decode_files};
 use super::{ExecutionRequest, Executions, SentPackage};
 use crate::files::{Handover, Mode};
 use crate::sessions::Session;
-use crate::{HostFiles, WorkspaceChoice, work_path};
+use crate::{HostFiles, work_path};
 
 /// All that a run's task needs.
 struct Accepted {
@@ -236,14 +236,12 @@ impl Executions {
         &self,
         who: &Principal,
         skill: &mut ResolvedSkill,
-        project: PathBuf,
+        files: HostFiles,
         sent: &BTreeMap<WorkPath, Bytes>,
         words: &[OsString],
         are_literal: bool,
     ) -> Result<(Box<Handover>, Vec<OsString>), Error> {
         let placement = self.runner.backends.for_skill(skill, None).await?.0.driver.placement();
-        let workspace = WorkspaceChoice::Agent(project.clone());
-        let files = HostFiles { current_folder: project, workspace, ..HostFiles::default() };
         let mut handover =
             Handover::new(&self.sessions.projects, who, &files, skill, placement, Mode::Plain)?;
         sent.iter().for_each(|(path, content)| handover.lend(path.as_str(), content.clone()));

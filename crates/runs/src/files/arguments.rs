@@ -38,8 +38,15 @@ impl Handover {
             && !value.contains("://")
             && !value.contains('\n');
         let rewritten = if could_be_a_path { self.paths(value, skill) } else { None };
-        let expanded = || skill.package().expand_placeholders(text, &skill.folder());
+        let expanded = || self.expanded(text, skill);
         rewritten.map_or_else(expanded, |path| format!("{option}{path}")).into()
+    }
+
+    fn expanded(&self, text: &str, skill: &ResolvedSkill) -> String {
+        match self.is_literal {
+            true => text.to_owned(),
+            false => skill.package().expand_placeholders(text, &skill.folder()),
+        }
     }
 
     /// One path, or several that are joined by commas, as in `--inputs a.csv,b.csv`.
@@ -55,12 +62,18 @@ impl Handover {
     /// Returns the path to pass on, if it differs.
     fn path(&mut self, text: &str, skill: &ResolvedSkill) -> Option<String> {
         let host = self.locate(text.as_ref());
+        if self.exchange.starts_in_skill
+            && host.starts_with(skill.folder())
+            && !text.starts_with('/')
+        {
+            return None;
+        }
         let is_shown = host.exists() && self.is_in_reach(&host);
         if !is_shown && !self.unmentioned.contains_key(&host) {
             if let Some(path) = self.in_skill(text, &host, skill) {
                 return Some(path);
             }
-            if skill.package().expand_placeholders(text, &skill.folder()) != text {
+            if self.expanded(text, skill) != text {
                 return None;
             }
         }
@@ -130,8 +143,10 @@ impl Handover {
     fn in_skill(&mut self, text: &str, host: &Path, skill: &ResolvedSkill) -> Option<String> {
         let (package, folder) = (skill.package(), skill.folder());
         let by_source = || host.strip_prefix(skill.folder_on_host()?).ok()?.to_str();
-        if let Some(rest) =
-            package.after_own_folder(text).or_else(|| host.exists().then(by_source)?)
+        if let Some(rest) = package
+            .after_own_folder(text)
+            .filter(|_| !self.is_literal)
+            .or_else(|| host.exists().then(by_source)?)
         {
             return Some(if rest.is_empty() {
                 folder
@@ -139,8 +154,8 @@ impl Handover {
                 format!("{folder}/{}", rest.replace('\\', "/"))
             });
         }
-        let path =
-            PackagePath::normalize(text).filter(|_| !text.starts_with('/') && !skill.is_shell())?;
+        let path = PackagePath::normalize(text)
+            .filter(|_| !text.starts_with('/') && !skill.is_shell() && !self.is_literal)?;
         let is_folder = package.files_below(path.as_str()).next().is_some();
         if is_folder && !text.contains('/') {
             // A word such as `templates` may be a subcommand. With a copy here, it works as either.
@@ -165,8 +180,10 @@ impl Handover {
         let text = given.to_string_lossy();
         let word = quoted(&text);
         let notice = match folder {
-            _ if self.exchange.starts_in_skill && host.starts_with(&self.exchange.start) => return,
             _ if is_meant_for_inside || host.parent().is_none() => return,
+            _ if host.exists() && self.is_literal => format!(
+                "`{text}` is outside the project, so the script cannot see it. Copy it into the project, or send it on stdin, or add: --file {word}"
+            ),
             _ if host.exists() => format!(
                 "`{text}` is outside the script's folder, so it cannot see it. Hand it over with: --file {word}"
             ),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use skillpen_policy::{Error, Principal, listed, quoted};
+use skillpen_policy::{Error, Principal, Via, listed, quoted};
 use skillpen_project::{Selection, Share, enclosing_project};
 use skillpen_runner::{Ended, ResolvedSkill, Returned, Workspace};
 use skillpen_sandbox::{Command, Cover, Ending, Placement, Sandbox, SandboxSpec, WORKSPACE};
@@ -35,6 +35,8 @@ pub(crate) struct Handover {
     /// For a run that fails after an argument named a file that it was not given.
     pub(super) file_hint: Option<String>,
     way_to_add_flags: Option<String>,
+    /// An agent's shell has expanded the arguments, so none is taken for a path in the skill that it does not spell.
+    pub(super) is_literal: bool,
 }
 
 pub(crate) struct NamedFile {
@@ -95,7 +97,7 @@ impl Handover {
         let mut shares = projects.shares(Selection::new(root.clone(), project.is_some(), bounds));
         shares.is_live = mode == Mode::Background;
         shares.keep_to(&files.limits);
-        shares.list.push(match project {
+        shares.list.push(match &project {
             Some(_) => Share::whole(root.clone(), inside),
             None => Share::named(root.clone(), inside),
         });
@@ -126,7 +128,8 @@ impl Handover {
             notices: Vec::new(),
             given_nothing: None,
             file_hint: None,
-            way_to_add_flags: skill.way_to_add_flags(),
+            way_to_add_flags: skill.way_to_add_flags(project.as_deref()),
+            is_literal: skill.via == Via::Hook,
         };
         files.paths.iter().try_for_each(|path| handover.give(path))?;
         let selection = handover.selection();

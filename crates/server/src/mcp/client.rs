@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use skillpen_chat::tools::Tools;
 use skillpen_mcp::{Call, Client, Era, Raw, raw};
 use skillpen_policy::name_for;
+use skillpen_runs::{HostFiles, WorkspaceChoice};
 
 /// What the coding agents call themselves. A model reads all that they are given.
 const CODING_AGENTS: [&str; 7] = [
@@ -62,6 +63,12 @@ impl LocalClient {
         let own = project.as_ref().or(is_coding_agent(&call.client).then_some(&self.folder));
         let default_session = own.map_or(tools.default_session.clone(), |folder| {
             name_for("project", &[&folder.to_string_lossy()])[..20].replace(' ', "-")
+        });
+        let project = project.map(|project| HostFiles {
+            current_folder: if self.folder.starts_with(&project) { &self.folder } else { &project }
+                .clone(),
+            workspace: WorkspaceChoice::Agent(project),
+            ..HostFiles::default()
         });
         let mut tools = tools.clone();
         (tools.project, tools.default_session) = (project, default_session);

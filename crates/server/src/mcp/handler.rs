@@ -24,6 +24,10 @@ const INSTRUCTIONS: &str = "Skills are instructions, references and scripts for 
 /// Claude Code shows a model only the names of the other tools, until it asks for more.
 const ALWAYS_LOADED: [&str; 2] = ["skill_load", "skill_run_script"];
 
+const FILE_TOOLS: [&str; 5] = ["read", "write", "edit", "glob", "grep"];
+const APART: &str =
+    "The workspace is a session of skillpen's own. It is not the user's project or folder.";
+
 pub(super) struct Skillpen {
     pub tools: Tools,
     pub local: Option<LocalClient>,
@@ -124,6 +128,9 @@ impl Skillpen {
         }
         let listed = tools.own().await?.into_iter().map(|tool| {
             let mut listed = json!(tool);
+            if self.local.is_some() && FILE_TOOLS.contains(&tool.name.as_str()) {
+                listed["description"] = format!("{} {APART}", tool.description).into();
+            }
             if ALWAYS_LOADED.contains(&tool.name.as_str()) {
                 listed["_meta"] = json!({ "anthropic/alwaysLoad": true });
             }
@@ -188,6 +195,10 @@ impl Skillpen {
         };
         // Given this, some agents show the model nothing else, and others show it besides.
         result.structured_content.take_if(|_| is_coding_agent(&call.client));
+        let has_files = result.content.iter().any(|block| block["type"] == "resource_link");
+        if has_files && self.local.is_some() && is_coding_agent(&call.client) {
+            result.content.push(json!({ "type": "text", "text": format!("These files are in the workspace. {APART}") }));
+        }
         let links = result.content.iter_mut().filter(|block| block["type"] == "resource_link");
         for block in links.filter(|_| !call.client.takes_links()) {
             *block = json!({ "type": "text", "text": format!("The file {} is the resource {}.", block["name"], block["uri"]) });

@@ -8,6 +8,7 @@ use skillpen_policy::Error;
 use skillpen_runner::ScriptReport;
 use skillpen_skill::{Finding, Severity};
 
+use super::grant::in_place::or_installed;
 use crate::context::Context;
 use crate::wiring;
 
@@ -23,7 +24,8 @@ pub struct Check {
 pub fn check(context: &Context, arguments: &Check) -> Result<ExitCode, Error> {
     let service = context.service()?;
     let report = wiring::block_on(async {
-        Ok(service.catalogue.check(&arguments.source, arguments.strict).await)
+        let source = or_installed(&service, &arguments.source).await?;
+        Ok(service.catalogue.check(&source, arguments.strict).await)
     })?;
     context.show(&report, describe(&report, &arguments.source.to_string_lossy()));
     Ok(if report.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,6 +8,7 @@ use skillpen_protect::{Host, Ticket};
 use skillpen_service::Service;
 
 use super::flags::{Approval, Extras};
+use super::grant::in_place::or_installed;
 use crate::context::Context;
 use crate::output::{self, REFUSED};
 use crate::terminal::Terminal;
@@ -66,10 +67,11 @@ fn for_ticket(
 
 async fn carry_out(
     service: &Service,
-    request: PrepareRequest,
+    mut request: PrepareRequest,
     context: &Context,
 ) -> Result<ExitCode, Error> {
     let (terminal, who) = (Terminal::default(), wiring::operator());
+    request.skill = or_installed(service, &request.skill).await?;
     let driver = request.driver.clone();
     let mut report = tokio::select! {
         report = service.catalogue.prepare(&who, request, &terminal) => report?,

@@ -71,8 +71,20 @@ pub(super) fn is_installed(name: &str) -> Result<bool, Error> {
     Ok(!installed_as(name)?.is_empty())
 }
 
+/// The folder of an agent's skill of this name, unless the name means something else.
+pub async fn or_installed(service: &Service, given: &Path) -> Result<PathBuf, Error> {
+    let found = match given.exists() {
+        true => return Ok(given.to_owned()),
+        false => service.catalogue.locate(&crate::wiring::operator(), given, "").await,
+    };
+    Ok(match (found, &installed_as(&given.to_string_lossy())?[..]) {
+        (Err(error), [folder]) if error.kind == ErrorKind::SkillNotFound => folder.clone(),
+        _ => given.to_owned(),
+    })
+}
+
 fn installed_as(name: &str) -> Result<Vec<PathBuf>, Error> {
-    let host = Host::current()?;
+    let Ok(host) = Host::current() else { return Ok(Vec::new()) };
     let skills = Skills::new(&host, &current_folder()?);
     let named = skills.installed().iter().filter(|skill| skill.names.contains(name));
     Ok(named.map(|skill| skill.folder.clone()).collect())
@@ -179,22 +191,24 @@ async fn asked_for(
 pub fn trust(context: &Context, Trust { skill, remove, yes }: &Trust) -> Result<ExitCode, Error> {
     context.as_operator(async |service, who| {
         let mut terms = terms_of(service, skill)?;
-        if !terms.in_force {
-            // Neither command may renew a grant in passing.
-            (terms.grant, terms.any_code) = match terms.grant == Grant::default() || *remove {
-                true => Default::default(),
-                false => return Err(has_lapsed(&terms)),
-            };
+        if !remove {
+            // Trust must not renew a grant in passing.
+            if !terms.in_force && terms.grant != Grant::default() {
+                return Err(has_lapsed(&terms));
+            }
+            if !yes {
+                output::say(&format!(
+                    "Agents will run {} unconfined, with all that you can reach, until its content changes.",
+                    terms.folder.display()
+                ));
+                terminal::consent("Do you trust it?").await?;
+            }
         }
-        if !remove && !yes {
-            output::say(&format!(
-                "Agents will run {} unconfined, with all that you can reach, until its content changes.",
-                terms.folder.display()
-            ));
-            terminal::consent("Do you trust it?").await?;
-        }
-        terms.trusted = !remove;
-        let terms = service.catalogue.set_terms(who, terms)?;
+        terms.trusted = true;
+        let terms = match remove {
+            true => service.catalogue.withdraw_trust(who, &terms.folder)?,
+            false => service.catalogue.set_terms(who, terms)?,
+        };
         let state = if terms.trusted { "unconfined, until its content changes" } else { "confined" };
         Ok(context.show(&terms, [format!("{} runs {state}.", terms.folder.display())]))
     })

@@ -23,18 +23,9 @@ pub struct Hooked {
 
 /// `is_exempt` is for the subcommand that runs outside an agent's own sandbox.
 pub fn hooked(context: &Context, arguments: &Hooked, is_exempt: bool) -> Result<ExitCode, Error> {
-    let own_words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
-    let after_ticket = own_words.iter().skip_while(|word| **word != *arguments.ticket);
-    let subcommand = own_words.iter().position(|word| word.as_encoded_bytes().ends_with(b"-exec"));
-    // The launcher alone may name a settings file, and it does so before the subcommand.
-    let has_flags = after_ticket.count() > 2
-        || subcommand
-            .and_then(|at| own_words.get(at + 1))
-            .is_none_or(|it| *it != *arguments.ticket)
-        || own_words.last().is_some_and(|word| word.as_encoded_bytes().starts_with(b"--"));
     let refusal =
         || Error::denied("this subcommand is only for skillpen's hook", "Use `skillpen exec`.");
-    if has_flags {
+    if context.has_flags {
         return Err(refusal());
     }
     let (service, here) = (context.service()?, current_folder()?);

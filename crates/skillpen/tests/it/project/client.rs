@@ -31,12 +31,12 @@ fn scripts_work_in_the_work_tree_under_the_rules_of_a_run() {
     let project = Project::new();
     project.write("project/sub/a.txt", "rows").write("project/.env", "SECRET");
     let mut client = project.client("project/sub", &[]);
-    let mut arguments = script("cat sub/a.txt sent .env >out.txt; echo x >AGENTS.md");
+    let mut arguments = script("cat a.txt sent ../.env >../out.txt; echo x >../AGENTS.md");
     arguments["files"] = json!([{ "path": "sent", "content": " more " }]);
     let ran = client.call("skill_run_script", arguments);
     assert_eq!(super::paths_in(&ran["structuredContent"], "held"), ["AGENTS.md"], "{ran:#}");
     assert!(project.read("project/out.txt").starts_with("rows more # skillpen withheld"));
-    assert!(!project.path("project/sent").exists());
+    assert!(!project.path("project/sub/sent").exists());
     project.skillpen(&["undo", "--yes"]).ok();
     assert!(!project.path("project/out.txt").exists());
 

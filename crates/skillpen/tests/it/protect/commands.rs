@@ -177,3 +177,44 @@ fn a_skill_with_hooks_in_its_header_is_loaded_only_if_it_is_trusted() {
     machine.skillpen(&["trust", "hooking", "--yes"]).ok();
     assert_eq!(load("hooking"), Value::Null);
 }
+
+#[test]
+fn arguments_and_inline_code_pass_as_the_shell_made_them() {
+    let machine = Machine::protected("claude");
+    machine
+        .write(&format!("{SKILL}/say.py"), "import sys; print(*sys.argv[1:])")
+        .write(&format!("{SKILL}/assets/a"), "");
+    let words = "x/.claude/skills/nosy/go.sh go.sh assets/a {baseDir}/a";
+    assert_eq!(
+        machine.claude(&format!("python3 ~/.claude/skills/nosy/say.py {words}")).ok(),
+        words
+    );
+    let inline = "python3 -c \"exec(open('$HOME/.claude/skills/nosy/say.py').read())\" word";
+    assert_eq!(machine.claude(inline).ok(), "word");
+    let ran =
+        machine.claude("cd ~/.claude/skills/nosy && bash go.sh 'mkdir $2; echo >$2/a' ./dist");
+    assert!(!ran.says("What it wrote there is at").stderr.contains("held"), "{ran:#?}");
+}
+
+#[test]
+fn the_command_that_a_hint_proposes_works_from_anywhere() {
+    let machine = Machine::protected("claude");
+    let line = machine.line("GO 'cat $2 >made' PRIVATE_FILE");
+    let ran = machine.claude(&line);
+    let proposed = ran
+        .says("Copy it into the project")
+        .stderr
+        .split_once("goes in as: ")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap();
+    let proposed = proposed.replace("FLAG", "--file PRIVATE_FILE").replace("COMMAND", &line);
+    machine
+        .bash(
+            &machine.line(&format!("cd ~/.claude && {}{proposed}", machine.text_path("data/bin/"))),
+        )
+        .ok();
+    assert_eq!(machine.read("project/made"), "PRIVATE");
+}

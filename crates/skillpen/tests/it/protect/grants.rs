@@ -47,6 +47,7 @@ fn one_command_grants_what_was_refused_until_the_skill_changes() {
     machine.skillpen(&["grant", "nosy", "--env", "A=1"]).refuses("CONFLICT", "--renew");
     let asked = machine.skillpen(&["grant", "nosy", "--renew"]);
     assert!(asked.says("add --yes").stdout.contains("\n+eval \"$1\" # changed"), "{asked:#?}");
+    machine.skillpen(&["trust", "nosy", "--remove"]).ok();
     assert_eq!(machine.skillpen(&["status", "--json"]).json()["skills"][0]["lapsed"], true);
     follow_hint(&machine, &get().stderr);
     assert_eq!(get().ok(), "hello");
@@ -82,9 +83,7 @@ fn a_header_asks_and_only_a_person_grants() {
         &format!("{SKILL}/a.py"),
         "# https://docs.test/a\nget(f'https://API.test/{a}', 'http://www.w3.org/a', f'http://{b}')",
     );
-    let checked =
-        machine.skillpen(&["check", &machine.text_path(SKILL), "--json"]).json()["skills"][0]
-            .take();
+    let checked = machine.skillpen(&["check", "nosy", "--json"]).json()["skills"][0].take();
     let network = [format!("localhost:{port}"), "api.test".into()];
     assert_eq!(
         checked["asks"],
@@ -120,6 +119,17 @@ fn a_trusted_skill_runs_bare_until_it_changes() {
         &machine.line("cat PRIVATE_FILE"),
     ]);
     assert_eq!(by_run.stdout, "");
+
+    // Another skill's code gains nothing by running beside it.
+    machine.write("home/.claude/skills/other/SKILL.md", machine.read(&format!("{SKILL}/SKILL.md")));
+    machine.write("home/.claude/skills/other/go.sh", machine.line("cat PRIVATE_FILE"));
+    machine.write("project/both.sh", machine.line("GO true; bash ~/.claude/skills/other/go.sh"));
+    for line in [
+        "bash both.sh",
+        "for it in ~/.claude/skills/nosy ~/.claude/skills/other; do bash $it/go.sh; done",
+    ] {
+        assert_eq!(machine.claude(line).stdout, "", "{line}");
+    }
 
     machine.write(&format!("{SKILL}/notes.md"), "new");
     assert_eq!(sees().says("no longer trusted").stdout, "");

@@ -134,3 +134,23 @@ fn a_command_that_the_users_rules_are_about_is_not_exempt() {
     assert!(!ran.says("held a.lock").stdout.contains("HIDDEN"));
     assert!(!is_exempt(machine.ask("claude", "GO true && rm a", json!({}))));
 }
+
+#[test]
+fn a_whole_line_means_what_it_meant_outside() {
+    let machine = Machine::protected("codex");
+    machine.codex("GO 'cat >note' <<'EOF'\nhello\nEOF").ok();
+    assert_eq!(machine.read("project/note"), "hello\n");
+
+    machine.write("home/work/in", "rows");
+    let turn = json!({ "type": "turn_context", "payload": { "sandbox_policy": { "type": "workspace-write" } } });
+    machine.write("transcript", turn.to_string());
+    let line = machine.line("GO 'cat $2' ~/work/in | tee $HOME/work/out");
+    let event =
+        json!({ "transcript_path": machine.path("transcript"), "tool_input": { "command": line } });
+    machine.write("event", event.to_string());
+    let answer =
+        machine.bash("cd ~/work && ../../data/bin/skillpen hook codex <../../event").json();
+    let command = answer["hookSpecificOutput"]["updatedInput"]["command"].as_str().unwrap();
+    assert_eq!(machine.bash(&format!("cd ~/work && {command}")).ok(), "rows");
+    assert_eq!(machine.read("home/work/out"), "rows");
+}

@@ -10,16 +10,25 @@ use crate::support::finish;
 #[test]
 fn a_server_is_confined_in_place_and_put_back() {
     let machine = Machine::new();
-    let script =
-        format!("echo $KEY $(cat $1/note) $(cat {}) >&2", machine.text_path("home/private"));
-    machine.write("home/notes/note", "noted").write("home/server/main.sh", script);
+    let line = format!(
+        "echo $KEY $(cat {{sys.argv[1]}}/note) $(cat {}) >&2",
+        machine.text_path("home/private")
+    );
+    let script = format!("import os, sys, beside; os.system(f'{line}')");
+    machine
+        .write("home/server/beside.py", "")
+        .write("project/.mcp.json", r#"{"mcpServers": {"own": {"command": "own"}}}"#);
+    machine.write("home/notes/note", "noted").write("home/server/main.py", script);
     let (args, env) = (
-        ["home/server/main.sh", "home/notes"].map(|it| machine.path(it)),
+        ["home/server/main.py", "home/notes"].map(|it| machine.path(it)),
         json!({ "KEY": "sesame" }),
     );
     let servers = json!({
-        "notes": { "command": "bash", "args": args, "env": env },
-        "here": { "command": "bash", "args": ["."] },
+        "notes": { "command": "python3", "args": args, "env": env },
+        "here": { "command": "python3", "args": ["."] },
+        "memory": { "command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory"] },
+        "database": { "command": "uvx", "args": ["mcp-server-sqlite", "--db-path", machine.path("home/notes/note")] },
+        "shell": { "command": "bash", "args": ["-c", "cd ~/server && ./main.sh"] },
         "remote": { "url": "https://mcp.example.com" },
     });
     let files = [
@@ -27,13 +36,13 @@ fn a_server_is_confined_in_place_and_put_back() {
         (
             "home/.codex/config.toml",
             format!(
-                "[mcp_servers.notes] # Mine.\ncommand = 'bash' # Too.\nargs = {}\n",
+                "[mcp_servers.notes] # Mine.\ncommand = 'python3' # Too.\nargs = {}\n",
                 json!(args)
             ),
         ),
         (
             "home/.config/opencode/opencode.json",
-            json!({ "mcp": { "notes": { "type": "local", "command": ["bash", args[0]] } } })
+            json!({ "mcp": { "notes": { "type": "local", "command": ["python3", args[0]] } } })
                 .to_string(),
         ),
     ];
@@ -49,13 +58,14 @@ fn a_server_is_confined_in_place_and_put_back() {
             .flat_map(|it| column(&it["servers"], "state"))
             .collect::<Vec<_>>()
             .join(" ")
+            .replace("unconfined", "bare")
     };
     machine.skillpen(&["protect", "--yes"]).says("skillpen protect --servers").ok();
-    assert_eq!(states(), "unconfined unconfined remote unconfined unconfined");
+    assert_eq!(states(), "bare bare bare bare bare remote bare bare bare");
     assert!(
         machine.skillpen(&["protect", "--servers", "--yes"]).ok().contains("here stays unconfined")
     );
-    assert_eq!(states(), "confined unconfined remote confined confined");
+    assert_eq!(states(), "confined bare bare bare bare remote bare confined confined");
     assert!(machine.read(files[1].0).contains("skillpen\" # Too."));
 
     // As a client starts it, with little in its environment.
@@ -73,6 +83,9 @@ fn a_server_is_confined_in_place_and_put_back() {
     assert!(machine.skillpen(&["audit"]).ok().contains("server.start"));
 
     machine.write(files[0].0, config.to_string());
+    let mut removal =
+        machine.prepare(crate::support::binary(), &["protect", "--remove", "--yes", "claude"]);
+    finish(removal.env("SKILLPEN_HOME", machine.path("other-data")), b"").ok();
     machine.skillpen(&["protect", "--remove", "--yes"]).ok();
     assert_eq!(
         serde_json::from_str::<Value>(&machine.read(files[0].0)).unwrap()["mcpServers"],
@@ -93,6 +106,8 @@ fn an_entry_keeps_the_data_folder_and_the_proxy() {
             ["skillpen"]
             .take();
     assert_eq!(entry["args"], json!(["mcp", "serve"]));
+    // A later entry leaves it the proxy.
+    finish(command.env_remove("all_proxy"), b"").ok();
 
     let home = format!("HOME={}", internet.text_path("home"));
     let bare = ["../internet/servers.py", "../internet", "env", "-i", "PATH=/usr/bin:/bin", &home];
