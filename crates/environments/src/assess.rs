@@ -118,6 +118,7 @@ impl Assessor<'_> {
         let request =
             (need.runtime == Runtime::Python && !requirements.is_empty()).then(|| PythonRequest {
                 requirements: requirements.clone(),
+                pins: self.request.needs.python_pins.clone(),
                 versions,
                 base: source.clone(),
                 git: self.git_for(requirements),

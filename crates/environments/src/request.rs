@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use skillpen_skill::{Requirement, VersionRange};
+use skillpen_skill::{Pins, Requirement, VersionRange};
 
 use crate::local_store::{About, Entry, Environment, LocalStore};
 use crate::recipe::{Ecosystem, Recipe, digest};
@@ -20,6 +20,7 @@ pub(crate) enum InstallRequest {
 #[derive(Debug)]
 pub(crate) struct PythonRequest {
     pub requirements: Vec<Requirement>,
+    pub pins: Pins,
     pub versions: VersionRange,
     pub base: ToolSource,
     /// For a requirement that is a git URL.
@@ -29,7 +30,13 @@ pub(crate) struct PythonRequest {
 impl PythonRequest {
     pub fn recipe(&self) -> Recipe {
         let specs = self.requirements.iter().map(|requirement| requirement.spec.clone()).collect();
-        Recipe { ecosystem: Ecosystem::Python, setting: self.base.identity(), specs }
+        let mut setting = self.base.identity();
+        if !self.pins.is_empty() {
+            let pins =
+                self.pins.iter().flat_map(|pin| [&pin.constraint].into_iter().chain(&pin.hashes));
+            setting += &format!(" {}", digest(pins.map(String::as_str)));
+        }
+        Recipe { ecosystem: Ecosystem::Python, setting, specs }
     }
 
     /// An environment that serves: its own, or a larger one of the same skill.

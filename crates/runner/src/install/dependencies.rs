@@ -120,7 +120,9 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
             )
         })?;
         list.retain(|own| own.name != added.name);
+        let name = added.name.clone();
         list.insert(0, added);
+        needs.python_pins.retain(|pin| is_npm || pin.name != name);
     }
     Ok(Arc::new(needs))
 }

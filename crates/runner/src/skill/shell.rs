@@ -46,7 +46,9 @@ pub(crate) fn needs(package: &Package) -> Needs {
     needs
 }
 
-pub fn merge(needs: &mut Needs, Needs { runtime, companions, python, npm, programs, .. }: Needs) {
+pub fn merge(needs: &mut Needs, other: Needs) {
+    let Needs { runtime, companions, python, python_pins, npm, programs, .. } = other;
+    needs.python_pins.extend(python_pins);
     let runtimes = [runtime].into_iter().chain(companions);
     let others: Vec<_> = runtimes.filter(|need| need.runtime != needs.runtime.runtime).collect();
     add_new(&mut needs.companions, others, |need| need.runtime.to_string());

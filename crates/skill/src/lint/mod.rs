@@ -3,6 +3,7 @@
 mod downloads;
 mod evaluation;
 mod hidden;
+mod locks;
 mod references;
 mod similar;
 mod undeclared;
@@ -25,6 +26,7 @@ impl Survey<'_> {
         let package = self.package;
         let mut findings = package.findings.clone();
         findings.extend(undeclared::find(self));
+        findings.extend(locks::find(self));
         findings.extend(references::missing_scripts(package));
         for (path, file) in &package.files {
             let Some(text) = text_of(file) else { continue };

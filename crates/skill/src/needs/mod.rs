@@ -15,6 +15,7 @@ mod variables;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use self::declared::lock::{Pin, Pins};
 pub use self::requirement::Requirement;
 pub use self::survey::Survey;
 use crate::{PackagePath, Runtime, VersionRange};
@@ -22,8 +23,9 @@ use crate::{PackagePath, Runtime, VersionRange};
 impl Needs {
     /// Those of a program that needs nothing but its runtime.
     pub fn of(runtime: RuntimeNeed) -> Self {
-        let (companions, python, npm, programs, variables, ruby_gems) = Default::default();
-        Self { runtime, companions, python, npm, programs, variables, ruby_gems }
+        let (companions, python, python_pins, npm, programs, variables, ruby_gems) =
+            Default::default();
+        Self { runtime, companions, python, python_pins, npm, programs, variables, ruby_gems }
     }
 }
 
@@ -40,6 +42,8 @@ pub struct Needs {
     /// The other runtimes that it starts.
     pub companions: Vec<RuntimeNeed>,
     pub python: Vec<Requirement>,
+    /// From the skill's lock and hashes, for those packages and all that they bring.
+    pub python_pins: Pins,
     pub npm: Option<NpmProject>,
     pub programs: Vec<ProgramNeed>,
     pub variables: Vec<VariableNeed>,

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::declared::{Declarations, Ecosystem};
+use super::declared::{Declarations, Ecosystem, lock};
 use super::reachable::{ReachableCode, Seen};
 use super::requirement::normalize;
-use super::{Basis, Requirement, Survey};
+use super::{Basis, Pins, Requirement, Survey};
 use crate::Runtime;
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
@@ -68,6 +68,29 @@ pub(super) fn requirements<'s>(
         }
     }
     list
+}
+
+/// The lock of the first Python script, and the hashes of each file that one of `wanted` is from.
+pub(super) fn pins(
+    survey: &Survey<'_>,
+    reachable: &ReachableCode<'_>,
+    wanted: &[Requirement],
+) -> Pins {
+    let python = reachable.code.iter().find(|code| code.runtime == Runtime::Python);
+    let Some(entry) = python.map(|code| code.entry).filter(|_| !wanted.is_empty()) else {
+        return Pins::new();
+    };
+    let lock = match survey.inline(entry).is_some_and(|block| block.is_complete) {
+        true => survey.file("", &format!("{entry}.lock")),
+        false => ancestors(entry.folder())
+            .find_map(|folder| lock::NAMES.iter().find_map(|name| survey.file(folder, name))),
+    };
+    let is_wanted = |listed: &Requirement| wanted.iter().any(|it| it.evidence == listed.evidence);
+    let files = survey.python_files(entry).into_iter().filter(|file| {
+        !file.pins.is_empty() && file.general.iter().chain(&file.on_request).any(is_wanted)
+    });
+    let locked = lock.into_iter().flat_map(|path| &survey.lock(path).pins);
+    files.flat_map(|file| &file.pins).chain(locked).cloned().collect()
 }
 
 /// Each foreign module once, where it is most surely needed.

@@ -26,7 +26,16 @@ pub struct Requirement {
 impl Requirement {
     /// Reads a PEP 508 line, or a URL that shows its package's name.
     pub fn python(text: &str, basis: Basis, evidence: Evidence) -> Option<Self> {
-        let text = Some(text.trim()).filter(|text| text.len() <= LONGEST)?;
+        Self::python_within(LONGEST, text, basis, evidence)
+    }
+
+    pub(super) fn python_within(
+        longest: usize,
+        text: &str,
+        basis: Basis,
+        evidence: Evidence,
+    ) -> Option<Self> {
+        let text = Some(text.trim()).filter(|text| text.len() <= longest)?;
         let (text, marker) = match text.split_once(';') {
             Some((text, marker)) => (text.trim(), format!(" ; {}", checked_marker(marker)?)),
             None => (text, String::new()),

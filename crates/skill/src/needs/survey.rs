@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use super::declared::{self, Declarations, Install, Manifest, Stated};
+use super::declared::{self, Declarations, Install, Lock, Manifest, Stated};
 use super::{
     Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reachable, runtimes, variables,
 };
@@ -23,6 +23,7 @@ struct FileCache {
     facts: OnceLock<Box<Facts>>,
     inline: OnceLock<Option<Box<Declarations>>>,
     manifest: OnceLock<Box<Manifest>>,
+    lock: OnceLock<Box<Lock>>,
 }
 
 impl<'a> Survey<'a> {
@@ -46,6 +47,7 @@ impl<'a> Survey<'a> {
             programs: programs::of(self, &reachable),
             variables: variables::of(self, &reachable),
             ruby_gems: reachable.gems(),
+            python_pins: pypi::pins(self, &reachable, &python),
             runtime,
             companions,
             python,
@@ -75,6 +77,16 @@ impl<'a> Survey<'a> {
         let manifests = manifests.filter_map(|path| self.manifest(path));
         let python = files.chain(blocks).flat_map(|declarations| &declarations.unread);
         python.chain(manifests.flat_map(|manifest| &manifest.unread)).collect()
+    }
+
+    /// What is passed over in the locks that are read.
+    pub(crate) fn unread_in_locks(&self) -> impl Iterator<Item = &Evidence> {
+        let locks = self.package.files.keys().filter(|path| Lock::is_one(path));
+        locks.flat_map(|path| &self.lock(path).unread)
+    }
+
+    pub(super) fn lock(&self, path: &PackagePath) -> &Lock {
+        self.cache(path).lock.get_or_init(|| Box::new(Lock::read(path, &self.package.files[path])))
     }
 
     fn cache(&self, path: &PackagePath) -> &FileCache {

@@ -126,3 +126,28 @@ fn near_identical_descriptions_find_each_other() {
     );
     assert!(similar_descriptions(&["Same text"; 500]).iter().all(Option::is_some));
 }
+
+#[test]
+fn a_lock_that_is_not_followed_is_reported() {
+    let unread = |files: &[(&str, &str)]| {
+        let findings = lint(&package(files), false).into_iter();
+        Vec::from_iter(findings.filter(|it| it.rule == "lock-unread").map(|it| (it.file, it.line)))
+    };
+    let at = |file: &str, line| vec![(file.to_owned(), line)];
+    assert_eq!(unread(&[("poetry.lock", "")]), at("poetry.lock", None));
+    assert_eq!(
+        unread(&[("a/yarn.lock", ""), ("package-lock.json", "{}")]),
+        at("a/yarn.lock", None)
+    );
+    assert_eq!(unread(&[("poetry.lock", ""), ("uv.lock", "version = 1")]), []);
+    assert_eq!(unread(&[("uv.lock", "version = 1\n<<<<<<< HEAD")]), at("uv.lock", Some(2)));
+    for entry in [
+        "version = '1'\nsource = { git = 'https://example.com/a' }",
+        "version = '1+cpu'\nwheels = [{}]",
+        "version = '1 --index-url x'\nwheels = [{}]",
+        "version = '1'\nwheels = [{ hash = \"sha256:0\\n--index-url x\" }]",
+    ] {
+        let lock = format!("[[package]]\nname = 'a'\n{entry}");
+        assert_eq!(unread(&[("uv.lock", &lock)]), at("uv.lock", Some(2)), "{entry}");
+    }
+}

@@ -51,6 +51,31 @@ fn an_import_is_guessed_unless_python_or_the_skill_has_it() {
 }
 
 #[test]
+fn a_script_gets_the_nearest_lock_or_its_own() {
+    let lock =
+        |version| format!("[[package]]\nname = 'Rich'\nversion = '{version}'\nwheels = [{{}}]\n");
+    let (top, near, own) = (lock(1), lock(2), lock(3));
+    let saved_on_windows = format!("\u{feff}{}", near.replace('\n', "\r\n"));
+    let block = "# /// script\n# dependencies = ['rich']\n# ///";
+    let check = |files: Files<'_>, expected: &[&str]| {
+        let pins = needs(files).python_pins;
+        assert_eq!(Vec::from_iter(pins.iter().map(|pin| &pin.constraint)), expected, "{files:?}");
+    };
+    check(&[("a/go.py", "import rich"), ("uv.lock", &top), ("b/uv.lock", &near)], &["rich==1"]);
+    check(
+        &[("a/go.py", "import rich"), ("uv.lock", &top), ("a/uv.lock", &saved_on_windows)],
+        &["rich==2"],
+    );
+    check(
+        &[("go.sh", "python3 a/go.py"), ("a/go.py", "import rich"), ("a/uv.lock", &near)],
+        &["rich==2"],
+    );
+    check(&[("a/go.py", block), ("uv.lock", &top), ("a/go.py.lock", &own)], &["rich==3"]);
+    check(&[("a/go.py", block), ("uv.lock", &top)], &[]);
+    check(&[("a/go.py", "import json"), ("uv.lock", &top)], &[]);
+}
+
+#[test]
 fn an_optional_import_is_not_a_need() {
     let check = |code, expected: &[&str]| packages(&[("go.py", code)], expected);
     check("try:\n import rich\nexcept ImportError:\n rich = None", &[]);

@@ -62,11 +62,18 @@ impl Uv<'_> {
         let (named, rest) = requirement.spec.split_once(" @ ").unwrap_or_default();
         let url = rest.split(' ').next().unwrap_or(rest);
         let name = self.build(&requirement.name, &site, url, tools, git.as_ref()).await?;
+        self.built.insert(requirement.name.clone());
         let extras = named.find('[').map_or("", |at| &named[at..]);
         Ok(format!("{name}{extras}{}", &rest[url.len()..]))
     }
 
-    pub async fn build_sdist(&mut self, name: &str, sdist: &Sdist) -> Result<(), InstallError> {
+    pub async fn build_sdist(
+        &mut self,
+        name: &str,
+        version: &str,
+        sdist: &Sdist,
+    ) -> Result<(), InstallError> {
+        self.built.insert(name.to_owned());
         let site = self.site()?;
         let work = Url::from_directory_path(Staging::work_inside(UNNAMED)).ok();
         let url =
@@ -84,7 +91,11 @@ impl Uv<'_> {
         let login = index
             .map(|index| format!("{}:{}", index.username(), index.password().unwrap_or_default()));
         let step = self.download_step().variables(&[("LOGIN", login.as_deref().unwrap_or(":"))]);
-        let sha256 = sdist.hashes.get("sha256").map_or("", String::as_str);
+        let own = Vec::from_iter(super::pins::hashes(self.pins, name, version));
+        let accepted = match sdist.hashes.get("sha256") {
+            Some(digits) if own.is_empty() => format!("sha256:{digits}"),
+            _ => own.join(" "),
+        };
         let url = without_credentials(&url);
         let fetch = [
             &self.python.path,
@@ -93,7 +104,7 @@ impl Uv<'_> {
             "-c",
             FETCH,
             url.as_str(),
-            sha256,
+            &accepted,
             &file,
             &format!("{}/declared.toml", site.inside),
         ];

@@ -40,10 +40,10 @@ def read_project(path: str) -> bytes:
         return file.read(LARGEST_PROJECT) if file else b""
 
 
-def main(url: str, sha256: str, path: str, project: str) -> None:
+def main(url: str, accepted: str, path: str, project: str) -> None:
     found = download(url, path)
-    if sha256 and found != sha256:
-        sys.exit(f"{url} has the hash {found}, and the index gave {sha256}")
+    if accepted and f"sha256:{found}" not in accepted.split():
+        sys.exit(f"Hash mismatch: {url} has sha256:{found}, and should have {accepted}")
     with open(project, "wb") as file:
         file.write(read_project(path))
 

@@ -2,6 +2,7 @@
 //! what has no wheel is first built into one, apart.
 
 mod build;
+mod pins;
 mod resolve;
 mod uv;
 
@@ -32,7 +33,7 @@ impl Job<'_> {
         let (program, python) =
             (self.tool(&find_uv(self.environments)).await?, self.tool(&request.base).await?);
         let staging = store.staging()?;
-        let mut uv = Uv::new(self, &staging, &settings, program, python)?;
+        let mut uv = Uv::new(self, &staging, &settings, program, python, &request.pins)?;
         let solution = uv.solve(request).await?;
         if let Some(version) = solution.other_python {
             self.say(&format!("the packages need Python {version}"));

@@ -31,11 +31,33 @@ struct PyLock {
 #[derive(Deserialize)]
 struct Locked {
     name: String,
+    #[serde(default)]
+    version: String,
     sdist: Option<Sdist>,
 }
 
 impl Uv<'_> {
     pub async fn solve(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
+        let solution = match self.solve_most(request).await {
+            // `uv run` and `npm install` also give up a lock that is older than its requirements.
+            Err(InstallError::Failed { reason, .. })
+                if !self.pins.is_empty() && is_conflict(&reason) =>
+            {
+                self.job.say(
+                    "the skill's lock does not fit what is asked for, so versions are chosen anew",
+                );
+                self.constraints.clear();
+                self.solve_most(request).await?
+            }
+            solution => solution?,
+        };
+        Ok(Solution {
+            lock: super::pins::with_hashes(&solution.lock, self.pins, &self.built),
+            ..solution
+        })
+    }
+
+    async fn solve_most(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
         let what = names(&request.requirements);
         self.job.say(&format!("resolving {what}"));
         let (mut essential, mut others, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
@@ -151,9 +173,9 @@ impl Uv<'_> {
                     continue;
                 }
             };
-            for Locked { name, sdist } in located.packages {
+            for Locked { name, version, sdist } in located.packages {
                 if let Some(sdist) = sdist.filter(|_| sources.contains(&name)) {
-                    self.build_sdist(&name, &sdist).await?;
+                    self.build_sdist(&name, &version, &sdist).await?;
                 }
             }
             built.append(&mut sources);
@@ -171,6 +193,13 @@ fn lacking_wheels(output: &InstallerOutput) -> impl Iterator<Item = String> {
         .iter()
         .filter_map(|line| line.split_once("Wheels are required for `")?.1.split('`').next());
     names.filter(|name| name.starts_with(|c: char| c.is_ascii_alphanumeric())).map(str::to_owned)
+}
+
+/// The requirements rule each other out. That an index lacks a locked release is another matter.
+fn is_conflict(reason: &str) -> bool {
+    let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
+    reason.contains("unsatisfiable")
+        && !["no version of", "not found in the"].iter().any(|words| reason.contains(words))
 }
 
 fn is_outage(reason: &str) -> bool {

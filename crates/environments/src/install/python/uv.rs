@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use skillpen_skill::Version;
+use skillpen_skill::{Pins, Version};
 use url::Url;
 
 use crate::InstallError;
@@ -16,6 +16,7 @@ use crate::tool::Tool;
 
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
+const CONSTRAINTS: &str = "/opt/skillpen/install/constraints.txt";
 const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
 
@@ -27,6 +28,11 @@ pub(super) struct Uv<'a> {
     pub python: Tool,
     /// How many builds have been started.
     pub builds: usize,
+    /// The packages that have been built.
+    pub built: BTreeSet<String>,
+    pub pins: &'a Pins,
+    /// The pins' versions, unless they have proved not to fit.
+    pub constraints: String,
 }
 
 /// A way to resolve.
@@ -48,9 +54,12 @@ impl<'a> Uv<'a> {
         settings: &'a PythonSettings,
         program: Tool,
         python: Tool,
+        pins: &'a Pins,
     ) -> Result<Self, InstallError> {
         staging.make_work_folder(WHEELS)?;
-        Ok(Self { job, staging, settings, program, python, builds: 0 })
+        let constraints = pins.iter().flat_map(|pin| [&pin.constraint, "\n"]).collect();
+        let built = BTreeSet::new();
+        Ok(Self { job, staging, settings, program, python, builds: 0, built, pins, constraints })
     }
 
     pub fn has_built(&self) -> bool {
@@ -78,6 +87,7 @@ impl<'a> Uv<'a> {
             &inside,
         ];
         words.extend(["--python", &self.python.path, "--only-binary", ":all:"]);
+        words.extend(["--constraint", CONSTRAINTS]);
         let (mut config, version);
         config = self.config(UNNAMED);
         match mode {
@@ -98,6 +108,7 @@ impl<'a> Uv<'a> {
             }
         }
         let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
+        let step = step.file(CONSTRAINTS, self.constraints.clone());
         Ok(match self.run(&step, &words).await? {
             Ok(()) => Ok(Staging::read(&output)?),
             Err(output) => Err(output),

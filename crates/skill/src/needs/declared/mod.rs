@@ -1,12 +1,15 @@
 //! What a skill says of its needs, for a machine or for a reader.
 
 mod header;
+pub(super) mod lock;
 mod manifest;
 mod prose;
 mod pyproject;
 mod requirements;
 
 pub(super) use self::header::Stated;
+pub(super) use self::lock::Lock;
+use self::lock::Pins;
 pub(super) use self::manifest::Manifest;
 pub(super) use self::prose::{Ecosystem, Install, installs, prose};
 pub(super) use self::pyproject::inline;
@@ -28,6 +31,8 @@ pub(super) struct Declarations {
     /// A PEP 723 list, to which nothing is added.
     pub is_complete: bool,
     pub python: Option<Limit>,
+    /// The entries that have hashes.
+    pub pins: Pins,
     /// What had to be passed over, and why.
     pub unread: Vec<Evidence>,
 }

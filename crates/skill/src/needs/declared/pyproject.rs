@@ -56,10 +56,11 @@ pub(super) fn project(path: &PackagePath, text: &str) -> Declarations {
         folder: path.folder().to_owned(),
         general,
         on_request: on_request.take(MOST).collect(),
-        is_complete: false,
+
         python: document
             .python(at("project.requires-python").or(at("tool.poetry.dependencies.python"))),
         unread: document.unread.take(),
+        ..Declarations::default()
     }
 }
 

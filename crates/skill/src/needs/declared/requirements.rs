@@ -1,7 +1,8 @@
-//! pip's requirements files. Their options are ignored: a package never chooses the index.
+//! pip's requirements files. Their options, but for hashes, are ignored: a package never chooses the index.
 
 use std::collections::HashSet;
 
+use super::lock::{Pin, Pins};
 use super::{Declarations, MOST, passed_over};
 use crate::facts::LARGEST;
 use crate::needs::{Basis, Evidence, Requirement};
@@ -9,12 +10,15 @@ use crate::text::excerpt;
 use crate::{Package, PackagePath, path};
 
 const MOST_INCLUDES: usize = 16;
+const UNCHECKED_HASH: &str =
+    "a hash is checked as `--hash=sha256:HEX` after a version, or as `#sha256=HEX` in a URL";
 
 pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations> {
     let is_one = path.name().starts_with("requirements")
         || path.name().ends_with("requirements.txt")
         || path::split(path.folder()).1 == "requirements";
     let (mut found, mut unread, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut pins = Pins::new();
     let mut ahead = vec![is_one.then(|| path.clone())?];
     while let Some(path) = ahead.pop().filter(|_| seen.len() < MOST_INCLUDES) {
         let Some(file) = package.files.get(&path) else { continue };
@@ -34,7 +38,18 @@ pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations
                 let text = line.split(" --").next().unwrap_or(line);
                 let evidence = Evidence::at(&path, number, "lists it");
                 match Requirement::python(text, Basis::Declared, evidence) {
-                    Some(requirement) => found.push(requirement),
+                    Some(requirement) => {
+                        let hashes = hashes(line);
+                        if !hashes.is_empty() {
+                            match Pin::new(&requirement, None, hashes)
+                                .filter(|_| !requirement.is_url)
+                            {
+                                Some(pin) => drop(pins.insert(pin)),
+                                None => unread.push(Evidence::at(&path, number, UNCHECKED_HASH)),
+                            }
+                        }
+                        found.push(requirement);
+                    }
                     None => unread.push(Evidence::at(&path, number, reason_against(text))),
                 }
             }
@@ -42,11 +57,16 @@ pub(super) fn read(package: &Package, path: &PackagePath) -> Option<Declarations
     }
     unread.truncate(MOST);
     let folder = path.folder().to_owned();
-    let declarations = Declarations { folder, unread, ..Declarations::default() };
+    let declarations = Declarations { folder, pins, unread, ..Declarations::default() };
     Some(match path.name() {
         "requirements.txt" => Declarations { general: found, ..declarations },
         _ => Declarations { on_request: found, ..declarations },
     })
+}
+
+fn hashes(line: &str) -> Vec<String> {
+    let values = line.split(" --").skip(1).filter_map(|option| option.strip_prefix("hash"));
+    values.map(|value| value.trim_matches([' ', '=']).to_ascii_lowercase()).collect()
 }
 
 fn reason_against(line: &str) -> String {

@@ -6,6 +6,7 @@ mod hints;
 mod hooked;
 mod isolation;
 mod local_store;
+mod locks;
 mod public;
 mod servers;
 mod waiting;

@@ -1,6 +1,7 @@
 """Runs a command beside a Python index, an npm registry and a code host, all on one TLS port.
 
-Usage: registry.py FOLDER COMMAND... FOLDER holds the spies and pip's wheel, and gets `asked` and the command's `pid`.
+Usage: registry.py FOLDER COMMAND... FOLDER holds the spies and pip's wheel, and gets `asked`, the command's `pid`
+and the hash of each Python package.
 """
 
 import base64
@@ -56,24 +57,26 @@ def tarball(top, files):
 
 
 def offer(file, content, claimed=None):
-    link = f"/files/{file}#sha256={hashlib.sha256(claimed or content).hexdigest()}"
+    digits, page = hashlib.sha256(claimed or content).hexdigest(), f"/simple/{file.split('-')[0]}/"
+    (FOLDER / f"{file}.hash").write_text(f"sha256:{digits}")
     SERVED[f"/files/{file}"] = content
-    SERVED[f"/simple/{file.split('-')[0]}/"] = f'<!DOCTYPE html><a href="{link}">{file}</a>'.encode()
+    SERVED[page] = SERVED.get(page, b"<!DOCTYPE html>") + f'<a href="/files/{file}#sha256={digits}">{file}</a>'.encode()
 
 
-def offer_wheel(name, requires="", claimed=None):
+def offer_wheel(name, requires="", claimed=None, version="1.0"):
+    info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"NAME = '{name}'",
         f"{name}.pth": START_UP,
-        f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{requires}",
-        f"{name}-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{name}-1.0.dist-info/RECORD": "",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
     }
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path, text in files.items():
             archive.writestr(zipfile.ZipInfo(path), text)
-    offer(f"{name}-1.0-py3-none-any.whl", packed.getvalue(), claimed)
+    offer(f"{name}-{version}-py3-none-any.whl", packed.getvalue(), claimed)
 
 
 def offer_npm(name, files, **manifest):
@@ -126,6 +129,9 @@ class Registry(http.server.BaseHTTPRequestHandler):
 source = {"pyproject.toml": PROJECT, "backend.py": (FOLDER / "spy.py").read_text()}
 offer_wheel("plain")
 offer_wheel("upper", "Requires-Dist: plain\n")
+offer_wheel("user", "Requires-Dist: dated\n")
+offer_wheel("dated")
+offer_wheel("dated", version="2.0")
 offer_wheel("swapped", claimed=b"other bytes")
 offer("spy-1.0.tar.gz", tarball("spy-1.0", source))
 offer("broken-1.0.tar.gz", tarball("broken-1.0", {**source, "backend.py": "raise SystemExit('libwidget is absent')"}))

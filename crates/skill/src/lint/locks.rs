@@ -1,0 +1,37 @@
+//! Locks that an install does not follow.
+
+use crate::{Finding, Survey};
+
+const MOST: usize = 20;
+
+/// The locks that are not read, those that are read in their place, and how to make one.
+const OTHERS: [(&[&str], &[&str], &str); 2] = [
+    (
+        &["poetry.lock", "pdm.lock", "Pipfile.lock"],
+        &["uv.lock", "pylock.toml"],
+        "Put a uv.lock or a pylock.toml beside it.",
+    ),
+    (
+        &["yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb"],
+        &["package-lock.json", "npm-shrinkwrap.json"],
+        "Put a package-lock.json beside it, with `npm install --package-lock-only`.",
+    ),
+];
+
+pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
+    let files = &survey.package.files;
+    let others = files.keys().filter_map(|path| {
+        let (_, read, fix) = OTHERS.iter().find(|(names, ..)| names.contains(&path.name()))?;
+        let is_beside = |name| files.contains_key(&*crate::path::join(path.folder(), name));
+        let message = "this kind of lock is not read, so other versions may be installed";
+        (!read.iter().copied().any(is_beside))
+            .then(|| Finding::warning("lock-unread", message, *fix).in_file(path))
+    });
+    let parts = survey.unread_in_locks().map(|evidence| {
+        let message = format!("this is passed over: {}", evidence.reason);
+        let fix = "Make the lock again, or pin the package where it is declared.";
+        let finding = Finding::warning("lock-unread", message, fix);
+        finding.in_file(&evidence.file).at_line(evidence.line.unwrap_or(1))
+    });
+    others.chain(parts).take(MOST).collect()
+}

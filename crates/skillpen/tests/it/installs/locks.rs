@@ -1,0 +1,81 @@
+//! A skill's own lock and hashes decide which files are installed.
+
+use super::Mirror;
+
+const DATED: &str = "from importlib.metadata import version\nimport user\nprint(version('dated'))";
+const WRONG: &str = "sha256:0000000000000000000000000000000000000000000000000000000000000000";
+
+/// Of a file on the mirror.
+fn hash(mirror: &Mirror, file: &str) -> String {
+    mirror.skillpen("--version").ok();
+    mirror.read(&format!("internet/{file}.hash"))
+}
+
+fn uv_lock(version: &str, hash: &str) -> String {
+    format!(
+        "version = 1\n\
+         [[package]]\nname = 'mine'\nversion = '0.1'\nsource = {{ virtual = '.' }}\n\
+         [[package]]\nname = 'dated'\nversion = '0.5'\nresolution-markers = [\"python_full_version < '3'\"]\n\
+         wheels = [{{ hash = '{WRONG}' }}]\n\
+         [[package]]\nname = 'dated'\nversion = '{version}'\nsource = {{ registry = 'http://theirs.test' }}\n\
+         resolution-markers = [\"python_full_version >= '3'\"]\n\
+         wheels = [{{ url = 'http://theirs.test/dated.whl', hash = '{hash}' }}]\n"
+    )
+}
+
+fn pylock(version: &str, hash: &str) -> String {
+    let digits = hash.trim_start_matches("sha256:");
+    format!(
+        "lock-version = '1.0'\n[[packages]]\nname = 'dated'\nversion = '{version}'\n\
+         wheels = [{{ hashes = {{ sha256 = '{digits}' }} }}]\n"
+    )
+}
+
+#[test]
+fn a_hash_in_requirements_is_checked_also_for_source_and_for_what_a_package_brings() {
+    let mirror = Mirror::new();
+    let cases = [
+        ("import plain", "plain-1.0-py3-none-any.whl", "plain==1 \\\r\n    --hash=HASH\r\n"),
+        ("import upper", "plain-1.0-py3-none-any.whl", "upper==1.0\nplain==1.0 --hash HASH\n"),
+        ("import spy", "spy-1.0.tar.gz", "spy==1.0 --hash=HASH\n"),
+    ];
+    for (code, file, listed) in cases {
+        mirror.write("skill/go.py", format!("{code}\nprint('ran')"));
+        let right = format!("{WRONG} --hash={}", hash(&mirror, file));
+        mirror.write("skill/requirements.txt", listed.replace("HASH", &right));
+        assert_eq!(mirror.run("go.py --yes").ok(), "ran");
+
+        // The environment that is there now must not serve.
+        mirror.write("skill/requirements.txt", listed.replace("HASH", WRONG));
+        mirror.run("go.py --yes").refuses("ENVIRONMENT_NOT_READY", "Hash mismatch");
+    }
+}
+
+#[test]
+fn a_lock_gives_the_version_and_the_hash_of_an_indirect_package() {
+    let mirror = Mirror::new();
+    mirror.write("skill/go.py", DATED).write("skill/requirements.txt", "user");
+    assert_eq!(mirror.run("go.py --yes").ok(), "2.0");
+
+    let right = hash(&mirror, "dated-1.0-py3-none-any.whl");
+    for file in ["skill/uv.lock", "skill/pylock.toml"] {
+        let lock = if file.ends_with(".toml") { pylock } else { uv_lock };
+        mirror.write(file, lock("1.0", &right));
+        assert_eq!(mirror.run("go.py --yes").ok(), "1.0");
+        mirror.write(file, lock("1.0", WRONG));
+        mirror.run("go.py --yes").refuses("ENVIRONMENT_NOT_READY", "Hash mismatch");
+        mirror.write(file, lock("1.5", &right));
+        mirror.run("go.py --yes").refuses("ENVIRONMENT_NOT_READY", "dated==1.5");
+        std::fs::remove_file(mirror.path(file)).unwrap();
+    }
+}
+
+#[test]
+fn a_lock_yields_to_the_user_and_to_newer_requirements() {
+    let mirror = Mirror::new();
+    let lock = uv_lock("1.0", &hash(&mirror, "dated-1.0-py3-none-any.whl"));
+    mirror.write("skill/go.py", format!("import dated\n{DATED}")).write("skill/uv.lock", lock);
+    assert_eq!(mirror.run("go.py --yes --with dated>=2").ok(), "2.0");
+    mirror.write("skill/requirements.txt", "user\ndated>1");
+    assert_eq!(mirror.run("go.py --yes").says("lock does not fit").ok(), "2.0");
+}
