@@ -166,7 +166,7 @@ impl Catalogue {
         Ok(match upload {
             Upload::Path(path) if who.via == Via::Cli => {
                 let path = std::path::absolute(path).map_err(Error::internal)?;
-                let local = LocalSource { path: path.clone(), below: String::new(), scratch: None };
+                let local = LocalSource::own(path.clone());
                 (local, Some(Provenance::Host { path, folder: String::new() }))
             }
             Upload::Path(_) => {

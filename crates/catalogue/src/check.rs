@@ -7,9 +7,7 @@ use serde::Serialize;
 use skillpen_environments::{Request, User};
 use skillpen_policy::{Error, ErrorKind, listed};
 use skillpen_runner::{Backend, Origin, ScriptReport};
-use skillpen_skill::{
-    Asks, Finding, Package, Reading, Severity, Source, Survey, similar_descriptions,
-};
+use skillpen_skill::{Asks, Finding, Package, Reading, Severity, Survey, similar_descriptions};
 use utoipa::ToSchema;
 
 use crate::declared::declared_tools;
@@ -68,7 +66,12 @@ impl Catalogue {
                 let skill = self.describe(backend.as_deref(), ".", &package, &owner, strict);
                 Checked { skills: vec![(skill, ())], refused: Vec::new(), archives: Vec::new() }
             }
-            None => self.check_source(backend.as_deref(), source, "", strict, |_| ()),
+            None => self.check_source(
+                backend.as_deref(),
+                &LocalSource::own(source.to_owned()),
+                strict,
+                |_| (),
+            ),
         };
         let mut report = CheckReport { skills: Vec::new(), refused, archives };
         for (skill, ()) in skills {
@@ -94,23 +97,21 @@ impl Catalogue {
     ) -> Result<Checked<T>, Error> {
         let (catalogue, backend) = (self.clone(), self.runner.backends.likely(None).await);
         let checking = tokio::task::spawn_blocking(move || {
-            let checked =
-                catalogue.check_source(backend.as_deref(), &local.path, &local.below, false, keep);
+            let checked = catalogue.check_source(backend.as_deref(), &local, false, keep);
             drop(local.scratch);
             checked
         });
         checking.await.map_err(Error::internal)
     }
 
-    /// Only the skills in the folder `below` count.
     fn check_source<T: Send>(
         &self,
         backend: Option<&Backend>,
-        source: &Path,
-        below: &str,
+        local: &LocalSource,
         strict: bool,
         keep: impl Fn(&Package) -> T + Sync,
     ) -> Checked<T> {
+        let (source, below) = (&local.path, local.below.as_str());
         let is_meant = |path: &str| Path::new(path).starts_with(below);
         let read = |path: &str, package: Package| {
             let folder = if path == "." { "" } else { path };
@@ -118,7 +119,7 @@ impl Catalogue {
             is_meant(path)
                 .then(|| (self.describe(backend, path, &package, &owner, strict), keep(&package)))
         };
-        let mut reading = match Source::open(source, self.policy.limits().package) {
+        let mut reading = match local.open(self.policy.limits().package) {
             Ok(source) => match source.skill_at(below).filter(|_| !below.is_empty()) {
                 Some(skill) => Reading {
                     skills: vec![(below.to_owned(), skill.map(|package| read(below, package)))],

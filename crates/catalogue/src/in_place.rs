@@ -52,7 +52,7 @@ impl Catalogue {
         let refused = |refusal: Refusal| Error::from(refusal).context(folder.display());
         let source = Source::open(folder, self.policy.limits().package).map_err(refused)?;
         let name = without_version(folder).file_name().unwrap_or_default().to_string_lossy();
-        let package = source.skill_at("").unwrap_or_else(|| source.as_one_skill(&name));
+        let package = source.runnable_at("").unwrap_or_else(|| source.as_one_skill(&name));
         let origin = Origin::Path(folder.to_owned(), String::new());
         let mut skill = ResolvedSkill::new(Contents::new(package.map_err(refused)?), origin, via);
         self.apply_terms(&mut skill)?;

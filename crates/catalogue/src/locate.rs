@@ -70,7 +70,7 @@ impl Catalogue {
         script: &str,
     ) -> Result<(ResolvedSkill, String), Error> {
         let refused = |refusal: Refusal| Error::from(refusal).context(source.display());
-        let opened = Source::open(source, self.policy.limits().package).map_err(refused)?;
+        let opened = Source::open_own(source, self.policy.limits().package).map_err(refused)?;
         let path =
             PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
         let load = |package: Result<Package, Refusal>, folder: &str| {
@@ -83,14 +83,16 @@ impl Catalogue {
             return Ok((load(package, "")?, script.to_owned()));
         }
         for (end, _) in path.match_indices('/') {
-            if let Some(package) = opened.skill_at(&path[..end]) {
+            if let Some(package) = opened.runnable_at(&path[..end]) {
                 return Ok((load(package, &path[..end])?, path[end + 1..].to_owned()));
             }
         }
         let (folders, shown) = (opened.skill_folders(), source.display());
         match (top, folders.as_slice()) {
-            (Some(Err(refusal)), _) => Err(refused(refusal)),
-            (_, [only]) if let Some(package) = opened.skill_at(only) => {
+            (Some(Err(_)), _) if let Some(package) = opened.runnable_at("") => {
+                Ok((load(package, "")?, script.to_owned()))
+            }
+            (_, [only]) if let Some(package) = opened.runnable_at(only) => {
                 Ok((load(package, only)?, script.to_owned()))
             }
             (_, []) => Err(Error::new(

@@ -97,6 +97,11 @@ impl SentFile {
 }
 
 impl LocalSource {
+    /// A path that this machine's user gave.
+    pub fn own(path: PathBuf) -> Self {
+        Self { path, below: String::new(), scratch: None }
+    }
+
     /// `name` serves a skill that declares none.
     pub fn zip(name: &str, content: &[u8]) -> Result<Self, Error> {
         let scratch = TempDir::new().map_err(Error::internal)?;
@@ -131,6 +136,9 @@ impl LocalSource {
     }
 
     pub fn open(&self, limits: PackageLimits) -> Result<Source, Refusal> {
-        Source::open(&self.path, limits)
+        match self.scratch {
+            Some(_) => Source::open(&self.path, limits),
+            None => Source::open_own(&self.path, limits),
+        }
     }
 }

@@ -35,6 +35,13 @@ pub struct Package {
     pub(crate) findings: Vec<Finding>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// A model chooses a skill by its description, so it must have one.
+    Listing,
+    Running,
+}
+
 /// Of the names in a folder, the one that makes it a skill.
 pub(crate) fn skill_file<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Notepad adds `.txt` without showing it.
@@ -51,12 +58,25 @@ impl Package {
         folder: Option<&str>,
         fallback_name: &str,
     ) -> Result<Self, Refusal> {
+        Self::made_for(Purpose::Listing, files, folder, fallback_name)
+    }
+
+    pub(crate) fn made_for(
+        purpose: Purpose,
+        files: BTreeMap<PackagePath, File>,
+        folder: Option<&str>,
+        fallback_name: &str,
+    ) -> Result<Self, Refusal> {
         let found = skill_file(files.keys().map(PackagePath::as_str))
             .and_then(|name| files.get_key_value(name));
         let (skill_file, file) = found.ok_or_else(|| {
             Refusal::new("there is no SKILL.md", "Add one at the top of the skill's folder.")
         })?;
-        let (header, mut findings) = header::read(&file.content, folder, fallback_name)?;
+        let read = |content: &[u8]| header::read(content, folder, fallback_name);
+        let (header, mut findings) = match (read(&file.content), purpose) {
+            (Err(_), Purpose::Running) => read(b"---\ndescription: It has no description.\n---\n")?,
+            (header, _) => header?,
+        };
         if skill_file.as_str() != SKILL_FILE {
             let message =
                 format!("the file is called {skill_file}, so other clients may miss the skill");

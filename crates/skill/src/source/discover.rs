@@ -77,7 +77,7 @@ fn search(tree: &dyn Tree, folder: &str, depth: usize, found: &mut Discovery) {
 fn lost_skill(tree: &dyn Tree, link: String, target: &str) -> Option<(String, Refusal)> {
     let among_skills = split(split(&link).0).1 == "skills";
     let refusal = match follow(tree, &link) {
-        Destination::Outside if among_skills || tree.leads_to_a_skill(&link) => Refusal::new(
+        Destination::Outside if among_skills || tree.skill_behind(&link).is_some() => Refusal::new(
             format!("it is a link to `{target}`, outside the source"),
             "Give the link itself as the source, or put a copy in its place.",
         ),

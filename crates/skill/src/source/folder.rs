@@ -3,8 +3,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::discover::is_skill;
 use super::tree::{FileInfo, Node, Tree, is_skipped, read_at_most};
-use crate::package::SKILL_FILE;
 
 /// A folder, by its canonical path.
 pub(super) struct Folder(pub PathBuf);
@@ -59,7 +59,9 @@ impl Tree for Folder {
         end.strip_prefix(&self.0).ok().and_then(Path::to_str).map(str::to_owned)
     }
 
-    fn leads_to_a_skill(&self, link: &str) -> bool {
-        self.0.join(link).join(SKILL_FILE).exists()
+    fn skill_behind(&self, link: &str) -> Option<PathBuf> {
+        let real = fs::canonicalize(self.0.join(link)).ok()?;
+        // A link to a folder above would take in all that lies around the source.
+        (is_skill(&self.list(link).ok()?) && !self.0.starts_with(&real)).then_some(real)
     }
 }

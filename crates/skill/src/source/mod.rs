@@ -14,11 +14,11 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use self::archive::Archive;
-use self::discover::{Candidate, discover, is_skill};
+use self::discover::{Candidate, Discovery, discover, is_skill};
 use self::folder::Folder;
 use self::linked::Linked;
 use self::tree::{Destination, Node, Tree, follow};
-use crate::package::{SKILL_FILE, skill_file};
+use crate::package::{Purpose, SKILL_FILE, skill_file};
 use crate::path::{join, split};
 use crate::{File, Finding, Package, PackageLimits, PackagePath, Refusal};
 
@@ -41,6 +41,7 @@ pub struct Source {
     is_folder: bool,
     limits: PackageLimits,
     linked: Linked,
+    follows_skill_links: bool,
 }
 
 /// What became of everything in a source, by its path there. The top is `.`.
@@ -51,6 +52,7 @@ pub struct Reading<T> {
 }
 
 impl Source {
+    /// Nothing outside of it is read.
     pub fn open(path: &Path, limits: PackageLimits) -> Result<Self, Refusal> {
         let unreadable = |error| {
             Refusal::new(
@@ -74,16 +76,44 @@ impl Source {
                 return Err(unreadable(std::io::Error::other("it is neither a folder nor a file")));
             }
         };
-        Ok(Self { tree, name, is_folder, limits, linked: Linked::within(limits) })
+        let linked = Linked::within(limits);
+        Ok(Self { tree, name, is_folder, limits, linked, follows_skill_links: false })
+    }
+
+    /// For a path that this machine's user gave. Installers fill such a folder with links to skills
+    /// elsewhere, and each of those is then read as a source of its own.
+    pub fn open_own(path: &Path, limits: PackageLimits) -> Result<Self, Refusal> {
+        Ok(Self { follows_skill_links: true, ..Self::open(path, limits)? })
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
     pub fn skill_at(&self, folder: &str) -> Option<Result<Package, Refusal>> {
-        let real = match follow(self.tree.as_ref(), folder) {
-            Destination::Inside(real, Node::Folder) => real,
-            _ => return None,
+        self.at(folder, Purpose::Listing)
+    }
+
+    /// As [`Self::skill_at`], but its SKILL.md need not have a header.
+    pub fn runnable_at(&self, folder: &str) -> Option<Result<Package, Refusal>> {
+        self.at(folder, Purpose::Running)
+    }
+
+    fn at(&self, folder: &str, purpose: Purpose) -> Option<Result<Package, Refusal>> {
+        let path = match follow(self.tree.as_ref(), folder) {
+            Destination::Inside(real, Node::Folder) if is_skill(&self.tree.list(&real).ok()?) => {
+                real
+            }
+            _ => self.linked_skill(folder).map(|_| folder.to_owned())?,
         };
-        is_skill(&self.tree.list(&real).ok()?).then(|| self.load(&real, &self.linked))
+        Some(self.load(&path, &self.linked, purpose))
+    }
+
+    /// The skill outside that this path is a link to, if such links are followed.
+    fn linked_skill(&self, path: &str) -> Option<Folder> {
+        let tree = self.tree.as_ref();
+        let is_link_out = self.follows_skill_links
+            && matches!(follow(tree, split(path).0), Destination::Inside(..))
+            && matches!(tree.node(path), Some(Node::Link(_)))
+            && matches!(follow(tree, path), Destination::Outside);
+        is_link_out.then(|| tree.skill_behind(path).map(Folder))?
     }
 
     /// All of a source whose top has no SKILL.md, such as a plugin with scripts of its own.
@@ -98,16 +128,12 @@ impl Source {
 
     /// The outermost folders that have a SKILL.md. No file is read.
     pub fn skill_folders(&self) -> Vec<String> {
-        discover(self.tree.as_ref())
-            .candidates
-            .into_iter()
-            .map(|candidate| candidate.path)
-            .collect()
+        self.discover().candidates.into_iter().map(|candidate| candidate.path).collect()
     }
 
     /// Reads every skill, several at a time, and keeps only what `keep` makes of each.
     pub fn read_all<T: Send>(&self, keep: impl Fn(&str, Package) -> T + Sync) -> Reading<T> {
-        let found = discover(self.tree.as_ref());
+        let found = self.discover();
         let mut skills = self.read_each(&found.candidates.iter().collect::<Vec<_>>(), &keep);
         skills.extend(
             found
@@ -116,6 +142,13 @@ impl Source {
                 .map(|(path, refusal)| (shown(&path).to_owned(), Err(refusal))),
         );
         Reading { skills, archives: found.archives }
+    }
+
+    fn discover(&self) -> Discovery {
+        let mut found = discover(self.tree.as_ref());
+        let links = found.refused.extract_if(.., |(path, _)| self.linked_skill(path).is_some());
+        found.candidates.extend(links.map(|(path, _)| Candidate { path, nested: Vec::new() }));
+        found
     }
 
     /// Skills that have links share one budget. They wait for the others and are then read in
@@ -127,27 +160,31 @@ impl Source {
     ) -> Vec<(String, Result<T, Refusal>)> {
         let without_links = in_parallel(candidates, |candidate| {
             let none = Linked::none();
-            let loaded = self.load(&candidate.path, &none);
+            let loaded = self.load(&candidate.path, &none, Purpose::Listing);
             (!none.is_spent()).then(|| kept(candidate, loaded, keep))
         });
         let mut skills = Vec::new();
         for (candidate, read) in candidates.iter().zip(without_links) {
-            let (skill, separate) = read
-                .unwrap_or_else(|| kept(candidate, self.load(&candidate.path, &self.linked), keep));
+            let (skill, separate) = read.unwrap_or_else(|| {
+                kept(candidate, self.load(&candidate.path, &self.linked, Purpose::Listing), keep)
+            });
             skills.push((shown(&candidate.path).to_owned(), skill));
             skills.extend(self.read_each(&separate, keep));
         }
         skills
     }
 
-    fn load(&self, path: &str, linked: &Linked) -> Result<Package, Refusal> {
-        let (files, findings) = gather::gather(self.tree.as_ref(), path, self.limits, linked)?;
+    fn load(&self, path: &str, linked: &Linked, purpose: Purpose) -> Result<Package, Refusal> {
+        let (files, findings) = match self.linked_skill(path) {
+            Some(outside) => gather::gather(&outside, "", self.limits, linked)?,
+            None => gather::gather(self.tree.as_ref(), path, self.limits, linked)?,
+        };
         let folder = if path.is_empty() {
             self.is_folder.then_some(self.name.as_str())
         } else {
             Some(split(path).1)
         };
-        let mut package = Package::new(files, folder, &self.name)?;
+        let mut package = Package::made_for(purpose, files, folder, &self.name)?;
         package.findings.extend(findings);
         Ok(package)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::path::PathBuf;
 
 use crate::Refusal;
 
@@ -38,9 +39,9 @@ pub(super) trait Tree: Send + Sync {
         None
     }
 
-    /// Whether a link that leads outside ends at a skill.
-    fn leads_to_a_skill(&self, _link: &str) -> bool {
-        false
+    /// The real path of the skill at which a link that leads outside ends.
+    fn skill_behind(&self, _link: &str) -> Option<PathBuf> {
+        None
     }
 }
 

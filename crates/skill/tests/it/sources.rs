@@ -266,3 +266,39 @@ fn the_digest_covers_every_file_and_nothing_else() {
         assert_ne!(plain, digest(other));
     }
 }
+
+#[test]
+fn only_the_users_own_folder_may_link_to_skills_elsewhere() {
+    let top = tempfile::tempdir().unwrap();
+    let at = |path: &str| top.path().join(path);
+    for folder in ["skills", "real/a/scripts", "real/leaky", "private"] {
+        fs::create_dir_all(at(folder)).unwrap();
+    }
+    for file in [
+        "SKILL.md",
+        "real/a/SKILL.md",
+        "real/a/scripts/go.py",
+        "real/leaky/SKILL.md",
+        "private/key",
+    ] {
+        fs::write(at(file), HEADER).unwrap();
+    }
+    for (link, target) in [
+        ("skills/a", "../real/a".into()),
+        ("skills/above", "..".into()),
+        ("skills/leaky", at("real/leaky")),
+        ("skills/private", at("private")),
+        ("real/a/go.py", "scripts/go.py".into()),
+        ("real/leaky/key", "../../private/key".into()),
+    ] {
+        std::os::unix::fs::symlink::<std::path::PathBuf, _>(target, at(link)).unwrap();
+    }
+    let own = Source::open_own(&at("skills"), SMALL).unwrap();
+    let skills = own.read_all(|_, package| package).skills.into_iter();
+    assert_read(
+        &Vec::from_iter(skills.map(|(path, skill)| (path, skill.map_err(|it| it.message)))),
+        &["a: SKILL.md go.py scripts/go.py", "leaky! outside"],
+    );
+    assert!(own.skill_at("a").unwrap().is_ok() && own.skill_at("../skills/a").is_none());
+    assert_read(&read(&at("skills")), &["a! outside", "leaky! outside"]);
+}

@@ -225,3 +225,34 @@ fn a_script_is_picked_from_a_collection_by_its_path() {
     assert_eq!(world.run(&["../skill/go.sh"]).ok(), "first");
     world.skillpen(&["run", "..", "go.sh"]).refuses("INVALID_REQUEST", "other/go.sh");
 }
+
+#[test]
+fn a_skill_without_a_header_runs_and_sees_its_own_text() {
+    let world = World::new();
+    world
+        .write("all/bare/SKILL.md", "# Bare")
+        .write("all/bare/go.sh", "cat \"$SKILL_DIR/SKILL.md\"");
+    for (source, script) in
+        [("../all/bare", "go.sh"), ("../all", "bare/go.sh"), ("../all", "go.sh")]
+    {
+        assert_eq!(world.skillpen(&["run", source, script]).ok(), "# Bare");
+    }
+}
+
+#[test]
+fn a_folder_of_links_is_a_source_unless_it_comes_by_git() {
+    let world = World::with_script("echo hello");
+    world.link("links/skills/demo", world.path("skill"));
+    assert_eq!(world.skillpen(&["run", "../links", "skills/demo/go.sh"]).ok(), "hello");
+
+    let commit = "cd ../links && git init -q && git add -A && git -c user.name=a -c user.email=a@a.test commit -qm all";
+    assert!(world.prepare("sh", &["-c", commit]).status().unwrap().success());
+    let cloned = world.skillpen(&["add", &format!("file://{}", world.text_path("links"))]);
+    assert!(
+        cloned.code != 0 && format!("{cloned:?}").contains("outside the source"),
+        "{cloned:#?}"
+    );
+
+    world.skillpen(&["add", "../links"]).ok();
+    assert_eq!(world.skillpen(&["run", "demo", "go.sh"]).ok(), "hello");
+}
