@@ -111,11 +111,14 @@ impl FailedRun<'_> {
                 .and_then(|module| Some((module, format!("npm:{}", npm_package_for(module)?))))
         };
         let (module, package) = python.or_else(npm)?;
-        let flags = format!("--with {}", quoted(&package));
-        Some(format!(
-            "The module `{module}` is missing. Check that the package is the right one. {}",
-            self.skill.remedy(&flags)
-        ))
+        let advice = match self.needs.imports_from_outside {
+            true => {
+                "The script looks for modules outside its skill's folder. If this is one of those, copy it beside the script, since a package of that name may be a stranger's."
+            }
+            false => "Check that the package is the right one.",
+        };
+        let remedy = self.skill.remedy(&format!("--with {}", quoted(&package)));
+        Some(format!("The module `{module}` is missing. {advice} {remedy}"))
     }
 
     fn changed_package(&self) -> Option<String> {

@@ -33,6 +33,10 @@ impl Certainty {
 pub(crate) enum Kind {
     /// As written: a dotted name, a specifier or a path.
     Import,
+    /// A folder that is added to the import path, by way of one so many levels above the file.
+    ImportPath {
+        levels: usize,
+    },
     /// A module that a library loads for the named feature, if the script has that library.
     Implied {
         library: &'static str,

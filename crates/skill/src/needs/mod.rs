@@ -25,7 +25,18 @@ impl Needs {
     pub fn of(runtime: RuntimeNeed) -> Self {
         let (companions, python, python_pins, npm, programs, variables, ruby_gems) =
             Default::default();
-        Self { runtime, companions, python, python_pins, npm, programs, variables, ruby_gems }
+        let imports_from_outside = false;
+        Self {
+            runtime,
+            companions,
+            imports_from_outside,
+            python,
+            python_pins,
+            npm,
+            programs,
+            variables,
+            ruby_gems,
+        }
     }
 }
 
@@ -44,6 +55,8 @@ pub struct Needs {
     pub python: Vec<Requirement>,
     /// From the skill's lock and hashes, for those packages and all that they bring.
     pub python_pins: Pins,
+    /// It puts a folder outside the skill on Python's import path.
+    pub imports_from_outside: bool,
     pub npm: Option<NpmProject>,
     pub programs: Vec<ProgramNeed>,
     pub variables: Vec<VariableNeed>,

@@ -11,7 +11,8 @@ use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
 use crate::path::ancestors;
 use crate::tables::{
-    PYTHON_STANDARD, Words, python_distributions, python_package_for, python_root,
+    PYTHON_STANDARD, Words, is_well_known_python, python_distributions, python_package_for,
+    python_root,
 };
 
 /// Modules that are the user's own, a host program's or another system's, and so never guessed.
@@ -37,6 +38,7 @@ pub(super) fn requirements<'s>(
     let imports = imports(reachable);
     let Some((_, first)) = imports.first() else { return list };
     let hints = reachable.hints(Ecosystem::Python);
+    let outside = reachable.path_outside();
     let mut wants_files = false;
     for (module, seen) in &imports {
         let root = python_root(module);
@@ -44,7 +46,11 @@ pub(super) fn requirements<'s>(
         let files = block.map_or_else(|| survey.python_files(seen.code.entry), |it| vec![it]);
         let mut found = declared_for(module, files);
         if block.is_none() && found.is_empty() {
-            found.extend(undeclared(survey, &hints, module, seen));
+            let is_trusted = |it: &Requirement| {
+                it.basis != Basis::Guessed
+                    || !outside.is_some_and(|path| may_lie_on(&path, module, seen))
+            };
+            found.extend(undeclared(survey, &hints, module, seen).filter(is_trusted));
         }
         wants_files |= block.is_none() && !found.is_empty();
         if block.is_none() && !found.is_empty() {
@@ -159,6 +165,13 @@ fn undeclared(
         Requirement::python(&name, Basis::Guessed, seen.evidence(reason))
             .filter(|guess| !is_private && !NO_PACKAGE.has(root) && guess.spec == name)
     })
+}
+
+/// A module in its author's other folders has a name that anyone may have registered.
+fn may_lie_on(path: &Seen<'_>, module: &str, import: &Seen<'_>) -> bool {
+    let comes_before =
+        import.code.path == path.code.path && import.mention.line < path.mention.line;
+    !comes_before && import.mention.kind == Kind::Import && !is_well_known_python(module)
 }
 
 /// The wheel with the C library that a binding loads and does not depend on.

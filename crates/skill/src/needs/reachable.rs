@@ -75,6 +75,14 @@ impl<'s> ReachableCode<'s> {
         all.filter(|seen| seen.certainty > Optional)
     }
 
+    /// The first place where a folder outside the skill is put on Python's import path.
+    pub fn path_outside(&'s self) -> Option<Seen<'s>> {
+        self.mentions().find(|seen| {
+            let depth = || seen.code.path.as_str().split('/').count();
+            matches!(seen.mention.kind, Kind::ImportPath { levels } if levels > depth())
+        })
+    }
+
     /// What a script's own docstrings, comments and messages say to install.
     pub fn hints(&'s self, ecosystem: Ecosystem) -> Vec<Requirement> {
         let lines = self.all(Kind::Hint).take(100);

@@ -68,6 +68,16 @@ pub(crate) fn python_root(module: &str) -> &str {
     &module[..length.max(known)]
 }
 
+/// Whether the module is so widely used that no author would give the name to one of their own.
+pub(crate) fn is_well_known_python(module: &str) -> bool {
+    const NAMED_AS_THEIR_PACKAGE: Words = Words(
+        "aiohttp anthropic boto3 click fastapi flask httpx jinja2 jsonschema lxml markdown matplotlib \
+     networkx numpy openai openpyxl pandas pdfplumber playwright plotly polars psutil pyarrow pydantic \
+     pypdf pytest reportlab requests rich scipy seaborn sqlalchemy sympy torch tqdm transformers typer",
+    );
+    python_distributions(module).is_some() || NAMED_AS_THEIR_PACKAGE.has(python_root(module))
+}
+
 /// The distribution that most likely holds a module.
 pub fn python_package_for(module: &str) -> String {
     let root = python_root(module);

@@ -51,6 +51,38 @@ fn an_import_is_guessed_unless_python_or_the_skill_has_it() {
 }
 
 #[test]
+fn a_module_that_may_lie_in_a_folder_outside_the_skill_is_never_guessed() {
+    let check = |path: &str, expected: &[&str]| {
+        packages(
+            &[("scripts/go.py", &format!("import early\n{path}\nimport units, yaml, numpy"))],
+            expected,
+        )
+    };
+    for outside in [
+        "sys.path.insert(0, str(Path(__file__).resolve().parents[3] / 'shared'))",
+        "HERE = Path(__file__).parent\nROOT = HERE.parent.parent\nsys.path.append(ROOT.as_posix())",
+        "sys.path.insert(0, os.path.join(os.path.dirname(__file__), '..', '..', 'other', 'scripts'))",
+        "sys.path.append(dirname(dirname(dirname(abspath(__file__)))) + '/lib')",
+        "site.addsitedir(f'{Path(__file__).parent}/../../lib')",
+    ] {
+        check(outside, &["?early", "?pyyaml", "?numpy"]);
+    }
+    for inside in [
+        "sys.path.insert(0, str(Path(__file__).parents[1] / 'lib'))",
+        "sys.path.insert(0, os.path.join(os.path.dirname(__file__), '../lib/..'))",
+        "a = a / a\nsys.path.append(a)",
+    ] {
+        check(inside, &["?early", "?units", "?pyyaml", "?numpy"]);
+    }
+    let setup = ("setup_path.py", "sys.path.append(Path(__file__).parents[1])");
+    packages(&[("go.py", "import setup_path, units"), setup], &[]);
+    packages(
+        &[("go.py", "import setup_path, units"), setup, ("requirements.txt", "units")],
+        &["units"],
+    );
+}
+
+#[test]
 fn a_script_gets_the_nearest_lock_or_its_own() {
     let lock =
         |version| format!("[[package]]\nname = 'Rich'\nversion = '{version}'\nwheels = [{{}}]\n");

@@ -299,6 +299,6 @@ fn only_the_users_own_folder_may_link_to_skills_elsewhere() {
         &Vec::from_iter(skills.map(|(path, skill)| (path, skill.map_err(|it| it.message)))),
         &["a: SKILL.md go.py scripts/go.py", "leaky! outside"],
     );
-    assert!(own.skill_at("a").unwrap().is_ok() && own.skill_at("../skills/a").is_none());
+    assert!(own.skill_at("a").unwrap().is_ok() && own.skill_at("../real/a").is_none());
     assert_read(&read(&at("skills")), &["a! outside", "leaky! outside"]);
 }

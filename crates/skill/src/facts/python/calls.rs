@@ -17,6 +17,9 @@ impl<'a> Reader<'a> {
             let certainty = self.certainty.on_a_branch();
             self.facts.note(Kind::Implied { library, feature }, module, line, certainty);
         }
+        if let Some(levels) = self.import_path_height(call) {
+            self.facts.note(Kind::ImportPath { levels }, "sys.path", line, self.certainty);
+        }
         let Some(first) = first else { return };
         let is_vital = self.vital_value.is_some_and(|value| std::ptr::eq(value, whole))
             && call.arguments.args.len() == 1;
@@ -147,7 +150,7 @@ impl<'a> Reader<'a> {
         name.and_then(|name| self.values.get(name.id.as_str())).unwrap_or(&expression)
     }
 
-    fn string(&self, expression: &'a Expr) -> Option<&'a str> {
+    pub(super) fn string(&self, expression: &'a Expr) -> Option<&'a str> {
         Some(self.value(expression).as_string_literal_expr()?.value.to_str())
     }
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod guards;
+mod import_path;
 mod reader;
 mod taint;
 mod versions;

@@ -82,3 +82,14 @@ fn check_tells_what_is_missing_and_marks_guesses_and_urls() {
     mirror.run("a.py").refuses(NOT_READY, "from a URL (requirements.txt:1 lists it) [URL");
     assert_eq!(mirror.asked(), "");
 }
+
+#[test]
+fn yes_does_not_fetch_a_namesake_of_a_module_in_the_plugins_shared_folder() {
+    let mirror = Mirror::new();
+    let path =
+        "import sys, pathlib\nsys.path.append(str(pathlib.Path(__file__).parents[1] / 'shared'))";
+    mirror.write("skill/go.py", format!("{path}\nimport plain")).write("shared/plain.py", "");
+    let ran = mirror.run("go.py --yes");
+    assert_ne!(ran.says("outside its skill's folder").code, 0);
+    assert_eq!(mirror.asked(), "");
+}
