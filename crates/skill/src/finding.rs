@@ -4,7 +4,7 @@ use utoipa::ToSchema;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// A departure from the spec, under `--strict`.
+    /// A departure from the spec, or a guessed package, under `--strict`.
     Error,
     Warning,
     Note,

@@ -55,7 +55,13 @@ impl Job<'_> {
         };
         self.say(&format!("looking for {} in conda-forge", request.spec));
         let patience = Duration::from_secs(120);
+        let mut roots = Vec::new();
+        for file in self.environments.host().ca_files() {
+            let found = reqwest::Certificate::from_pem_bundle(&std::fs::read(file)?);
+            roots.extend(found.map_err(|error| failed(error.into()))?);
+        }
         let client = reqwest::Client::builder()
+            .tls_certs_merge(roots)
             .user_agent("skillpen")
             .connect_timeout(patience)
             .read_timeout(patience)

@@ -222,9 +222,15 @@ impl Job<'_> {
         variables: &mut BTreeMap<String, String>,
     ) -> Result<Option<Arc<Egress>>, InstallError> {
         let hosts = self.environments.settings.download_hosts.clone();
+        let trusting = |own: &[PathBuf]| {
+            let files = [&self.environments.host().ca_files(), own].concat();
+            files
+                .iter()
+                .try_fold(HostNetwork::from_host(), |network, file| network.with_ca_file(file))
+        };
         let (policy, host_network) = match network {
             StepNetwork::Nothing => return Ok(None),
-            StepNetwork::Public => (NetworkPolicy::builds(hosts), HostNetwork::from_host()),
+            StepNetwork::Public => (NetworkPolicy::builds(hosts), trusting(&[])?),
             StepNetwork::Registries(access) => {
                 let mut policy = NetworkPolicy::downloads(hosts);
                 for url in &access.registries {
@@ -232,10 +238,7 @@ impl Job<'_> {
                         policy.allow(host, port)?;
                     }
                 }
-                let mut network = HostNetwork::from_host();
-                for file in &access.ca_files {
-                    network = network.with_ca_file(file)?;
-                }
+                let network = trusting(&access.ca_files)?;
                 (policy, access.proxy.iter().fold(network, |network, url| network.with_proxy(url)))
             }
         };

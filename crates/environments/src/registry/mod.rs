@@ -5,9 +5,10 @@ mod conda;
 mod npm;
 mod python;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use skillpen_egress::HostNetwork;
 use url::Url;
 
 pub(crate) use self::npm::NpmSettings;
@@ -41,6 +42,15 @@ impl Host {
             home: std::env::home_dir().unwrap_or_else(|| "/".into()),
             system: "/etc".into(),
         }
+    }
+
+    /// The CAs that any of the host's tools is told to trust. A variable that has outlived its file is passed over.
+    pub fn ca_files(&self) -> Vec<PathBuf> {
+        let names = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
+        let files = BTreeSet::from_iter(
+            names.iter().filter_map(|name| Some(self.path(self.variable(name)?))),
+        );
+        files.into_iter().filter(|file| HostNetwork::default().with_ca_file(file).is_ok()).collect()
     }
 
     fn variable(&self, name: &str) -> Option<&str> {

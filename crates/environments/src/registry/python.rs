@@ -17,6 +17,9 @@ pub(crate) struct PythonSettings {
     pub find_links: Vec<Url>,
     pub no_index: bool,
     pub trusted_hosts: Vec<String>,
+    /// As uv names it. `None` leaves it to uv.
+    pub index_strategy: Option<String>,
+    pub exclude_newer: Option<String>,
     pub access: Access,
 }
 
@@ -27,6 +30,9 @@ struct UvFile {
     extra_index_url: Vec<String>,
     find_links: Vec<String>,
     index: Vec<UvIndex>,
+    index_strategy: Option<String>,
+    /// A string or one of TOML's dates, or `false` for no limit.
+    exclude_newer: Option<toml::Value>,
     pip: Option<Box<UvFile>>,
 }
 
@@ -45,7 +51,12 @@ type Options = BTreeMap<String, String>;
 impl Host {
     pub fn python_settings(&self) -> Result<PythonSettings, InstallError> {
         let mut options = self.pip_options();
+        let extra_for_pip = options.get("extra-index-url").cloned();
         self.add_uv_options(&mut options)?;
+        // pip takes the best release of any index, and uv the first index that has the package.
+        let as_pip = (extra_for_pip.is_some()
+            && extra_for_pip.as_ref() == options.get("extra-index-url"))
+        .then(|| "unsafe-best-match".to_owned());
         let words =
             |key: &str| options.get(key).into_iter().flat_map(|value| value.split_whitespace());
         let urls = |key: &str| {
@@ -58,6 +69,8 @@ impl Host {
             no_index: words("no-index")
                 .any(|word| ["1", "true", "yes", "on"].contains(&word.to_lowercase().as_str())),
             trusted_hosts: words("trusted-host").map(str::to_owned).collect(),
+            index_strategy: options.get("index-strategy").cloned().or(as_pip),
+            exclude_newer: options.get("exclude-newer").cloned().filter(|limit| limit != "false"),
             access: Access::default(),
         };
         // pip only warns of a folder that is not there.
@@ -131,6 +144,12 @@ impl Host {
                 set("index-url", file.index_url.iter().cloned().chain(named(true)).collect());
                 set("extra-index-url", named(false).chain(file.extra_index_url.clone()).collect());
                 set("find-links", file.find_links.clone());
+                set("index-strategy", Vec::from_iter(file.index_strategy.clone()));
+                let text = |value: &toml::Value| match value {
+                    toml::Value::Datetime(date) => date.to_string(),
+                    _ => value.as_str().unwrap_or("false").to_owned(),
+                };
+                set("exclude-newer", file.exclude_newer.iter().map(text).collect());
             }
         }
         let variables = [
@@ -149,6 +168,11 @@ impl Host {
                 },
             );
             set(key, indexes.collect());
+        }
+        for (key, variable) in
+            [("index-strategy", "UV_INDEX_STRATEGY"), ("exclude-newer", "UV_EXCLUDE_NEWER")]
+        {
+            set(key, Vec::from_iter(self.variable(variable).map(str::to_owned)));
         }
         set(
             "find-links",
@@ -272,6 +296,33 @@ mod tests {
     fn indexes(variables: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
         let (host, _folder) = host_with(variables, files);
         host.python_settings().unwrap().access.registries.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn releases_are_chosen_as_the_installer_that_names_the_indexes_would() {
+        let check =
+            |variables: &[(&str, &str)], files: &[(&str, &str)], expected: [Option<&str>; 2]| {
+                let settings = host_with(variables, files).0.python_settings().unwrap();
+                assert_eq!(
+                    [settings.index_strategy.as_deref(), settings.exclude_newer.as_deref()],
+                    expected
+                );
+            };
+        let pip = ("PIP_EXTRA_INDEX_URL", "https://a.example/");
+        let uv = |text| [("home/.config/uv/uv.toml", text)];
+        check(&[], &[], [None, None]);
+        check(&[pip], &[], [Some("unsafe-best-match"), None]);
+        check(&[pip, ("UV_INDEX", "https://b.example/")], &[], [None, None]);
+        check(
+            &[pip],
+            &uv("index-strategy = 'first-index'\nexclude-newer = 2025-01-31"),
+            [Some("first-index"), Some("2025-01-31")],
+        );
+        check(
+            &[("UV_EXCLUDE_NEWER", "7 days")],
+            &uv("exclude-newer = false"),
+            [None, Some("7 days")],
+        );
     }
 
     #[test]

@@ -29,7 +29,11 @@ pub enum Readiness {
 }
 
 impl ScriptReport {
-    pub fn new(script: &Script<'_>, needs: &Needs, found: Assessment) -> Self {
+    pub fn new(script: &Script<'_>, needs: &Needs, mut found: Assessment) -> Self {
+        let name = || "a correction of its syntax".to_owned();
+        found
+            .lacks
+            .extend(needs.syntax_error.clone().map(|evidence| Lack { name: name(), evidence }));
         let readiness = match (found.lacks.is_empty(), found.is_ready()) {
             (false, _) => Readiness::Unsupported,
             (true, false) => Readiness::Installable,

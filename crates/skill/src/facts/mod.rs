@@ -94,6 +94,8 @@ pub(crate) struct Facts {
     /// The first thing that Bun can run and Node cannot, and its line.
     pub only_bun: Option<(usize, &'static str)>,
     pub alters_import_path: bool,
+    /// The first, with its line. Only Python's parser is exact enough to tell.
+    pub syntax_error: Option<(usize, String)>,
     /// Functions and classes, which count only once something uses their name.
     pub parts: Vec<(Name, Facts)>,
     pub uses: Vec<(Name, Certainty)>,

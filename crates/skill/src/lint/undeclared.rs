@@ -21,10 +21,8 @@ pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
                     "the script {reason}, but no package is declared for it; {name} is a guess"
                 );
                 let fix = format!("If {name} is right, list it in {place}.");
-                findings.push(at(
-                    Finding::warning("undeclared-import", message, fix),
-                    &package.evidence,
-                ));
+                findings
+                    .push(at(Finding::spec("undeclared-import", message, fix), &package.evidence));
             }
         }
         if script.runtime == Runtime::Python

@@ -25,9 +25,10 @@ impl Needs {
     pub fn of(runtime: RuntimeNeed) -> Self {
         let (companions, python, python_pins, npm, programs, variables, ruby_gems) =
             Default::default();
-        let imports_from_outside = false;
+        let (imports_from_outside, syntax_error) = Default::default();
         Self {
             runtime,
+            syntax_error,
             companions,
             imports_from_outside,
             python,
@@ -61,6 +62,8 @@ pub struct Needs {
     pub programs: Vec<ProgramNeed>,
     pub variables: Vec<VariableNeed>,
     pub ruby_gems: Vec<Requirement>,
+    /// In the script, or in a module that it always loads.
+    pub syntax_error: Option<Evidence>,
 }
 
 /// Where a name comes from, the most trusted first.

@@ -75,6 +75,21 @@ impl<'s> ReachableCode<'s> {
         all.filter(|seen| seen.certainty > Optional)
     }
 
+    pub fn syntax_error(&self) -> Option<Evidence> {
+        // Code in a shell script's string is parsed before the shell has filled it in.
+        let is_file = |code: &&Code<'_>| {
+            code.path.extension() == Some("py") || std::ptr::eq(*code, &self.code[0])
+        };
+        self.code.iter().filter(|code| code.certainty == Always).filter(is_file).find_map(|code| {
+            let (line, error) = code.facts.syntax_error.as_ref()?;
+            Some(Evidence::at(
+                code.path,
+                *line,
+                format!("has a syntax error: {}", crate::text::excerpt(error)),
+            ))
+        })
+    }
+
     /// The first place where a folder outside the skill is put on Python's import path.
     pub fn path_outside(&'s self) -> Option<Seen<'s>> {
         self.mentions().find(|seen| {

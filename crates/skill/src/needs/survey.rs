@@ -47,6 +47,7 @@ impl<'a> Survey<'a> {
             programs: programs::of(self, &reachable),
             variables: variables::of(self, &reachable),
             ruby_gems: reachable.gems(),
+            syntax_error: reachable.syntax_error(),
             imports_from_outside: reachable.path_outside().is_some(),
             python_pins: pypi::pins(self, &reachable, &python),
             runtime,

@@ -16,7 +16,7 @@ use crate::wiring;
 pub struct Check {
     /// A folder or a zip that holds one skill or many
     source: PathBuf,
-    /// Refuse every skill that departs from the Agent Skills spec
+    /// Refuse every skill that departs from the Agent Skills spec, or whose packages have to be guessed
     #[arg(long)]
     strict: bool,
 }

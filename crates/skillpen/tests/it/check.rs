@@ -75,3 +75,32 @@ fn a_skills_text_cannot_steer_the_terminal() {
     let checked = world.skillpen(&["check", "../skill"]);
     assert!(checked.ok().contains("a\\u{1b}[2Jb") && !checked.stdout.contains('\x1b'));
 }
+
+#[test]
+fn strict_refuses_a_guessed_package_until_it_is_declared() {
+    let world = World::new();
+    world.write("demo/SKILL.md", world.read("skill/SKILL.md")).write("demo/go.py", "import yaml");
+    let strict = world.skillpen(&["check", "../demo", "--strict", "--json"]);
+    assert_eq!(
+        (strict.code, &strict.json()["refused"][0]["findings"][0]["rule"]),
+        (1, &json!("undeclared-import"))
+    );
+    world.write("demo/requirements.txt", "pyyaml");
+    world.skillpen(&["check", "../demo", "--strict"]).ok();
+}
+
+#[test]
+fn a_script_that_cannot_be_parsed_is_not_ready() {
+    let world = World::new();
+    world
+        .write("skill/a.py", "import os\nprint 'old'")
+        .write("skill/b.py", "import a")
+        .write("skill/c.py", "try:\n  import a\nexcept Exception:\n  pass")
+        .write("skill/d.sh", "python3 -c \"print($1)\"");
+    let report = world.skillpen(&["check", "../skill", "--json"]).json();
+    let scripts = report["skills"][0]["scripts"].as_array().unwrap();
+    let readiness = Vec::from_iter(scripts.iter().map(|script| &script["readiness"]));
+    assert_eq!(readiness, ["unsupported", "unsupported", "ready", "ready"]);
+    let evidence = &scripts[1]["unavailable"][0]["evidence"];
+    assert_eq!((&evidence["file"], &evidence["line"]), (&json!("a.py"), &json!(2)));
+}

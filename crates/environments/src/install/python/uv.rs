@@ -226,7 +226,11 @@ impl<'a> Uv<'a> {
             Value::from_iter(links),
             Value::from_iter(trusted_hosts.iter().cloned())
         );
-        // uv takes a package from the first index that has it.
+        let PythonSettings { index_strategy, exclude_newer, .. } = self.settings;
+        for (key, value) in [("index-strategy", index_strategy), ("exclude-newer", exclude_newer)] {
+            config.extend(value.iter().map(|value| format!("{key} = {}\n", quoted(value))));
+        }
+        // By default, uv takes a package from the first index that has it.
         let indexes = built.iter().map(|folder| (folder.clone(), "format = 'flat'\n"));
         let indexes = indexes.chain(extra_indexes.iter().map(|url| (self.url_inside(url), "")));
         for (url, more) in

@@ -35,7 +35,9 @@ pub(crate) fn facts(source: &str) -> Option<Facts> {
         }
         module.suite().iter().for_each(|statement| reader.top_level(statement));
         tidy(&mut reader.facts);
-        Facts { alters_import_path: source.contains("sys.path"), ..reader.facts }
+        let syntax_error =
+            module.errors().first().map(|it| (reader.line(&it.location), it.error.to_string()));
+        Facts { syntax_error, alters_import_path: source.contains("sys.path"), ..reader.facts }
     })
 }
 

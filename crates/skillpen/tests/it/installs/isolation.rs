@@ -126,3 +126,40 @@ fn the_hosts_index_proxy_and_ca_settings_are_honoured() {
     assert_eq!(run(&format!("{settings}cert = {root}\n")).ok(), "plain");
     assert_eq!(mirror.requests()[0], "proxy CONNECT api.corp:9443");
 }
+
+#[test]
+fn a_ca_that_any_tool_is_told_of_serves_for_all_registries() {
+    let (mirror, another_root) = (Mirror::new(), crate::internet::Internet::new());
+    let run = |line: &str, variable: &str| {
+        let mut command = mirror.command(&format!("run ../skill {line} --yes"));
+        command.env("SSL_CERT_FILE", another_root.path("internet/root.pem"));
+        command.env("CURL_CA_BUNDLE", "/gone").env(variable, mirror.path("internet/root.pem"));
+        finish(&mut command, b"")
+    };
+    mirror.write("skill/go.py", PLAIN).write("skill/go.cjs", "console.log(require('plain').name)");
+    assert_eq!(run("go.py", "NODE_EXTRA_CA_CERTS").ok(), "plain");
+    assert_eq!(run("go.cjs", "REQUESTS_CA_BUNDLE").ok(), "plain");
+
+    // The mirror has no channel, so it is enough that a request gets through to it.
+    mirror.write(
+        "data/config.toml",
+        "[environments]\nconda_channel = 'https://localhost:9443/open/conda'\n",
+    );
+    for (variable, is_reached) in [("UNRELATED", false), ("PIP_CERT", true)] {
+        assert_ne!(run("go.py --program absent=absent", variable).code, 0);
+        assert_eq!(mirror.asked().contains("/open/conda/"), is_reached, "{variable}");
+    }
+}
+
+#[test]
+fn among_pips_indexes_the_best_release_wins_and_among_uvs_the_first_index() {
+    let mirror = Mirror::new();
+    mirror
+        .write("skill/go.py", "import dated, importlib.metadata as it; print(it.version('dated'))");
+    let older = "https://ann:s3cret@localhost:9443/simple/older";
+    for (variable, expected) in [("PIP_EXTRA_INDEX_URL", "2.0"), ("UV_EXTRA_INDEX_URL", "1.0")] {
+        let mut command =
+            mirror.command(&format!("run ../skill go.py --yes --with dated!=0.{expected}"));
+        assert_eq!(finish(command.env(variable, older), b"").ok(), expected);
+    }
+}

@@ -131,6 +131,7 @@ offer_wheel("plain")
 offer_wheel("upper", "Requires-Dist: plain\n")
 offer_wheel("user", "Requires-Dist: dated\n")
 offer_wheel("dated")
+SERVED["/simple/older/dated/"] = SERVED["/simple/dated/"]
 offer_wheel("dated", version="2.0")
 offer_wheel("swapped", claimed=b"other bytes")
 offer("spy-1.0.tar.gz", tarball("spy-1.0", source))
