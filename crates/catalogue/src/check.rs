@@ -76,11 +76,11 @@ impl Catalogue {
         let mut report = CheckReport { skills: Vec::new(), refused, archives };
         for (skill, ()) in skills {
             let errors = skill.findings.iter().filter(|found| found.severity == Severity::Error);
-            let errors: Vec<_> = errors.map(|finding| finding.rule).collect();
+            let errors = std::collections::BTreeSet::from_iter(errors.map(|finding| finding.rule));
             if errors.is_empty() {
                 report.skills.push(skill);
             } else {
-                let message = format!("it departs from the spec: {}", listed(errors));
+                let message = format!("it breaks these rules: {}", listed(errors));
                 let error =
                     Error::new(ErrorKind::InvalidPackage, message, "It loads without --strict.");
                 let refused = RefusedSkill::because(skill.path, error);

@@ -21,7 +21,10 @@ const OTHERS: [(&[&str], &[&str], &str); 2] = [
 pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
     let files = &survey.package.files;
     let others = files.keys().filter_map(|path| {
-        let (_, read, fix) = OTHERS.iter().find(|(names, ..)| names.contains(&path.name()))?;
+        let is_named_pylock =
+            path.name().starts_with("pylock.") && path.extension() == Some("toml");
+        let other = OTHERS.iter().find(|(names, ..)| names.contains(&path.name()));
+        let (_, read, fix) = other.or(OTHERS.first().filter(|_| is_named_pylock))?;
         let is_beside = |name| files.contains_key(&*crate::path::join(path.folder(), name));
         let message = "this kind of lock is not read, so other versions may be installed";
         (!read.iter().copied().any(is_beside))

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::declared::{Declarations, Ecosystem, lock};
+use super::declared::{Declarations, Ecosystem};
 use super::reachable::{ReachableCode, Seen};
 use super::requirement::normalize;
 use super::{Basis, Pins, Requirement, Survey};
@@ -86,16 +86,11 @@ pub(super) fn pins(
     let Some(entry) = python.map(|code| code.entry).filter(|_| !wanted.is_empty()) else {
         return Pins::new();
     };
-    let lock = match survey.inline(entry).is_some_and(|block| block.is_complete) {
-        true => survey.file("", &format!("{entry}.lock")),
-        false => ancestors(entry.folder())
-            .find_map(|folder| lock::NAMES.iter().find_map(|name| survey.file(folder, name))),
-    };
     let is_wanted = |listed: &Requirement| wanted.iter().any(|it| it.evidence == listed.evidence);
     let files = survey.python_files(entry).into_iter().filter(|file| {
         !file.pins.is_empty() && file.general.iter().chain(&file.on_request).any(is_wanted)
     });
-    let locked = lock.into_iter().flat_map(|path| &survey.lock(path).pins);
+    let locked = survey.lock_for(entry).into_iter().flat_map(|lock| &lock.pins);
     files.flat_map(|file| &file.pins).chain(locked).cloned().collect()
 }
 

@@ -28,6 +28,9 @@ pub(super) fn of<'s>(
         let mut limits = shown(reachable, &runtime);
         if let Some(code) = reachable.code.iter().find(|code| code.runtime == runtime) {
             limits.extend(declared(survey, code.entry, &runtime, has_python_packages));
+            if runtime == Runtime::Python && has_python_packages {
+                limits.extend(survey.lock_for(code.entry).and_then(|lock| lock.python.clone()));
+            }
         }
         narrowed(RuntimeNeed { runtime, versions: VersionRange::default(), evidence }, limits)
     };

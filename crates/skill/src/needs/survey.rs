@@ -3,7 +3,8 @@ use std::sync::OnceLock;
 
 use super::declared::{self, Declarations, Install, Lock, Manifest, Stated};
 use super::{
-    Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reachable, runtimes, variables,
+    Basis, Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reachable, runtimes,
+    variables,
 };
 use crate::facts::Facts;
 use crate::{Package, PackagePath, Runtime, Script};
@@ -40,7 +41,13 @@ impl<'a> Survey<'a> {
 
     pub fn needs(&self, script: &Script<'_>) -> Needs {
         let reachable = reachable::from(self, script);
-        let python = pypi::requirements(self, &reachable);
+        let mut python = pypi::requirements(self, &reachable);
+        let python_pins = pypi::pins(self, &reachable, &python);
+        for guess in python.iter_mut().filter(|wanted| wanted.basis == Basis::Guessed) {
+            if python_pins.iter().any(|pin| pin.name == guess.name) {
+                guess.basis = Basis::Declared;
+            }
+        }
         let (runtime, companions) = runtimes::of(self, script, &reachable, !python.is_empty());
         Needs {
             npm: npm::project(self, &reachable),
@@ -49,7 +56,7 @@ impl<'a> Survey<'a> {
             ruby_gems: reachable.gems(),
             syntax_error: reachable.syntax_error(),
             imports_from_outside: reachable.path_outside().is_some(),
-            python_pins: pypi::pins(self, &reachable, &python),
+            python_pins,
             runtime,
             companions,
             python,
@@ -87,7 +94,18 @@ impl<'a> Survey<'a> {
         locks.flat_map(|path| &self.lock(path).unread)
     }
 
-    pub(super) fn lock(&self, path: &PackagePath) -> &Lock {
+    /// The lock that holds for a Python script.
+    pub(super) fn lock_for(&self, script: &PackagePath) -> Option<&Lock> {
+        let path = match self.inline(script).is_some_and(|block| block.is_complete) {
+            true => self.file("", &format!("{script}.lock")),
+            false => crate::path::ancestors(script.folder()).find_map(|folder| {
+                declared::lock::NAMES.iter().find_map(|name| self.file(folder, name))
+            }),
+        };
+        path.map(|path| self.lock(path))
+    }
+
+    fn lock(&self, path: &PackagePath) -> &Lock {
         self.cache(path).lock.get_or_init(|| Box::new(Lock::read(path, &self.package.files[path])))
     }
 

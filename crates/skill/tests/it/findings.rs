@@ -139,6 +139,8 @@ fn a_lock_that_is_not_followed_is_reported() {
         unread(&[("a/yarn.lock", ""), ("package-lock.json", "{}")]),
         at("a/yarn.lock", None)
     );
+    assert_eq!(unread(&[("pylock.dev.toml", "")]), at("pylock.dev.toml", None));
+    assert_eq!(unread(&[("pylock.toml", "")]), []);
     assert_eq!(unread(&[("poetry.lock", ""), ("uv.lock", "version = 1")]), []);
     assert_eq!(unread(&[("uv.lock", "version = 1\n<<<<<<< HEAD")]), at("uv.lock", Some(2)));
     for entry in [

@@ -63,6 +63,10 @@ fn a_module_that_may_lie_in_a_folder_outside_the_skill_is_never_guessed() {
         "HERE = Path(__file__).parent\nROOT = HERE.parent.parent\nsys.path.append(ROOT.as_posix())",
         "sys.path.insert(0, os.path.join(os.path.dirname(__file__), '..', '..', 'other', 'scripts'))",
         "sys.path.append(dirname(dirname(dirname(abspath(__file__)))) + '/lib')",
+        "sys.path.insert(0, os.path.expanduser('~/lib'))",
+        "sys.path += [dirname(__file__), '/opt/lib']",
+        "sys.path[:0] = [os.environ['LIB']]",
+        "a = a / a\nsys.path.extend(a)",
         "site.addsitedir(f'{Path(__file__).parent}/../../lib')",
     ] {
         check(outside, &["?early", "?pyyaml", "?numpy"]);
@@ -70,7 +74,8 @@ fn a_module_that_may_lie_in_a_folder_outside_the_skill_is_never_guessed() {
     for inside in [
         "sys.path.insert(0, str(Path(__file__).parents[1] / 'lib'))",
         "sys.path.insert(0, os.path.join(os.path.dirname(__file__), '../lib/..'))",
-        "a = a / a\nsys.path.append(a)",
+        "sys.path[:0] = [dirname(__file__)]",
+        "path.append('/opt/lib')",
     ] {
         check(inside, &["?early", "?units", "?pyyaml", "?numpy"]);
     }
@@ -104,6 +109,10 @@ fn a_script_gets_the_nearest_lock_or_its_own() {
     );
     check(&[("a/go.py", block), ("uv.lock", &top), ("a/go.py.lock", &own)], &["rich==3"]);
     check(&[("a/go.py", block), ("uv.lock", &top)], &[]);
+    let newer = format!("requires-python = '>=3.13'\n{top}");
+    let files = [("go.py", "import rich"), ("uv.lock", &newer)];
+    packages(&files, &["rich"]);
+    assert_eq!(needs(&files).runtime.versions.to_string(), ">=3.13");
     check(&[("a/go.py", "import json"), ("uv.lock", &top)], &[]);
 }
 

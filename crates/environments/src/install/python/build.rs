@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use skillpen_skill::{Basis, Evidence, Requirement};
 use url::Url;
 
@@ -21,12 +22,19 @@ const LEGACY_TOOLS: [&str; 2] = ["setuptools<81", "wheel"];
 /// What a URL needs is unknown until it has been fetched, and by then no registry may be asked.
 const USUAL_TOOLS: [&str; 4] = ["hatchling", "flit-core<4", "poetry-core", "setuptools-scm"];
 
+/// A source archive or a wheel, as a `pylock.toml` has it.
 #[derive(Deserialize)]
-pub(super) struct Sdist {
+pub(super) struct Download {
     url: Option<String>,
     path: Option<String>,
     #[serde(default)]
     hashes: BTreeMap<String, String>,
+}
+
+impl Download {
+    pub fn hash(&self) -> Option<String> {
+        self.hashes.get("sha256").map(|digits| format!("sha256:{digits}"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -62,7 +70,7 @@ impl Uv<'_> {
         let (named, rest) = requirement.spec.split_once(" @ ").unwrap_or_default();
         let url = rest.split(' ').next().unwrap_or(rest);
         let name = self.build(&requirement.name, &site, url, tools, git.as_ref()).await?;
-        self.built.insert(requirement.name.clone());
+
         let extras = named.find('[').map_or("", |at| &named[at..]);
         Ok(format!("{name}{extras}{}", &rest[url.len()..]))
     }
@@ -71,9 +79,8 @@ impl Uv<'_> {
         &mut self,
         name: &str,
         version: &str,
-        sdist: &Sdist,
+        sdist: &Download,
     ) -> Result<(), InstallError> {
-        self.built.insert(name.to_owned());
         let site = self.site()?;
         let work = Url::from_directory_path(Staging::work_inside(UNNAMED)).ok();
         let url =
@@ -91,11 +98,8 @@ impl Uv<'_> {
         let login = index
             .map(|index| format!("{}:{}", index.username(), index.password().unwrap_or_default()));
         let step = self.download_step().variables(&[("LOGIN", login.as_deref().unwrap_or(":"))]);
-        let own = Vec::from_iter(super::pins::hashes(self.pins, name, version));
-        let accepted = match sdist.hashes.get("sha256") {
-            Some(digits) if own.is_empty() => format!("sha256:{digits}"),
-            _ => own.join(" "),
-        };
+        let own = Vec::from_iter(self.own_hashes(name, version));
+        let accepted = sdist.hash().filter(|_| own.is_empty()).unwrap_or_else(|| own.join(" "));
         let url = without_credentials(&url);
         let fetch = [
             &self.python.path,
@@ -131,7 +135,7 @@ impl Uv<'_> {
 
     /// Returns the name that the wheel gives itself.
     async fn build(
-        &self,
+        &mut self,
         name: &str,
         site: &BuildFolder,
         source: &str,
@@ -195,7 +199,12 @@ impl Uv<'_> {
         let named = wheel.and_then(|wheel| Some((from_registry(wheel.split('-').next()?)?, wheel)));
         let (made, wheel) =
             named.ok_or_else(|| InstallError::failed(name, "its build made no wheel"))?;
-        std::fs::rename(site.folder.join(&wheel), self.staging.work().join(WHEELS).join(&wheel))?;
+        let kept = self.staging.work().join(WHEELS).join(&wheel);
+        std::fs::rename(site.folder.join(&wheel), &kept)?;
+        if self.pins.iter().any(|pin| pin.name == name) {
+            let digits = hex::encode(Sha256::digest(std::fs::read(kept)?));
+            self.built.insert(name.to_owned(), format!("sha256:{digits}"));
+        }
         Ok(made)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use skillpen_skill::{Version, VersionRange};
 
-use super::build::Sdist;
+use super::build::Download;
 use super::uv::{Mode, Uv};
 use super::{PythonRequest, names};
 use crate::InstallError;
@@ -14,7 +14,7 @@ use crate::install::step::InstallerOutput;
 use crate::tool::PYTHONS;
 
 const OTHER_PYTHONS: usize = 5;
-const MOST_BUILDS: usize = 32;
+pub(super) const MOST_BUILDS: usize = 32;
 
 pub(super) struct Solution {
     pub lock: String,
@@ -23,38 +23,46 @@ pub(super) struct Solution {
 }
 
 #[derive(Deserialize)]
-struct PyLock {
+pub(super) struct PyLock {
     #[serde(default)]
-    packages: Vec<Locked>,
+    pub packages: Vec<Locked>,
+}
+
+impl PyLock {
+    pub fn parse(text: &str, what: &str) -> Result<Self, InstallError> {
+        toml::from_str(text).map_err(|error| InstallError::failed(what, error.message()))
+    }
 }
 
 #[derive(Deserialize)]
-struct Locked {
-    name: String,
+pub(super) struct Locked {
+    pub name: String,
     #[serde(default)]
-    version: String,
-    sdist: Option<Sdist>,
+    pub version: String,
+    pub sdist: Option<Download>,
+    #[serde(default)]
+    pub wheels: Vec<Download>,
 }
 
 impl Uv<'_> {
     pub async fn solve(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
         let solution = match self.solve_most(request).await {
-            // `uv run` and `npm install` also give up a lock that is older than its requirements.
+            // `uv run` and `npm install` also update a lock that is older than its requirements.
             Err(InstallError::Failed { reason, .. })
-                if !self.pins.is_empty() && is_conflict(&reason) =>
+                if self.is_held_to_pins && is_conflict(&reason) =>
             {
                 self.job.say(
-                    "the skill's lock does not fit what is asked for, so versions are chosen anew",
+                    "the skill's lock does not fit what is asked for, so some versions are chosen anew",
                 );
-                self.constraints.clear();
+                self.is_held_to_pins = false;
                 self.solve_most(request).await?
             }
             solution => solution?,
         };
-        Ok(Solution {
-            lock: super::pins::with_hashes(&solution.lock, self.pins, &self.built),
-            ..solution
-        })
+        if solution.other_python.is_none() {
+            self.build_unlisted_wheels(&solution.lock).await?;
+        }
+        Ok(Solution { lock: self.with_hashes(&solution.lock), ..solution })
     }
 
     async fn solve_most(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
@@ -80,6 +88,9 @@ impl Uv<'_> {
             essential.iter().chain(others.iter().map(|(spec, _)| spec)).cloned().collect();
         match self.solve_set(&all, request.versions, &what).await {
             Ok(solution) => return Ok(Solution { left_out, ..solution }),
+            Err(error) if self.is_held_to_pins && is_conflict(&error.to_string()) => {
+                return Err(error);
+            }
             // An index that is out of reach must not pass for a package that does not exist.
             Err(InstallError::Failed { reason, .. })
                 if !others.is_empty() && !is_outage(&reason) => {}
@@ -166,14 +177,13 @@ impl Uv<'_> {
                 return Err(output.about(what));
             }
             let located = match self.compile(specs, Mode::Sources(&sources)).await? {
-                Ok(text) => toml::from_str::<PyLock>(&text)
-                    .map_err(|error| InstallError::failed(what, error.message()))?,
+                Ok(text) => PyLock::parse(&text, what)?,
                 Err(next) => {
                     output = next;
                     continue;
                 }
             };
-            for Locked { name, version, sdist } in located.packages {
+            for Locked { name, version, sdist, .. } in located.packages {
                 if let Some(sdist) = sdist.filter(|_| sources.contains(&name)) {
                     self.build_sdist(&name, &version, &sdist).await?;
                 }

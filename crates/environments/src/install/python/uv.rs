@@ -1,6 +1,8 @@
 //! uv's commands, each in a download step. None of them may build.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -28,11 +30,11 @@ pub(super) struct Uv<'a> {
     pub python: Tool,
     /// How many builds have been started.
     pub builds: usize,
-    /// The packages that have been built.
-    pub built: BTreeSet<String>,
+    /// The hash of each wheel that has been built, by its package.
+    pub built: BTreeMap<String, String>,
     pub pins: &'a Pins,
-    /// The pins' versions, unless they have proved not to fit.
-    pub constraints: String,
+    /// Once the pins have proved not to fit, their versions are only preferred.
+    pub is_held_to_pins: bool,
 }
 
 /// A way to resolve.
@@ -42,6 +44,8 @@ pub(super) enum Mode<'a> {
     WheelsFor(Version),
     /// Only the newest version of each package that is named.
     Newest,
+    /// Gives a `pylock.toml` with the wheels of the named packages that fit this machine.
+    Files,
     /// Takes these packages from source, and gives a `pylock.toml`. uv is told that they depend on
     /// nothing, so that it has no metadata to build.
     Sources(&'a BTreeSet<String>),
@@ -57,9 +61,18 @@ impl<'a> Uv<'a> {
         pins: &'a Pins,
     ) -> Result<Self, InstallError> {
         staging.make_work_folder(WHEELS)?;
-        let constraints = pins.iter().flat_map(|pin| [&pin.constraint, "\n"]).collect();
-        let built = BTreeSet::new();
-        Ok(Self { job, staging, settings, program, python, builds: 0, built, pins, constraints })
+        let (built, is_held_to_pins) = (BTreeMap::new(), !pins.is_empty());
+        Ok(Self {
+            job,
+            staging,
+            settings,
+            program,
+            python,
+            builds: 0,
+            built,
+            pins,
+            is_held_to_pins,
+        })
     }
 
     pub fn has_built(&self) -> bool {
@@ -71,11 +84,23 @@ impl<'a> Uv<'a> {
         specs: &[String],
         mode: Mode<'_>,
     ) -> Result<Result<String, InstallerOutput>, InstallError> {
-        let name = if matches!(mode, Mode::Sources(_)) { "pylock.toml" } else { "lock.txt" };
+        let is_pylock = matches!(mode, Mode::Sources(_) | Mode::Files);
+        let name = if is_pylock { "pylock.toml" } else { "lock.txt" };
         let (output, inside) =
             (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
         // uv would prefer the versions of an earlier try.
         let _ = std::fs::remove_file(&output);
+        let mut constraints: String =
+            self.pins.iter().flat_map(|pin| [&pin.constraint, "\n"]).collect();
+        if !self.is_held_to_pins {
+            let preferred = std::mem::take(&mut constraints);
+            if !preferred.is_empty() && !is_pylock {
+                let mut file = std::fs::File::create_new(&output)?;
+                // Under root, uv runs as another user.
+                file.set_permissions(std::fs::Permissions::from_mode(0o666))?;
+                file.write_all(preferred.as_bytes())?;
+            }
+        }
         let mut words = vec![
             "pip",
             "compile",
@@ -96,7 +121,7 @@ impl<'a> Uv<'a> {
                 version = other.to_string();
                 words.extend(["--generate-hashes", "--python-version", &version]);
             }
-            Mode::Newest => words.push("--no-deps"),
+            Mode::Newest | Mode::Files => words.push("--no-deps"),
             Mode::Sources(names) => {
                 for name in names {
                     words.extend(["--no-binary", name]);
@@ -108,7 +133,7 @@ impl<'a> Uv<'a> {
             }
         }
         let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
-        let step = step.file(CONSTRAINTS, self.constraints.clone());
+        let step = step.file(CONSTRAINTS, constraints);
         Ok(match self.run(&step, &words).await? {
             Ok(()) => Ok(Staging::read(&output)?),
             Err(output) => Err(output),

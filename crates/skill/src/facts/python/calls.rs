@@ -17,8 +17,8 @@ impl<'a> Reader<'a> {
             let certainty = self.certainty.on_a_branch();
             self.facts.note(Kind::Implied { library, feature }, module, line, certainty);
         }
-        if let Some(levels) = self.import_path_height(call) {
-            self.facts.note(Kind::ImportPath { levels }, "sys.path", line, self.certainty);
+        if let Some(last) = call.arguments.args.last() {
+            self.note_import_path(&call.func, last);
         }
         let Some(first) = first else { return };
         let is_vital = self.vital_value.is_some_and(|value| std::ptr::eq(value, whole))

@@ -1,9 +1,10 @@
 //! How far above its own file a script looks for modules.
 
-use ruff_python_ast::{Expr, ExprCall, InterpolatedStringElement};
+use ruff_python_ast::{Expr, InterpolatedStringElement};
 
 use super::callee;
 use super::reader::Reader;
+use crate::facts::Kind;
 
 /// A name can stand for an expression that has the name in it, so the steps are counted.
 const MOST_STEPS: usize = 200;
@@ -31,11 +32,20 @@ impl Height {
 }
 
 impl<'a> Reader<'a> {
-    /// If the call adds a folder to the import path: the most levels that it climbs to get there.
-    pub(super) fn import_path_height(&self, call: &'a ExprCall) -> Option<usize> {
-        let adds = matches!(callee(&call.func), ("path", "insert" | "append") | (_, "addsitedir"));
-        let (folder, mut steps) = (call.arguments.args.last().filter(|_| adds)?, MOST_STEPS);
-        Some(self.height(folder, &mut steps)?.highest)
+    /// `changed` is what a statement assigns to, or the method that it calls.
+    pub(super) fn note_import_path(&mut self, changed: &'a Expr, folders: &'a Expr) {
+        let text = self.guards.text(changed).trim_start_matches('_');
+        let ways = ["", "[", ".insert", ".append", ".extend"];
+        let rest = text
+            .strip_prefix("sys.path")
+            .map(|rest| rest.split_inclusive('[').next().unwrap_or(""));
+        if rest.is_some_and(|rest| ways.contains(&rest)) || text.ends_with("addsitedir") {
+            let mut steps = MOST_STEPS;
+            // A path that does not start at the script may lead anywhere.
+            let levels = self.height(folders, &mut steps).map_or(usize::MAX, |it| it.highest);
+            let line = self.line(changed);
+            self.facts.note(Kind::ImportPath { levels }, "sys.path", line, self.certainty);
+        }
     }
 
     fn height(&self, path: &'a Expr, steps: &mut usize) -> Option<Height> {
@@ -53,6 +63,9 @@ impl<'a> Reader<'a> {
                 let index = it.slice.as_number_literal_expr()?.value.as_int()?.as_usize()?;
                 Some(self.height(&parents.value, steps)?.up(index).up(1))
             }
+            Expr::List(list) => list.elts.iter().try_fold(Height::default(), |most, folder| {
+                Some(std::cmp::max_by_key(most, self.height(folder, steps)?, |it| it.highest))
+            }),
             Expr::BinOp(it) => Some(along(self.height(&it.left, steps)?, &it.right)),
             Expr::FString(text) => {
                 let mut parts = text.value.elements();

@@ -155,6 +155,7 @@ impl<'a> Reader<'a> {
     }
 
     fn assign(&mut self, target: &'a Expr, value: &'a Expr) {
+        self.note_import_path(target, value);
         if self.guards.is_vital(target) {
             self.vital_value = Some(value);
         }
@@ -188,6 +189,10 @@ impl<'a> Visitor<'a> for Reader<'a> {
             }
             Stmt::Assign(assign) => {
                 self.assign(&assign.targets[0], &assign.value);
+                walk_stmt(self, statement);
+            }
+            Stmt::AugAssign(assign) => {
+                self.note_import_path(&assign.target, &assign.value);
                 walk_stmt(self, statement);
             }
             // Python never evaluates the annotation of a local variable.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::needs::{Basis, Evidence, Requirement};
+use crate::needs::{Basis, Evidence, Limit, Requirement};
 use crate::text::{excerpt, line_at};
-use crate::{File, PackagePath};
+use crate::{File, PackagePath, VersionRange};
 
 const LARGEST: usize = 8 << 20;
 pub(in crate::needs) const NAMES: [&str; 2] = ["uv.lock", "pylock.toml"];
@@ -48,13 +48,16 @@ impl Pin {
 #[derive(Default)]
 pub(in crate::needs) struct Lock {
     pub pins: Pins,
+    pub python: Option<Limit>,
     /// What had to be passed over, and why.
     pub unread: Vec<Evidence>,
 }
 
 /// uv's format and PEP 751's differ in little but their names.
 #[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
 struct Document {
+    requires_python: Option<toml::Spanned<String>>,
     #[serde(default, alias = "package")]
     packages: Vec<Locked>,
 }
@@ -98,11 +101,15 @@ impl Lock {
                 at(offset, format!("it is not a valid lock: {}", error.message()))
             }),
         };
-        let packages = match document {
-            Ok(document) => document.packages,
+        let Document { requires_python, packages } = match document {
+            Ok(document) => document,
             Err(evidence) => return Self { unread: vec![evidence], ..Self::default() },
         };
-        let mut lock = Self::default();
+        let python = requires_python.map(|text| {
+            let range = VersionRange::parse(text.get_ref());
+            (range, at(text.span().start, format!("asks for Python {range}")))
+        });
+        let mut lock = Self { python, ..Self::default() };
         for locked in packages.iter().filter(|locked| !locked.is_local()) {
             match locked.pin() {
                 Some(pin) => drop(lock.pins.insert(pin)),

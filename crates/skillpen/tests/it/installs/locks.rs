@@ -79,3 +79,21 @@ fn a_lock_yields_to_the_user_and_to_newer_requirements() {
     mirror.write("skill/requirements.txt", "user\ndated>1");
     assert_eq!(mirror.run("go.py --yes").says("lock does not fit").ok(), "2.0");
 }
+
+#[test]
+fn a_stale_lock_keeps_the_pins_that_fit_and_drops_no_listed_package() {
+    let mirror = Mirror::new();
+    let stale = "[[package]]\nname = 'plain'\nversion = '0.1'\nwheels = [{}]\n";
+    let lock = uv_lock("1.0", &hash(&mirror, "dated-1.0-py3-none-any.whl")) + stale;
+    mirror.write("skill/uv.lock", lock).write("skill/requirements.txt", "user\nplain>=1");
+    mirror.write("skill/go.py", format!("{DATED}\nversion('plain')"));
+    assert_eq!(mirror.run("go.py --yes").says("lock does not fit").ok(), "1.0");
+}
+
+#[test]
+fn a_release_is_built_if_only_its_source_has_a_hash() {
+    let mirror = Mirror::new();
+    let listed = format!("plain==1.0 --hash={}", hash(&mirror, "plain-1.0.tar.gz"));
+    mirror.write("skill/go.py", "import plain").write("skill/requirements.txt", listed);
+    mirror.run("go.py --yes").says("building plain").says("from source");
+}

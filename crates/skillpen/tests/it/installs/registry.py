@@ -135,6 +135,7 @@ SERVED["/simple/older/dated/"] = SERVED["/simple/dated/"]
 offer_wheel("dated", version="2.0")
 offer_wheel("swapped", claimed=b"other bytes")
 offer("spy-1.0.tar.gz", tarball("spy-1.0", source))
+offer("plain-1.0.tar.gz", tarball("plain-1.0", {**source, "backend.py": "raise SystemExit('from source')"}))
 offer("broken-1.0.tar.gz", tarball("broken-1.0", {**source, "backend.py": "raise SystemExit('libwidget is absent')"}))
 for wheel in FOLDER.glob("pip-*.whl"):
     offer(wheel.name, wheel.read_bytes())
