@@ -24,8 +24,13 @@ impl Host {
     }
 
     pub(crate) fn has_program(&self, name: &str) -> bool {
+        self.on_path(name).any(|file| file.is_file())
+    }
+
+    /// Each place where a program of this name is looked for.
+    pub(crate) fn on_path(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         let path = self.variables.get("PATH").map_or("", String::as_str);
-        std::env::split_paths(path).any(|folder| folder.join(name).is_file())
+        std::env::split_paths(path).map(move |folder| folder.join(name))
     }
 
     pub(crate) fn expand(&self, path: &str) -> PathBuf {

@@ -4,8 +4,10 @@ use std::path::Path;
 
 use skillpen_skill::Runtime;
 
+use skillpen_skill::Words;
+
 use super::programs::{Verdict, texts};
-use super::tables::{INTERPRETERS, Names, PLAIN_OPTIONS, READING_MODULES};
+use super::tables::{INTERPRETERS, PLAIN_OPTIONS, READING_MODULES};
 use super::walk::Shell;
 use super::words::{Input, Origin, UNKNOWN, Word};
 use super::{Invocation, OwnScript};
@@ -208,12 +210,12 @@ fn code_in(words: &[Word], runtime: &Runtime) -> (Code, bool) {
         match option {
             "-" => break,
             "-s" if runtime.is_shell() => break,
-            _ if Names(checks).has(word) => return (Code::None, is_plain),
-            _ if Names(inline).has(option) && has_operand => return (Code::Inline(at + 1), false),
+            _ if Words(checks).has(word) => return (Code::None, is_plain),
+            _ if Words(inline).has(option) && has_operand => return (Code::Inline(at + 1), false),
             "-m" if *runtime == Runtime::Python && has_operand => {
                 return (Code::Module(at + 1), is_plain);
             }
-            _ if Names(values).has(option) => (at, is_plain) = (at + 1, false),
+            _ if Words(values).has(option) => (at, is_plain) = (at + 1, false),
             "run" if matches!(runtime.name(), "bun" | "deno") => {}
             _ if !word.starts_with('-') => return (Code::File(at), is_plain),
             _ => is_plain &= PLAIN_OPTIONS.has(word) || word.starts_with("--allow-"),

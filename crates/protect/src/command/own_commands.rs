@@ -1,19 +1,20 @@
 //! The skillpen commands that a model may not give by itself.
 
+use skillpen_skill::Words;
+
 use super::programs::texts;
-use super::tables::Names;
 use super::walk::Shell;
 use super::words::Word;
 
 /// These grant nothing, and release nothing. Any other command needs a person.
-const HARMLESS: Names =
-    Names("run exec changes ps stop check doctor list show status audit context completions help");
-const HARMLESS_BELOW: Names = Names("list show");
+const HARMLESS: Words =
+    Words("run exec changes ps stop check doctor list show status audit context completions help");
+const HARMLESS_BELOW: Words = Words("list show");
 /// So does any other option of `run` and `exec`.
-const HARMLESS_OPTIONS: Names =
-    Names("--json --hold --copy --no-workspace --no-install --timeout --min-level");
+const HARMLESS_OPTIONS: Words =
+    Words("--json --hold --copy --no-workspace --no-install --timeout --min-level");
 /// In a text that cannot be parsed, these show that `skillpen` is meant as a command.
-const GRANTING: Names = Names(
+const GRANTING: Words = Words(
     "grant trust apply undo protect prepare add update secret token mcp run exec hooked-exec exempt-exec --config",
 );
 

@@ -1,7 +1,9 @@
 //! The programs that run another command, such as `env`, `xargs` and `uv run`.
 
+use skillpen_skill::Words;
+
 use super::programs::{Verdict, texts};
-use super::tables::{LAUNCHER_VALUES, Names};
+use super::tables::LAUNCHER_VALUES;
 use super::walk::Shell;
 use super::words::{Input, Origin, Word};
 
@@ -9,7 +11,7 @@ impl Shell<'_> {
     pub(super) fn wrapped(
         &mut self,
         words: &[Word],
-        values: Names,
+        values: Words,
         operands: usize,
         input: &Input,
     ) -> Verdict {
@@ -47,7 +49,7 @@ impl Shell<'_> {
 
     /// `find -exec` and `fd -x`.
     pub(super) fn search(&mut self, words: &[Word]) -> Verdict {
-        let is_action = |word: &Word| Names("-exec -execdir -ok -x -X --exec").has(&word.text);
+        let is_action = |word: &Word| Words("-exec -execdir -ok -x -X --exec").has(&word.text);
         let Some(action) = words.iter().position(is_action) else { return Verdict::Unrelated };
         let tops: Vec<_> = words[1..action].iter().map(|word| self.resolve(word)).collect();
         let command = words[action + 1..].split(|it| it.text == ";" || it.text == "+").next();
@@ -123,7 +125,7 @@ impl Shell<'_> {
 /// A launcher builds the project that such an option names.
 fn names_a_project(words: &[Word]) -> bool {
     let options =
-        Names("--project --directory --from --spec --with-editable --with-requirements --prefix");
+        Words("--project --directory --from --spec --with-editable --with-requirements --prefix");
     texts(words).any(|word| options.has(word.split('=').next().unwrap_or(word)))
 }
 

@@ -10,6 +10,7 @@ use skillpen_project::AgentLimits;
 use skillpen_runs::real_path;
 
 use super::event::Event;
+use crate::skills::children;
 use crate::{Agent, Host};
 
 #[derive(Default)]
@@ -134,9 +135,8 @@ pub(crate) fn read_json(file: &Path) -> Value {
 
 /// The starts of the commands that its `prefix_rule`s forbid or ask about.
 fn codex_rules(folders: [PathBuf; 2]) -> Vec<String> {
-    let files =
-        folders.iter().flat_map(|it| it.join("rules").read_dir().into_iter().flatten().flatten());
-    let text: String = files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).collect();
+    let files = folders.iter().flat_map(|it| children(&it.join("rules")));
+    let text: String = files.filter_map(|file| std::fs::read_to_string(file).ok()).collect();
     let text = text.replace('\'', "\"");
     let rules = text
         .split("prefix_rule")

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use skillpen_policy::{Error, quoted};
 
 use super::edit::{Edit, is_ours};
@@ -19,6 +18,8 @@ pub(super) struct Entry {
 }
 
 const HOOK: &str = "a hook that runs before each shell command";
+const EXEMPTION: &str =
+    "an exemption from its own sandbox for one subcommand, which takes no grants";
 
 /// The first is the hook itself.
 pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Entry> {
@@ -60,7 +61,7 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Ent
                 item(
                     &["sandbox", "excludedCommands"],
                     json!(format!("{} *", launcher.exempt_start())),
-                    "an exemption from its own sandbox for one subcommand, which takes no grants",
+                    EXEMPTION,
                 ),
             ]
         }
@@ -81,11 +82,7 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Ent
                     ),
                     "the mark that you trust this hook",
                 ),
-                entry(
-                    &file.with_file_name("rules/skillpen.rules"),
-                    Edit::File(rule),
-                    "an exemption from its own sandbox for one subcommand, which takes no grants",
-                ),
+                entry(&file.with_file_name("rules/skillpen.rules"), Edit::File(rule), EXEMPTION),
             ]
         }
         Agent::Gemini => {
@@ -166,5 +163,5 @@ pub(crate) fn codex_key(host: &Host) -> String {
 fn codex_hash(command: &str) -> Value {
     let hook = json!({ "async": false, "command": command, "timeout": 600, "type": "command" });
     let identity = json!({ "event_name": "pre_tool_use", "hooks": [hook], "matcher": "Bash" });
-    json!(format!("sha256:{}", hex::encode(Sha256::digest(identity.to_string()))))
+    json!(format!("sha256:{}", super::hash(&identity.to_string())))
 }

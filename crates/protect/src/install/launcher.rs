@@ -95,9 +95,7 @@ impl Launcher {
 /// By the link on the PATH that leads to it, if there is one, since that outlasts an upgrade.
 fn binary(host: &Host) -> std::io::Result<PathBuf> {
     let own = std::env::current_exe()?;
-    let path = host.variables.get("PATH").map_or("", String::as_str);
-    let mut links = std::env::split_paths(path).map(|folder| folder.join("skillpen"));
     let is_own =
         |link: &PathBuf| link.is_absolute() && link.canonicalize().is_ok_and(|it| it == own);
-    Ok(links.find(is_own).unwrap_or(own))
+    Ok(host.on_path("skillpen").find(is_own).unwrap_or(own))
 }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use skillpen_gateway::{NetworkNeed, Proposal};
 use skillpen_policy::listed;
 
-use super::document::Document;
 use super::edit::Edit;
 use super::entries::Entry;
+use crate::hook::read_json;
 use crate::{Agent, Host, Launcher};
 
 #[derive(Debug, Serialize)]
@@ -32,7 +32,7 @@ pub(super) struct Server {
 /// `own` are skillpen's own files, which no server may see.
 pub(super) fn servers(agent: Agent, host: &Host, launcher: &Path, own: &[PathBuf]) -> Vec<Server> {
     let (file, key) = agent.servers_file(host);
-    let config = Document::read(&file).map(|document| document.value).unwrap_or_default();
+    let config = read_json(&file);
     let fields = |value: &Value| value.as_object().cloned().unwrap_or_default();
     // Claude Code keeps the servers of single projects there too.
     let of_projects = fields(&config["projects"]).into_iter().map(|(project, part)| {
@@ -85,11 +85,7 @@ pub(crate) fn servers_of_project(agent: Agent, host: &Host, project: &Path) -> V
         Agent::Cursor => ".cursor/mcp.json",
     });
     let (own_file, key) = agent.servers_file(host);
-    let config = Document::read(&file)
-        .ok()
-        .filter(|_| file != own_file)
-        .map(|it| it.value)
-        .unwrap_or_default();
+    let config = if file == own_file { Value::Null } else { read_json(&file) };
     let servers = config[key].as_object().into_iter().flatten().map(|(name, server)| {
         let state = state_of(&words_of(server));
         let obstacle = (state == "unconfined").then(|| "it is in the project's own config".into());

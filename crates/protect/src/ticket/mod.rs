@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use skillpen_policy::{Error, replace_file};
 use skillpen_project::AgentLimits;
 
-use crate::skills::Skill;
+use crate::skills::{Skill, children};
 
 /// Stands in front of the part of a line that runs a skill's code.
 pub const HOOKED_EXEC: &str = "hooked-exec";
@@ -48,8 +48,9 @@ impl Ticket {
         if std::fs::File::open(&file).and_then(|it| it.set_modified(SystemTime::now())).is_ok() {
             return Ok(name);
         }
-        let others = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        others.filter(|file| has_expired(file)).for_each(|file| drop(std::fs::remove_file(file)));
+        children(&folder)
+            .filter(|file| has_expired(file))
+            .for_each(|file| drop(std::fs::remove_file(file)));
         replace_file(&file, &text, 0o600)?;
         Ok(name)
     }

@@ -1,5 +1,7 @@
 //! Locks that an install does not follow.
 
+use super::at;
+use crate::needs::{NPM_LOCKS, PYTHON_LOCKS};
 use crate::{Finding, Survey};
 
 const MOST: usize = 20;
@@ -8,12 +10,12 @@ const MOST: usize = 20;
 const OTHERS: [(&[&str], &[&str], &str); 2] = [
     (
         &["poetry.lock", "pdm.lock", "Pipfile.lock"],
-        &["uv.lock", "pylock.toml"],
+        &PYTHON_LOCKS,
         "Put a uv.lock or a pylock.toml beside it.",
     ),
     (
         &["yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb"],
-        &["package-lock.json", "npm-shrinkwrap.json"],
+        &NPM_LOCKS,
         "Put a package-lock.json beside it, with `npm install --package-lock-only`.",
     ),
 ];
@@ -33,8 +35,7 @@ pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
     let parts = survey.unread_in_locks().map(|evidence| {
         let message = format!("this is passed over: {}", evidence.reason);
         let fix = "Make the lock again, or pin the package where it is declared.";
-        let finding = Finding::warning("lock-unread", message, fix);
-        finding.in_file(&evidence.file).at_line(evidence.line.unwrap_or(1))
+        at(Finding::warning("lock-unread", message, fix), evidence)
     });
     others.chain(parts).take(MOST).collect()
 }

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use regex::bytes::{Regex, RegexBuilder};
 
 pub use self::similar::similar_descriptions;
-use crate::{File, Finding, Package, Script, Survey};
+use crate::{Evidence, File, Finding, Package, Script, Survey};
 
 /// All of a package's findings, by file and line. `strict` makes errors of the spec's rules.
 pub fn lint(package: &Package, strict: bool) -> Vec<Finding> {
@@ -39,6 +39,10 @@ impl Survey<'_> {
         findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         findings.into_iter().filter_map(|finding| finding.judged(strict)).collect()
     }
+}
+
+fn at(finding: Finding, evidence: &Evidence) -> Finding {
+    finding.in_file(&evidence.file).at_line(evidence.line.unwrap_or(1))
 }
 
 fn text_of(file: &File) -> Option<Cow<'_, str>> {

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::{Basis, Evidence, Finding, Runtime, Survey};
+use super::at;
+use crate::{Basis, Finding, Runtime, Survey};
 
 /// Scripts share modules, so following each one's imports can cost the square of their number.
 const MOST_SCRIPTS: usize = 200;
@@ -43,8 +44,4 @@ pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
         at(Finding::warning("declaration-unread", message, fix), evidence)
     }));
     findings
-}
-
-fn at(finding: Finding, evidence: &Evidence) -> Finding {
-    finding.in_file(&evidence.file).at_line(evidence.line.unwrap_or(1))
 }

@@ -20,6 +20,10 @@ pub use self::requirement::Requirement;
 pub use self::survey::Survey;
 use crate::{PackagePath, Runtime, VersionRange};
 
+/// The locks that are followed. Of two in one folder, the first counts.
+pub(crate) const PYTHON_LOCKS: [&str; 2] = ["uv.lock", "pylock.toml"];
+pub(crate) const NPM_LOCKS: [&str; 2] = ["npm-shrinkwrap.json", "package-lock.json"];
+
 impl Needs {
     /// Those of a program that needs nothing but its runtime.
     pub fn of(runtime: RuntimeNeed) -> Self {

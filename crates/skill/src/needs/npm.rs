@@ -49,8 +49,7 @@ pub(super) fn project<'s>(
         declared.add_to(&mut packages, None, false);
     }
     let folder = manifest.map(|manifest| manifest.folder.as_str());
-    let locks = ["npm-shrinkwrap.json", "package-lock.json"];
-    let lock = locks.into_iter().find_map(|lock| survey.file(folder?, lock)).cloned();
+    let lock = super::NPM_LOCKS.into_iter().find_map(|lock| survey.file(folder?, lock)).cloned();
     let folder = folder.unwrap_or_default().to_owned();
     (!packages.is_empty()).then_some(NpmProject { folder, lock, packages })
 }

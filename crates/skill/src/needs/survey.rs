@@ -99,7 +99,7 @@ impl<'a> Survey<'a> {
         let path = match self.inline(script).is_some_and(|block| block.is_complete) {
             true => self.file("", &format!("{script}.lock")),
             false => crate::path::ancestors(script.folder()).find_map(|folder| {
-                declared::lock::NAMES.iter().find_map(|name| self.file(folder, name))
+                super::PYTHON_LOCKS.iter().find_map(|name| self.file(folder, name))
             }),
         };
         path.map(|path| self.lock(path))

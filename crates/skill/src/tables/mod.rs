@@ -6,13 +6,14 @@ use crate::{Version, VersionRange};
 
 /// Words with white space around them.
 #[derive(Clone, Copy)]
-pub(crate) struct Words(pub &'static str);
+pub struct Words(pub &'static str);
 
 impl Words {
     pub fn has(self, word: &str) -> bool {
         let text = self.0.as_bytes();
         let is_gap = |at: usize| text.get(at).is_none_or(u8::is_ascii_whitespace);
         !word.is_empty()
+            && !word.contains(|c: char| c.is_ascii_whitespace())
             && memmem::find_iter(text, word)
                 .any(|at| is_gap(at.wrapping_sub(1)) && is_gap(at + word.len()))
     }

@@ -70,7 +70,6 @@ impl Uv<'_> {
         let (named, rest) = requirement.spec.split_once(" @ ").unwrap_or_default();
         let url = rest.split(' ').next().unwrap_or(rest);
         let name = self.build(&requirement.name, &site, url, tools, git.as_ref()).await?;
-
         let extras = named.find('[').map_or("", |at| &named[at..]);
         Ok(format!("{name}{extras}{}", &rest[url.len()..]))
     }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::needs::{Basis, Evidence, Limit, Requirement};
+use crate::needs::{Basis, Evidence, Limit, PYTHON_LOCKS, Requirement};
 use crate::text::{excerpt, line_at};
 use crate::{File, PackagePath, VersionRange};
 
 const LARGEST: usize = 8 << 20;
-pub(in crate::needs) const NAMES: [&str; 2] = ["uv.lock", "pylock.toml"];
 
 pub type Pins = BTreeSet<Arc<Pin>>;
 
@@ -88,7 +87,7 @@ struct Download {
 
 impl Lock {
     pub fn is_one(path: &PackagePath) -> bool {
-        NAMES.contains(&path.name()) || path.name().ends_with(".py.lock")
+        PYTHON_LOCKS.contains(&path.name()) || path.name().ends_with(".py.lock")
     }
 
     pub fn read(path: &PackagePath, file: &File) -> Self {

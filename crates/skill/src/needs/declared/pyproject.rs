@@ -56,7 +56,6 @@ pub(super) fn project(path: &PackagePath, text: &str) -> Declarations {
         folder: path.folder().to_owned(),
         general,
         on_request: on_request.take(MOST).collect(),
-
         python: document
             .python(at("project.requires-python").or(at("tool.poetry.dependencies.python"))),
         unread: document.unread.take(),
