@@ -16,15 +16,17 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-EXTENSIONS = {".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb"}
+EXTENSIONS = {".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".ps1", ".R"}
 PYTHON_IMPORT = re.compile(r"^\s*(?:import (\w+)[\w., ]*(?:#.*)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 NPM_IMPORT = re.compile(r"""(?:from |require\(|import\()['"](?!node:)(@?\w[\w-]*)""")
 NODE_MODULES = set("assert buffer child_process crypto events fs http https net os path readline url util zlib".split())
 DID_NOT_START = re.compile(
     r"ModuleNotFoundError|No module named|ImportError|SyntaxError|IndentationError|Cannot find (module|package)"
     r"|ERR_MODULE_NOT_FOUND|ReferenceError|LoadError|command not found|not installed|pip3? install"
+    r"|no package called|is not recognized as|ParserError|Unable to find type|failed to load|Import '.*' failed"
+    r"|could not be parsed|Module not found|syntax error"
 )
-LEAST_FREE_BYTES = 25 << 30
+LEAST_FREE_BYTES = 15 << 30
 
 
 @dataclass(frozen=True, order=True)
@@ -36,6 +38,13 @@ class Entry:
     def text(self) -> str:
         return (self.skill / self.script).read_text(errors="replace")
 
+    def words(self, collections: Path) -> list[str]:
+        """The source is the whole collection, as a user would give it, unless the skill lies in another."""
+        top = collections / self.skill.relative_to(collections).parts[0]
+        is_nested = any((above / "SKILL.md").exists() for above in self.skill.parents)
+        source = self.skill if is_nested else top
+        return [str(source), str((self.skill / self.script).relative_to(source))]
+
     def is_meant_to_run(self) -> bool:
         if self.text.startswith("#!") and not self.text.startswith("#!["):
             return True
@@ -44,8 +53,10 @@ class Entry:
         return self.script.suffix in EXTENSIONS and (is_named or has_main)
 
     def imports_a_package(self) -> bool:
+        if self.script.suffix == ".R":
+            return "library(" in self.text
         if self.script.suffix != ".py":
-            return self.script.suffix != ".sh" and bool(set(NPM_IMPORT.findall(self.text)) - NODE_MODULES)
+            return self.script.suffix not in {".sh", ".ps1"} and bool(set(NPM_IMPORT.findall(self.text)) - NODE_MODULES)
         names = {plain or partial for plain, partial in PYTHON_IMPORT.findall(self.text)}
         own = {path.stem for path in self.skill.rglob("*") if path.is_dir() or path.suffix == ".py"}
         return bool(names - own - set(sys.stdlib_module_names))
@@ -61,13 +72,13 @@ def entries(collections: Path) -> list[Entry]:
     return sorted(filter(Entry.is_meant_to_run, found))
 
 
-def attempt(binary: Path, entry: Entry, arguments: list[str]) -> str | None:
+def attempt(binary: Path, collections: Path, entry: Entry, arguments: list[str]) -> str | None:
     """Returns why the script failed."""
     flags = ["--yes", "--json", "--file", "probe", "--env", "PYTHONPATH={baseDir}:/workspace/probe"]
     flags += ["--env", f"PROBE_ENTRY={{baseDir}}/{entry.script}"]
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(Path(__file__).parent / "probe", Path(folder, "probe"))
-        command = [str(binary), "run", str(entry.skill), str(entry.script), *flags, "--", *arguments]
+        command = [str(binary), "run", *entry.words(collections), *flags, "--", *arguments]
         ran = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
     result = json.loads(ran.stdout)
     if "error" in result:
@@ -107,9 +118,9 @@ def main() -> None:
     for entry in sorted({entry for _, sample in samples.values() for entry in sample}):
         if shutil.disk_usage(home).free < LEAST_FREE_BYTES:
             subprocess.run([binary, "gc", "--all"], stdout=subprocess.DEVNULL, check=True)
-        started, failure = time.monotonic(), attempt(binary, entry, ["--help"])
+        started, failure = time.monotonic(), attempt(binary, collections, entry, ["--help"])
         if failure and not failure.startswith(("refused", "cannot import")):
-            failure = attempt(binary, entry, [])
+            failure = attempt(binary, collections, entry, [])
         failures[entry] = failure
         place, seconds = entry.skill.relative_to(collections) / entry.script, time.monotonic() - started
         print(f"{'FAIL' if failure else 'ok':4} {seconds:4.0f} s {place} {failure or ''}", flush=True)

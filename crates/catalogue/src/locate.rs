@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via, listed};
+use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via, listed, quoted};
 use skillpen_runner::{Contents, Origin, ResolvedSkill, shell};
 use skillpen_skill::{Package, PackagePath, Refusal, Source};
 
+use crate::add::Provenance;
+use crate::find::Found;
 use crate::{Catalogue, builtin};
 
 /// A built-in skill wins a conflict of names; `./name` means the folder.
@@ -41,7 +43,11 @@ impl Catalogue {
         if self.policy.has_store() {
             match self.open_skill(who, &name, None).await {
                 Err(error) if error.kind == ErrorKind::SkillNotFound => {}
-                found => return Ok((found?, script.to_owned())),
+                found => {
+                    let mut skill = found?;
+                    skill.notices.extend(self.changed_source(who, &skill).await);
+                    return Ok((skill, script.to_owned()));
+                }
             }
         }
         let hint = format!(
@@ -49,6 +55,23 @@ impl Catalogue {
             listed(builtin::names())
         );
         Err(Error::new(ErrorKind::SkillNotFound, format!("there is no skill at `{name}`"), hint))
+    }
+
+    /// An author who edits a folder may forget that its name runs the stored copy.
+    async fn changed_source(&self, who: &Principal, skill: &ResolvedSkill) -> Option<String> {
+        let Origin::Stored { id, name, revision: None } = &skill.origin else { return None };
+        let Found::Stored(stored) = self.find(who, id).await.ok()? else { return None };
+        let Provenance::Host { path, folder } = serde_json::from_value(stored.source?).ok()? else {
+            return None;
+        };
+        let source = Source::open_own(&path, self.policy.limits().package).ok()?;
+        (source.skill_at(&folder)?.ok()?.digest() != stored.latest).then(|| {
+            format!(
+                "This is the stored copy, and {} has changed since. To store the change, run: skillpen update {}",
+                path.join(folder).components().as_path().display(),
+                quoted(name)
+            )
+        })
     }
 
     /// After `add ./name`, the folder still answers to the bare name.

@@ -7,8 +7,8 @@ use skillpen_skill::{
 
 use crate::provision::Provision;
 use crate::request::{InstallRequest, NpmRequest, PythonRequest};
-use crate::tool::{Tool, ToolSource, find_uv};
-use crate::{Ecosystem, Environments, Lack, Planned, User, browser};
+use crate::tool::{CondaRequest, Tool, ToolSource, find_uv};
+use crate::{Ecosystem, Environments, Lack, Planned, User, browser, launchers};
 
 /// The first that strips types.
 const NODE_WITH_TYPES: VersionRange = VersionRange { from: Some(Version(22, 6)), below: None };
@@ -65,11 +65,12 @@ impl Environments {
         // Packages that the caller added may be for a runtime that the script was not seen to start.
         let wanted = [
             (Runtime::Python, needs.python.first()),
+            (Runtime::R, needs.r.first()),
             (Runtime::Node, needs.npm.as_ref().and_then(|npm| npm.packages.first())),
         ];
         for (runtime, package) in wanted {
             let is_there = runtimes.iter().any(|need| {
-                need.runtime == runtime || runtime == Runtime::Node && need.runtime == Runtime::Bun
+                need.runtime == runtime || runtime == Runtime::Node && need.runtime.is_javascript()
             });
             runtimes.extend(package.filter(|_| !is_there).map(|package| RuntimeNeed {
                 runtime,
@@ -84,10 +85,9 @@ impl Environments {
         }
         assessor.npm(node);
         assessor.programs();
-        assessor.found.lacks.extend(needs.ruby_gems.iter().map(|gem| Lack {
-            name: format!("the Ruby gem {}", gem.name),
-            evidence: gem.evidence.clone(),
-        }));
+        launchers::provide(&mut assessor.found.provision, needs);
+        let lacks = needs.uninstallable.iter().cloned();
+        assessor.found.lacks.extend(lacks.map(|(name, evidence)| Lack { name, evidence }));
         if self.programs.image.is_some() {
             // An image's programs have their own settings.
             assessor.found.provision.host_paths.clear();
@@ -104,7 +104,13 @@ impl Assessor<'_> {
         let mut versions =
             if has_types { need.versions.intersect(NODE_WITH_TYPES) } else { need.versions };
         let named = script.and_then(|(_, script)| Some(script.shebang.as_ref()?.program.as_str()));
-        let source = environments.runtime(&need.runtime, versions, named).or_else(|| {
+        let libraries = &self.request.needs.r[..];
+        let libraries = if need.runtime == Runtime::R { libraries } else { &[] };
+        let with_libraries =
+            (!libraries.is_empty()).then(|| environments.conda(CondaRequest::r(libraries)));
+        let source =
+            with_libraries.or_else(|| environments.runtime(&need.runtime, versions, named));
+        let source = source.or_else(|| {
             // An upper bound that no release meets any more says only what its author last tried.
             versions.below = None;
             environments.runtime(&need.runtime, versions, named)
@@ -135,6 +141,9 @@ impl Assessor<'_> {
         }
 
         let tool = self.take(&source, &name, Some(&need.evidence), false);
+        if tool.is_none() {
+            self.plan_packages(libraries, Ecosystem::Conda, &environments.conda_source());
+        }
         // For a caller who would rather run with what there is.
         let stand_in = || {
             environments.host_runtime(&need.runtime, VersionRange::default(), named).map(Tool::from)

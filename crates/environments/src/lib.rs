@@ -6,6 +6,7 @@ mod browser;
 mod error;
 mod host;
 mod install;
+mod launchers;
 mod local_store;
 mod plan;
 mod provision;
@@ -33,6 +34,7 @@ pub use self::local_store::{Collected, Freed, User};
 pub use self::plan::{Lack, Planned, describe};
 pub use self::provision::Provision;
 pub use self::recipe::Ecosystem;
+pub use self::registry::Registries;
 use self::registry::{Host, NpmSettings};
 pub use self::shared_store::{Packer, SharedRecord, SharedStore};
 

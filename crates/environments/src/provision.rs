@@ -7,6 +7,7 @@ use std::sync::Arc;
 use skillpen_sandbox::{Item, Mount, SandboxSpec};
 use skillpen_skill::{Runtime, Version};
 
+use crate::launchers;
 use crate::local_store::{Entry, Environment};
 use crate::tool::Tool;
 
@@ -16,8 +17,6 @@ pub(crate) const CHOSEN: &str = "/opt/skillpen/bin";
 
 /// An image has the first as a link to the second.
 const TOP_MODULES: [&str; 2] = ["/node_modules", "/opt/skillpen/node_modules"];
-/// Where `uv.sh` finds the real one.
-const REAL_UV: &str = "/opt/skillpen/uv";
 
 /// The settings without which a distribution's build of a program does not work.
 const SYSTEM_DATA: [(&str, &str); 6] = [
@@ -32,6 +31,13 @@ const SYSTEM_DATA: [(&str, &str); 6] = [
     ("gs", "/etc/ghostscript /var/lib/ghostscript"),
 ];
 
+/// What keeps a runtime from calling home at each start.
+const QUIET: [(Runtime, &str, &str); 3] = [
+    (Runtime::PowerShell, "POWERSHELL_TELEMETRY_OPTOUT", "1"),
+    (Runtime::PowerShell, "POWERSHELL_UPDATECHECK", "Off"),
+    (Runtime::Deno, "DENO_NO_UPDATE_CHECK", "1"),
+];
+
 /// Holds its environments against `gc` until it is dropped.
 #[derive(Debug, Default)]
 pub struct Provision {
@@ -42,6 +48,7 @@ pub struct Provision {
     pub(crate) items: BTreeMap<String, Item>,
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) host_paths: Vec<PathBuf>,
+    pub(crate) programs_found: Vec<String>,
     /// Folders for PATH, before the chosen programs, after them, and after the system's.
     packages: Vec<String>,
     runtimes: Vec<String>,
@@ -74,8 +81,10 @@ impl Provision {
         // Otherwise `npx` takes over a minute to find that it has no network.
         variables.push(("npm_config_fetch_retries".into(), "0".into()));
         variables.push(("npm_config_update_notifier".into(), "false".into()));
+        let has_stand_ins = self.items.keys().any(|path| path.starts_with(launchers::FOLDER));
         let path = [
-            &self.packages[..],
+            Vec::from_iter(has_stand_ins.then(|| launchers::FOLDER.to_owned())).as_slice(),
+            &self.packages,
             &[CHOSEN.into()],
             &self.runtimes,
             &[SYSTEM_PATH.into()],
@@ -97,6 +106,10 @@ impl Provision {
             tool.folder().filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == *folder));
         self.runtimes.extend(folder.map(str::to_owned));
         self.show(tool);
+        self.show_system_data(runtime.name(), tool);
+        let settings = QUIET.iter().filter(|(of, ..)| of == runtime);
+        self.variables
+            .extend(settings.map(|(_, name, value)| (name.to_string(), value.to_string())));
         if is_entry {
             self.interpreter = Some((tool.path.clone(), tool.version));
         }
@@ -132,17 +145,17 @@ impl Provision {
 
     pub(crate) fn add_program(&mut self, name: &str, tool: &Tool) {
         self.show(tool);
-        if name == "uv" {
-            let content = include_bytes!("uv.sh").as_slice().into();
-            self.items.insert(format!("{CHOSEN}/uv"), Item::File { content, executable: true });
-            self.items.insert(REAL_UV.into(), Item::Link { target: tool.path.clone() });
-        }
+        self.programs_found.push(name.to_owned());
         if tool.installed.is_some() {
             // Last, because a program's environment may hold a Python or a libc tool of its own.
             self.programs.extend(tool.folder().map(str::to_owned));
         } else if !tool.host_paths.is_empty() {
             self.link(name, &tool.path);
         }
+        self.show_system_data(name, tool);
+    }
+
+    fn show_system_data(&mut self, name: &str, tool: &Tool) {
         let data = SYSTEM_DATA.iter().filter(|(names, _)| {
             tool.installed.is_none() && names.split(' ').any(|known| known == name)
         });
@@ -151,6 +164,10 @@ impl Provision {
                 .map(PathBuf::from)
                 .filter(|path| path.exists()),
         );
+    }
+
+    pub(crate) fn has_npm_packages(&self) -> bool {
+        self.node_modules.is_some()
     }
 
     /// Whether a runtime or a package brings a program of this name.

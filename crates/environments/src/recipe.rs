@@ -23,10 +23,6 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    pub fn conda(spec: &str, flavour: &str) -> Self {
-        Self { ecosystem: Ecosystem::Conda, setting: flavour.into(), specs: [spec.into()].into() }
-    }
-
     pub fn id(&self) -> String {
         let ecosystem = match self.ecosystem {
             Ecosystem::Conda => "conda",

@@ -203,9 +203,7 @@ fn platform_of(flavour: String) -> String {
 
 fn recipe_of(request: &InstallRequest) -> Option<Recipe> {
     match request {
-        InstallRequest::Tool { source: ToolSource::Missing(request), .. } => {
-            Some(Recipe::conda(&request.spec, &request.flavour))
-        }
+        InstallRequest::Tool { source: ToolSource::Missing(request), .. } => Some(request.recipe()),
         InstallRequest::Tool { .. } => None,
         InstallRequest::Python(request) => Some(request.recipe()),
         InstallRequest::Npm(request) => Some(request.recipe()),

@@ -1,14 +1,15 @@
 //! Where a runtime or a program comes from: the host if it can, and otherwise conda-forge.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use skillpen_sandbox::Mount;
-use skillpen_skill::{Runtime, Version, VersionRange, conda_package_for};
+use skillpen_skill::{Requirement, Runtime, Version, VersionRange, conda_package_for};
 
 use crate::local_store::{Entry, Environment};
-use crate::recipe::Recipe;
+use crate::recipe::{Ecosystem, Recipe};
 use crate::{Environments, Inventory, Program};
 
 /// Best first. A Python that is a little behind the newest has the most wheels.
@@ -30,6 +31,8 @@ pub(crate) struct Tool {
 #[derive(Debug, Clone)]
 pub(crate) struct CondaRequest {
     pub spec: String,
+    /// Further packages for the same environment, and whether each is essential.
+    pub libraries: BTreeMap<String, bool>,
     pub program: String,
     pub version: Option<Version>,
     pub flavour: String,
@@ -119,7 +122,19 @@ impl ToolSource {
 
 impl CondaRequest {
     pub fn new(spec: &str, program: &str) -> Self {
-        Self { spec: spec.into(), program: program.into(), version: None, flavour: String::new() }
+        let (libraries, version, flavour) = Default::default();
+        Self { spec: spec.into(), libraries, program: program.into(), version, flavour }
+    }
+
+    /// conda-forge builds R's packages for its own R, so they come together.
+    pub fn r(packages: &[Requirement]) -> Self {
+        let libraries = packages.iter().map(|it| (it.spec.clone(), it.essential)).collect();
+        Self { libraries, ..Self::new("r-base", Runtime::R.name()) }
+    }
+
+    pub fn recipe(&self) -> Recipe {
+        let specs = [&self.spec].into_iter().chain(self.libraries.keys()).cloned().collect();
+        Recipe { ecosystem: Ecosystem::Conda, setting: self.flavour.clone(), specs }
     }
 
     pub fn python(version: Version) -> Self {
@@ -154,7 +169,7 @@ impl Environments {
             Runtime::Bun | Runtime::Ruby | Runtime::Bash => {
                 vec![CondaRequest::new(runtime.name(), runtime.name())]
             }
-            Runtime::Other(name) => vec![CondaRequest::new(conda_package_for(name)?, name)],
+            other => vec![CondaRequest::new(conda_package_for(other.name())?, other.name())],
         };
         let fitting = choices
             .into_iter()
@@ -195,7 +210,7 @@ impl Environments {
 
     pub(crate) fn conda(&self, request: CondaRequest) -> ToolSource {
         let request = CondaRequest { flavour: self.flavour(), ..request };
-        let entry = self.store.entry(&Recipe::conda(&request.spec, &request.flavour));
+        let entry = self.store.entry(&request.recipe());
         match entry.and_then(|entry| Some((self.store.open(&entry.key)?, entry))) {
             Some((environment, entry)) => {
                 ToolSource::Available(Tool::installed(&request, entry, environment))

@@ -13,6 +13,7 @@ mod path;
 mod placeholder;
 mod runtime;
 mod script;
+mod shared;
 mod source;
 mod tables;
 mod text;

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::header::{self, Header};
+use crate::shared::Layout;
 use crate::{Finding, PackagePath, Refusal, Script, text};
 
 pub(crate) const SKILL_FILE: &str = "SKILL.md";
@@ -31,6 +32,8 @@ pub struct Package {
     pub folder: Option<String>,
     pub skill_file: PackagePath,
     pub files: BTreeMap<PackagePath, File>,
+    /// Set if some of its files are shared ones.
+    pub(crate) layout: Option<Layout>,
     /// What came up while it was read. [`crate::lint`] adds the rest.
     pub(crate) findings: Vec<Finding>,
 }
@@ -90,6 +93,7 @@ impl Package {
             folder: folder.map(str::to_owned),
             findings: findings.into_iter().map(|finding| finding.in_file(skill_file)).collect(),
             skill_file: skill_file.clone(),
+            layout: Layout::read(&files),
             files,
         })
     }
@@ -112,8 +116,10 @@ impl Package {
         header::body(&self.files[&self.skill_file].text())
     }
 
+    /// Its own, without the shared ones.
     pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
-        self.files.iter().filter_map(|(path, file)| Script::recognize(path, file))
+        let own = self.files.iter().filter(|(path, _)| self.shared_path(path.as_str()).is_none());
+        own.filter_map(|(path, file)| Script::recognize(path, file))
     }
 
     pub fn script(&self, path: &str) -> Option<Script<'_>> {

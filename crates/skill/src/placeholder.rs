@@ -21,7 +21,16 @@ impl Package {
         while let Some(at) = rest.find(['$', '{', '<', '%']) {
             let tail = after_variable(&rest[at..]).filter(|tail| tail.starts_with('/'));
             expanded.push_str(&rest[..at]);
-            expanded.push_str(if tail.is_some() { folder } else { &rest[at..=at] });
+            match tail {
+                Some(tail) => {
+                    let is_plugins =
+                        self.in_plugin(&rest[at..rest.len() - tail.len()], tail).is_some();
+                    expanded.push_str(
+                        self.plugin_in(folder).filter(|_| is_plugins).as_deref().unwrap_or(folder),
+                    );
+                }
+                None => expanded.push_str(&rest[at..=at]),
+            }
             rest = tail.unwrap_or(&rest[at + 1..]);
         }
         expanded + rest
@@ -30,11 +39,21 @@ impl Package {
     /// The path in the package that a caller means. It may name no file.
     pub fn resolve(&self, given: &str) -> Option<PackagePath> {
         // A shell turns an unset `$SKILL_DIR/a.py` into `/a.py`, so a leading slash is dropped too.
-        let plain = PackagePath::normalize(given);
+        let plain = self.normalize(given);
         if plain.as_ref().is_some_and(|path| self.files.contains_key(path)) {
             return plain;
         }
-        self.after_own_folder(given).map_or(plain, PackagePath::normalize)
+        let Some(rest) = self.after_own_folder(given) else { return plain };
+        self.in_plugin(&given[..given.len() - rest.len()], rest).or_else(|| self.normalize(rest))
+    }
+
+    /// The path that follows a variable for the plugin's folder, if the plugin has it.
+    fn in_plugin(&self, variable: &str, rest: &str) -> Option<PackagePath> {
+        let plugin = self.plugin().filter(|_| variable.contains("PLUGIN_ROOT"))?;
+        let rest = rest.split([' ', '"', '\'', ':', '`']).next()?;
+        self.path_from_top(&format!("{plugin}/{rest}")).filter(|path| {
+            self.files.contains_key(path) || self.files_below(path.as_str()).next().is_some()
+        })
     }
 
     fn after_install_path<'a>(&self, path: &'a str) -> Option<&'a str> {

@@ -8,7 +8,10 @@ pub enum Runtime {
     Bash,
     Node,
     Bun,
+    Deno,
     Ruby,
+    PowerShell,
+    R,
     /// Any other program that a shebang names, `sh` included.
     Other(String),
 }
@@ -20,13 +23,33 @@ impl Runtime {
             Self::Bash => "bash",
             Self::Node => "node",
             Self::Bun => "bun",
+            Self::Deno => "deno",
             Self::Ruby => "ruby",
+            Self::PowerShell => "pwsh",
+            Self::R => "Rscript",
             Self::Other(name) => name,
         }
     }
 
     pub fn is_shell(&self) -> bool {
         matches!(self.name(), "bash" | "sh" | "dash" | "zsh" | "ksh")
+    }
+
+    pub fn is_javascript(&self) -> bool {
+        matches!(self, Self::Node | Self::Bun | Self::Deno)
+    }
+
+    /// The one that runs files with this ending, unless they name another.
+    pub fn of_extension(extension: &str) -> Option<Self> {
+        Some(match extension.to_ascii_lowercase().as_str() {
+            "py" => Self::Python,
+            "sh" | "bash" => Self::Bash,
+            "js" | "mjs" | "cjs" | "ts" | "mts" | "cts" => Self::Node,
+            "rb" => Self::Ruby,
+            "ps1" => Self::PowerShell,
+            "r" => Self::R,
+            _ => return None,
+        })
     }
 
     /// The runtime that a program belongs to, such as Python for `python3.12`.
@@ -36,7 +59,10 @@ impl Runtime {
             "bash" => Self::Bash,
             "node" | "nodejs" => Self::Node,
             "bun" => Self::Bun,
+            "deno" => Self::Deno,
             "ruby" => Self::Ruby,
+            "pwsh" => Self::PowerShell,
+            "Rscript" => Self::R,
             _ => Self::Other(program.to_owned()),
         }
     }

@@ -24,17 +24,10 @@ pub struct Shebang {
 
 impl<'a> Script<'a> {
     pub(crate) fn recognize(path: &'a PackagePath, file: &'a File) -> Option<Self> {
-        let by_extension = match path.extension().map(str::to_ascii_lowercase).as_deref() {
-            Some("py") => Some(Runtime::Python),
-            Some("sh" | "bash") => Some(Runtime::Bash),
-            Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts")
-                if !path.name().ends_with(".d.ts") =>
-            {
-                Some(Runtime::Node)
-            }
-            Some("rb") => Some(Runtime::Ruby),
-            _ => None,
-        };
+        let by_extension = path
+            .extension()
+            .and_then(Runtime::of_extension)
+            .filter(|_| !path.name().ends_with(".d.ts"));
         let shebang = Shebang::read(&file.content);
         let runtime = match shebang
             .as_ref()
@@ -42,6 +35,7 @@ impl<'a> Script<'a> {
             .or(by_extension)?
         {
             Runtime::Node if shebang.is_none() && uses_bun(&file.content) => Runtime::Bun,
+            Runtime::Node if shebang.is_none() && uses_deno(&file.content) => Runtime::Deno,
             runtime => runtime,
         };
         Some(Self { path, file, runtime, shebang })
@@ -65,7 +59,8 @@ impl<'a> Script<'a> {
     pub fn repaired(&self) -> Option<Bytes> {
         let content = &self.file.content;
         let mark = encoding_rs::Encoding::for_bom(content).map(|(encoding, _)| encoding);
-        let is_picky = self.shebang.is_some() || self.runtime.is_shell();
+        let is_picky =
+            self.shebang.is_some() || self.runtime.is_shell() || self.runtime == Runtime::R;
         if mark.is_some_and(|encoding| is_picky || encoding != encoding_rs::UTF_8) {
             return Some(self.file.text().replace("\r\n", "\n").into());
         }
@@ -84,15 +79,29 @@ impl<'a> Script<'a> {
 }
 
 fn uses_bun(content: &[u8]) -> bool {
+    uses_api(content, "Bun.") || imports(content, &["bun\"", "bun'", "bun:"])
+}
+
+/// A script that tests for Deno runs on Node too.
+fn uses_deno(content: &[u8]) -> bool {
+    let tests_for_it = || memmem::find(content, b"typeof Deno").is_some();
+    uses_api(content, "Deno.") && !tests_for_it() || imports(content, &["npm:", "jsr:"])
+}
+
+fn uses_api(content: &[u8], start: &str) -> bool {
     let starts_a_word = |at: usize| {
         at == 0 || !(content[at - 1].is_ascii_alphanumeric() || b"_.".contains(&content[at - 1]))
     };
-    let api = memmem::find_iter(content, b"Bun.").any(|at| {
-        starts_a_word(at)
-            && content.get(at + 4).is_some_and(|&next| next.is_ascii_alphabetic() || next == b'$')
-    });
-    let imports = ["from \"bun\"", "from 'bun'", "from \"bun:", "from 'bun:"];
-    api || imports.iter().any(|import| memmem::find(content, import.as_bytes()).is_some())
+    memmem::find_iter(content, start).any(|at| {
+        let next = content.get(at + start.len());
+        starts_a_word(at) && next.is_some_and(|&next| next.is_ascii_alphabetic() || next == b'$')
+    })
+}
+
+fn imports(content: &[u8], starts: &[&str]) -> bool {
+    let mut forms =
+        starts.iter().flat_map(|start| ['"', '\''].map(|quote| format!("from {quote}{start}")));
+    forms.any(|form| memmem::find(content, form.as_bytes()).is_some())
 }
 
 impl Shebang {
@@ -126,6 +135,7 @@ impl Shebang {
         let program = match self.program.as_str() {
             "uv" | "uvx" | "pipx" | "pdm" | "hatch" | "poetry" => "python",
             "bunx" => "bun",
+            "powershell" => "pwsh",
             "npx" if self.options.iter().any(|option| option == "bun") => "bun",
             "npx" | "tsx" | "ts-node" => "node",
             _ => return self,

@@ -8,7 +8,7 @@ use skillpen_protect::{Agent, EXEMPT_EXEC, HOOKED_EXEC};
 
 use crate::commands::{
     add, audit, background, backup, changes, chat, check, completions, doctor, gc, grant, image,
-    mcp, prepare, protect, revisions, run, secret, serve, session, skills, state, token,
+    mcp, new, prepare, protect, revisions, run, secret, serve, session, skills, state, token,
 };
 use crate::context::GlobalFlags;
 use crate::output;
@@ -54,6 +54,10 @@ pub enum Command {
     State(state::State),
     /// List the skills in a source, their findings, and whether each script can run here
     Check(check::Check),
+    /// Make a small working skill to start from
+    New(new::New),
+    /// Run a skill's tests in a sandbox
+    Test(run::test::Test),
     /// Start real sandboxes and report what held
     Doctor(doctor::Doctor),
     /// Install what a skill's scripts need, ahead of their first run

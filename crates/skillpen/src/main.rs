@@ -46,6 +46,8 @@ fn main() -> ExitCode {
             Ok(commands::completions::completions(context, arguments, Cli::command()))
         }
         Command::Check(arguments) => commands::check::check(context, arguments),
+        Command::New(arguments) => commands::new::new(context, arguments),
+        Command::Test(arguments) => commands::run::test::test(context, arguments),
         Command::Doctor(arguments) => commands::doctor::doctor(context, arguments),
         Command::Prepare(arguments) => commands::prepare::prepare(context, arguments),
         Command::Add(arguments) => commands::add::add(context, arguments),

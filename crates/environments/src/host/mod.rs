@@ -96,10 +96,13 @@ impl HostPrograms {
             return Some(Program { path, version: None, host_paths: Vec::new(), image: None });
         }
         // Anything else comes alone, so a wrapper script would find nothing to wrap.
+        // PowerShell is the exception: its folder is all its own, and holds its libraries.
+        let libraries = real.with_file_name("pwsh.dll");
+        let shown = real.parent().filter(|_| libraries.exists()).unwrap_or(&real).to_owned();
         (is_binary(&real) && real.file_name() == path.file_name()).then(|| Program {
             path: real.clone(),
             version: None,
-            host_paths: vec![real],
+            host_paths: vec![shown],
             image: None,
         })
     }

@@ -28,7 +28,7 @@ impl Job<'_> {
             ToolSource::Available(tool) => return Ok(tool.clone()),
             ToolSource::Missing(request) => request,
         };
-        let recipe = Recipe::conda(&request.spec, &request.flavour);
+        let recipe = request.recipe();
         let _turn = self.turn(&recipe.id()).await?;
         if let ToolSource::Available(tool) = self.environments.conda(request.clone()) {
             return Ok(tool);
@@ -68,7 +68,8 @@ impl Job<'_> {
             .build();
         let client = client.map_err(|error| failed(error.into()))?;
         let platform = self.platform().map_err(failed)?;
-        let records = self.solve(&request.spec, platform, client.clone()).await.map_err(failed)?;
+        let (records, left_out) =
+            self.solve(request, platform, client.clone()).await.map_err(failed)?;
         let lock = lock_of(&records).map_err(failed)?;
         let key = digest([lock.as_str()]);
 
@@ -113,7 +114,7 @@ impl Job<'_> {
                 store.publish(staging, &key, &lock, About { label, ..About::default() })?
             }
         };
-        let entry = Entry { recipe, key, left_out: Vec::new() };
+        let entry = Entry { recipe, key, left_out };
         store.remember(&entry)?;
         Ok(Tool::installed(request, entry, environment))
     }
@@ -129,31 +130,48 @@ impl Job<'_> {
         Ok(platform.ok_or("conda-forge has no builds for this machine")?)
     }
 
+    /// Also returns the libraries that the channel lacks and the script can do without.
     async fn solve(
         &self,
-        spec: &str,
+        request: &CondaRequest,
         platform: Subdir,
         client: reqwest::Client,
-    ) -> Result<Vec<RepoDataRecord>, CondaError> {
+    ) -> Result<(Vec<RepoDataRecord>, Vec<String>), CondaError> {
         let channel = Channel::from_str(
             self.environments.conda_channel(),
             &ChannelConfig::default_with_root_dir("/".into()),
         )?;
-        let specs = vec![MatchSpec::from_str(spec, ParseStrictness::Lenient)?];
+        let specs_without = |left_out: &[String]| {
+            let all = [&request.spec].into_iter().chain(request.libraries.keys());
+            let specs = all.filter(|spec| !left_out.contains(spec));
+            specs
+                .map(|spec| MatchSpec::from_str(spec, ParseStrictness::Lenient))
+                .collect::<Result<Vec<_>, _>>()
+        };
         let gateway = Gateway::builder()
             .with_client(client)
             .with_cache_dir(self.environments.downloads().join("index"))
             .finish();
         let found = gateway
-            .query([channel], [platform, Subdir::NoArch], specs.clone())
+            .query([channel], [platform, Subdir::NoArch], specs_without(&[])?)
             .recursive(true)
             .await?;
+        let is_absent = |name: &&String| {
+            let mut records = found.repodata.iter().flat_map(|data| data.iter());
+            records.all(|record| record.package_record.name.as_normalized() != *name)
+        };
+        let absent = request.libraries.keys().filter(is_absent).cloned();
+        let (missed, left_out): (Vec<_>, Vec<_>) = absent.partition(|name| request.libraries[name]);
+        if !missed.is_empty() {
+            return Err(format!("the channel has no {}", missed.join(", ")).into());
+        }
+        let specs = specs_without(&left_out)?;
         let glibc = self.environments.programs.image.as_ref().and_then(|image| image.glibc.clone());
         let solving = tokio::task::spawn_blocking(move || {
             let virtual_packages = glibc.map_or_else(of_this_machine, |glibc| of_image(&glibc))?;
             let mut task = SolverTask::from_iter(&found.repodata);
             (task.specs, task.virtual_packages) = (specs, virtual_packages);
-            Ok(resolvo::Solver.solve(task)?.records)
+            Ok((resolvo::Solver.solve(task)?.records, left_out))
         });
         solving.await?
     }

@@ -2,6 +2,7 @@
 //! Nothing here is ever read from a skill or from the current folder.
 
 mod conda;
+mod for_scripts;
 mod npm;
 mod python;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use skillpen_egress::HostNetwork;
 use url::Url;
 
+pub use self::for_scripts::Registries;
 pub(crate) use self::npm::NpmSettings;
 pub(crate) use self::python::PythonSettings;
 

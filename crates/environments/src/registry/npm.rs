@@ -113,11 +113,13 @@ impl NpmSettings {
         lines.collect()
     }
 
+    /// `None` leaves it to npm.
+    pub fn registry(&self) -> Option<Url> {
+        self.values.get("registry")?.parse().ok()
+    }
+
     pub fn source(&self) -> String {
-        let host = self
-            .values
-            .get("registry")
-            .and_then(|url| Some(Url::parse(url).ok()?.host_str()?.to_owned()));
+        let host = self.registry().and_then(|url| Some(url.host_str()?.to_owned()));
         host.map_or("the npm registry".into(), |host| format!("the npm registry at {host}"))
     }
 }

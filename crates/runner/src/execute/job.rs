@@ -105,7 +105,7 @@ impl Runner {
                 );
             }
             let (needs, words) =
-                (workload.dependencies.needs.clone(), script::words(script, &workload.folder));
+                (workload.dependencies.needs.clone(), script::words(skill, script));
             let request = InstallRequest { who, backend: &backend, consent, caller };
             let (launch, of_install) = self.workloads.prepare(workload, request).await?;
             let notices =

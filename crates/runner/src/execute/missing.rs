@@ -15,9 +15,11 @@ const NPM_MODULE: &[&str] = &[
     r#"Cannot find (?:module|package) ['"](@?\w[\w./-]*)['"]"#,
     r"npm error network request to \S+/(\w[\w.-]*) failed",
 ];
+const R_PACKAGE: &[&str] = &[r"there is no package called [^\w\s]+([\w.]+)"];
 const PROGRAM: &[&str] = &[
     r"(\w[\w.+-]*): (?:command )?not found",
     r"command not found: (\w[\w.+-]*)",
+    r"The term '(\w[\w.+]*)' is not recognized",
     r"spawn(?:Sync)? (\w[\w.+-]*) ENOENT",
     r#"Executable not found in \$PATH: "(\w[\w.+-]*)""#,
     r"(?s)_execute_child.*No such file or directory: '(\w[\w.+-]*)'",
@@ -56,10 +58,17 @@ pub(super) struct FailedRun<'a> {
 
 impl FailedRun<'_> {
     pub fn cause(&self) -> Option<String> {
-        self.module()
+        // An installer that was kept from its registry is the cause of whatever is missing afterwards.
+        self.host()
+            .filter(|_| self.needs.calls_installer)
+            .or_else(|| self.module())
             .or_else(|| self.program())
             .or_else(|| self.host())
-            .or_else(|| self.last(VARIABLE).map(|name| self.variable(name)))
+            .or_else(|| {
+                self.last(VARIABLE)
+                    .filter(|name| !self.skill.grant.env.contains_key(*name))
+                    .map(|name| self.variable(name))
+            })
             .or_else(|| self.closed_port())
             .or_else(|| self.asked_variable().map(|name| self.variable(name)))
             .or_else(|| self.own_file())
@@ -78,8 +87,14 @@ impl FailedRun<'_> {
         let kept = (!granted.is_none()).then(|| granted.to_string());
         let all: Vec<_> = kept.into_iter().chain(hosts.clone()).collect();
         let flags = format!("--network {}", quoted(&all.join(",")));
+        let for_installs = match self.needs.calls_installer && granted.is_none() {
+            true => {
+                "\nIf its job is to install packages into the project, give it --network registries and --workspace in place of that."
+            }
+            false => "",
+        };
         Some(format!(
-            "The script was kept from {}. Do you trust it there? {}",
+            "The script was kept from {}. Do you trust it there? {}{for_installs}",
             hosts.join(", "),
             self.skill.remedy(&flags)
         ))
@@ -88,7 +103,10 @@ impl FailedRun<'_> {
     /// The sandbox's own kernel refuses a port or an address that leads nowhere, unseen by the host.
     fn closed_port(&self) -> Option<String> {
         let port = self.last(LOCAL_PORT).and_then(|port| port.parse::<u16>().ok());
+        let granted = self.skill.grant.network.clone().unwrap_or_default();
+        let is_granted = |port| granted.lacking(&[format!("localhost:{port}")]).next().is_none();
         NO_CONNECTION.iter().any(|words| self.output_tail.contains(words)).then(|| match port {
+            Some(port) if is_granted(port) => format!("Port {port} of this machine is granted, but nothing answered there."),
             Some(port) => format!(
                 "A sandbox's localhost is its own. Was port {port} of this machine meant? {}",
                 self.skill.remedy(&format!("--network localhost:{port}"))
@@ -110,10 +128,17 @@ impl FailedRun<'_> {
             self.last(NPM_MODULE)
                 .and_then(|module| Some((module, format!("npm:{}", npm_package_for(module)?))))
         };
-        let (module, package) = python.or_else(npm)?;
+        let r = || self.last(R_PACKAGE).map(|name| (name, format!("r:{name}")));
+        let (module, package) = python.or_else(npm).or_else(r)?;
+        if self.has_package(&package) {
+            let remedy = self.skill.remedy("--with PACKAGE");
+            return Some(format!(
+                "The module `{module}` is still missing with `{package}`, so it belongs to another package or to another release. The skill's author may know which. {remedy}"
+            ));
+        }
         let advice = match self.needs.imports_from_outside {
             true => {
-                "The script looks for modules outside its skill's folder. If this is one of those, copy it beside the script, since a package of that name may be a stranger's."
+                "The script looks for modules outside its skill's folder. If this is one of those, give the whole plugin or collection as the source, since a package of that name may be a stranger's."
             }
             false => "Check that the package is the right one.",
         };
@@ -126,25 +151,46 @@ impl FailedRun<'_> {
         let holds = |root: &String| module.starts_with(&format!("{root}."));
         let name =
             &self.needs.python.iter().find(|package| package.modules.iter().any(holds))?.name;
+        if self.has_package(name) {
+            return Some(format!(
+                "The script does not work with the release of {name} that was asked for. Try another."
+            ));
+        }
         let remedy = self.skill.remedy(&format!("--with '{name}<VERSION'"));
         Some(format!("The script may have been written for an older release of {name}. {remedy}"))
     }
 
     /// Scripts and libraries that catch a failed import say what to install in their own words.
     fn advised_package(&self) -> Option<String> {
-        let package = self.last(PIP_ADVICE)?;
+        let package = self.last(PIP_ADVICE).filter(|package| !self.has_package(package))?;
         let remedy = self.skill.remedy(&format!("--with {package}"));
         Some(format!("The script asks for the package `{package}`. Do you trust it? {remedy}"))
     }
 
     fn program(&self) -> Option<String> {
         let name = self.last(PROGRAM)?;
+        let mut given = self.skill.grant.programs.iter();
+        if let Some(given) = given.find(|given| given.split('=').next() == Some(name)) {
+            return Some(format!(
+                "The program `{name}` is still missing with --program {given}. Install it on this machine, or name another package of conda-forge."
+            ));
+        }
         let flags = if conda_package_for(name).is_some() {
             format!("--program {name}")
         } else {
             format!("--program {name}=CONDA_FORGE_PACKAGE")
         };
         Some(format!("The program `{name}` is missing. {}", self.skill.remedy(&flags)))
+    }
+
+    /// Whether the grant has it already, in any version. A hint must not ask for it again.
+    fn has_package(&self, package: &str) -> bool {
+        let name = |text: &str| {
+            let spec = text.split_once(':').map_or(text, |(_, spec)| spec).trim_start_matches('@');
+            let name = spec.split(['@', '<', '>', '=', '!', '~', '[', ' ']).next().unwrap_or(spec);
+            name.to_ascii_lowercase().replace(['_', '.'], "-")
+        };
+        self.skill.grant.packages.iter().any(|given| name(given) == name(package))
     }
 
     fn unset(&self) -> impl Iterator<Item = &str> {

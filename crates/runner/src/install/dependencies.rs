@@ -26,9 +26,12 @@ pub struct Dependencies<'a> {
 impl<'a> Dependencies<'a> {
     pub fn of_script(skill: &'a ResolvedSkill, script: &'a Script<'a>) -> Result<Self, Error> {
         let (mut needs, name) = (skill.contents.needs(script), skill.package().id.clone());
-        if let Some(own) = &skill.command_needs {
-            let of_skill = Arc::unwrap_or_clone(std::mem::replace(&mut needs, own.clone()));
-            shell::merge(Arc::make_mut(&mut needs), of_skill);
+        if let Some(of_command) = &skill.command_needs {
+            let mut other = of_command.clone();
+            if shell::is_shell(script) {
+                std::mem::swap(&mut needs, &mut other);
+            }
+            shell::merge(Arc::make_mut(&mut needs), Arc::unwrap_or_clone(other));
         }
         Ok(Self {
             purpose: match &skill.origin {
@@ -96,22 +99,24 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
         return Ok(needs);
     }
     let mut needs = Arc::unwrap_or_clone(needs);
-    let runs_on_npm = matches!(needs.runtime.runtime, Runtime::Node | Runtime::Bun);
+    let usual = match &needs.runtime.runtime {
+        runtime if runtime.is_javascript() => "npm",
+        Runtime::R => "r",
+        _ => "python",
+    };
     for text in packages {
         let evidence =
             Evidence { file: String::new(), line: None, reason: "asked for by name".into() };
-        let (is_npm, spec) = match text.split_once(':') {
-            Some(("npm", spec)) => (true, spec),
-            Some(("python", spec)) => (false, spec),
-            _ => (runs_on_npm, text.as_str()),
-        };
-        let (added, list) = if is_npm {
-            (
+        let named =
+            text.split_once(':').filter(|(start, _)| ["npm", "python", "r"].contains(start));
+        let (ecosystem, spec) = named.unwrap_or((usual, text));
+        let (added, list) = match ecosystem {
+            "npm" => (
                 Requirement::npm(spec, Basis::Declared, evidence),
                 &mut needs.npm.get_or_insert_default().packages,
-            )
-        } else {
-            (Requirement::python(spec, Basis::Declared, evidence), &mut needs.python)
+            ),
+            "r" => (Requirement::r(spec, evidence), &mut needs.r),
+            _ => (Requirement::python(spec, Basis::Declared, evidence), &mut needs.python),
         };
         let added = added.ok_or_else(|| {
             Error::invalid(
@@ -122,7 +127,7 @@ fn with_packages(needs: Arc<Needs>, packages: &[String]) -> Result<Arc<Needs>, E
         list.retain(|own| own.name != added.name);
         let name = added.name.clone();
         list.insert(0, added);
-        needs.python_pins.retain(|pin| is_npm || pin.name != name);
+        needs.python_pins.retain(|pin| ecosystem != "python" || pin.name != name);
     }
     Ok(Arc::new(needs))
 }

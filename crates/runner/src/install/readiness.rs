@@ -31,9 +31,11 @@ pub enum Readiness {
 impl ScriptReport {
     pub fn new(script: &Script<'_>, needs: &Needs, mut found: Assessment) -> Self {
         let name = || "a correction of its syntax".to_owned();
-        found
-            .lacks
-            .extend(needs.syntax_error.clone().map(|evidence| Lack { name: name(), evidence }));
+        let error = needs
+            .syntax_error
+            .clone()
+            .filter(|it| it.file != script.path.as_str() || may_be_faulty(script));
+        found.lacks.extend(error.map(|evidence| Lack { name: name(), evidence }));
         let readiness = match (found.lacks.is_empty(), found.is_ready()) {
             (false, _) => Readiness::Unsupported,
             (true, false) => Readiness::Installable,
@@ -59,6 +61,19 @@ impl ScriptReport {
         self.plan.iter().any(|planned| {
             planned.ecosystem == Ecosystem::Conda && planned.name.starts_with("python")
         })
+    }
+}
+
+/// The grammar that finds a shell script's needs rejects some sound ones, so a second parser must agree.
+fn may_be_faulty(script: &Script<'_>) -> bool {
+    const DEEPEST: usize = 40;
+    match script.runtime.name() {
+        "bash" | "sh" | "dash" => {
+            let text = script.file.text().replace("\r\n", "\n");
+            let parsed = bashkit::parser::Parser::with_max_depth(&text, DEEPEST).parse();
+            matches!(parsed, Err(bashkit::Error::Parse { .. }))
+        }
+        _ => !script.runtime.is_shell(),
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) async fn workload<'a>(
 
     workload.files = files(skill, &folder);
     workload.files.extend(expected_links(skill, script));
-    if skill.place.is_some() {
+    if folder != skill.usual_folder() {
         workload.files.push((skill.usual_folder(), Item::Link { target: folder.clone() }));
     }
 
@@ -46,9 +46,13 @@ pub(crate) async fn workload<'a>(
 
     workload.variables = variables(&folder);
     workload.variables.extend(computing_variables(limits));
-    if shell::is_shell(script) && package.files_below("scripts").next().is_some() {
-        workload.variables.insert("PYTHONPATH".into(), format!("{folder}:{folder}/scripts"));
-    }
+    let has_scripts = shell::is_shell(script) && package.files_below("scripts").next().is_some();
+    let own = [folder.clone()].into_iter().chain(has_scripts.then(|| format!("{folder}/scripts")));
+    let import_path: Vec<_> = own.chain(package.import_path_in(&folder)).collect();
+    workload.variables.insert("PYTHONPATH".into(), import_path.join(":"));
+    workload
+        .variables
+        .extend(package.plugin_in(&folder).map(|it| ("CLAUDE_PLUGIN_ROOT".into(), it)));
     workload.variables.extend(script.shebang.iter().flat_map(|shebang| shebang.env.clone()));
 
     let secrets = policy.granted_secrets(&skill.grant, &skill.secrets_of).await?;
@@ -75,8 +79,8 @@ fn unreachable_secrets(
 }
 
 /// What follows the interpreter: its options, and the script.
-pub(crate) fn words(script: &Script<'_>, folder: &str) -> Vec<String> {
-    [options(script), entry(script, folder)].concat()
+pub(crate) fn words(skill: &ResolvedSkill, script: &Script<'_>) -> Vec<String> {
+    [options(script), entry(skill, script)].concat()
 }
 
 /// To the places where the script expects things.
@@ -98,7 +102,7 @@ pub fn expected_links(skill: &ResolvedSkill, script: &Script<'_>) -> Vec<(String
 /// The package with its scripts made runnable.
 fn files(skill: &ResolvedSkill, folder: &str) -> Vec<(String, Item)> {
     let package = skill.package();
-    let files = package.files.iter().map(|(path, file)| {
+    let files = package.files_in(folder).map(|(inside, path, file)| {
         let script = package.script(path.as_str());
         let executable =
             file.executable || script.is_some() || file.content.starts_with(b"\x7fELF");
@@ -106,7 +110,7 @@ fn files(skill: &ResolvedSkill, folder: &str) -> Vec<(String, Item)> {
             script.and_then(|script| script.repaired()).unwrap_or_else(|| file.content.clone());
         let withheld = skill.withheld.get(path.as_str());
         let content = withheld.map_or(content, |host| skillpen_project::placeholder(host).into());
-        (format!("{folder}/{path}"), Item::File { content, executable })
+        (inside, Item::File { content, executable })
     });
     files.collect()
 }
@@ -114,23 +118,27 @@ fn files(skill: &ResolvedSkill, folder: &str) -> Vec<(String, Item)> {
 fn options(script: &Script<'_>) -> Vec<String> {
     let mut options =
         script.shebang.as_ref().map(|shebang| shebang.options.clone()).unwrap_or_default();
-    if script.runtime == Runtime::Node && script.is_typescript() {
-        options.extend(["--experimental-strip-types", "--no-warnings"].map(str::to_owned));
-    }
+    let more: &[&str] = match script.runtime {
+        Runtime::Node if script.is_typescript() => &["--experimental-strip-types", "--no-warnings"],
+        // The sandbox is the boundary, so a script that states no permissions is not asked for any.
+        Runtime::Deno if options.is_empty() => &["run", "--allow-all"],
+        Runtime::PowerShell if options.is_empty() => &["-NoLogo", "-NoProfile", "-File"],
+        _ => &[],
+    };
+    options.extend(more.iter().map(|&option| option.to_owned()));
     options
 }
 
-fn entry(script: &Script<'_>, folder: &str) -> Vec<String> {
+fn entry(skill: &ResolvedSkill, script: &Script<'_>) -> Vec<String> {
     if shell::is_shell(script) {
         return vec!["-c".into()];
     }
-    let path = format!("{folder}/{}", script.path);
-    match script.path.as_str().strip_suffix(".py") {
-        Some(module)
+    let path = skill.package().path_in(&skill.folder(), script.path);
+    match (script.path.as_str().strip_suffix(".py"), path.rsplit_once('/')) {
+        (Some(module), Some((own_folder, _)))
             if module.contains('/') && !module.contains('.') && script.has_relative_import() =>
         {
-            let own_folder = format!("{folder}/{}", script.path.folder());
-            vec!["-c".into(), RUN_AS_MODULE.into(), own_folder, module.replace('/', ".")]
+            vec!["-c".into(), RUN_AS_MODULE.into(), own_folder.into(), module.replace('/', ".")]
         }
         _ => vec![path],
     }
@@ -141,7 +149,6 @@ fn variables(folder: &str) -> BTreeMap<String, String> {
         ("PWD", WORKSPACE),
         ("SKILL_DIR", folder),
         ("CLAUDE_SKILL_DIR", folder),
-        ("PYTHONPATH", folder),
         // Compiled files and packages in HOME would outlast the run, and be loaded unasked.
         ("PYTHONDONTWRITEBYTECODE", "1"),
         ("PYTHONNOUSERSITE", "1"),

@@ -125,7 +125,11 @@ impl ResolvedSkill {
 
     /// Where a sandbox has it.
     pub fn folder(&self) -> String {
-        self.place.clone().unwrap_or_else(|| self.usual_folder())
+        match (&self.place, self.package().place_among_shared()) {
+            (Some(place), _) => place.clone(),
+            (None, Some(below)) => format!("{}.source/{below}", self.usual_folder()),
+            (None, None) => self.usual_folder(),
+        }
     }
 
     /// It leads there in any case.
@@ -146,13 +150,18 @@ impl ResolvedSkill {
     /// its folder. Elsewhere they are the skill's own.
     pub fn withhold_secrets(&mut self, policy: &Policy, project: Option<&Path>, workspace: &Path) {
         let is_users = |real: &PathBuf| {
-            workspace.starts_with(real) || project.is_some_and(|it| real.starts_with(it))
+            let top = real.to_str().and_then(|real| self.package().top_above(real));
+            workspace.starts_with(top.map_or(&**real, Path::new))
+                || project.is_some_and(|it| real.starts_with(it))
         };
         let Some(real) = self.folder_on_host().filter(is_users) else { return };
-        let secrets = policy.secret_files();
-        let files =
-            self.package().files.keys().map(|path| (path.to_string(), real.join(path.as_str())));
-        self.withheld = files.filter(|(_, host)| secrets.withholds(&real, host)).collect();
+        let (secrets, folder) = (policy.secret_files(), real.to_string_lossy());
+        let top = self.package().top_above(&folder).unwrap_or(&folder);
+        let files = self
+            .package()
+            .files_in(&folder)
+            .map(|(host, path, _)| (path.to_string(), PathBuf::from(host)));
+        self.withheld = files.filter(|(_, host)| secrets.withholds(top.as_ref(), host)).collect();
     }
 
     /// What its environments are kept for.

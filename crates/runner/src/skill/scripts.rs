@@ -27,7 +27,7 @@ impl ResolvedSkill {
             ));
         };
         package.script(path.as_str()).ok_or_else(|| {
-        let message = format!("`{path}` is not a script: it has no shebang, and is not .py, .sh, .js, .mjs, .cjs, .ts or .rb");
+        let message = format!("`{path}` is not a script: it has no shebang, and is not .py, .sh, .js, .mjs, .cjs, .ts, .rb, .ps1 or .R");
         Error::new(ErrorKind::InvalidComponentType, message, nearest_scripts(package, given))
     })
     }

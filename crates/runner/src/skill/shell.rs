@@ -47,7 +47,21 @@ pub(crate) fn needs(package: &Package) -> Needs {
 }
 
 pub fn merge(needs: &mut Needs, other: Needs) {
-    let Needs { runtime, companions, python, python_pins, npm, programs, .. } = other;
+    let Needs {
+        runtime,
+        companions,
+        python,
+        python_pins,
+        npm,
+        r,
+        programs,
+        calls_installer,
+        launches_python,
+        ..
+    } = other;
+    needs.launches_python |= launches_python;
+    needs.calls_installer |= calls_installer;
+    add_new(&mut needs.r, r, |wanted| wanted.name.clone());
     needs.python_pins.extend(python_pins);
     let runtimes = [runtime].into_iter().chain(companions);
     let others: Vec<_> = runtimes.filter(|need| need.runtime != needs.runtime.runtime).collect();

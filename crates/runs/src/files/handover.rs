@@ -108,7 +108,7 @@ impl Handover {
             exchange.workspace = exchange.start.clone();
         }
         exchange.share_git_folder(placement);
-        if mode != Mode::Session {
+        if mode != Mode::Session && !files.is_for_tests {
             exchange.keep_state(projects, who, skill, placement, None);
             exchange.keep_home();
         }
@@ -119,7 +119,7 @@ impl Handover {
             exchange,
             placement,
             hidden,
-            says_why_hidden,
+            says_why_hidden: says_why_hidden || files.is_for_tests,
             is_session: mode == Mode::Session,
             unmentioned: BTreeMap::new(),
             temporary: Temporary::new(placement),

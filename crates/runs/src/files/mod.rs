@@ -36,6 +36,8 @@ pub struct HostFiles {
     pub hold: bool,
     /// Work on a copy, even where a view could be mounted.
     pub copy: bool,
+    /// A skill's tests neither find nor leave any state, and expect no files.
+    pub is_for_tests: bool,
     pub limits: AgentLimits,
 }
 

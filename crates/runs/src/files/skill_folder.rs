@@ -15,7 +15,7 @@ use super::place_for;
 use super::state::{StateFolder, covers_of};
 
 /// An interpreter could load a new file of these kinds in place of the skill's own.
-const CODE: &str = "py pyc pth js mjs cjs jsx ts mts cts tsx sh bash rb pl so node wasm";
+const CODE: &str = "py pyc pth js mjs cjs jsx ts mts cts tsx sh bash rb pl ps1 psm1 r so node wasm";
 
 pub(super) struct SkillFolder {
     contents: Arc<Contents>,
@@ -43,34 +43,42 @@ impl SkillFolder {
         let (real, root) = (skill.folder_on_host(), shares.selection.root.clone());
         let is_workplace = real.as_ref().is_some_and(|real| start.starts_with(real));
         // There, its other files may well be the output of an earlier run.
-        let names = skill.package().files.keys().map(|path| path.as_str());
+        let (contents, on_host) =
+            (skill.contents.clone(), real.as_ref().and_then(|it| it.to_str()));
+        let package = &contents.package;
+        let files = on_host.into_iter().flat_map(|real| package.files_in(real));
         let protected =
-            names.filter(|name| !is_workplace || is_code(skill.package(), name.as_ref()));
-        shares.protected.extend(protected.filter_map(|name| Some(real.as_ref()?.join(name))));
+            files.filter(|(_, path, _)| !is_workplace || is_code(package, path.as_str().as_ref()));
+        shares.protected.extend(protected.map(|(host, ..)| PathBuf::from(host)));
         if placement == Placement::Fixed
             || !matches!(skill.origin, Origin::Path(..) | Origin::Stored { .. })
         {
             return None;
         }
+        // Its shared files must be able to take their real places too.
+        let top = match package.place_among_shared() {
+            Some(_) => on_host.and_then(|real| package.top_above(real)),
+            None => on_host,
+        };
         let movable =
-            real.clone().filter(|real| may_move && place_for(real, placement, "") == *real);
-        let is_in_project = movable.as_ref().is_some_and(|real| {
+            top.map(Path::new).filter(|top| may_move && place_for(top, placement, "") == *top);
+        let is_in_project = movable.zip(real.as_ref()).is_some_and(|(top, real)| {
             shares.selection.is_project
                 && shares.list[0].inside == root
-                && real.starts_with(&root)
+                && top.starts_with(&root)
                 && !real.ancestors().take_while(|it| *it != root).any(is_spare_folder)
         });
-        let is_apart = |real: &PathBuf| {
-            !(root.starts_with(real) || shares.selection.is_project && real.starts_with(&root))
+        let is_apart = |top: &Path| {
+            !(root.starts_with(top) || shares.selection.is_project && top.starts_with(&root))
         };
-        let folder = movable.filter(|real| is_in_project || is_apart(real));
-        skill.place = folder.as_ref().map(|real| real.to_string_lossy().into_owned());
+        let stays = movable.is_some_and(|top| is_in_project || is_apart(top));
+        skill.place = on_host.filter(|_| stays).map(str::to_owned);
         let root = PathBuf::from(skill.folder());
         if !is_in_project {
             shares.list.push(Share::of_items(root.clone(), root.clone()));
         }
         Some(Self {
-            contents: skill.contents.clone(),
+            contents: contents.clone(),
             root,
             inside: skill.folder(),
             is_in_project,
@@ -83,9 +91,9 @@ impl SkillFolder {
     /// In the project, only the files that must differ from the user's take their place.
     pub fn add_to_spec(&mut self, spec: &mut SandboxSpec, shares: &mut Shares) {
         let mut host = Host::default();
-        let is_own = |(path, _): &mut (String, Item)| {
-            self.is_in_project && Path::new(path).starts_with(&self.inside)
-        };
+        let top = self.contents.package.top_above(&self.inside).unwrap_or(&self.inside);
+        let is_own =
+            |(path, _): &mut (String, Item)| self.is_in_project && Path::new(path).starts_with(top);
         for (path, item) in spec.items.extract_if(.., is_own) {
             let node = host.look(path.as_ref()).ok().flatten().map(|found| found.node);
             let cover = match (item, node) {

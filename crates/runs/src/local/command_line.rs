@@ -6,18 +6,42 @@ use std::path::{Path, PathBuf};
 
 use skillpen_policy::quoted;
 use skillpen_project::is_spare_folder;
-use skillpen_skill::{File, Needs, Package, PackagePath, Survey};
+use skillpen_skill::{File, Needs, Package, PackagePath, Runtime, Script, Survey, Words};
 
 use crate::files::real_path;
 
-const CODE: [&str; 11] = ["py", "js", "mjs", "cjs", "jsx", "ts", "mts", "tsx", "sh", "bash", "rb"];
+/// What a script has if it can start a command that it is given.
+const SIGNS_OF_STARTING: [&str; 6] =
+    ["subprocess", "os.system", "os.exec", "child_process", "$@", "eval "];
+const LAUNCHERS: Words = Words("npx pipx pytest uv uvx");
 /// Budgets for the code around the named files, which is read to tell their own modules from packages.
 const MOST_ENTRIES: usize = 20_000;
 const MOST_BYTES: u64 = 8 << 20;
 
 pub(super) struct CommandLine<'a>(pub &'a [OsString]);
 
-impl CommandLine<'_> {
+impl<'a> CommandLine<'a> {
+    /// The commands among a script's arguments: a line in one word, or all from a program onwards.
+    pub fn handed_to(script: &Script<'_>, arguments: &'a [OsString]) -> Vec<Self> {
+        let is_program = |word: &str| {
+            let runtime = Runtime::of_program(word);
+            LAUNCHERS.has(word) || runtime.is_shell() || !matches!(runtime, Runtime::Other(_))
+        };
+        let mut commands = Vec::new();
+        for (at, word) in
+            arguments.iter().enumerate().filter_map(|(at, it)| Some((at, it.to_str()?)))
+        {
+            if is_program(word) && at + 1 < arguments.len() {
+                commands.push(Self(&arguments[at..]));
+                break;
+            } else if word.split_once(' ').is_some_and(|(first, _)| is_program(first)) {
+                commands.push(Self(&arguments[at..=at]));
+            }
+        }
+        commands.retain(|_| SIGNS_OF_STARTING.iter().any(|sign| script.file.text().contains(sign)));
+        commands
+    }
+
     /// One word alone is a line for bash. Several are a program and its arguments.
     fn line(&self) -> Option<&str> {
         let [only] = self.0 else { return None };
@@ -123,7 +147,8 @@ impl CommandLine<'_> {
 }
 
 fn is_code(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| CODE.iter().any(|code| extension == *code))
+    let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default();
+    Runtime::of_extension(extension).is_some() || matches!(extension, "jsx" | "tsx")
 }
 
 /// The nearest come first.

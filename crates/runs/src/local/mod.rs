@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use skillpen_policy::{Error, Grant, Principal, Via};
 use skillpen_runner::{
     Caller, Consent, Dependencies, Execution, InstallRequest, Installed, Job, Place, ResolvedSkill,
-    Stdio, shell,
+    Stdio, is_test, shell,
 };
 use skillpen_sandbox::Streams;
 use skillpen_skill::Script;
@@ -181,17 +181,37 @@ impl Runs {
             Handover::new(&self.projects, who, &request.files, &mut skill, placement, mode)?;
         let mut args =
             request.args.iter().map(|argument| handover.argument(argument, &skill)).collect();
-        if request.script.is_none() {
-            let line = CommandLine(&request.args);
+        let commands = match request.script {
+            Some(_) => CommandLine::handed_to(&skill.script(&path)?, &request.args),
+            None => {
+                args = CommandLine(&request.args).arguments(args);
+                vec![CommandLine(&request.args)]
+            }
+        };
+        let needs = commands.iter().filter_map(|line| {
             line.inner_words()
                 .iter()
                 .for_each(|word| drop(handover.argument(word.as_ref(), &skill)));
             let exchange = &handover.exchange;
-            let needs =
-                line.needs(skill.package(), &exchange.shares.selection.root, &exchange.start);
-            (args, skill.command_needs) = (line.arguments(args), needs.map(Into::into));
+            line.needs(skill.package(), &exchange.shares.selection.root, &exchange.start)
+        });
+        let needs = needs.reduce(|mut all, more| {
+            shell::merge(&mut all, more);
+            all
+        });
+        skill.command_needs = needs.map(Into::into);
+        if request.script.is_some() && has_only_tests(&skill.script(&path)?) {
+            skill.notices.push(
+                "This file only defines tests, and none of them runs. `skillpen test` runs them."
+                    .into(),
+            );
         }
         skill.notices.extend(handover.finish()?);
         Ok((skill, path, handover, args))
     }
+}
+
+fn has_only_tests(script: &Script<'_>) -> bool {
+    let text = || script.file.text();
+    is_test(script.path) && text().contains("def test") && !text().contains("__main__")
 }

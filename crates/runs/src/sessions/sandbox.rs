@@ -344,7 +344,7 @@ impl Extras {
         skill: &ResolvedSkill,
         launch: &'a LaunchPlan,
     ) -> impl Iterator<Item = &'a (String, Item)> + use<'a> {
-        launch.spec.items.iter().skip(skill.package().files.len())
+        launch.spec.items.iter().skip(skill.package().files_in("").count())
     }
 }
 

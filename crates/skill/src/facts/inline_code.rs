@@ -13,7 +13,7 @@ pub(super) fn facts(
     let flags: &[&str] = match runtime {
         Runtime::Python => &["-c", "-m"],
         Runtime::Node | Runtime::Bun => &["-e", "--eval", "-p"],
-        Runtime::Ruby => &["-e"],
+        Runtime::Ruby | Runtime::R => &["-e"],
         _ => return None,
     };
     let is_option = |word: &&str| word.len() > 1 && word.starts_with('-') && !flags.contains(word);

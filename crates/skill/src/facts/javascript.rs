@@ -27,7 +27,7 @@ pub(super) fn facts(source: &str, extension: Option<&str>) -> Option<Facts> {
     };
     let state = State { certainty: Always, is_caught: false };
     syntax::walk(&tree, state, |place, state| reader.visit(place, state));
-    Some(reader.facts)
+    Some(Facts { syntax_error: syntax::first_error(&tree), ..reader.facts })
 }
 
 #[derive(Clone, Copy)]

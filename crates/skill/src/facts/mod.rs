@@ -2,7 +2,10 @@
 
 mod inline_code;
 mod javascript;
+mod launch;
+mod powershell;
 pub(crate) mod python;
+mod r;
 mod ruby;
 mod shell;
 mod syntax;
@@ -45,6 +48,8 @@ pub(crate) enum Kind {
     Call,
     /// An npm package that `npx` would fetch and run.
     Launch,
+    /// A Python package that `uvx`, `pipx run` or `uv run --with` would fetch.
+    PythonLaunch,
     /// A test for a program. It is certain only where the script stops without the program.
     Probe,
     /// A path that may be one of the skill's scripts.
@@ -94,7 +99,7 @@ pub(crate) struct Facts {
     /// The first thing that Bun can run and Node cannot, and its line.
     pub only_bun: Option<(usize, &'static str)>,
     pub alters_import_path: bool,
-    /// The first, with its line. Only Python's parser is exact enough to tell.
+    /// The first, with its line, in the languages whose parser is good enough to tell.
     pub syntax_error: Option<(usize, String)>,
     /// Functions and classes, which count only once something uses their name.
     pub parts: Vec<(Name, Facts)>,
@@ -108,7 +113,9 @@ impl Facts {
         let facts = match runtime {
             _ if source.len() > LARGEST => None,
             Runtime::Python => python::facts(source),
-            Runtime::Node | Runtime::Bun => javascript::facts(source, extension),
+            runtime if runtime.is_javascript() => javascript::facts(source, extension),
+            Runtime::PowerShell => Some(powershell::facts(source)),
+            Runtime::R => Some(r::facts(source)),
             Runtime::Ruby => Some(ruby::facts(source)),
             runtime if runtime.is_shell() => shell::facts(source),
             _ => None,
@@ -159,28 +166,9 @@ impl Facts {
         }
     }
 
-    /// Notes the package of an `npx` command. `arguments` ends at the first that is not known.
-    pub fn note_launch<'a>(
-        &mut self,
-        program: &str,
-        mut arguments: impl Iterator<Item = &'a str>,
-        line: usize,
-        certainty: Certainty,
-    ) {
-        let is_flag = |word: &str| {
-            ["-y", "--yes", "-q", "--quiet", "-p", "--package", "--bun"].contains(&word)
-        };
-        if matches!(program, "npx" | "bunx")
-            && let Some(package) = arguments.find(|word| !is_flag(word))
-        {
-            self.note(Kind::Launch, package.trim_start_matches("--package="), line, certainty);
-        }
-    }
-
     /// Notes a string if it looks like the path of a script.
     pub fn note_path(&mut self, text: &str, line: usize, certainty: Certainty) {
-        let extension = text.rsplit_once('.').map(|(_, extension)| extension);
-        if matches!(extension, Some("py" | "sh" | "bash" | "js" | "mjs" | "cjs" | "ts" | "rb")) {
+        if text.rsplit_once('.').and_then(|(_, it)| Runtime::of_extension(it)).is_some() {
             self.note(Kind::Start, text, line, certainty);
         }
     }

@@ -19,7 +19,10 @@ pub(super) fn facts(source: &str) -> Option<Facts> {
 pub(super) fn commands(source: &str) -> impl Iterator<Item = Mention> {
     let mentions = read(source, false).unwrap_or_default().mentions.into_iter();
     mentions.filter(|mention| {
-        matches!(mention.kind, Kind::Call | Kind::Launch | Kind::Probe | Kind::Start)
+        matches!(
+            mention.kind,
+            Kind::Call | Kind::Launch | Kind::PythonLaunch | Kind::Probe | Kind::Start
+        )
     })
 }
 
@@ -39,7 +42,7 @@ fn read(source: &str, follows_code: bool) -> Option<Facts> {
     let mut reader = Reader { source, follows_code, is_strict: false, facts: Facts::default() };
     let state = State { certainty: Always, must_hold: false };
     syntax::walk(&tree, state, |place, state| reader.visit(place, state));
-    Some(reader.facts)
+    Some(Facts { syntax_error: syntax::first_error(&tree), ..reader.facts })
 }
 
 #[derive(Clone, Copy)]

@@ -24,6 +24,19 @@ pub(super) fn parse(language: Language, source: &[u8]) -> Option<Tree> {
     parser.parse_with_options(&mut read, None, Some(options))
 }
 
+/// The line at which the text stops making sense, and how.
+pub(super) fn first_error(tree: &Tree) -> Option<(usize, String)> {
+    let mut node = Some(tree.root_node()).filter(Node::has_error)?;
+    while let Some(inner) = node.children(&mut node.walk()).find(Node::has_error) {
+        node = inner;
+    }
+    let reason = match node.is_missing() {
+        true => format!("`{}` is missing", node.kind()),
+        false => "this cannot be parsed".to_owned(),
+    };
+    Some((line(node), reason))
+}
+
 /// A named node, and its place in the tree.
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {

@@ -16,7 +16,7 @@ pub(super) fn imported<'a>(
     let (name, folder) = (import.name.as_str(), from.path.folder());
     match from.runtime {
         Runtime::Python => python(survey, from, import),
-        Runtime::Node | Runtime::Bun => {
+        Runtime::Node | Runtime::Bun | Runtime::Deno => {
             name.starts_with('.').then(|| javascript(survey, folder, name).into_iter().collect())
         }
         Runtime::Ruby => {
@@ -24,6 +24,7 @@ pub(super) fn imported<'a>(
             let found = survey.file(folder, &file).or_else(|| survey.file("lib", &file));
             (found.is_some() || name.starts_with('.')).then(|| found.into_iter().collect())
         }
+        Runtime::R | Runtime::PowerShell => None,
         _ => Some(named(survey, from, name).into_iter().collect()),
     }
 }
@@ -61,7 +62,8 @@ fn python<'a>(
     }
     let in_package = survey.file(from.path.folder(), "__init__.py").is_some();
     let own = ancestors(from.path.folder()).skip(usize::from(in_package));
-    [from.entry.folder()].into_iter().chain(own).chain([""]).find_map(below).or_else(|| {
+    let near = [from.entry.folder()].into_iter().chain(own).chain([""]).find_map(below);
+    near.or_else(|| files(&|path| survey.file_on_import_path(path))).or_else(|| {
         let is_test = from.entry.name().starts_with("test_");
         (from.searches_widely || is_test).then(|| files(&|path| survey.file_anywhere(path)))?
     })
@@ -110,7 +112,7 @@ fn named<'a>(survey: &Survey<'a>, from: &Code<'_>, text: &str) -> Option<&'a Pac
     let is_plain = |part: &&str| {
         !matches!(*part, "" | "." | "..") && !part.contains(['$', '{', '}', '(', ')', '"', '\''])
     };
-    let mut parts: Vec<_> = text.rsplit('/').take_while(is_plain).take(4).collect();
+    let mut parts: Vec<_> = text.rsplit(['/', '\\']).take_while(is_plain).take(4).collect();
     parts.reverse();
     if text.starts_with('/') && !text.contains("skills") && from.runtime.is_shell() {
         return None;

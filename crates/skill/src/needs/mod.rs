@@ -1,6 +1,7 @@
 //! What a script must have before it can run, found without running it.
 
 mod declared;
+mod libraries;
 mod local;
 mod names;
 mod npm;
@@ -27,9 +28,10 @@ pub(crate) const NPM_LOCKS: [&str; 2] = ["npm-shrinkwrap.json", "package-lock.js
 impl Needs {
     /// Those of a program that needs nothing but its runtime.
     pub fn of(runtime: RuntimeNeed) -> Self {
-        let (companions, python, python_pins, npm, programs, variables, ruby_gems) =
+        let (companions, python, python_pins, npm, programs, variables, uninstallable) =
             Default::default();
-        let (imports_from_outside, syntax_error) = Default::default();
+        let (imports_from_outside, syntax_error, r, calls_installer, launches_python) =
+            Default::default();
         Self {
             runtime,
             syntax_error,
@@ -40,7 +42,10 @@ impl Needs {
             npm,
             programs,
             variables,
-            ruby_gems,
+            uninstallable,
+            r,
+            calls_installer,
+            launches_python,
         }
     }
 }
@@ -65,7 +70,14 @@ pub struct Needs {
     pub npm: Option<NpmProject>,
     pub programs: Vec<ProgramNeed>,
     pub variables: Vec<VariableNeed>,
-    pub ruby_gems: Vec<Requirement>,
+    /// R's packages.
+    pub r: Vec<Requirement>,
+    /// Libraries that skillpen has no installer for.
+    pub uninstallable: Vec<(String, Evidence)>,
+    /// It runs a package manager itself.
+    pub calls_installer: bool,
+    /// Some of `python` is what it would fetch with `uvx` or the like.
+    pub launches_python: bool,
     /// In the script, or in a module that it always loads.
     pub syntax_error: Option<Evidence>,
 }

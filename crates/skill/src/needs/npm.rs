@@ -34,6 +34,20 @@ pub(super) fn project<'s>(
             hints.iter().chain(prose).filter(is_it).min_by_key(|it| (it.is_url, !it.is_specific()))
         });
         let is_import = seen.mention.kind == Kind::Import;
+        // Deno's imports name the registry, and may give a version.
+        let written = seen.mention.name.strip_prefix("npm:").map(|rest| {
+            let version = rest[name.len()..].split('/').next().unwrap_or_default();
+            Requirement::npm(
+                &format!("{name}{version}"),
+                Basis::Declared,
+                seen.evidence(format!("imports {name}")),
+            )
+        });
+        let named = written
+            .as_ref()
+            .and_then(Option::as_ref)
+            .filter(|it| it.is_specific() || named.is_none())
+            .or(named);
         let guess = || match is_import {
             true => {
                 Requirement::npm(&name, Basis::Guessed, seen.evidence(format!("imports {name}")))

@@ -49,6 +49,12 @@ pub(super) fn calls<'s>(
     })
 }
 
+pub(super) fn calls_installer<'s>(reachable: &'s ReachableCode<'s>) -> bool {
+    const INSTALLERS: Words = Words("npm pip pip3 pnpm poetry uv yarn");
+    calls(reachable).any(|(name, _)| INSTALLERS.has(name))
+        || reachable.imports().any(|seen| seen.mention.name == "pip")
+}
+
 /// The program that a Python library is a front for.
 fn behind(module: &str) -> Option<&'static str> {
     Some(match module.split('.').next()? {
@@ -70,8 +76,11 @@ pub(super) fn of<'s>(survey: &Survey<'_>, reachable: &'s ReachableCode<'s>) -> V
     // skillpen does the work of uv itself, unless the script calls it.
     let is_wanted = |need: &&ProgramNeed| runtime_of(&need.name).is_none() && need.name != "uv";
     let mut list: Vec<_> = survey.declared_programs().iter().filter(is_wanted).cloned().collect();
+    // What these would fetch is installed ahead, and a stand-in starts it.
+    let has_stand_ins = reachable.launches_python();
     for (name, seen) in calls(reachable).chain(fronted) {
         if EVERYWHERE.has(name)
+            || has_stand_ins && matches!(name, "uvx" | "pipx")
             || ELSEWHERE.has(name)
             || name.ends_with(".exe")
             || runtime_of(name).is_some()

@@ -35,6 +35,11 @@ pub(super) fn requirements<'s>(
             declared.add_to(&mut list, None, code.certainty == Always);
         }
     }
+    for seen in
+        reachable.all(Kind::PythonLaunch).filter(|seen| seen.certainty > Optional).take(MOST)
+    {
+        launched(seen).iter().for_each(|it| it.add_to(&mut list, None, seen.certainty == Always));
+    }
     let imports = imports(reachable);
     let Some((_, first)) = imports.first() else { return list };
     let hints = reachable.hints(Ecosystem::Python);
@@ -74,6 +79,16 @@ pub(super) fn requirements<'s>(
         }
     }
     list
+}
+
+/// uv writes a tool's version as in `ruff@0.5`.
+fn launched(seen: Seen<'_>) -> Option<Requirement> {
+    let word = seen.mention.name.trim_end_matches("@latest");
+    let pinned =
+        word.split_once('@').filter(|(_, rest)| !rest.contains('/') && !word.contains("://"));
+    let spec = pinned.map_or(word.to_owned(), |(name, version)| format!("{name}=={version}"));
+    Requirement::python(&spec, Basis::Prose, seen.evidence("fetches it to run it".into()))
+        .filter(|_| !word.ends_with(".py") && word != "python")
 }
 
 /// The lock of the first Python script, and the hashes of each file that one of `wanted` is from.

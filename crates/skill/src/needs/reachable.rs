@@ -6,7 +6,6 @@ use super::declared::{Ecosystem, installs};
 use super::{Evidence, Requirement, Survey, local};
 use crate::facts::Certainty::{self, Always, Optional, Sometimes};
 use crate::facts::{Facts, Kind, LARGEST, Mention, Name};
-use crate::tables::RUBY_STANDARD;
 use crate::{PackagePath, Runtime, Script};
 
 /// Budgets for one script: the mentions that are followed, and the bytes that are parsed.
@@ -28,7 +27,7 @@ pub(super) struct Code<'s> {
 
 impl Code<'_> {
     pub fn is_javascript(&self) -> bool {
-        matches!(self.runtime, Runtime::Node | Runtime::Bun)
+        self.runtime.is_javascript()
     }
 }
 
@@ -75,6 +74,10 @@ impl<'s> ReachableCode<'s> {
         all.filter(|seen| seen.certainty > Optional)
     }
 
+    pub fn launches_python(&'s self) -> bool {
+        self.all(Kind::PythonLaunch).any(|seen| seen.certainty > Optional)
+    }
+
     pub fn syntax_error(&self) -> Option<Evidence> {
         // Code in a shell script's string is parsed before the shell has filled it in.
         let is_file = |code: &&Code<'_>| {
@@ -104,19 +107,6 @@ impl<'s> ReachableCode<'s> {
         let all =
             lines.flat_map(|it| installs(it.code.path, it.mention.line, &it.mention.name, true));
         all.filter_map(|install| install.package(ecosystem).cloned()).collect()
-    }
-
-    pub fn gems(&'s self) -> Vec<Requirement> {
-        let mut gems = Vec::new();
-        for seen in self.imports().filter(|seen| seen.code.runtime == Runtime::Ruby) {
-            let path = seen.mention.name.as_str();
-            let name = path.split('/').next().filter(|name| !RUBY_STANDARD.has(name));
-            let evidence = seen.evidence(format!("requires {}", name.unwrap_or_default()));
-            if let Some(gem) = name.and_then(|name| Requirement::gem(name, evidence)) {
-                gem.add_to(&mut gems, Some(path), seen.certainty == Always);
-            }
-        }
-        gems
     }
 }
 
@@ -254,7 +244,7 @@ impl<'s> Walk<'s, '_> {
     fn load(&mut self, from: &Code<'s>, import: &Mention, path: &'s PackagePath) {
         let Some(facts) = self.facts(path, &from.runtime) else { return };
         let certainty = from.certainty.min(import.certainty);
-        if from.is_javascript() && self.reachable.only_bun.is_none() {
+        if from.runtime == Runtime::Node && self.reachable.only_bun.is_none() {
             let reason = local::beyond_node(from, import, path, facts);
             self.reachable.only_bun =
                 reason.map(|reason| Evidence::at(from.path, import.line, reason));

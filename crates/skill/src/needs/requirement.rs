@@ -78,9 +78,11 @@ impl Requirement {
             .then(|| Self::new(name.to_owned(), spec.to_owned(), is_url, basis, evidence))
     }
 
-    pub(super) fn gem(name: &str, evidence: Evidence) -> Option<Self> {
+    /// An R package, as conda-forge calls it. Its name is the one that the script loads.
+    pub fn r(name: &str, evidence: Evidence) -> Option<Self> {
+        let package = format!("r-{}", name.to_ascii_lowercase());
         is_python_name(name)
-            .then(|| Self::new(name.to_owned(), "*".to_owned(), false, Basis::Guessed, evidence))
+            .then(|| Self::new(package.clone(), package, false, Basis::Prose, evidence))
     }
 
     fn new(name: String, spec: String, is_url: bool, basis: Basis, evidence: Evidence) -> Self {

@@ -71,7 +71,8 @@ pub(super) fn of<'s>(
 }
 
 fn only_bun(reachable: &ReachableCode<'_>) -> Option<Evidence> {
-    let found = reachable.code.iter().filter(|code| code.certainty > Optional).find_map(|code| {
+    let code = reachable.code.iter().filter(|code| code.runtime != Runtime::Deno);
+    let found = code.filter(|code| code.certainty > Optional).find_map(|code| {
         code.facts.only_bun.map(|(line, reason)| Evidence::at(code.path, line, reason))
     });
     found.or_else(|| reachable.only_bun.clone())
@@ -106,7 +107,8 @@ fn shown(reachable: &ReachableCode<'_>, runtime: &Runtime) -> Vec<Limit> {
             };
             limits.push((VersionRange::at_least(TYPESCRIPT), evidence));
         }
-        let features = code.facts.features.iter().filter(|_| *runtime != Runtime::Bun);
+        let features =
+            code.facts.features.iter().filter(|_| !matches!(runtime, Runtime::Bun | Runtime::Deno));
         limits
             .extend(features.map(|it| (it.versions, Evidence::at(code.path, it.line, &it.reason))));
     }

@@ -3,8 +3,8 @@ use std::sync::OnceLock;
 
 use super::declared::{self, Declarations, Install, Lock, Manifest, Stated};
 use super::{
-    Basis, Evidence, Needs, ProgramNeed, VariableNeed, npm, programs, pypi, reachable, runtimes,
-    variables,
+    Basis, Evidence, Needs, ProgramNeed, VariableNeed, libraries, npm, programs, pypi, reachable,
+    runtimes, variables,
 };
 use crate::facts::Facts;
 use crate::{Package, PackagePath, Runtime, Script};
@@ -53,7 +53,10 @@ impl<'a> Survey<'a> {
             npm: npm::project(self, &reachable),
             programs: programs::of(self, &reachable),
             variables: variables::of(self, &reachable),
-            ruby_gems: reachable.gems(),
+            r: libraries::for_r(&reachable),
+            uninstallable: libraries::uninstallable(&reachable),
+            launches_python: reachable.launches_python(),
+            calls_installer: programs::calls_installer(&reachable),
             syntax_error: reachable.syntax_error(),
             imports_from_outside: reachable.path_outside().is_some(),
             python_pins,
@@ -156,10 +159,18 @@ impl<'a> Survey<'a> {
     pub(super) fn file(&self, folder: &str, relative: &str) -> Option<&'a PackagePath> {
         let path = crate::path::join(folder, relative);
         let found = match relative.contains("./") {
-            true => self.package.files.get_key_value(&PackagePath::normalize(&path)?),
+            true => self.package.files.get_key_value(&self.package.normalize(&path)?),
             false => self.package.files.get_key_value(path.as_str()),
         };
         found.map(|(path, _)| path)
+    }
+
+    /// A file in one of the shared folders that are on Python's import path.
+    pub(super) fn file_on_import_path(&self, relative: &str) -> Option<&'a PackagePath> {
+        self.package.layout.as_ref()?.import_path.iter().find_map(|folder| {
+            let path = self.package.path_from_top(&crate::path::join(folder, relative))?;
+            self.file("", path.as_str())
+        })
     }
 
     /// A file in any folder whose path ends with these parts.

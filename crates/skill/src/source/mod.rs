@@ -5,11 +5,13 @@ mod discover;
 mod folder;
 mod gather;
 mod linked;
+mod shared;
 mod tree;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
@@ -17,6 +19,7 @@ use self::archive::Archive;
 use self::discover::{Candidate, Discovery, discover, is_skill};
 use self::folder::Folder;
 use self::linked::Linked;
+use self::shared::{Boundary, Modules};
 use self::tree::{Destination, Node, Tree, follow};
 use crate::package::{Purpose, SKILL_FILE, skill_file};
 use crate::path::{join, split};
@@ -38,10 +41,13 @@ const SAMPLE_FOLDERS: [&str; 9] = [
 pub struct Source {
     tree: Box<dyn Tree>,
     name: String,
-    is_folder: bool,
+    /// Its real path, if it is a folder.
+    folder: Option<PathBuf>,
     limits: PackageLimits,
     linked: Linked,
-    follows_skill_links: bool,
+    /// This machine's user gave it, so it may be read where it leads and with what is around it.
+    is_own: bool,
+    modules: OnceLock<Modules>,
 }
 
 /// What became of everything in a source, by its path there. The top is `.`.
@@ -68,22 +74,24 @@ impl Source {
         let name = if is_folder { path.file_name().or(real.file_name()) } else { path.file_stem() };
         let name = name.unwrap_or_default().to_string_lossy().into_owned();
         let tree: Box<dyn Tree> = match () {
-            () if is_folder => Box::new(Folder(real)),
+            () if is_folder => Box::new(Folder(real.clone())),
             () if real.is_file() => {
-                Box::new(Archive::open(fs::File::open(real).map_err(unreadable)?)?)
+                Box::new(Archive::open(fs::File::open(&real).map_err(unreadable)?)?)
             }
             () => {
                 return Err(unreadable(std::io::Error::other("it is neither a folder nor a file")));
             }
         };
         let linked = Linked::within(limits);
-        Ok(Self { tree, name, is_folder, limits, linked, follows_skill_links: false })
+        let folder = is_folder.then_some(real);
+        Ok(Self { tree, name, folder, limits, linked, is_own: false, modules: OnceLock::new() })
     }
 
     /// For a path that this machine's user gave. Installers fill such a folder with links to skills
-    /// elsewhere, and each of those is then read as a source of its own.
+    /// elsewhere, and each of those is then read as a source of its own. A skill that is the whole
+    /// source may take shared files from its plugin, or code from the skills beside it.
     pub fn open_own(path: &Path, limits: PackageLimits) -> Result<Self, Refusal> {
-        Ok(Self { follows_skill_links: true, ..Self::open(path, limits)? })
+        Ok(Self { is_own: true, ..Self::open(path, limits)? })
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -109,7 +117,7 @@ impl Source {
     /// The skill outside that this path is a link to, if such links are followed.
     fn linked_skill(&self, path: &str) -> Option<Folder> {
         let tree = self.tree.as_ref();
-        let is_link_out = self.follows_skill_links
+        let is_link_out = self.is_own
             && matches!(follow(tree, split(path).0), Destination::Inside(..))
             && matches!(tree.node(path), Some(Node::Link(_)))
             && matches!(follow(tree, path), Destination::Outside);
@@ -175,18 +183,35 @@ impl Source {
     }
 
     fn load(&self, path: &str, linked: &Linked, purpose: Purpose) -> Result<Package, Refusal> {
-        let (files, findings) = match self.linked_skill(path) {
-            Some(outside) => gather::gather(&outside, "", self.limits, linked)?,
+        let outside = self.linked_skill(path);
+        let (files, findings) = match &outside {
+            Some(outside) => gather::gather(outside, "", self.limits, linked)?,
             None => gather::gather(self.tree.as_ref(), path, self.limits, linked)?,
         };
         let folder = if path.is_empty() {
-            self.is_folder.then_some(self.name.as_str())
+            self.folder.as_ref().map(|_| self.name.as_str())
         } else {
             Some(split(path).1)
         };
         let mut package = Package::made_for(purpose, files, folder, &self.name)?;
         package.findings.extend(findings);
+        let own = self.folder.as_ref().filter(|_| self.is_own && path.is_empty());
+        if let Some(real) = outside.as_ref().map(|folder| &folder.0).or(own) {
+            self.add_from_around(&mut package, real, linked);
+        } else if !path.is_empty() {
+            let is_mixed = self.folder.as_deref().is_some_and(shared::is_agents_folder);
+            let boundary = Boundary::within(self.tree.as_ref(), path, is_mixed);
+            shared::add(&mut package, &boundary, &self.modules, self.limits, linked);
+        }
         Ok(package)
+    }
+
+    fn add_from_around(&self, package: &mut Package, real: &Path, linked: &Linked) -> Option<()> {
+        let (top, is_mixed) = shared::around(real)?;
+        let (skill, tree) = (real.strip_prefix(&top).ok()?.to_str()?, Folder(top));
+        let boundary = Boundary::within(&tree, skill, is_mixed);
+        shared::add(package, &boundary, &OnceLock::new(), self.limits, linked);
+        Some(())
     }
 }
 

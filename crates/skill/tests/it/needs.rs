@@ -26,7 +26,7 @@ fn packages(files: Files<'_>, expected: &[&str]) {
     let needs = needs(files);
     let named = |it: Requirement| Requirement { spec: format!("{}@{}", it.name, it.spec), ..it };
     let npm = needs.npm.into_iter().flat_map(|project| project.packages);
-    let all = needs.python.into_iter().chain(npm.chain(needs.ruby_gems).map(named));
+    let all = needs.python.into_iter().chain(npm.map(named).chain(needs.r));
     let found: Vec<_> = all.map(|it| marked(&it.spec, it.basis, it.essential)).collect();
     assert_eq!(found, expected, "{files:#?}");
 }
@@ -163,7 +163,8 @@ fn imports_are_followed_through_the_skills_own_files() {
     );
     packages(&[("go.ts", "import fs from 'fs'; import 'node:os'; import type {A} from 'a'")], &[]);
     let ruby = "require 'json'\nrequire_relative 'a'";
-    packages(&[("go.rb", ruby), ("a.rb", "require 'nokogiri'")], &["?nokogiri@*"]);
+    let gems = needs(&[("go.rb", ruby), ("a.rb", "require 'nokogiri'")]).uninstallable;
+    assert_eq!(Vec::from_iter(gems.iter().map(|gem| &gem.0)), ["the Ruby gem nokogiri"]);
 }
 
 #[test]
@@ -358,4 +359,27 @@ fn evidence_names_the_file_and_the_line() {
         all,
         ["requirements.txt:3 lists it", "a.py:2 imports yaml", "go.py:4 asks for Python >=3.12"]
     );
+}
+
+#[test]
+fn what_a_launcher_would_fetch_is_a_need() {
+    let check = |line, expected: &[&str]| packages(&[("go.sh", line)], expected);
+    check("uvx ruff@0.5.0 check --with nothing", &["~ruff==0.5.0"]);
+    check("uvx -q --python 3.12 --from 'httpie>=3,<4' http", &["~httpie>=3,<4"]);
+    check("uv tool run --with=a,b[c,d] e@latest", &["~a", "~b[c,d]", "~e"]);
+    check("pipx run --spec black==24.1.0 black .", &["~black==24.1.0"]);
+    check("uv run --with rich python -V", &["~rich"]);
+    check("uv run pytest; pipx install black; uvx \"$TOOL\"", &[]);
+    check("npx -p cowsay -p lolcatjs cowsay", &["(?cowsay@*)", "(?lolcatjs@*)"]);
+}
+
+#[test]
+fn r_needs_what_it_loads_and_deno_what_it_names() {
+    let r = "library(ggplot2) # library(no)\nrequire('data.table')\nx <- stats::sd(Matrix::diag(1))\nsource('b.R')";
+    let expected = ["~r-ggplot2", "(~r-data.table)", "(~r-matrix)", "~r-dplyr"];
+    packages(&[("go.R", r), ("b.R", "suppressMessages(library(dplyr))")], &expected);
+    let deno =
+        "import a from 'npm:@a/b@1.2/c'; import d from 'npm:d'; import e from 'jsr:@std/cli'";
+    packages(&[("go.ts", deno)], &["@a/b@1.2", "d@*"]);
+    assert_eq!(needs(&[("go.ts", deno)]).uninstallable[0].0, "the remote module jsr:@std/cli");
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use skillpen_egress::NetworkPolicy;
+use skillpen_environments::Registries;
 use skillpen_policy::{Error, Grant, Variable};
 use skillpen_runner::Consent;
 
@@ -17,7 +18,7 @@ pub struct GrantFlags {
     /// Give a stored secret, in a variable of its own name or of another
     #[arg(long, value_name = "[VARIABLE=]NAME")]
     secret: Vec<String>,
-    /// What the script may reach: none, public, or HOST[:PORT],... [default: none]
+    /// What the script may reach: none, public, registries, or HOST[:PORT],... [default: none]
     #[arg(long, value_name = "HOSTS")]
     network: Vec<String>,
     /// Stop the script after this long [default: 120]
@@ -35,7 +36,7 @@ pub struct GrantFlags {
 
 #[derive(Args)]
 pub struct Extras {
-    /// Install this Python or npm package too
+    /// Install this Python, npm or R package too
     #[arg(long, value_name = "PACKAGE")]
     with: Vec<String>,
     /// Provide this program too, from this machine or from conda-forge
@@ -53,13 +54,18 @@ pub struct Approval {
 impl GrantFlags {
     pub fn grant(&self) -> Result<Grant, Error> {
         let invalid = |error| {
-            let hint = "Write none, public, or hosts such as api.example.com,localhost:5432.";
+            let hint =
+                "Write none, public, registries, or hosts such as api.example.com,localhost:5432.";
             Error::invalid(format!("--network: {error}"), hint)
         };
-        let network =
-            (!self.network.is_empty()).then(|| self.network.join(",").parse::<NetworkPolicy>());
-        let plain =
-            self.env.iter().map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));
+        let mut hosts: Vec<_> =
+            self.network.iter().flat_map(|it| it.split(',')).map(str::trim).collect();
+        let wants_registries = hosts.extract_if(.., |host| *host == "registries").count() > 0;
+        let registries = wants_registries.then(registries).transpose()?.unwrap_or_default();
+        hosts.extend(registries.hosts.iter().map(String::as_str));
+        let network = (!hosts.is_empty()).then(|| hosts.join(",").parse::<NetworkPolicy>());
+        let plain = registries.variables.iter().chain(&self.env);
+        let plain = plain.map(|(name, value)| (name.clone(), Variable::Plain(value.clone())));
         let secrets = self.secret.iter().map(|text| {
             let (variable, secret) = text.split_once('=').unwrap_or((text, text));
             (variable.to_owned(), Variable::Secret { secret: secret.to_owned() })
@@ -84,6 +90,22 @@ impl Extras {
 impl Approval {
     pub fn consent(&self) -> Consent {
         if self.yes { Consent::Given } else { Consent::Ask }
+    }
+}
+
+fn registries() -> Result<Registries, Error> {
+    let refusal = |why: String| {
+        Error::invalid(
+            format!("--network registries: {why}"),
+            "Name the registries' hosts instead.",
+        )
+    };
+    let found = Registries::of_this_machine().map_err(|error| refusal(error.to_string()))?;
+    match found.hosts.is_empty() {
+        true => {
+            Err(refusal("this machine has neither pip nor npm, and no settings for them".into()))
+        }
+        false => Ok(found),
     }
 }
 

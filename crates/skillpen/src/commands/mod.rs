@@ -16,6 +16,7 @@ pub mod grant;
 pub mod hook;
 pub mod image;
 pub mod mcp;
+pub mod new;
 pub mod prepare;
 pub mod protect;
 pub mod revisions;

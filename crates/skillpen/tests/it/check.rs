@@ -104,3 +104,23 @@ fn a_script_that_cannot_be_parsed_is_not_ready() {
     let evidence = &scripts[1]["unavailable"][0]["evidence"];
     assert_eq!((&evidence["file"], &evidence["line"]), (&json!("a.py"), &json!(2)));
 }
+
+#[test]
+fn a_script_with_a_syntax_error_is_not_ready_in_any_language_that_is_parsed() {
+    let world = World::new();
+    for (script, code, has_error) in [
+        ("go.sh", "if true; then\necho a\n", true),
+        ("go.sh", "echo \"open\n", true),
+        // The first parser rejects this.
+        ("go.sh", "cat <<A; cat <<B\na\nA\nb\nB\n", false),
+        ("go.js", "function f( {\n", true),
+        ("go.js", "#!/usr/bin/env node\nconst a = b?.c ?? 1n;\n", false),
+        ("go.ts", "import * as a from './a.ts' as any;\n", true),
+    ] {
+        world.write(&format!("skill/{script}"), code);
+        let report = world.skillpen(&["check", "../skill", "--json"]).json();
+        let scripts = report["skills"][0]["scripts"].as_array().unwrap();
+        let found = scripts.iter().find(|it| it["path"] == script).unwrap();
+        assert_eq!(found["unavailable"].to_string().contains("syntax error"), has_error, "{code}");
+    }
+}

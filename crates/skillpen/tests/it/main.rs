@@ -27,6 +27,7 @@ mod served;
 mod serving;
 mod session_tools;
 mod sessions;
+mod shared_files;
 mod standbys;
 mod stdio_client;
 mod support;

@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
             (Some(program), ..) => (Kind::Call, program),
             _ => return,
         };
-        let arguments: Vec<_> = (1..6).map_while(word).collect();
+        let arguments: Vec<_> = (1..16).map_while(word).collect();
         self.facts.note(kind, name, line, certainty);
         self.facts.note_launch(name, arguments.into_iter(), line, certainty);
     }

@@ -2,6 +2,7 @@
 
 mod detach;
 pub mod hooked;
+pub mod test;
 
 use std::ffi::OsString;
 use std::io;

@@ -74,3 +74,19 @@ fn a_hosted_assistants_folders_lead_to_the_working_directory() {
     world.write("project/in", "text").run(&["go.sh", "--file", "in"]).ok();
     assert_eq!(world.read("project/out"), "text");
 }
+
+#[test]
+fn a_hint_that_was_followed_is_not_given_again() {
+    let mirror = Mirror::new();
+    for (script, code, flag) in [
+        ("a.py", "__import__('pl' + 'ain.extra')", "--with plain"),
+        ("b.py", "exit('First run: pip ' 'install plain')", "--with plain"),
+        ("c.sh", "name=git; PATH=/none; $name", "--program git"),
+        ("d.sh", "set -u; unset UNITS; echo $UNITS", "--env UNITS=VALUE"),
+    ] {
+        mirror.write(&format!("skill/{script}"), code);
+        mirror.run(&format!("{script} --yes")).says(&format!("Add {flag}"));
+        let again = mirror.run(&format!("{script} --yes {flag}"));
+        assert!(again.code != 0 && !again.stderr.contains(&format!("Add {flag}")), "{again:#?}");
+    }
+}

@@ -2,9 +2,11 @@
 //! private mirror of the tests' own, whose packages can misbehave, in a network with no way out.
 
 mod approval;
+mod authors;
 mod hints;
 mod hooked;
 mod isolation;
+mod launchers;
 mod local_store;
 mod locks;
 mod public;

@@ -60,3 +60,55 @@ fn a_program_comes_from_conda_forge_by_the_table_or_by_name() {
     run("no-such-tool=no-such-package")
         .refuses("ENVIRONMENT_NOT_READY", "no-such-package from conda-forge");
 }
+
+#[test]
+fn powershell_runs_as_windows_saves_it() {
+    let world = Internet::new();
+    world.write("skill/lib/words.ps1", "function Get-Word { 'é' }");
+    let code = "\u{feff}param($Path)\r\n. \"$PSScriptRoot\\lib\\words.ps1\"\r\nGet-Word\r\n";
+    install_and_run_offline(&world, &[("go.ps1", code, "é")]);
+}
+
+#[test]
+fn r_gets_its_packages_from_conda_forge() {
+    let world = Internet::new();
+    install_and_run_offline(&world, &[("go.R", "library(jsonlite)\r\ncat(toJSON(1))\r\n", "[1]")]);
+    world.write("skill/other.R", "library(nowhere.to.be.had)");
+    World::run(&world, &["other.R", "--yes"])
+        .refuses("ENVIRONMENT_NOT_READY", "has no r-nowhere.to.be.had");
+}
+
+#[test]
+fn deno_gets_its_npm_imports() {
+    let world = Internet::new();
+    lend_installers(&world);
+    world.write("project/package.json", "{}");
+    let code = "import ms from 'npm:ms@2.1.3'; console.log(ms('1s'), Deno.build.os)";
+    let with_shebang = format!("#!/usr/bin/env -S deno run --allow-read\n{code}");
+    install_and_run_offline(
+        &world,
+        &[("a.ts", code, "1000 linux"), ("b.ts", &with_shebang, "1000 linux")],
+    );
+}
+
+#[test]
+fn what_uvx_pipx_and_uv_run_would_fetch_is_installed_ahead() {
+    let world = Internet::new();
+    lend_installers(&world);
+    let from_python = "import subprocess; subprocess.run(['uvx', '--from', 'pyflakes==3.2.0', 'pyflakes', '--version'])";
+    let version = "--version | cut -d ' ' -f 1";
+    install_and_run_offline(
+        &world,
+        &[
+            ("a.sh", &format!("uvx pyflakes@3.2.0 {version}"), "3.2.0"),
+            ("b.sh", &format!("pipx run --spec pyflakes==3.2.0 pyflakes {version}"), "3.2.0"),
+            (
+                "c.sh",
+                "uv run --with 'six==1.16.0' python -c 'import six; print(six.__version__)'",
+                "1.16.0",
+            ),
+        ],
+    );
+    world.write("skill/d.py", from_python);
+    assert!(world.run(&["d.py"]).ok().starts_with("3.2.0"));
+}

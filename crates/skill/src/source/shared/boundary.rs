@@ -1,0 +1,90 @@
+//! How far around a skill its shared files may lie. A skill must not get at other things of the
+//! user's by naming them, so this is as far as its author's own work can be told to reach.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::super::discover::is_skill;
+use super::super::tree::{Node, Tree};
+use crate::path::{ancestors, join, split};
+
+const PLUGIN_FOLDERS: [&str; 2] = [".claude-plugin", ".codex-plugin"];
+
+pub(in crate::source) struct Boundary<'a> {
+    pub(super) tree: &'a dyn Tree,
+    pub(super) skill: &'a str,
+    pub(super) top: &'a str,
+    /// The skills in `top` may be of many authors, and hold the user's data. Only code is shared.
+    pub(super) is_mixed: bool,
+}
+
+impl<'a> Boundary<'a> {
+    /// For a skill in a source that was handed over whole.
+    pub fn within(tree: &'a dyn Tree, skill: &'a str, is_mixed: bool) -> Self {
+        let whole = Self { tree, skill, top: "", is_mixed };
+        // An agent's folder, such as `.claude/skills`, says nothing about what lies around it.
+        let above = || ancestors(split(skill).0);
+        let Some(hidden) = above().find(|folder| is_hidden(split(folder).1)) else { return whole };
+        match above().take_while(|folder| *folder != hidden).find(|it| is_plugin(tree, it)) {
+            Some(plugin) => Self { top: plugin, is_mixed: false, ..whole },
+            None => Self { top: split(skill).0, is_mixed: true, ..whole },
+        }
+    }
+
+    pub(super) fn plugin(&self) -> Option<&'a str> {
+        self.above(self.skill).find(|folder| is_plugin(self.tree, folder))
+    }
+
+    /// The folders that hold a path, the nearest first.
+    pub(super) fn above<'p>(&self, path: &'p str) -> impl Iterator<Item = &'p str> + use<'p> {
+        let top = self.top.len();
+        ancestors(split(path).0).take_while(move |folder| folder.len() >= top)
+    }
+
+    /// Among other people's skills, only a skill's folder or one for them all is entered.
+    pub(super) fn admits(&self, path: &str, node: &Node) -> bool {
+        let (folder, name) = split(path);
+        let is_skill = || self.tree.list(path).is_ok_and(|entries| is_skill(&entries));
+        let is_shared = || name.starts_with('_') || ["shared", "common", "lib"].contains(&name);
+        !self.is_mixed
+            || folder != self.top
+            || matches!(node, Node::Folder) && (is_skill() || is_shared())
+    }
+}
+
+/// For a skill that was named by its own folder: the folder around it to take shared files from,
+/// and whether that is mixed.
+pub(in crate::source) fn around(skill: &Path) -> Option<(PathBuf, bool)> {
+    const MOST_LEVELS: usize = 6;
+    let home = std::env::home_dir();
+    let is_plugin = |folder: &&Path| {
+        PLUGIN_FOLDERS.iter().any(|name| folder.join(name).is_dir())
+            || folder.ancestors().nth(3).is_some_and(|cache| cache.ends_with("plugins/cache"))
+    };
+    let own = skill
+        .ancestors()
+        .take(MOST_LEVELS + 1)
+        .take_while(|folder| Some(*folder) != home.as_deref() && !has_hidden_name(folder));
+    match own.clone().find(is_plugin) {
+        Some(plugin) => (plugin != skill).then(|| (plugin.to_owned(), false)),
+        None => Some((skill.parent()?.to_owned(), true)),
+    }
+}
+
+/// Whether it is one such as `~/.claude/skills`, into which skills are installed.
+pub(in crate::source) fn is_agents_folder(folder: &Path) -> bool {
+    folder.ends_with("skills") && folder.ancestors().take(3).any(has_hidden_name)
+        || has_hidden_name(folder) && folder.join("skills").is_dir()
+}
+
+fn has_hidden_name(folder: &Path) -> bool {
+    folder.file_name().and_then(OsStr::to_str).is_some_and(is_hidden)
+}
+
+pub(super) fn is_hidden(name: &str) -> bool {
+    name.starts_with('.')
+}
+
+fn is_plugin(tree: &dyn Tree, folder: &str) -> bool {
+    PLUGIN_FOLDERS.iter().any(|name| matches!(tree.node(&join(folder, name)), Some(Node::Folder)))
+}
