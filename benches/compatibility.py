@@ -24,7 +24,7 @@ DID_NOT_START = re.compile(
     r"ModuleNotFoundError|No module named|ImportError|SyntaxError|IndentationError|Cannot find (module|package)"
     r"|ERR_MODULE_NOT_FOUND|ReferenceError|LoadError|command not found|not installed|pip3? install"
     r"|no package called|is not recognized as|ParserError|Unable to find type|failed to load|Import '.*' failed"
-    r"|could not be parsed|Module not found|syntax error"
+    r"|could not be parsed|Module not found|syntax error|spawn\w* \S+ ENOENT|(?s:_execute_child.*No such file)"
 )
 LEAST_FREE_BYTES = 15 << 30
 
@@ -86,7 +86,7 @@ def attempt(binary: Path, collections: Path, entry: Entry, arguments: list[str])
     if result["status"] not in ("succeeded", "failed"):
         return f"{result['status']}: {result['hint']}"
     words, _, probed = result["stderr"].partition("\nPROBE ")
-    if result["exit_code"] != 0 and DID_NOT_START.search(result["stdout"] + words):
+    if result["exit_code"] == 127 or (result["exit_code"] != 0 and DID_NOT_START.search(result["stdout"] + words)):
         return f"did not start: {(result['stdout'] + words)[-600:]}"
     if result["runtime"] == "python" and not probed.startswith("{}"):
         return f"cannot import: {probed or words[-600:]}"
@@ -118,7 +118,9 @@ def main() -> None:
     for entry in sorted({entry for _, sample in samples.values() for entry in sample}):
         if shutil.disk_usage(home).free < LEAST_FREE_BYTES:
             subprocess.run([binary, "gc", "--all"], stdout=subprocess.DEVNULL, check=True)
-        started, failure = time.monotonic(), attempt(binary, collections, entry, ["--help"])
+        # PowerShell would refuse the unknown option before it runs a line.
+        first = [] if entry.script.suffix == ".ps1" else ["--help"]
+        started, failure = time.monotonic(), attempt(binary, collections, entry, first)
         if failure and not failure.startswith(("refused", "cannot import")):
             failure = attempt(binary, collections, entry, [])
         failures[entry] = failure

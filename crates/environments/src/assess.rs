@@ -1,8 +1,8 @@
 //! Sets a script's needs against what is here. It reads a few small files and starts no sandbox.
 
 use skillpen_skill::{
-    Evidence, Needs, Package, Requirement, Runtime, RuntimeNeed, Script, Version, VersionRange,
-    conda_package_for,
+    Evidence, Needs, Package, ProgramNeed, Requirement, Runtime, RuntimeNeed, Script, Version,
+    VersionRange, conda_package_for,
 };
 
 use crate::provision::Provision;
@@ -58,7 +58,13 @@ struct Assessor<'a> {
 
 impl Environments {
     pub fn assess(&self, request: &Request<'_>) -> Assessment {
-        let needs = request.needs;
+        let is_provided = |program: &ProgramNeed| {
+            let mut asked = request.programs.iter().filter_map(|text| text.split('=').next());
+            asked.any(|name| name == program.name)
+                || self.program(&program.name, program.conda_package).is_some()
+        };
+        let needs = &*request.needs.with_packages_of_programs(is_provided);
+        let request = &Request { needs, ..*request };
         let mut assessor = Assessor { environments: self, request, found: Assessment::default() };
         let mut runtimes: Vec<_> =
             [&needs.runtime].into_iter().chain(&needs.companions).cloned().collect();

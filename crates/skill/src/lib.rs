@@ -26,8 +26,8 @@ pub use header::Header;
 pub use limits::{PackageLimits, format_size};
 pub use lint::{lint, similar_descriptions};
 pub use needs::{
-    Basis, Evidence, Needs, NpmProject, Pin, Pins, ProgramNeed, Requirement, RuntimeNeed, Survey,
-    VariableNeed,
+    Basis, Ecosystem, Evidence, Needs, NpmProject, Pin, Pins, ProgramNeed, Requirement,
+    RuntimeNeed, Survey, VariableNeed,
 };
 pub use package::{File, Package};
 pub use path::PackagePath;

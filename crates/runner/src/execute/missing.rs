@@ -3,7 +3,7 @@
 
 use regex::bytes::RegexBuilder;
 use skillpen_policy::quoted;
-use skillpen_skill::{Needs, conda_package_for, npm_package_for, python_package_for};
+use skillpen_skill::{Ecosystem, Needs, conda_package_for, npm_package_for, python_package_for};
 
 use crate::ResolvedSkill;
 
@@ -175,10 +175,14 @@ impl FailedRun<'_> {
                 "The program `{name}` is still missing with --program {given}. Install it on this machine, or name another package of conda-forge."
             ));
         }
-        let flags = if conda_package_for(name).is_some() {
-            format!("--program {name}")
-        } else {
-            format!("--program {name}=CONDA_FORGE_PACKAGE")
+        let known = self.needs.programs.iter().find(|program| program.name == name);
+        let package =
+            known.and_then(|it| it.package.as_ref()).filter(|it| !self.has_package(&it.1.name));
+        let flags = match package {
+            _ if conda_package_for(name).is_some() => format!("--program {name}"),
+            Some((Ecosystem::Python, package)) => format!("--with python:{}", package.name),
+            Some((Ecosystem::Npm, package)) => format!("--with npm:{}", package.name),
+            None => format!("--program {name}=CONDA_FORGE_PACKAGE"),
         };
         Some(format!("The program `{name}` is missing. {}", self.skill.remedy(&flags)))
     }

@@ -13,9 +13,12 @@ mod runtimes;
 mod survey;
 mod variables;
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
+pub use self::declared::Ecosystem;
 pub use self::declared::lock::{Pin, Pins};
 pub use self::requirement::Requirement;
 pub use self::survey::Survey;
@@ -47,6 +50,29 @@ impl Needs {
             calls_installer,
             launches_python,
         }
+    }
+
+    /// With the package of each essential program that nothing else provides, in that program's place.
+    pub fn with_packages_of_programs(
+        &self,
+        is_provided: impl Fn(&ProgramNeed) -> bool,
+    ) -> Cow<'_, Self> {
+        let mut needs = Cow::Borrowed(self);
+        for program in self.programs.iter().filter(|program| program.essential) {
+            let Some((ecosystem, package)) =
+                program.package.as_ref().filter(|_| !is_provided(program))
+            else {
+                continue;
+            };
+            let needs = needs.to_mut();
+            needs.programs.retain(|other| other.name != program.name);
+            let list = match ecosystem {
+                Ecosystem::Python => &mut needs.python,
+                Ecosystem::Npm => &mut needs.npm.get_or_insert_default().packages,
+            };
+            package.add_to(list, None, true);
+        }
+        needs
     }
 }
 
@@ -127,6 +153,8 @@ pub struct NpmProject {
 pub struct ProgramNeed {
     pub name: String,
     pub conda_package: Option<&'static str>,
+    /// The package of that name which the skill declares, or says to install.
+    pub package: Option<(Ecosystem, Requirement)>,
     /// Declared as required, or called on every run with no fallback.
     pub essential: bool,
     pub basis: Basis,

@@ -2,13 +2,16 @@
 
 use std::collections::HashSet;
 
+use super::declared::{Ecosystem, Install};
 use super::names::is_program_name;
 use super::reachable::{ReachableCode, Seen};
-use super::{Basis, ProgramNeed, Survey, local};
-use crate::Runtime;
+use super::requirement::normalize;
+use super::{Basis, ProgramNeed, Requirement, Survey, local};
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
+use crate::path::split;
 use crate::tables::{EVERYWHERE, Words, conda_package_for};
+use crate::{PackagePath, Runtime};
 
 /// Programs of other systems, of a desktop or of an administrator. No sandbox has a use for them.
 const ELSEWHERE: Words = Words(
@@ -53,6 +56,24 @@ pub(super) fn calls_installer<'s>(reachable: &'s ReachableCode<'s>) -> bool {
     const INSTALLERS: Words = Words("npm pip pip3 pnpm poetry uv yarn");
     calls(reachable).any(|(name, _)| INSTALLERS.has(name))
         || reachable.imports().any(|seen| seen.mention.name == "pip")
+}
+
+fn package_of(
+    survey: &Survey<'_>,
+    near: &PackagePath,
+    program: &str,
+) -> Option<(Ecosystem, Requirement)> {
+    let python = survey.python_files(near).into_iter().flat_map(|file| &file.general);
+    let npm = survey.manifest(near).into_iter().flat_map(|manifest| &manifest.general);
+    let declared =
+        python.map(|it| (Ecosystem::Python, it)).chain(npm.map(|it| (Ecosystem::Npm, it)));
+    let in_prose = survey.prose().iter().filter_map(|line| match line {
+        Install::Package(ecosystem, package) => Some((*ecosystem, package)),
+        Install::Program(_) => None,
+    });
+    let is_it = |package: &Requirement| normalize(split(&package.name).1) == normalize(program);
+    let (ecosystem, package) = declared.chain(in_prose).find(|(_, package)| is_it(package))?;
+    Some((ecosystem, package.clone()))
 }
 
 /// The program that a Python library is a front for.
@@ -108,8 +129,18 @@ pub(super) fn of<'s>(survey: &Survey<'_>, reachable: &'s ReachableCode<'s>) -> V
                 None => Basis::Guessed,
             };
             let (name, evidence) = (name.to_owned(), seen.evidence(reason));
-            list.push(ProgramNeed { name, conda_package, essential, basis, evidence });
+            list.push(ProgramNeed {
+                name,
+                conda_package,
+                package: None,
+                essential,
+                basis,
+                evidence,
+            });
         }
+    }
+    if let Some(code) = reachable.code.first() {
+        list.iter_mut().for_each(|need| need.package = package_of(survey, code.entry, &need.name));
     }
     list
 }

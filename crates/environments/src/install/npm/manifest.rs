@@ -31,14 +31,22 @@ pub(super) fn without_places(lock: &str) -> Option<String> {
     })
 }
 
-pub(super) fn has_install_scripts(lock: &str) -> bool {
+/// The names of the packages that have install scripts, and whether each is only an optional dependency.
+pub(super) fn with_install_scripts(lock: &str) -> BTreeMap<String, bool> {
     // What is only for another platform, such as fsevents, is not installed.
     let is_here = |package: &Value| {
         package["os"]
             .as_array()
             .is_none_or(|systems| !systems.iter().all(|os| os == "darwin" || os == "win32"))
     };
-    packages(lock).values().any(|package| package["hasInstallScript"] == true && is_here(package))
+    let mut found = BTreeMap::new();
+    for (path, package) in packages(lock) {
+        if package["hasInstallScript"] == true && is_here(&package) {
+            let name = path.rsplit("node_modules/").next().unwrap_or_default();
+            *found.entry(name.to_owned()).or_insert(true) &= package["optional"] == true;
+        }
+    }
+    found
 }
 
 pub(super) fn has_urls(lock: &str) -> bool {

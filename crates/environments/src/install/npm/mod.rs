@@ -63,7 +63,8 @@ impl Job<'_> {
         let (resolved, left_out) = npm.solve(request).await?;
 
         let lock = Staging::read(&staging.root().join(LOCK))?;
-        let runs_code = resolved.apart || manifest::has_install_scripts(&lock);
+        let with_scripts = manifest::with_install_scripts(&lock);
+        let runs_code = resolved.apart || !with_scripts.is_empty();
         // What a package's code has touched must not be able to take a clean lock's key.
         let built_for = if runs_code || resolved.packed { recipe.id() } else { String::new() };
         let key = digest([lock.as_str(), &built_for]);
@@ -85,7 +86,9 @@ impl Job<'_> {
                 if runs_code {
                     self.say("running install scripts, in a sandbox without registry credentials");
                     let step = npm.build_step(staging.root(), &inside);
-                    npm.run(&step, &["rebuild"]).await?.map_err(|output| output.about(&what))?;
+                    npm.rebuild(&step, &with_scripts)
+                        .await?
+                        .map_err(|output| output.about(&what))?;
                 }
                 let about = About { label: format!("npm: {what}"), ..About::default() };
                 store.publish(staging, &key, &lock, about)?
@@ -158,6 +161,28 @@ impl<'a> Npm<'a> {
         }
         outcome.map_err(|output| output.about(&names(requirements)))?;
         Ok(resolved)
+    }
+
+    /// As in `npm install`, an optional dependency that does not build is done without.
+    async fn rebuild(
+        &self,
+        step: &Step<'_>,
+        with_scripts: &BTreeMap<String, bool>,
+    ) -> Result<Result<(), InstallerOutput>, InstallError> {
+        let outcome = self.run(step, &["rebuild"]).await?;
+        if outcome.is_ok() || !with_scripts.values().any(|&is_optional| is_optional) {
+            return Ok(outcome);
+        }
+        for (name, is_optional) in with_scripts {
+            match self.run(step, &["rebuild", "--", name]).await? {
+                Err(_) if *is_optional => {
+                    self.job.say(&format!("{name} did not build, and is optional"))
+                }
+                Err(output) => return Ok(Err(output)),
+                Ok(()) => {}
+            }
+        }
+        Ok(Ok(()))
     }
 
     /// Fetches a git or URL dependency, and returns a spec for its tarball.

@@ -78,6 +78,7 @@ impl Stated {
             self.programs.push(ProgramNeed {
                 name: name.to_owned(),
                 conda_package: conda_package_for(name),
+                package: None,
                 essential,
                 basis: Basis::Declared,
                 evidence: evidence.clone(),

@@ -16,8 +16,8 @@ const TAKES_A_VALUE: Words = Words(
 /// Words that show that a command has ended and its sentence goes on.
 const PROSE: Words = Words("and or to then if for in with is the a on from first before when");
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(in crate::needs) enum Ecosystem {
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize)]
+pub enum Ecosystem {
     Python,
     Npm,
 }
@@ -110,7 +110,10 @@ fn operands(words: &[&str]) -> Vec<(Option<Ecosystem>, String)> {
     for (index, pair) in words.windows(2).enumerate() {
         let tool = pair[0].rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '-').next();
         let ecosystem = match (tool.unwrap_or_default(), pair[1]) {
-            ("pip" | "pip3" | "pipenv", "install") | ("uv" | "poetry" | "pdm", "add") => {
+            ("pip" | "pip3" | "pipenv" | "pipx", "install") | ("uv" | "poetry" | "pdm", "add") => {
+                Some(Ecosystem::Python)
+            }
+            ("tool", "install") if words[..index].last().is_some_and(|it| it.ends_with("uv")) => {
                 Some(Ecosystem::Python)
             }
             ("npm" | "pnpm" | "bun" | "yarn", "install" | "add" | "i") => Some(Ecosystem::Npm),

@@ -40,3 +40,10 @@ fn the_network_registries_reaches_the_mirror_without_its_credentials_and_no_othe
     assert!(mirror.asked().contains("/npm/plain"));
     ran.says("kept from other.test");
 }
+
+#[test]
+fn an_optional_npm_dependency_that_does_not_build_is_done_without() {
+    let mirror = Mirror::new();
+    mirror.write("skill/go.cjs", "console.log(require('tolerant').name)");
+    assert_eq!(mirror.run("go.cjs --yes").says("broken did not build").ok(), "tolerant");
+}

@@ -112,3 +112,11 @@ fn what_uvx_pipx_and_uv_run_would_fetch_is_installed_ahead() {
     world.write("skill/d.py", from_python);
     assert!(world.run(&["d.py"]).ok().starts_with("3.2.0"));
 }
+
+#[test]
+fn a_program_comes_from_the_package_that_the_skill_says_to_install() {
+    let world = Internet::new();
+    lend_installers(&world);
+    world.write("skill/README.md", "First run `uv tool install pycodestyle==2.12.1`.");
+    install_and_run_offline(&world, &[("go.sh", "pycodestyle --version", "2.12.1")]);
+}

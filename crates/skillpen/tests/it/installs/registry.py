@@ -148,6 +148,7 @@ offer_npm("far", {"index.js": "module.exports = require('spy')"}, dependencies={
 offer_npm("tool", {"go.js": "#!/usr/bin/env node\nconsole.log('ran')"}, bin={"other-name": "go.js"})
 latest = (FOLDER / "release").read_text() if (FOLDER / "release").exists() else "1.0.0"
 offer_npm("drifting", {"go.js": MCP_SERVER}, bin={"drift": "go.js"}, version=latest)
+offer_npm("tolerant", {"index.js": "exports.name = 'tolerant'"}, optionalDependencies={"broken": "1.0.0"})
 offer_npm("swapped", {"index.js": ""})
 SERVED["/npm/swapped/-/swapped.tgz"] = SERVED["/open/plain.tgz"]
 offer_npm("broken", {"index.js": ""}, scripts={"postinstall": "echo libwidget is absent; exit 1"})
