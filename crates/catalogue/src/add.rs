@@ -1,23 +1,24 @@
 //! Stores the skills of a source, and remembers where they came from.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use skillpen_policy::{Ability, Error, OPERATOR, Principal, Via, owner_for};
+use skillpen_policy::{Ability, Error, Principal};
 use skillpen_runner::Caller;
 use skillpen_skill::Finding;
-use skillpen_store::{Manifest, NewRevision, Role, Scope, StoredSkill, Trust};
+use skillpen_store::{Manifest, NewRevision, Scope, StoredSkill, Trust};
 use utoipa::ToSchema;
 
 use crate::check::Checked;
 use crate::entry::{Entry, summary};
+use crate::gaps::NOT_FETCHED;
 use crate::inspect::{FileDifference, differences};
-use crate::upload::{LocalSource, SentFile};
-use crate::{Catalogue, GitSource, RefusedSkill, SkillReport, Upload};
+use crate::parts::Parts;
+use crate::provenance::Provenance;
+use crate::{Catalogue, RefusedSkill, SkillReport, Upload};
 
 #[derive(Debug, Clone, Default)]
 pub struct AddOptions {
@@ -49,23 +50,6 @@ pub struct AddedSkill {
     pub previous_revision_id: Option<String>,
     /// Since that revision.
     pub changes: Vec<FileDifference>,
-}
-
-/// Where a stored skill came from.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Provenance {
-    Git {
-        git: GitSource,
-        commit: String,
-        /// The user who gave the URL, or else the operator.
-        #[serde(default, skip_serializing_if = "String::is_empty")]
-        named_by: String,
-    },
-    Host {
-        path: PathBuf,
-        folder: String,
-    },
 }
 
 /// Where the skills of a source are to go.
@@ -122,24 +106,22 @@ impl Catalogue {
                 only_as: Some(skill.name.clone()),
                 rolled_back,
             };
-            match skill.source.and_then(|source| serde_json::from_value(source).ok()) {
-                Some(Provenance::Git { git, named_by, .. }) => {
-                    let updater = updater_for(who, &git, &named_by)?;
-                    let (local, git, commit) =
-                        Box::pin(self.fetch_git(&updater, git, caller)).await?;
-                    let provenance = Provenance::Git { git, commit, named_by };
-                    self.store_local(&updater, local, Some(provenance), destination).await
-                }
-                Some(Provenance::Host { path, folder }) => {
-                    let (local, provenance) = self.receive(who, Upload::Path(path), caller).await?;
-                    let local = LocalSource { below: folder, ..local };
-                    self.store_local(who, local, provenance, destination).await
-                }
-                None => Err(Error::invalid(
+            let provenance = skill.source.and_then(|source| serde_json::from_value(source).ok());
+            let provenance: Provenance = provenance.ok_or_else(|| {
+                Error::invalid(
                     format!("`{}` was uploaded, so there is no source to read again", skill.name),
                     "Add its new version in the same way.",
-                )),
+                )
+            })?;
+            let (updater, place) =
+                (provenance.source.updater_for(who)?, provenance.source.to_string());
+            let parts =
+                Box::pin(self.receive_again(&updater, provenance, &skill.name, caller)).await?;
+            let mut report = self.store_parts(&updater, parts, destination).await?;
+            for refused in &mut report.refused {
+                refused.message = format!("{place}: {}", refused.message);
             }
+            Ok(report)
         };
         updated
             .await
@@ -153,63 +135,30 @@ impl Catalogue {
         destination: Destination,
         caller: &dyn Caller,
     ) -> Result<AddReport, Error> {
-        let (local, provenance) = self.receive(who, upload, caller).await?;
-        self.store_local(who, local, provenance, destination).await
+        let parts = self.receive(who, upload, caller).await?;
+        self.store_parts(who, parts, destination).await
     }
 
-    pub(crate) async fn receive(
-        &self,
-        who: &Principal,
-        upload: Upload,
-        caller: &dyn Caller,
-    ) -> Result<(LocalSource, Option<Provenance>), Error> {
-        Ok(match upload {
-            Upload::Path(path) if who.via == Via::Cli => {
-                let path = std::path::absolute(path).map_err(Error::internal)?;
-                let local = LocalSource::own(path.clone());
-                (local, Some(Provenance::Host { path, folder: String::new() }))
-            }
-            Upload::Path(_) => {
-                return Err(Error::denied(
-                    "the source is a path on the server",
-                    "Update it with the command line there, or upload it.",
-                ));
-            }
-            Upload::Zip(content) => (LocalSource::zip("skill", &content)?, None),
-            Upload::Markdown(text) => {
-                (LocalSource::files([Ok(("SKILL.md".to_owned(), text))])?, None)
-            }
-            Upload::Files(files) => {
-                (LocalSource::files(files.into_iter().map(SentFile::decode))?, None)
-            }
-            Upload::Git(source) => {
-                let (local, git, commit) = Box::pin(self.fetch_git(who, source, caller)).await?;
-                (local, Some(Provenance::Git { git, commit, named_by: owner_for(who).to_owned() }))
-            }
-        })
-    }
-
-    async fn store_local(
+    async fn store_parts(
         self: &Arc<Self>,
         who: &Principal,
-        local: LocalSource,
-        provenance: Option<Provenance>,
+        parts: Parts,
         destination: Destination,
     ) -> Result<AddReport, Error> {
         let store = self.policy.store().await?;
-        let (blobs, below) = (store.blobs().clone(), local.below.clone());
+        let blobs = store.blobs().clone();
         let write = move |package: &skillpen_skill::Package| {
             Manifest::write(package, summary(package), &blobs)
                 .map(|manifest| (package.digest(), manifest))
         };
-        let Checked { mut skills, refused, archives } = self.check_local(local, write).await?;
+        let Checked { mut skills, refused, archives } =
+            self.check_parts(parts, false, write).await?;
         if destination.only_as.is_some() {
-            skills.retain(|(report, _)| below.is_empty() || report.path == below);
             skills.truncate(1);
         }
 
         let (mut reports, mut revisions, mut digests) = (Vec::new(), Vec::new(), HashMap::new());
-        for (mut report, written) in skills {
+        for (mut report, (written, provenance)) in skills {
             let (digest, manifest) = written?;
             if destination.scanned.as_ref().is_some_and(|scanned| !scanned.contains(&digest)) {
                 return Err(Error::conflict(
@@ -227,15 +176,19 @@ impl Catalogue {
                 let finding = Finding::warning("name-conflict", message, fix);
                 report.findings.push(finding.in_file("SKILL.md"));
             }
-            let is_published =
-                destination.publish && destination.rolled_back.as_ref() != Some(&digest);
+            // A server that fails for a moment must not cost a working skill its files.
+            let is_update_with_gap = destination.only_as.is_some()
+                && report.findings.iter().any(|finding| finding.rule == NOT_FETCHED);
+            let is_published = destination.publish
+                && !is_update_with_gap
+                && destination.rolled_back.as_ref() != Some(&digest);
             revisions.push(NewRevision {
                 scope: destination.scope.clone(),
                 name,
                 digest,
                 manifest,
                 author: who.id.clone(),
-                source: provenance.as_ref().map(|provenance| json!(provenance.of(&report.path))),
+                source: provenance.map(|provenance| json!(provenance)),
                 published_by: is_published.then(|| who.trust()),
             });
             reports.push(report);
@@ -278,31 +231,6 @@ impl Catalogue {
             stored_as: self.info(who, &Entry::stored(skill)).await?.name,
         })
     }
-}
-
-impl Provenance {
-    /// Narrowed to one skill's folder.
-    fn of(&self, folder: &str) -> Self {
-        let folder = Some(folder.to_owned()).filter(|folder| folder != ".");
-        match self.clone() {
-            Self::Git { git, commit, named_by } => {
-                Self::Git { git: GitSource { path: folder, ..git }, commit, named_by }
-            }
-            Self::Host { path, .. } => Self::Host { path, folder: folder.unwrap_or_default() },
-        }
-    }
-}
-
-/// A URL that someone else chose gets neither the caller's secrets, nor an admin's reach or trust.
-fn updater_for(who: &Principal, source: &GitSource, named_by: &str) -> Result<Principal, Error> {
-    if source.secret.is_some() && named_by != owner_for(who) {
-        return Err(Error::denied(
-            "this skill's repository is read with someone else's secret",
-            "Have whoever added the skill update it, or add it again with a secret of yours.",
-        ));
-    }
-    let role = if named_by == OPERATOR { who.role } else { who.role.min(Role::User) };
-    Ok(Principal { role, ..who.clone() })
 }
 
 fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {

@@ -42,11 +42,12 @@ impl Catalogue {
         upload: Upload,
     ) -> Result<ScanReport, Error> {
         self.policy.require(who, Ability::Upload)?;
-        let (local, _) = self.receive(who, upload, &Unattended).await?;
-        let Checked { skills, refused, .. } = self.check_local(local, Package::digest).await?;
+        let parts = self.receive(who, upload, &Unattended).await?;
+        let Checked { skills, refused, .. } =
+            self.check_parts(parts, false, Package::digest).await?;
         let (store, expires_at) = (self.policy.store().await?, Timestamp::now() + GOOD_FOR);
         let mut scanned = Vec::new();
-        for (report, revision_id) in skills {
+        for (report, (revision_id, _)) in skills {
             self.policy.check_not_blocked(&report.id, &revision_id).await?;
             let details = json!({ "revision_id": revision_id });
             self.policy.record(who, "skill.scan", &report.id, "succeeded", details);
@@ -72,7 +73,7 @@ impl Catalogue {
     ) -> Result<ResolvedSkill, Error> {
         let store = self.policy.store().await?;
         let digest = attested_digest(store.keys(), attestation)?;
-        let (local, _) = self.receive(who, upload, &Unattended).await?;
+        let local = upload.into_tree()?;
         let (wanted, limits) = (digest.clone(), self.policy.limits().package);
         let reading = tokio::task::spawn_blocking(move || {
             local.open(limits).map(|source| {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use skillpen_environments::{Request, User};
-use skillpen_policy::{Error, ErrorKind, listed};
-use skillpen_runner::{Backend, Origin, ScriptReport};
+use skillpen_policy::{Error, ErrorKind, Principal, listed};
+use skillpen_runner::{Backend, Caller, Origin, ScriptReport};
 use skillpen_skill::{Asks, Finding, Package, Reading, Severity, Survey, similar_descriptions};
 use utoipa::ToSchema;
 
 use crate::declared::declared_tools;
 use crate::locate::builtin_named;
-use crate::{Catalogue, LocalSource, packaged_servers};
+use crate::{Catalogue, LocalSource, Upload, gaps, packaged_servers};
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {
@@ -60,7 +60,7 @@ pub(crate) struct Checked<T> {
 impl Catalogue {
     pub async fn check(&self, source: &Path, strict: bool) -> CheckReport {
         let backend = self.runner.backends.likely(None).await;
-        let Checked { skills, refused, archives } = match builtin_named(source) {
+        let checked = match builtin_named(source) {
             Some(package) => {
                 let owner = Origin::Builtin.owner(&package);
                 let skill = self.describe(backend.as_deref(), ".", &package, &owner, strict);
@@ -73,31 +73,30 @@ impl Catalogue {
                 |_| (),
             ),
         };
-        let mut report = CheckReport { skills: Vec::new(), refused, archives };
-        for (skill, ()) in skills {
-            let errors = skill.findings.iter().filter(|found| found.severity == Severity::Error);
-            let errors = std::collections::BTreeSet::from_iter(errors.map(|finding| finding.rule));
-            if errors.is_empty() {
-                report.skills.push(skill);
-            } else {
-                let message = format!("it breaks these rules: {}", listed(errors));
-                let error =
-                    Error::new(ErrorKind::InvalidPackage, message, "It loads without --strict.");
-                let refused = RefusedSkill::because(skill.path, error);
-                report.refused.push(RefusedSkill { findings: skill.findings, ..refused });
-            }
-        }
-        report
+        checked.into()
+    }
+
+    /// As [`Self::check`], but fetches what `add` would.
+    pub async fn check_upload(
+        self: &Arc<Self>,
+        who: &Principal,
+        upload: Upload,
+        strict: bool,
+        caller: &dyn Caller,
+    ) -> Result<CheckReport, Error> {
+        let parts = self.receive(who, upload, caller).await?;
+        Ok(self.check_parts(parts, strict, |_| ()).await?.into())
     }
 
     pub(crate) async fn check_local<T: Send + 'static>(
         self: &Arc<Self>,
         local: LocalSource,
+        strict: bool,
         keep: impl Fn(&Package) -> T + Send + Sync + 'static,
     ) -> Result<Checked<T>, Error> {
         let (catalogue, backend) = (self.clone(), self.runner.backends.likely(None).await);
         let checking = tokio::task::spawn_blocking(move || {
-            let checked = catalogue.check_source(backend.as_deref(), &local, false, keep);
+            let checked = catalogue.check_source(backend.as_deref(), &local, strict, keep);
             drop(local.scratch);
             checked
         });
@@ -119,18 +118,20 @@ impl Catalogue {
             is_meant(path)
                 .then(|| (self.describe(backend, path, &package, &owner, strict), keep(&package)))
         };
-        let mut reading = match local.open(self.policy.limits().package) {
-            Ok(source) => match source.skill_at(below).filter(|_| !below.is_empty()) {
-                Some(skill) => Reading {
-                    skills: vec![(below.to_owned(), skill.map(|package| read(below, package)))],
-                    archives: Vec::new(),
-                },
-                None => source.read_all(read),
-            },
+        let limits = self.policy.limits().package;
+        let source = match local.open(limits) {
+            Ok(source) => source,
             Err(refusal) => {
                 let refused = vec![RefusedSkill::because(".".into(), refusal.into())];
                 return Checked { skills: Vec::new(), refused, archives: Vec::new() };
             }
+        };
+        let mut reading = match source.skill_at(below).filter(|_| !below.is_empty()) {
+            Some(skill) => Reading {
+                skills: vec![(below.to_owned(), skill.map(|package| read(below, package)))],
+                archives: Vec::new(),
+            },
+            None => source.read_all(read),
         };
         reading.archives.retain(|path| is_meant(path));
         let mut checked =
@@ -141,11 +142,9 @@ impl Catalogue {
                 Err(refusal) => checked.refused.push(RefusedSkill::because(path, refusal.into())),
             }
         }
+        gaps::report(local, &source, limits, &mut checked);
         if checked.skills.is_empty() && checked.refused.is_empty() {
-            let hint = "Give a folder or a zip that has a SKILL.md in it, at any depth.";
-            let error = Error::new(ErrorKind::InvalidPackage, "there is no SKILL.md", hint);
-            let path = if below.is_empty() { "." } else { below };
-            checked.refused.push(RefusedSkill::because(path.into(), error));
+            checked.refused.push(RefusedSkill::nothing_in(below));
         }
         flag_similar(&mut checked.skills.iter_mut().map(|(skill, _)| skill).collect::<Vec<_>>());
         checked
@@ -191,7 +190,33 @@ impl Catalogue {
     }
 }
 
+impl<T> From<Checked<T>> for CheckReport {
+    fn from(Checked { skills, refused, archives }: Checked<T>) -> Self {
+        let mut report = CheckReport { skills: Vec::new(), refused, archives };
+        for (skill, _) in skills {
+            let errors = skill.findings.iter().filter(|found| found.severity == Severity::Error);
+            let errors = std::collections::BTreeSet::from_iter(errors.map(|finding| finding.rule));
+            if errors.is_empty() {
+                report.skills.push(skill);
+            } else {
+                let message = format!("it breaks these rules: {}", listed(errors));
+                let error =
+                    Error::new(ErrorKind::InvalidPackage, message, "It loads without --strict.");
+                let refused = RefusedSkill::because(skill.path, error);
+                report.refused.push(RefusedSkill { findings: skill.findings, ..refused });
+            }
+        }
+        report
+    }
+}
+
 impl RefusedSkill {
+    pub(crate) fn nothing_in(folder: &str) -> Self {
+        let hint = "Give a folder or a zip that has a SKILL.md in it, at any depth.";
+        let error = Error::new(ErrorKind::InvalidPackage, "there is no SKILL.md", hint);
+        Self::because(if folder.is_empty() { "." } else { folder }.into(), error)
+    }
+
     pub fn because(path: String, Error { kind, message, hint, .. }: Error) -> Self {
         Self { path, message, hint: hint.to_string(), findings: Vec::new(), kind }
     }

@@ -9,14 +9,20 @@ mod check;
 mod declared;
 mod entry;
 mod find;
-mod git;
+mod gaps;
 mod grants;
 mod in_place;
 mod inspect;
 mod list;
+mod lists;
 mod locate;
 mod packaged_servers;
+mod parts;
+mod paths;
 mod prepare;
+mod provenance;
+mod receive;
+mod remote;
 mod search;
 mod upload;
 
@@ -33,7 +39,6 @@ pub use check::{CheckReport, RefusedSkill, SkillReport};
 pub use declared::{DeclaredTool, entry_script};
 pub use entry::{SkillInfo, is_for_models};
 pub use find::deserialize_revision;
-pub use git::GitSource;
 pub use grants::GrantReport;
 pub use in_place::InPlaceTerms;
 pub use inspect::{
@@ -44,7 +49,8 @@ pub use packaged_servers::{
     PackagedServer, URL_KEYS, check_header_names, host_entry, packaged_servers, server_address,
 };
 pub use prepare::{PrepareReport, PrepareRequest, Prepared};
-pub use upload::{LocalSource, SentFile, SentFiles, Upload};
+pub use remote::RemoteSource;
+pub use upload::{HostSource, LocalSource, SentFile, SentFiles, Upload};
 
 #[derive(Default)]
 pub struct CatalogueSettings {

@@ -3,27 +3,38 @@
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use skillpen_egress::NetworkPolicy;
 use skillpen_policy::{Error, ErrorKind};
 use skillpen_skill::{PackageLimits, PackagePath, Refusal, Source};
 use tempfile::TempDir;
 use utoipa::ToSchema;
 use zip::write::SimpleFileOptions;
 
-use crate::GitSource;
+use crate::RemoteSource;
+use crate::gaps::Gap;
 
 pub enum Upload {
-    /// A folder or a zip on this machine. Only the command line may name one.
-    Path(PathBuf),
+    Host(HostSource),
     Zip(Bytes),
     Markdown(Bytes),
     Files(Vec<SentFile>),
-    Git(GitSource),
+    Remote(RemoteSource),
+}
+
+/// A folder, a zip or a list on this machine. Only the command line may name one.
+pub struct HostSource {
+    pub path: PathBuf,
+    /// The name of the one skill or plugin to take.
+    pub skill: Option<String>,
+    /// Private hosts to which its entries may lead.
+    pub network: Option<NetworkPolicy>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -43,11 +54,20 @@ pub enum SentFiles {
 }
 
 /// A source on the disk, with the folder that holds it if that is ours.
+#[derive(Clone)]
 pub struct LocalSource {
     pub path: PathBuf,
     /// Only the skills in this folder of it are meant.
     pub below: String,
-    pub scratch: Option<TempDir>,
+    pub scratch: Option<Arc<TempDir>>,
+    /// What could not be fetched with it.
+    pub gaps: Vec<Gap>,
+}
+
+impl HostSource {
+    pub fn is_list(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "json") && path.is_file()
+    }
 }
 
 impl Default for SentFiles {
@@ -99,7 +119,7 @@ impl SentFile {
 impl LocalSource {
     /// A path that this machine's user gave.
     pub fn own(path: PathBuf) -> Self {
-        Self { path, below: String::new(), scratch: None }
+        Self { path, below: String::new(), scratch: None, gaps: Vec::new() }
     }
 
     /// `name` serves a skill that declares none.
@@ -107,7 +127,7 @@ impl LocalSource {
         let scratch = TempDir::new().map_err(Error::internal)?;
         let path = scratch.path().join(format!("{}.zip", name.replace(['/', '\0'], "-")));
         std::fs::write(&path, content).map_err(Error::internal)?;
-        Ok(Self { path, below: String::new(), scratch: Some(scratch) })
+        Ok(Self { scratch: Some(Arc::new(scratch)), ..Self::own(path) })
     }
 
     pub fn files(

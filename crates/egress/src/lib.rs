@@ -3,6 +3,7 @@
 //! A [`NetworkPolicy`] says where a sandbox may connect, [`HostNetwork`] knows how this machine gets
 //! there, and an [`Egress`] joins the two for one sandbox.
 
+mod client;
 mod configure;
 mod dial;
 mod egress;
@@ -13,6 +14,7 @@ mod listeners;
 mod policy;
 mod secrets;
 
+pub use client::EgressClient;
 pub use configure::CA_BUNDLE;
 pub use egress::Egress;
 pub use error::EgressError;

@@ -43,7 +43,7 @@ impl Servers {
         let http =
             HttpClient::new(self.runner.workloads.egress(self.network_of(server)?, secrets)?);
         let mut values = entry.grant().plain_variables();
-        values.extend(http.egress.secret_variables());
+        values.extend(http.egress().secret_variables());
         let mut headers = HeaderMap::new();
         for (name, written) in &entry.headers {
             let name_sent = HeaderName::try_from(name).map_err(Error::internal)?;
@@ -76,7 +76,7 @@ impl Servers {
 
 impl Remote {
     pub fn mask(&self) -> Mask {
-        self.http.egress.mask().clone()
+        self.http.egress().mask().clone()
     }
 }
 

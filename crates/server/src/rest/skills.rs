@@ -5,7 +5,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use skillpen_catalogue::{
-    AddOptions, AddReport, GitSource, GrantReport, PrepareReport, PrepareRequest, RefusedSkill,
+    AddOptions, AddReport, GrantReport, PrepareReport, PrepareRequest, RefusedSkill, RemoteSource,
     ScanReport, SentFiles, SkillDetails, SkillInfo, SkillPage, SkillQuery, Upload,
 };
 use skillpen_policy::{Ability, Error, Grant, Principal};
@@ -39,12 +39,12 @@ struct Placement {
     publish: Option<bool>,
 }
 
-/// Either `files` or `git`.
+/// Either `files` or `git`, which takes any source that has a URL.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct SkillSource {
     files: Option<SentFiles>,
-    git: Option<GitSource>,
+    git: Option<RemoteSource>,
     /// The `revision_id`s of a scan. If the source has another by now, nothing is stored.
     scanned: Option<Vec<String>>,
 }
@@ -78,7 +78,7 @@ async fn list_skills(
     Ok(Json(app.catalogue.list_skills(&who, &query).await?))
 }
 
-/// Store the skills of a zip, a SKILL.md, a list of files or a git repository
+/// Store the skills of a zip, a SKILL.md, a list of files or a URL
 #[utoipa::path(post, path = "/api/v1/skills", params(Placement),
     request_body(content((SkillSource = "application/json"), (String = "text/markdown"), ("application/zip"))),
     responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
@@ -128,7 +128,7 @@ async fn remove_skill(
     }))
 }
 
-/// Read a skill again from its git repository
+/// Read a skill again from its source
 #[utoipa::path(post, path = "/api/v1/skills/{skill}/update", params(("skill" = String, Path), ("publish" = Option<bool>, Query)), responses((status = 200, body = AddReport), (status = "default", body = Rejected<AddReport>)))]
 async fn update_skill(
     Caller(app, who): Caller,
@@ -211,7 +211,7 @@ async fn upload(
             scanned = source.scanned;
             match (source.files, source.git) {
                 (Some(files), None) => Upload::Files(files.into_list()),
-                (None, Some(git)) => Upload::Git(git),
+                (None, Some(git)) => Upload::Remote(git),
                 _ => {
                     return Err(Error::invalid(
                         "the body must have `files` or `git`",

@@ -3,6 +3,7 @@
 mod downloads;
 mod evaluation;
 mod hidden;
+mod lfs;
 mod locks;
 mod references;
 mod similar;
@@ -12,6 +13,7 @@ use std::borrow::Cow;
 
 use regex::bytes::{Regex, RegexBuilder};
 
+pub use self::lfs::LfsPointer;
 pub use self::similar::similar_descriptions;
 use crate::{Evidence, File, Finding, Package, Script, Survey};
 
@@ -30,7 +32,7 @@ impl Survey<'_> {
         findings.extend(references::missing_scripts(package));
         for (path, file) in &package.files {
             let Some(text) = text_of(file) else { continue };
-            let mut found = vec![hidden::find(&text), downloads::find(&text)];
+            let mut found = vec![hidden::find(&text), downloads::find(&text), lfs::find(file)];
             if let Some(script) = Script::recognize(path, file) {
                 found.extend([badly_saved(&script), evaluation::find(&script, &text)]);
             }

@@ -75,16 +75,27 @@ fn search(tree: &dyn Tree, folder: &str, depth: usize, found: &mut Discovery) {
 
 /// A link to a skill elsewhere in the source needs no word: the skill is listed where it lies.
 fn lost_skill(tree: &dyn Tree, link: String, target: &str) -> Option<(String, Refusal)> {
-    let among_skills = split(split(&link).0).1 == "skills";
-    let refusal = match follow(tree, &link) {
-        Destination::Outside if among_skills || tree.skill_behind(&link).is_some() => Refusal::new(
-            format!("it is a link to `{target}`, outside the source"),
-            "Give the link itself as the source, or put a copy in its place.",
-        ),
-        Destination::Nowhere if among_skills => Refusal::new(
+    let folder = split(&link).0;
+    let (at_top, among_skills) = (folder.is_empty(), split(folder).1 == "skills");
+    let is_dangling = match follow(tree, &link) {
+        Destination::Inside(..) => return None,
+        Destination::Nowhere => Some(true),
+        Destination::Outside => tree.is_dangling(&link),
+    };
+    let refusal = match is_dangling {
+        Some(true) if at_top || among_skills => Refusal::new(
             format!("it is a link to `{target}`, which does not exist"),
             "Point the link at the skill, or remove it.",
         ),
+        _ if among_skills
+            || at_top && is_dangling.is_none()
+            || tree.skill_behind(&link).is_some() =>
+        {
+            Refusal::new(
+                format!("it is a link to `{target}`, outside the source"),
+                "Give the link itself as the source, or put a copy in its place.",
+            )
+        }
         _ => return None,
     };
     Some((link, refusal))

@@ -59,6 +59,10 @@ impl Tree for Folder {
         end.strip_prefix(&self.0).ok().and_then(Path::to_str).map(str::to_owned)
     }
 
+    fn is_dangling(&self, link: &str) -> Option<bool> {
+        self.0.join(link).try_exists().ok().map(|exists| !exists)
+    }
+
     fn skill_behind(&self, link: &str) -> Option<PathBuf> {
         let real = fs::canonicalize(self.0.join(link)).ok()?;
         // A link to a folder above would take in all that lies around the source.

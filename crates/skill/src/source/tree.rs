@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
+use super::Source;
 use crate::Refusal;
 
 #[derive(Debug, Clone)]
@@ -39,9 +40,36 @@ pub(super) trait Tree: Send + Sync {
         None
     }
 
+    /// Whether a link that leads outside ends at nothing, where that can be known.
+    fn is_dangling(&self, _link: &str) -> Option<bool> {
+        None
+    }
+
     /// The real path of the skill at which a link that leads outside ends.
     fn skill_behind(&self, _link: &str) -> Option<PathBuf> {
         None
+    }
+}
+
+/// For the files that describe a source and belong to none of its skills.
+impl Source {
+    /// `None` if there is no such file in the source.
+    pub fn file(&self, path: &str, most: u64) -> Option<io::Result<Vec<u8>>> {
+        let Destination::Inside(real, Node::File) = follow(self.tree.as_ref(), path) else {
+            return None;
+        };
+        Some(self.tree.info(&real).and_then(|info| match info.size {
+            size if size > most => Err(io::ErrorKind::FileTooLarge.into()),
+            size => self.tree.read(&real, size),
+        }))
+    }
+
+    /// `None` if there is no such folder in the source.
+    pub fn names_in(&self, folder: &str) -> Option<Vec<String>> {
+        let Destination::Inside(real, Node::Folder) = follow(self.tree.as_ref(), folder) else {
+            return None;
+        };
+        Some(self.tree.list(&real).ok()?.into_iter().map(|(name, _)| name).collect())
     }
 }
 

@@ -1,11 +1,9 @@
-use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Args;
 use skillpen_catalogue::{
-    AddOptions, AddReport, AddedSkill, GitSource, PrepareRequest, RefusedSkill, SkillQuery, Upload,
+    AddOptions, AddReport, AddedSkill, PrepareRequest, RefusedSkill, SkillQuery,
 };
 use skillpen_policy::{Error, ErrorKind, Grant, Principal};
 use skillpen_runner::{Consent, Readiness};
@@ -13,6 +11,7 @@ use skillpen_service::Service;
 
 use super::check;
 use super::skills::{all_pages, short};
+use super::source::SourceArguments;
 use crate::commands::flags::Approval;
 use crate::context::Context;
 use crate::output;
@@ -20,17 +19,8 @@ use crate::terminal::{self, Terminal};
 
 #[derive(Args)]
 pub struct Add {
-    /// A folder, a zip, a git URL, OWNER/REPO on GitHub, or - for a SKILL.md on stdin
-    source: PathBuf,
-    /// The repository's branch, tag or commit
-    #[arg(long = "ref", value_name = "REF")]
-    reference: Option<String>,
-    /// The folder in the repository to take skills from
-    #[arg(long, value_name = "FOLDER")]
-    path: Option<String>,
-    /// A stored secret that a private repository takes as the password
-    #[arg(long, value_name = "NAME")]
-    secret: Option<String>,
+    #[command(flatten)]
+    source: SourceArguments,
     /// global, personal or team:NAME [default: global]
     #[arg(long)]
     scope: Option<String>,
@@ -57,7 +47,7 @@ struct PublishFlags {
 
 pub fn add(context: &Context, arguments: &Add) -> Result<ExitCode, Error> {
     context.as_operator(async |service, who| {
-        let upload = arguments.upload(service.policy.limits().package.file_bytes)?;
+        let upload = arguments.source.upload(service.policy.limits().package.file_bytes)?;
         let options = AddOptions {
             scope: arguments.scope.clone(),
             unpublished: arguments.flags.no_publish,
@@ -93,38 +83,6 @@ pub fn update(context: &Context, arguments: &Update) -> Result<ExitCode, Error> 
         }
         Ok(conclude(service, who, &whole, &arguments.flags, context).await)
     })
-}
-
-impl Add {
-    fn upload(&self, most: u64) -> Result<Upload, Error> {
-        let (Self { source, reference, path, secret, .. }, text) =
-            (self, self.source.to_string_lossy());
-        let git = |url: String| {
-            let (reference, path, secret) = (reference.clone(), path.clone(), secret.clone());
-            Ok(Upload::Git(GitSource { url, reference, path, secret }))
-        };
-        if text == "-" {
-            if io::stdin().is_terminal() {
-                output::say("paste the SKILL.md, then press Ctrl-D");
-            }
-            let mut bytes = Vec::new();
-            io::stdin().take(most + 1).read_to_end(&mut bytes).map_err(Error::internal)?;
-            return Ok(Upload::Markdown(bytes.into()));
-        }
-        let is_mistyped_path = source.parent().is_some_and(|folder| folder.is_dir());
-        match source.canonicalize() {
-            Ok(folder) if reference.is_some() => git(format!("file://{}", folder.display())),
-            Ok(_) => {
-                Ok(Upload::Path(path.as_ref().map_or(source.clone(), |below| source.join(below))))
-            }
-            Err(_) if GitSource::is_meant_by(&text) && !is_mistyped_path => git(text.into_owned()),
-            Err(error) => Err(Error::new(
-                ErrorKind::SkillNotFound,
-                format!("{text}: {error}"),
-                "Give a folder, a zip, a git URL, or - for a SKILL.md on stdin.",
-            )),
-        }
-    }
 }
 
 async fn conclude(

@@ -1,4 +1,3 @@
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
@@ -9,25 +8,35 @@ use skillpen_runner::ScriptReport;
 use skillpen_skill::{Finding, Severity};
 
 use super::grant::in_place::or_installed;
+use super::source::SourceArguments;
 use crate::context::Context;
+use crate::terminal::Terminal;
 use crate::wiring;
 
 #[derive(Args)]
 pub struct Check {
-    /// A folder or a zip that holds one skill or many
-    source: PathBuf,
+    #[command(flatten)]
+    source: SourceArguments,
     /// Refuse every skill that departs from the Agent Skills spec, or whose packages have to be guessed
     #[arg(long)]
     strict: bool,
 }
 
 pub fn check(context: &Context, arguments: &Check) -> Result<ExitCode, Error> {
-    let service = context.service()?;
-    let report = wiring::block_on(async {
-        let source = or_installed(&service, &arguments.source).await?;
-        Ok(service.catalogue.check(&source, arguments.strict).await)
-    })?;
-    context.show(&report, describe(&report, &arguments.source.to_string_lossy()));
+    let Check { source, strict } = arguments;
+    let report = if source.is_read_in_place() {
+        let service = context.service()?;
+        wiring::block_on(async {
+            let source = or_installed(&service, &source.source).await?;
+            Ok(service.catalogue.check(&source, *strict).await)
+        })?
+    } else {
+        context.as_operator(async |service, who| {
+            let upload = source.upload(service.policy.limits().package.file_bytes)?;
+            service.catalogue.check_upload(who, upload, *strict, &Terminal::default()).await
+        })?
+    };
+    context.show(&report, describe(&report, &source.source.to_string_lossy()));
     Ok(if report.refused.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

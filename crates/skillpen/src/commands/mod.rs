@@ -25,6 +25,7 @@ pub mod serve;
 pub mod servers;
 pub mod session;
 pub mod skills;
+mod source;
 pub mod state;
 pub mod status;
 mod stdio;

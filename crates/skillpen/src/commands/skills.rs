@@ -160,9 +160,15 @@ fn describe(details: &SkillDetails) -> Vec<String> {
         }
     };
     let source = details.source.iter().map(|source| {
-        match (source["git"]["url"].as_str(), source["commit"].as_str()) {
+        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+        let place = match (source["git"]["url"].as_str(), source["commit"].as_str()) {
             (Some(url), Some(commit)) => format!("{url} at {}", short(commit)),
-            _ => source["path"].as_str().unwrap_or_default().to_owned(),
+            _ if source["download"].is_object() => text(&source["download"]["url"]),
+            _ => text(&source["path"]),
+        };
+        match source["entry"]["name"].as_str() {
+            Some(entry) => format!("the entry {entry} of the list in {place}"),
+            None => place,
         }
     });
     section("Source", source.collect());
