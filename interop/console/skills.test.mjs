@@ -45,7 +45,7 @@ test("a new user signs in, is shown the next step, and imports by paste, zip and
     .getByLabel("Choose a zip")
     .setInputFiles({ name: "notes.zip", mimeType: "", buffer: fs.readFileSync(await zip.path()) });
   await save.waitFor();
-  await press(page, "Git URL");
+  await press(page, "From a URL");
   assert.equal(await save.count(), 0);
   await page.getByLabel("URL", { exact: true }).fill("ftp://127.0.0.1/nothing");
   await page.getByRole("alert").waitFor();

@@ -4,6 +4,8 @@ export default {
   "7 days": "7일",
   "A name that exists is replaced.": "같은 이름이 있으면 덮어씁니다.",
   "A quote in the arguments is not closed": "인수의 따옴표가 닫히지 않았습니다",
+  "A repository, a zip, a SKILL.md, a site that lists its skills, or a plugin marketplace.":
+    "저장소, zip, SKILL.md, 스킬 목록이 있는 사이트 또는 플러그인 마켓플레이스.",
   "A sandbox starts": "샌드박스가 시작됩니다",
   "A script needs an install": "스크립트에 설치가 필요합니다",
   "A stored skill of the same name gets a new revision, and comes back if it was archived. A new skill can be run even before it is published.":
@@ -75,9 +77,9 @@ export default {
   "Folder": "폴더",
   "For": "공개 범위",
   "From": "출처",
+  "From a URL": "URL에서",
   "Further packages": "추가 패키지",
   "Further programs": "추가 프로그램",
-  "Git URL": "Git URL",
   "Give one to each person and client, and use it in a snippet below.":
     "사람과 클라이언트마다 하나씩 발급해 아래 설정에 사용하세요.",
   "Granted": "부여된 권한",
@@ -144,6 +146,7 @@ export default {
   "Older": "이전",
   "One for each person and program.": "사람과 프로그램마다 하나씩 발급합니다.",
   "Only me": "나만",
+  "Only this skill or plugin": "이 스킬 또는 플러그인만",
   "Only those who may change this skill see its grant.":
     "이 스킬을 수정할 수 있는 사람만 부여된 권한을 볼 수 있습니다.",
   "Open in a tab": "새 탭에서 열기",
@@ -189,7 +192,7 @@ export default {
   "Script": "스크립트",
   "Search files": "파일 검색",
   "Search skills": "스킬 검색",
-  "Secret, for a private repository": "비공개 저장소용 시크릿",
+  "Secret, for a private source": "비공개 소스용 시크릿",
   "Secret: {name}": "시크릿: {name}",
   "Secrets": "시크릿",
   "Self-test": "자체 점검",
@@ -280,6 +283,7 @@ export default {
   "Until": "끝",
   "Updated": "수정한 때",
   "Used": "마지막 사용",
+  "User name, if the host needs one": "사용자 이름(호스트가 요구하는 경우)",
   "Value": "값",
   "Variables": "환경 변수",
   "Verify": "검증",

@@ -58,7 +58,7 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// Install what a skill's scripts need, ahead of their first run
     Prepare(prepare::Prepare),
-    /// Store the skills of a folder, a zip, a git repository or a pasted SKILL.md
+    /// Store the skills of a folder, a zip, a repository, a URL, a lock or a pasted SKILL.md
     Add(add::Add),
     /// Read stored skills again from where they came, and show what changed
     Update(add::Update),

@@ -145,10 +145,7 @@ fn entries(list: &Value, base: Base<'_>) -> Result<Option<Vec<Entry>>, Error> {
             Some(named(skills, |skill| index::target(list, skill, base)))
         }
         (_, Value::Object(skills)) => {
-            let entry = |(name, skill): (&String, _)| Entry {
-                name: name.clone(),
-                target: lock::target(skill, base),
-            };
+            let entry = |(name, skill): (&String, _)| Entry::new(name, lock::target(skill, base));
             Some(skills.iter().map(entry).collect())
         }
         _ => None,
@@ -157,7 +154,7 @@ fn entries(list: &Value, base: Base<'_>) -> Result<Option<Vec<Entry>>, Error> {
 
 fn named(items: &[Value], target: impl Fn(&Value) -> Result<Target, Error>) -> Vec<Entry> {
     let entry = |(at, item): (usize, &Value)| match field(item, "name") {
-        Ok(name) => Entry { name: name.to_owned(), target: target(item) },
+        Ok(name) => Entry::new(name, target(item)),
         Err(error) => Entry { name: format!("entry {}", at + 1), target: Err(error) },
     };
     items.iter().enumerate().map(entry).collect()
@@ -172,6 +169,13 @@ fn field<'a>(entry: &'a Value, key: &str) -> Result<&'a str, Error> {
 
 fn faulty(message: String) -> Error {
     Error::new(ErrorKind::InvalidPackage, message, "Correct the list, or tell its publisher.")
+}
+
+impl Entry {
+    /// The name is stored and logged, so it is kept short and printable.
+    fn new(name: &str, target: Result<Target, Error>) -> Self {
+        Self { name: name.chars().filter(|c| !c.is_control()).take(200).collect(), target }
+    }
 }
 
 impl Base<'_> {

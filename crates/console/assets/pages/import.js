@@ -40,7 +40,7 @@ export default function importing({ signal }) {
     [t("Paste"), pasted],
     [t("Folder"), folder],
     [t("Zip"), zip],
-    [t("Git URL"), git],
+    [t("From a URL"), remote],
   ];
   const choose = (chosen) => {
     scan(null);
@@ -92,7 +92,7 @@ function zip(scan) {
   });
 }
 
-function git(scan) {
+function remote(scan) {
   const oninput = () => {
     const values = Object.entries(inputs).map(([name, input]) => [name, input.value.trim() || undefined]);
     scan(inputs.url.value.trim() ? () => ({ git: Object.fromEntries(values) }) : null, 600);
@@ -102,15 +102,23 @@ function git(scan) {
     url: input("https://git.example.com/team/skills"),
     ref: input(t("optional")),
     path: input(t("optional")),
+    skill: input(t("optional")),
     secret: input(t("optional")),
+    user: input(t("optional")),
   };
   return [
     field("URL", inputs.url),
+    h("small.muted", t("A repository, a zip, a SKILL.md, a site that lists its skills, or a plugin marketplace.")),
     h(
       "div.columns",
       field(t("Branch, tag or commit"), inputs.ref),
       field(t("Folder"), inputs.path),
-      field(t("Secret, for a private repository"), inputs.secret),
+      field(t("Only this skill or plugin"), inputs.skill),
+    ),
+    h(
+      "div.columns",
+      field(t("Secret, for a private source"), inputs.secret),
+      field(t("User name, if the host needs one"), inputs.user),
     ),
   ];
 }

@@ -80,6 +80,7 @@ fn lost_skill(tree: &dyn Tree, link: String, target: &str) -> Option<(String, Re
     let is_dangling = match follow(tree, &link) {
         Destination::Inside(..) => return None,
         Destination::Nowhere => Some(true),
+        Destination::Outside if target.ends_with("..") => Some(false),
         Destination::Outside => tree.is_dangling(&link),
     };
     let refusal = match is_dangling {

@@ -164,6 +164,15 @@ fn links_are_followed_only_inside_the_source() {
 }
 
 #[test]
+fn a_dangling_link_at_the_top_is_reported() {
+    let with_link = |path, target| [("a/SKILL.md", HEADER), (path, target)];
+    check(&with_link("b", "-> gone"), &["a: SKILL.md", "b! does not exist"]);
+    check(&with_link("b", "-> ../gone"), &["a: SKILL.md", "b! a link to `../gone`"]);
+    check(&with_link("docs/b", "-> gone"), &["a: SKILL.md"]);
+    assert_read(&read_folder(&with_link("b", "-> ../secret")), &["a: SKILL.md"]);
+}
+
+#[test]
 fn links_cannot_multiply_a_skill() {
     let links: Vec<_> = (0..3)
         .flat_map(|level| {

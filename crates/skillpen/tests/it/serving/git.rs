@@ -1,63 +1,11 @@
 //! Skills from a git server on loopback.
 
-use std::io::{BufRead, BufReader};
-use std::process::Child;
-
 use serde_json::{Value, json};
 
-use super::{SKILLS, header, sql};
+use super::forge::{Forge, PASSWORD, findings};
+use super::{SKILLS, sql};
 use crate::served::{Served, column};
-use crate::support::{World, finish};
-
-const PASSWORD: &str = "open-sesame";
-
-/// `open` and `private`, each with `skills/one` and `skills/two`, and the tag `v1`.
-struct Forge<'w> {
-    world: &'w World,
-    process: Child,
-    host: String,
-}
-
-impl<'w> Forge<'w> {
-    fn start(world: &'w World) -> Self {
-        let code = include_str!("git_server.py");
-        let mut process = world.prepare("python3", &["-c", code, ".", PASSWORD]).spawn().unwrap();
-        let port = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let forge = Self { world, process, host: format!("localhost:{port}") };
-        for name in ["one", "two"] {
-            world.write(&format!("project/open/skills/{name}/SKILL.md"), header(name, "Is.", ""));
-        }
-        world.write("project/asked", "").link("project/private", "open");
-        forge.git("init -q -b main");
-        forge.commit("first");
-        forge.git("tag v1");
-        forge
-    }
-
-    fn git(&self, line: &str) -> String {
-        let mut command = self.world.prepare("git", &["-C", "open"]);
-        command.args("-c user.name=test -c user.email=test@example.com".split(' '));
-        finish(command.args(line.split(' ')).env("GIT_CONFIG_GLOBAL", "/dev/null"), b"").ok().into()
-    }
-
-    /// Has skill `one` print this word, and returns the commit.
-    fn commit(&self, word: &str) -> String {
-        self.world.write("project/open/skills/one/go.sh", format!("echo {word}"));
-        self.git("add .");
-        self.git("commit -q -m Change");
-        self.git("rev-parse HEAD")
-    }
-
-    fn url(&self, repository: &str) -> String {
-        format!("http://{}/{repository}", self.host)
-    }
-}
-
-impl Drop for Forge<'_> {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
+use crate::support::World;
 
 #[test]
 fn a_repository_is_added_by_ref_and_folder_and_updated_from_there() {
@@ -96,8 +44,7 @@ fn a_private_repository_takes_a_secret_that_is_not_kept_with_the_skill() {
     let forge = Forge::start(&world);
     let url = forge.url("private");
     world.skillpen(&["add", &url]).refuses("NOT_FOUND", "--secret");
-    let mut set = world.command(&["secret", "set", "forge", "--host", &forge.host]);
-    finish(&mut set, PASSWORD.as_bytes()).ok();
+    forge.set_secret(&[&forge.host]);
     world.skillpen(&["add", &url, "--secret", "forge"]).ok();
 
     forge.commit("second");
@@ -115,6 +62,10 @@ fn a_user_cannot_have_the_server_fetch_from_its_own_machine() {
     let (ann, from) = (served.user("ann"), |url: &str| json!({ "git": { "url": url } }));
     let folder = format!("file://{}", world.text_path("project/open"));
     ann.post(SKILLS, from(&forge.url("open"))).refuses(404, "NOT_FOUND");
+    for url in [forge.url("one.zip"), forge.url("")] {
+        let body = json!({ "git": { "url": url, "network": forge.host } });
+        ann.post(SKILLS, body).refuses(404, "NOT_FOUND");
+    }
     ann.post(SKILLS, from(&folder)).refuses(400, "INVALID_REQUEST");
     assert_eq!(world.read("project/asked"), "");
 
@@ -148,4 +99,170 @@ fn a_branch_that_has_moved_since_its_scan_is_not_stored() {
     served.admin.post(SKILLS, json!({ "git": git, "scanned": scanned })).refuses(409, "CONFLICT");
     served.admin.get(&format!("{SKILLS}/two")).refuses(404, "SKILL_NOT_FOUND");
     served.admin.post(SKILLS, json!({ "git": git, "scanned": scan() })).ok();
+}
+
+#[test]
+fn a_name_after_an_at_sign_is_a_ref_if_there_is_one_and_else_a_skill() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    forge.git("branch two");
+    forge.skill("open/.claude/skills/one", "one", "copy").commit("second");
+
+    world.add(&forge.url("open@one"), &[]).takes(&["one"], &[]);
+    assert_eq!(world.output_of("one"), "second");
+    forge.commit("third");
+    world.skillpen(&["update", "one"]).ok();
+    assert_eq!(world.output_of("one"), "third");
+
+    world.add(&forge.url("open@two"), &[]).takes(&["one", "two"], &[]);
+    assert_eq!(world.output_of("one"), "first");
+    world.add(&forge.url("open#v1@two"), &[]).takes(&["two"], &[]);
+    world.add("./open", &["--skill", "two"]).takes(&["two"], &[]);
+    world.skillpen(&["add", &forge.url("open@three")]).refuses("NOT_FOUND", "It has one, two.");
+}
+
+#[test]
+fn a_page_of_a_branch_with_a_slash_is_added_and_updated() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    world.link("project/acme/skills", "../open");
+    forge.git("checkout -qb fix/skills/one");
+    forge.commit("branch");
+    forge.git("checkout -q main");
+
+    world.add(&forge.url("acme/skills/tree/main/skills/one"), &[]).takes(&["one"], &[]);
+    assert_eq!(world.output_of("one"), "first");
+    world.add(&forge.url("acme/skills/tree/fix/skills/one"), &[]).takes(&["one", "two"], &[]);
+    let page = forge.url("acme/skills/-/blob/fix/skills/one/skills/one/SKILL.md");
+    world.add(&page, &[]).takes(&["one"], &[]);
+    assert!(world.skillpen(&["update", "one"]).ok().starts_with("unchanged"));
+    assert_eq!(world.output_of("one"), "branch");
+}
+
+#[test]
+fn a_host_that_needs_a_user_name_gets_it() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    forge.set_secret(&[&forge.host]);
+    let url = forge.url("named");
+    world.skillpen(&["add", &url, "--secret", "forge"]).refuses("NOT_FOUND", "--user");
+    world.add(&url, &["--secret", "forge", "--user", "ann"]).ok();
+    world.add(&url.replace("://", "://ann@"), &["--secret", "forge"]).ok();
+    world.skillpen(&["update"]).ok();
+
+    // Without a secret, what stands there may be a token.
+    world.add(&forge.url("open").replace("://", "://a-token@"), &[]).ok();
+    assert!(!world.skillpen(&["show", "one", "--json"]).ok().contains("a-token"));
+}
+
+#[test]
+fn submodules_are_fetched_at_their_commits_however_deep() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    world.write("project/words/word.sh", "echo pinned").link("project/words/say.sh", "word.sh");
+    forge.commit_in("words");
+    forge.skill("more/three", "three", "");
+    world.write("project/more/three/go.sh", "bash $SKILL_DIR/words/say.sh");
+    forge.commit_in("more");
+    forge.shell("git -C more submodule -q add ../words three/words");
+    forge.commit_in("more");
+    forge.git(&format!("submodule -q add {} 'vendor/more skills'", forge.url("more")));
+    forge.commit_in("open");
+    world.write("project/words/word.sh", "echo moved");
+    forge.commit_in("words");
+
+    world.add(&forge.url("open"), &[]).takes(&["one", "two", "three"], &[]);
+    assert_eq!(world.output_of("three"), "pinned");
+    assert!(world.skillpen(&["update", "three"]).ok().starts_with("unchanged"));
+
+    forge.shell("rm -rf words");
+    let updated = world.skillpen(&["update", "three", "--json"]).takes(&["three"], &[]);
+    assert_eq!(findings(&updated["skills"][0]), ["not-fetched words"]);
+    assert_eq!(world.output_of("three"), "pinned");
+}
+
+#[test]
+fn a_submodule_gets_neither_the_secret_nor_a_host_that_was_not_named() {
+    let world = World::new();
+    let (forge, other) = (Forge::start(&world), Forge::beside(&world));
+    forge.skill("private-notes", "notes", "").commit_in("private-notes");
+    forge.skill("inner", "inner", "").commit_in("inner");
+    forge.git("submodule -q add ../private-notes a");
+    forge.git(&format!("submodule -q add {} b", other.url("inner")));
+    forge.git(&format!("submodule -q add file://{} c", world.text_path("project/inner")));
+    forge.commit_in("open");
+    forge.set_secret(&[&forge.host, &other.host]);
+    world.write("project/asked", "");
+
+    let (secret, on_host) = (("a", "gets no secret"), ("c", "on this machine"));
+    let add =
+        |more: &[&str]| world.add(&forge.url("private"), &[&["--secret", "forge"], more].concat());
+    add(&[]).takes(&["one", "two"], &[secret, ("b", "--network"), on_host]);
+    assert_eq!(other.asked(), [""; 0]);
+    add(&["--network", &other.host]).takes(&["inner", "one", "two"], &[secret, on_host]);
+    add(&["--path", "skills"]).says("The submodule a is missing").takes(&["one", "two"], &[]);
+    let signed = world.read("project/asked");
+    assert!(
+        signed
+            .lines()
+            .filter(|line| line.contains(PASSWORD))
+            .all(|line| line.contains("/private/"))
+    );
+}
+
+#[test]
+fn an_empty_submodule_folder_is_reported_in_a_checkout_and_in_its_zip() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    forge.skill("more", "three", "").commit_in("more");
+    forge.git("submodule -q add ../more skills/three");
+    forge.git("submodule -q add ../more skills/two/lib");
+    forge.commit_in("open");
+    forge.shell("git clone -q open clone; git -C open archive --prefix=main/ -o ../main.zip HEAD");
+
+    let check = |source| world.skillpen(&["check", source, "--json"]);
+    for (source, path) in
+        [("clone", "skills/three"), ("clone/skills", "three"), ("main.zip", "main/skills/three")]
+    {
+        let report = check(source).takes(&["one", "two"], &[(path, "git submodule update")]);
+        assert_eq!(findings(&report["skills"][1]), ["not-fetched lib"]);
+    }
+    check("clone/skills/one").takes(&["one"], &[]);
+    forge.shell("git -C clone submodule -q update --init");
+    check("clone").takes(&["one", "three", "two"], &[]);
+}
+
+#[test]
+fn a_file_in_lfs_is_fetched_or_reported() {
+    let world = World::new();
+    let forge = Forge::start(&world);
+    forge.shell(
+        r#"cd open
+        store() {
+            oid=$(printf %s "$2" | sha256sum | cut -c-64); folder=.git/lfs/objects/${oid:0:2}/${oid:2:2}
+            printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %s\n' $oid ${4:-${#2}} >$1
+            mkdir -p $folder; [ -z "$3" ] || printf %s "$3" >$folder/$oid
+        }
+        store skills/one/go.sh 'echo large' 'echo large'
+        store skills/two/absent.bin absent ''
+        store skills/two/changed.bin right wrong
+        store skills/two/huge.bin huge huge 9000000000
+        store unrelated.bin unrelated unrelated"#,
+    );
+    forge.commit_in("open");
+    forge.set_secret(&[&forge.host]);
+
+    let report =
+        world.add(&forge.url("private"), &["--secret", "forge"]).takes(&["one", "two"], &[]);
+    assert_eq!(world.output_of("one"), "large");
+    assert_eq!(findings(&report["skills"][0]), [""; 0]);
+    let messages = column(&report["skills"][1]["findings"], "message");
+    assert_eq!(messages.len(), 3, "{messages:?}");
+    for cause in ["does not exist", "was promised", "past the limit"] {
+        assert!(messages.iter().any(|message| message.contains(cause)), "{messages:?}");
+    }
+    assert_eq!(forge.asked().iter().filter(|line| line.contains("/.git/lfs/")).count(), 2);
+
+    let checkout = world.skillpen(&["check", "open/skills/one", "--json"]).json();
+    assert_eq!(findings(&checkout["skills"][0]), ["lfs-pointer go.sh"]);
 }

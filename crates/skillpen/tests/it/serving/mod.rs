@@ -3,12 +3,15 @@
 mod approval;
 mod audit;
 pub mod backup;
+mod downloads;
 mod durability;
 mod executions;
+mod forge;
 mod formats;
 mod git;
 mod grants;
 mod listening;
+mod lists;
 mod mcp;
 mod oidc;
 mod roles;

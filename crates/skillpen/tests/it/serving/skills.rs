@@ -253,3 +253,21 @@ fn a_scanned_package_runs_only_unchanged_and_without_a_grant() {
     world.skillpen(&["block", "own", "--reason", "Withdrawn"]).ok();
     ann.post(EXECUTIONS, request("a", ticket)).refuses(403, "SKILL_BLOCKED");
 }
+
+#[test]
+fn a_link_whose_folder_is_gone_is_named_by_add_and_by_update() {
+    let world = World::new();
+    world.link("project/linked/demo", "../../skill").link("project/alone", "../skill");
+    world.add("linked", &[]).takes(&["demo"], &[]);
+    world.add("./alone", &["--scope", "personal"]).takes(&["demo"], &[]);
+    std::fs::remove_dir_all(world.path("skill")).unwrap();
+
+    world.add("linked", &[]).takes(&[], &[("demo", "`../../skill`, which does not exist")]);
+    for (skill, path) in
+        [("global.demo", "project/linked/demo"), ("personal.demo", "project/alone")]
+    {
+        let updated = world.skillpen(&["update", skill, "--json"]);
+        updated.takes(&[], &[(skill, &world.text_path(path))]);
+        assert!(updated.stdout.contains("../skill"), "{updated:#?}");
+    }
+}
