@@ -18,6 +18,17 @@ const MOST_SUBMODULES: usize = 1000;
 pub struct Gap {
     pub path: String,
     pub error: Error,
+    pub is_submodule: bool,
+}
+
+impl Gap {
+    pub(crate) fn submodule(path: String, error: Error) -> Self {
+        Self { path, error: error.context("this submodule is missing"), is_submodule: true }
+    }
+
+    pub(crate) fn large_file(path: String, error: Error) -> Self {
+        Self { path, error: error.context("this is only a Git LFS pointer"), is_submodule: false }
+    }
 }
 
 /// A gap in a skill becomes a finding. Any other may have hidden a skill, and so is a refusal.
@@ -32,13 +43,10 @@ pub(crate) fn report<T>(
         if !local.gaps.iter().any(|gap| gap.path == path) {
             let hint =
                 "Run `git submodule update --init --recursive`, or add the repository by its URL.";
-            gaps.push(Gap {
-                path,
-                error: Error::not_found("this submodule's folder is empty", hint),
-            });
+            gaps.push(Gap::submodule(path, Error::not_found("its folder is empty", hint)));
         }
     }
-    for Gap { path, error } in gaps.into_iter().filter(|gap| overlap(&gap.path, &local.below)) {
+    for Gap { path, error, .. } in gaps.into_iter().filter(|gap| overlap(&gap.path, &local.below)) {
         let skills = checked.skills.iter_mut().map(|(skill, _)| skill);
         let holders: Vec<_> =
             skills.filter(|skill| contains(folder_of(&skill.path), &path)).collect();

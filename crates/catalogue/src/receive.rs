@@ -343,7 +343,7 @@ fn split_list(path: PathBuf) -> (PathBuf, String) {
 fn no_such_skill(name: &str, names: Vec<String>, tree: Option<&LocalSource>) -> Error {
     const MOST_SHOWN: usize = 30;
     let message = format!("the source has no skill or plugin called `{name}`");
-    if let Some(gap) = tree.and_then(|tree| tree.gaps.first()) {
+    if let Some(gap) = tree.and_then(|tree| tree.gaps.iter().find(|gap| gap.is_submodule)) {
         return gap.error.clone().context(format!("{message}, unless in `{}`", gap.path));
     }
     let names = Vec::from_iter(BTreeSet::from_iter(names));

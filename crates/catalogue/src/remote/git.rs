@@ -116,7 +116,7 @@ impl Fetcher<'_> {
         if fetched.status != Status::Succeeded || fetched.lost_files {
             let notices = fetched.notices.iter().map(String::as_str);
             let reasons: Vec<_> = fetched.stderr.lines().take(3).chain(notices).collect();
-            return Err(by.failure(url, &reasons.join("\n")));
+            return Err(by.failure(url, &reasons.join(" ")));
         }
         if fetched.stdout_truncated {
             return Err(Error::too_much(

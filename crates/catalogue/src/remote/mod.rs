@@ -184,7 +184,7 @@ impl<'a> Fetcher<'a> {
         by: NamedBy,
         sha256: Option<&str>,
     ) -> Result<Fetched, Error> {
-        self.caller.progress(&format!("fetching {url}"));
+        self.caller.progress(&format!("downloading {url}"));
         let login = if by == NamedBy::Caller { Login::Token } else { Login::None };
         let download = self.get(url, login, by, u64::MAX).await?;
         sha256.map(|expected| download.verify(expected)).transpose()?;
@@ -229,7 +229,7 @@ impl<'a> Fetcher<'a> {
 
     /// A skill that a site serves file by file.
     async fn files(&mut self, folder: &Url, paths: &[PackagePath]) -> Result<LocalSource, Error> {
-        self.caller.progress(&format!("fetching {folder}"));
+        self.caller.progress(&format!("downloading {folder}"));
         if paths.len() > self.limits().files {
             let message = format!("the skill is past the limit of {} files", self.limits().files);
             return Err(Error::past_limit(message, "skill_files"));

@@ -69,10 +69,7 @@ impl Fetcher<'_> {
                             error.message
                         ));
                     }
-                    gaps.push(Gap {
-                        path: folder,
-                        error: error.context("this submodule is missing"),
-                    });
+                    gaps.push(Gap::submodule(folder, error));
                 }
             }
         }
@@ -91,8 +88,7 @@ impl Fetcher<'_> {
                     Ok(content) => drop(large_files.insert(path, content)),
                     // A pointer that a skill takes in from its plugin becomes a finding anyway.
                     Err(_) if !lies_in(&skills, &path) => {}
-                    Err(error) => gaps
-                        .push(Gap { path, error: error.context("this is only a Git LFS pointer") }),
+                    Err(error) => gaps.push(Gap::large_file(path, error)),
                 }
             }
         }

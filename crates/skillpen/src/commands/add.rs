@@ -8,6 +8,7 @@ use skillpen_catalogue::{
 use skillpen_policy::{Error, ErrorKind, Grant, Principal};
 use skillpen_runner::{Consent, Readiness};
 use skillpen_service::Service;
+use skillpen_skill::Finding;
 
 use super::check;
 use super::skills::{all_pages, short};
@@ -164,6 +165,11 @@ fn describe(skill: &AddedSkill) -> Vec<String> {
         }
         lines.extend(skill.report.findings.iter().flat_map(check::finding));
         lines.extend(skill.report.scripts.iter().flat_map(check::script));
+    } else {
+        // These are news about the source, even if the files are the same.
+        let is_of_source =
+            |finding: &&Finding| matches!(finding.rule, "not-fetched" | "lock-differs");
+        lines.extend(skill.report.findings.iter().filter(is_of_source).flat_map(check::finding));
     }
     lines
 }

@@ -263,6 +263,9 @@ fn a_file_in_lfs_is_fetched_or_reported() {
     }
     assert_eq!(forge.asked().iter().filter(|line| line.contains("/.git/lfs/")).count(), 2);
 
+    assert!(world.skillpen(&["update", "two"]).ok().contains("Object does not exist"));
+    world.skillpen(&["add", &forge.url("open@three")]).refuses("NOT_FOUND", "It has one, two.");
+
     let checkout = world.skillpen(&["check", "open/skills/one", "--json"]).json();
     assert_eq!(findings(&checkout["skills"][0]), ["lfs-pointer go.sh"]);
 }
