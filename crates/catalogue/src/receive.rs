@@ -261,7 +261,9 @@ impl Opened<'_> {
             if matches!(location, Location::Beside(_)) { folder.clone() } else { String::new() };
         let tree = self.narrow(LocalSource { below, ..tree }, folder, &entry.name).await?;
         let mut part = self.part(tree, Take::One, Some(entry));
-        if let Some(hash) = hash {
+        // `npx skills` fetches neither submodules nor LFS, so it hashed such a skill without them.
+        let has_more = part.tree.filled.iter().any(|path| contains(&part.tree.below, path));
+        if let Some(hash) = hash.filter(|_| !has_more) {
             let folder = part.tree.below.clone();
             let compare = move |source: &Source| {
                 Ok(source

@@ -62,6 +62,8 @@ pub struct LocalSource {
     pub scratch: Option<Arc<TempDir>>,
     /// What could not be fetched with it.
     pub gaps: Vec<Gap>,
+    /// The submodules and the files in LFS that were.
+    pub filled: Vec<String>,
 }
 
 impl HostSource {
@@ -119,7 +121,7 @@ impl SentFile {
 impl LocalSource {
     /// A path that this machine's user gave.
     pub fn own(path: PathBuf) -> Self {
-        Self { path, below: String::new(), scratch: None, gaps: Vec::new() }
+        Self { path, below: String::new(), scratch: None, gaps: Vec::new(), filled: Vec::new() }
     }
 
     /// `name` serves a skill that declares none.

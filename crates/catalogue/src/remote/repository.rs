@@ -93,15 +93,17 @@ impl Fetcher<'_> {
             }
         }
 
+        let submodules = modules[1..].iter().map(|module| &module.folder);
+        let filled: Vec<_> = submodules.chain(large_files.keys()).cloned().collect();
         let mut zip = modules[0].zip.clone();
-        if modules.len() > 1 || !large_files.is_empty() {
+        if !filled.is_empty() {
             zip = self.zip_path(&fallback_name(url))?;
             let zips: Vec<_> =
                 modules.into_iter().map(|module| (module.folder, module.zip)).collect();
             let target = zip.clone();
             blocking(move || repack::merge(&zips, &large_files, &target)).await?;
         }
-        let content = Content::Tree(LocalSource { gaps, ..self.tree(zip) });
+        let content = Content::Tree(LocalSource { gaps, filled, ..self.tree(zip) });
         Ok(Fetched { content, url: url.clone(), selection, commit: Some(id) })
     }
 

@@ -266,6 +266,11 @@ fn a_file_in_lfs_is_fetched_or_reported() {
     assert!(world.skillpen(&["update", "two"]).ok().contains("Object does not exist"));
     world.skillpen(&["add", &forge.url("open@three")]).refuses("NOT_FOUND", "It has one, two.");
 
+    let locked = json!({ "source": forge.url("open"), "sourceType": "git", "computedHash": "of its pointer" });
+    world.write("project/skills-lock.json", json!({ "skills": { "one": locked } }).to_string());
+    let report = world.add("skills-lock.json", &["--network", &forge.host]).takes(&["one"], &[]);
+    assert_eq!(findings(&report["skills"][0]), [""; 0]);
+
     let checkout = world.skillpen(&["check", "open/skills/one", "--json"]).json();
     assert_eq!(findings(&checkout["skills"][0]), ["lfs-pointer go.sh"]);
 }
