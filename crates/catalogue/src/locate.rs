@@ -6,8 +6,8 @@ use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via, listed, quoted};
 use skillpen_runner::{Contents, Origin, ResolvedSkill, shell};
 use skillpen_skill::{Package, PackagePath, Refusal, Source};
 
-use crate::add::Provenance;
 use crate::find::Found;
+use crate::provenance::{NamedSource, Provenance};
 use crate::{Catalogue, builtin};
 
 /// A built-in skill wins a conflict of names; `./name` means the folder.
@@ -61,7 +61,9 @@ impl Catalogue {
     async fn changed_source(&self, who: &Principal, skill: &ResolvedSkill) -> Option<String> {
         let Origin::Stored { id, name, revision: None } = &skill.origin else { return None };
         let Found::Stored(stored) = self.find(who, id).await.ok()? else { return None };
-        let Provenance::Host { path, folder } = serde_json::from_value(stored.source?).ok()? else {
+        let provenance = serde_json::from_value(stored.source?).ok()?;
+        let Provenance { source: NamedSource::Host { path, folder, .. }, entry: None } = provenance
+        else {
             return None;
         };
         let source = Source::open_own(&path, self.policy.limits().package).ok()?;

@@ -116,10 +116,13 @@ impl Package {
         header::body(&self.files[&self.skill_file].text())
     }
 
-    /// Its own, without the shared ones.
+    /// Without the shared ones.
+    pub fn own_files(&self) -> impl Iterator<Item = (&PackagePath, &File)> {
+        self.files.iter().filter(|(path, _)| self.shared_path(path.as_str()).is_none())
+    }
+
     pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
-        let own = self.files.iter().filter(|(path, _)| self.shared_path(path.as_str()).is_none());
-        own.filter_map(|(path, file)| Script::recognize(path, file))
+        self.own_files().filter_map(|(path, file)| Script::recognize(path, file))
     }
 
     pub fn script(&self, path: &str) -> Option<Script<'_>> {
