@@ -116,7 +116,9 @@ impl Search<'_> {
             let name = PackagePath::parse(&path);
             if let Some(script) = name.as_ref().and_then(|name| Script::recognize(name, &file)) {
                 self.follow_script(&path, &script);
-                let folders = self.boundary.above(&path);
+                // Those above a plugin are for the tools of its repository.
+let plugin = self.boundary.plugin().unwrap_or_default();
+let folders = self.boundary.above(&path).filter(|folder| is_in(folder, plugin));
                 let manifests = folders.flat_map(|folder| MANIFESTS.map(|name| join(folder, name)));
                 manifests.for_each(|manifest| self.take(&manifest));
             }
