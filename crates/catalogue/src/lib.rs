@@ -15,6 +15,7 @@ mod in_place;
 mod inspect;
 mod list;
 mod locate;
+mod lock;
 mod packaged_servers;
 mod prepare;
 mod search;
@@ -40,6 +41,7 @@ pub use inspect::{
     FileDifference, FileInfo, RevisionInfo, SkillDetails, SkillText, file_in, kind_of,
 };
 pub use list::{SkillPage, SkillQuery};
+pub use lock::{LockPlan, LockReport, Locked};
 pub use packaged_servers::{
     PackagedServer, URL_KEYS, check_header_names, host_entry, packaged_servers, server_address,
 };

@@ -62,8 +62,7 @@ impl Catalogue {
         if scripts.is_empty() {
             scripts.extend(skill.package().scripts().filter(|script| !is_test(script.path)));
         }
-        // The environment of a script that needs much often serves the others too.
-        scripts.sort_by_cached_key(|script| Reverse(package_count(&skill, script)));
+        largest_first(&skill, &mut scripts);
 
         let _slot = self.runner.queue.join(who)?.await;
         let mut report = PrepareReport { scripts: Vec::new() };
@@ -97,6 +96,11 @@ impl Catalogue {
         report.scripts.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(report)
     }
+}
+
+/// The environment of a script that needs much often serves the others too.
+pub(crate) fn largest_first(skill: &ResolvedSkill, scripts: &mut [Script<'_>]) {
+    scripts.sort_by_cached_key(|script| Reverse(package_count(skill, script)));
 }
 
 fn package_count(skill: &ResolvedSkill, script: &Script<'_>) -> usize {

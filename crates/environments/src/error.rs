@@ -10,6 +10,8 @@ pub enum InstallError {
     Failed { what: String, reason: String },
     #[error("the install was stopped at {what} (environments.{setting})")]
     PastLimit { what: String, setting: &'static str },
+    #[error("`{path}` could not be written: {reason}")]
+    Unlockable { path: String, reason: String },
     /// One of the host's own files of installer settings is unusable.
     #[error("{0}")]
     Settings(String),

@@ -7,6 +7,7 @@ mod error;
 mod host;
 mod install;
 mod local_store;
+mod lock;
 mod plan;
 mod provision;
 mod recipe;
@@ -30,6 +31,7 @@ pub use self::host::{HostPrograms, Inventory, Program};
 pub use self::install::{InstallContext, Installed};
 use self::local_store::LocalStore;
 pub use self::local_store::{Collected, Freed, User};
+pub use self::lock::{LockFile, LockRequest, NewLock};
 pub use self::plan::{Lack, Planned, describe};
 pub use self::provision::Provision;
 pub use self::recipe::Ecosystem;
@@ -136,15 +138,9 @@ impl Environments {
         if let Ok(guard) = File::open(self.downloads())
             && guard.try_lock().is_ok()
         {
-            // Environments link to these files, so only what shrinks the whole counts as freed.
-            let size = || {
-                local_store::size_of_tree(&self.downloads())
-                    + local_store::size_of_tree(&self.home.join("environments"))
-            };
-            let before = size();
+            downloads = local_store::size_of_tree(&self.downloads());
             std::fs::read_dir(self.downloads())?
                 .try_for_each(|entry| local_store::remove_tree(&entry?.path()))?;
-            downloads = before.saturating_sub(size());
         }
         let collected = self.store.collect(recent, exists)?;
         Ok(Collected { freed_bytes: collected.freed_bytes + downloads, ..collected })

@@ -24,6 +24,7 @@ pub use finding::{Finding, Refusal, Severity};
 pub use header::Header;
 pub use limits::{PackageLimits, format_size};
 pub use lint::{lint, similar_descriptions};
+pub use needs::PythonLockFile;
 pub use needs::{
     Basis, Evidence, Needs, NpmProject, Pin, Pins, ProgramNeed, Requirement, RuntimeNeed, Survey,
     VariableNeed,

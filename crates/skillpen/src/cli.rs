@@ -8,7 +8,7 @@ use skillpen_protect::{Agent, EXEMPT_EXEC, HOOKED_EXEC};
 
 use crate::commands::{
     add, audit, background, backup, changes, chat, check, completions, doctor, gc, grant, image,
-    mcp, prepare, protect, revisions, run, secret, serve, session, skills, state, token,
+    lock, mcp, prepare, protect, revisions, run, secret, serve, session, skills, state, token,
 };
 use crate::context::GlobalFlags;
 use crate::output;
@@ -58,6 +58,8 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// Install what a skill's scripts need, ahead of their first run
     Prepare(prepare::Prepare),
+    /// Write the versions that a skill runs with into its folder, as uv's and npm's locks
+    Lock(lock::Lock),
     /// Store the skills of a folder, a zip, a git repository or a pasted SKILL.md
     Add(add::Add),
     /// Read stored skills again from where they came, and show what changed

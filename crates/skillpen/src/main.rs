@@ -48,6 +48,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => commands::check::check(context, arguments),
         Command::Doctor(arguments) => commands::doctor::doctor(context, arguments),
         Command::Prepare(arguments) => commands::prepare::prepare(context, arguments),
+        Command::Lock(arguments) => commands::lock::lock(context, arguments),
         Command::Add(arguments) => commands::add::add(context, arguments),
         Command::Update(arguments) => commands::add::update(context, arguments),
         Command::List(arguments) => commands::skills::list(context, arguments),

@@ -139,7 +139,8 @@ impl Job<'_> {
             self.environments.conda_channel(),
             &ChannelConfig::default_with_root_dir("/".into()),
         )?;
-        let specs = vec![MatchSpec::from_str(spec, ParseStrictness::Lenient)?];
+        let specs = spec.split(", ").map(|it| MatchSpec::from_str(it, ParseStrictness::Lenient));
+        let specs = specs.collect::<Result<Vec<_>, _>>()?;
         let gateway = Gateway::builder()
             .with_client(client)
             .with_cache_dir(self.environments.downloads().join("index"))

@@ -33,13 +33,14 @@ pub trait InstallContext: Sync {
 #[derive(Default)]
 pub struct Installed {
     held: Vec<Arc<Environment>>,
-    /// What could not be had, and the script may do without.
+    /// What could not be had and the script may do without, and what stands in for a newer release.
     pub notices: Vec<String>,
 }
 
-struct Job<'a> {
+pub(crate) struct Job<'a> {
     environments: &'a Environments,
     context: &'a dyn InstallContext,
+    networks: step::HostNetworks,
 }
 
 impl Environments {
@@ -51,7 +52,7 @@ impl Environments {
         context: &dyn InstallContext,
     ) -> Result<Installed, InstallError> {
         self.store.sweep();
-        let (job, mut installed) = (Job { environments: self, context }, Installed::default());
+        let (job, mut installed) = (Job::new(self, context), Installed::default());
         for request in &assessment.requests {
             let made: Option<(Entry, Arc<Environment>)> = match request {
                 InstallRequest::Tool { source, optional } => match job.tool(source).await {
@@ -61,7 +62,9 @@ impl Environments {
                     }
                     tool => tool?.installed,
                 },
-                InstallRequest::Python(request) => Some(job.python(request).await?),
+                InstallRequest::Python(request) => {
+                    Some(job.python(request, &mut installed.notices).await?)
+                }
                 InstallRequest::Npm(request) => Some(job.npm(request).await?),
             };
             let Some((entry, environment)) = made else { continue };
@@ -77,7 +80,11 @@ impl Environments {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub(crate) fn new(environments: &'a Environments, context: &'a dyn InstallContext) -> Self {
+        Self { environments, context, networks: Default::default() }
+    }
+
     fn say(&self, line: &str) {
         self.context.progress(line);
     }

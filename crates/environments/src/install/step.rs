@@ -1,10 +1,11 @@
 //! One command of an installer, in a sandbox of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use skillpen_egress::{Egress, HostNetwork, NetworkPolicy};
 use skillpen_sandbox::{
     Command, Ending, HOME, Item, Limits, Mount, MountKind, Resource, SandboxError, SandboxSpec,
@@ -23,6 +24,9 @@ use crate::tool::Tool;
 /// Where an environment is while its key is still unknown.
 pub(super) const UNNAMED: &str = "/env/install";
 const LINES_OF_REASON: usize = 24;
+
+/// By an installer's own CA files and proxy. An install reads the certificates for each only once.
+pub(super) type HostNetworks = Mutex<BTreeMap<(Vec<PathBuf>, Option<String>), Arc<HostNetwork>>>;
 
 #[derive(Clone, Copy)]
 pub(super) enum StepNetwork<'a> {
@@ -53,9 +57,13 @@ impl InstallerOutput {
         self.0.iter().any(|line| line.contains(words))
     }
 
-    pub fn about(self, what: &str) -> InstallError {
+    pub fn reason(&self) -> String {
         let last = &self.0[self.0.len().saturating_sub(LINES_OF_REASON)..];
-        InstallError::failed(what, format!("the installer said:\n{}", last.join("\n")))
+        format!("the installer said:\n{}", last.join("\n"))
+    }
+
+    pub fn about(self, what: &str) -> InstallError {
+        InstallError::failed(what, self.reason())
     }
 }
 
@@ -222,15 +230,11 @@ impl Job<'_> {
         variables: &mut BTreeMap<String, String>,
     ) -> Result<Option<Arc<Egress>>, InstallError> {
         let hosts = self.environments.settings.download_hosts.clone();
-        let trusting = |own: &[PathBuf]| {
-            let files = [&self.environments.host().ca_files(), own].concat();
-            files
-                .iter()
-                .try_fold(HostNetwork::from_host(), |network, file| network.with_ca_file(file))
-        };
         let (policy, host_network) = match network {
             StepNetwork::Nothing => return Ok(None),
-            StepNetwork::Public => (NetworkPolicy::builds(hosts), trusting(&[])?),
+            StepNetwork::Public => {
+                (NetworkPolicy::builds(hosts), self.host_network(&Access::default())?)
+            }
             StepNetwork::Registries(access) => {
                 let mut policy = NetworkPolicy::downloads(hosts);
                 for url in &access.registries {
@@ -238,13 +242,26 @@ impl Job<'_> {
                         policy.allow(host, port)?;
                     }
                 }
-                let network = trusting(&access.ca_files)?;
-                (policy, access.proxy.iter().fold(network, |network, url| network.with_proxy(url)))
+                (policy, self.host_network(access)?)
             }
         };
-        let egress = Egress::new(policy, Vec::new(), Arc::new(host_network))?;
+        let egress = Egress::new(policy, Vec::new(), host_network)?;
         variables.extend(egress.configure(spec)?);
         Ok(Some(egress))
+    }
+
+    fn host_network(&self, access: &Access) -> Result<Arc<HostNetwork>, InstallError> {
+        let (mut known, key) =
+            (self.networks.lock(), (access.ca_files.clone(), access.proxy.clone()));
+        if let Some(network) = known.get(&key) {
+            return Ok(network.clone());
+        }
+        let files = self.environments.host().ca_files().into_iter().chain(access.ca_files.clone());
+        let network = BTreeSet::from_iter(files)
+            .iter()
+            .try_fold(HostNetwork::from_host(), |network, file| network.with_ca_file(file))?;
+        let network = access.proxy.iter().fold(network, |network, url| network.with_proxy(url));
+        Ok(known.entry(key).or_insert(Arc::new(network)).clone())
     }
 }
 

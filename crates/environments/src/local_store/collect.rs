@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::uses::Use;
-use super::{ABOUT, About, Entry, LocalStore, children, read_json, size_of_tree};
+use super::{ABOUT, About, Entry, LocalStore, children, read_json};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Collected {
@@ -23,6 +23,7 @@ pub struct Collected {
 pub struct Freed {
     pub key: String,
     pub label: String,
+    /// What its removal freed, which is not the files that another environment shares.
     pub size: u64,
 }
 
@@ -35,9 +36,15 @@ impl LocalStore {
     ) -> io::Result<Collected> {
         let wanted = self.wanted(recent, exists);
         let mut collected = Collected { freed_bytes: self.sweep(), ..Collected::default() };
-        let mut all: Vec<_> = children(&self.top.join("ready"))
-            .map(|folder| (read_json::<About>(&folder.join(ABOUT)).unwrap_or_default(), folder))
-            .collect();
+        let mut wheels = self.wheel_users();
+        let mut free_wheels = |of: &About| {
+            wheels.as_mut().map_or(Ok(0), |users| {
+                users.forget(of);
+                self.free_wheels(users)
+            })
+        };
+        collected.freed_bytes += free_wheels(&About::default())?;
+        let mut all = self.all_ready();
         // An interpreter is judged after the environments that stand on it.
         all.sort_by_key(|(about, folder)| (about.base.is_none(), folder.clone()));
         let mut bases = BTreeSet::new();
@@ -50,6 +57,7 @@ impl LocalStore {
             };
             match removed {
                 Some(size) => {
+                    let size = size + free_wheels(&about)?;
                     collected.freed_bytes += size;
                     collected.removed.push(Freed { key, label: about.label, size });
                 }
@@ -96,11 +104,6 @@ impl LocalStore {
         if lease.as_ref().is_some_and(|lease| lease.try_lock().is_err()) {
             return Ok(None);
         }
-        let (size, bin) = (size_of_tree(folder), self.staging()?);
-        match bin.discard(folder) {
-            // Another `gc` came first.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Some(0)),
-            discarded => discarded.map(|()| Some(size)),
-        }
+        self.discard(folder).map(Some)
     }
 }

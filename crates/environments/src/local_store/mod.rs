@@ -3,11 +3,13 @@
 //! - `ready/<key>/` holds `root`, which sandboxes see, `lock` and `about.json`.
 //! - `recipes/<id>` says which environment a recipe led to.
 //! - `uses/<owner>/<script>` says which ones a script last ran with.
+//! - `wheels/<key>/` holds one unpacked wheel, whose files environments share.
 //! - `staging/` holds installs under way, and `turns/` the locks that order them.
 
 mod collect;
 mod staging;
 mod uses;
+mod wheels;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -41,6 +43,12 @@ pub(crate) struct About {
     /// The environment of its interpreter, unless that is the host's.
     pub base: Option<String>,
     pub python: Option<Version>,
+    /// The keys of the wheels that it shares.
+    #[serde(default)]
+    pub wheels: Vec<String>,
+    /// The Python packages that its interpreter brings.
+    #[serde(default)]
+    pub from_conda: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +75,10 @@ pub(crate) fn inside(key: &str) -> String {
 impl Environment {
     pub fn inside(&self) -> String {
         inside(&self.key)
+    }
+
+    pub fn lock(&self) -> io::Result<String> {
+        fs::read_to_string(self.root.with_file_name("lock"))
     }
 
     pub fn mount(&self) -> Mount {
@@ -143,10 +155,11 @@ impl LocalStore {
         // Otherwise a power cut could leave the new name on files that are still empty.
         #[cfg(target_os = "linux")]
         rustix::fs::syncfs(&lease)?;
+        self.keep_wheels(&staging)?;
         let folder = self.folder("ready")?.join(key);
         if folder.exists() {
             // It has lost its `about.json`, or it would have been opened.
-            self.staging()?.discard(&folder)?;
+            self.discard(&folder)?;
         }
         fs::rename(draft, &folder)?;
         Ok(Arc::new(Environment {
@@ -155,6 +168,12 @@ impl LocalStore {
             root: folder.join("root"),
             _lease: lease,
         }))
+    }
+
+    /// Each environment's description and folder.
+    fn all_ready(&self) -> Vec<(About, PathBuf)> {
+        let folders = children(&self.top.join("ready"));
+        folders.map(|folder| (read_json(&folder.join(ABOUT)).unwrap_or_default(), folder)).collect()
     }
 
     /// Private, because what lies below is open to all so that a sandbox's user can use it.

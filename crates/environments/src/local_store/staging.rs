@@ -1,5 +1,6 @@
 //! The folder of an install under way. Strangers' code may have written in it.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -33,6 +34,17 @@ impl LocalStore {
         make_open_folder(&staging.root())?;
         make_open_folder(&staging.work())?;
         Ok(staging)
+    }
+
+    /// Takes a folder out of sight at once, and then removes it. Returns the space that this frees.
+    pub(super) fn discard(&self, folder: &Path) -> io::Result<u64> {
+        let bin = self.staging()?;
+        let discarded = bin.folder.join("discarded");
+        match fs::rename(folder, &discarded) {
+            // Another `gc` came first.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
+            renamed => renamed.map(|()| size_of_tree(&discarded)),
+        }
     }
 
     /// Removes what killed installs left, and returns its size.
@@ -85,9 +97,9 @@ impl Staging {
         if self.work().symlink_metadata().is_ok() { remove_tree(&self.work()) } else { Ok(()) }
     }
 
-    /// Takes a folder out of sight at once. It is removed with this.
-    pub(super) fn discard(&self, folder: &Path) -> io::Result<()> {
-        fs::rename(folder, self.folder.join("discarded"))
+    /// Where wheels wait to be stored along with the draft. No sandbox sees it.
+    pub fn new_wheels(&self) -> PathBuf {
+        self.folder.join("wheels")
     }
 
     /// Writes a file that a sandbox may rewrite.
@@ -129,12 +141,18 @@ fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata)) {
     }
 }
 
-/// The space on disk, with a file that has several names shared out among them.
+/// The space that removing it would free. A file that also has a name elsewhere counts for nothing.
 pub(crate) fn size_of_tree(top: &Path) -> u64 {
-    let mut bytes = 0;
+    let (mut bytes, mut names_seen) = (0, HashMap::new());
     walk(top, |_, metadata| {
-        let names = if metadata.is_dir() { 1 } else { metadata.nlink().max(1) };
-        bytes += metadata.blocks().max(1) * 512 / names;
+        if !metadata.is_dir() && metadata.nlink() > 1 {
+            let seen = names_seen.entry(metadata.ino()).or_insert(0);
+            *seen += 1;
+            if *seen < metadata.nlink() {
+                return;
+            }
+        }
+        bytes += metadata.blocks().max(1) * 512;
     });
     bytes
 }

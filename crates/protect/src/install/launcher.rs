@@ -12,7 +12,7 @@ use crate::Host;
 const HEADER: &str =
     "#!/bin/sh\n# Agents start skillpen by this path. `skillpen protect` writes it anew.\n";
 /// They say how this machine reaches registries and granted hosts.
-const KEPT_VARIABLES: [&str; 16] = [
+const KEPT_VARIABLES: [&str; 22] = [
     "HTTP_PROXY",
     "HTTPS_PROXY",
     "ALL_PROXY",
@@ -20,12 +20,18 @@ const KEPT_VARIABLES: [&str; 16] = [
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",
     "PIP_CONFIG_FILE",
     "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
     "UV_DEFAULT_INDEX",
     "UV_INDEX_URL",
+    "UV_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_INDEX_STRATEGY",
+    "UV_EXCLUDE_NEWER",
     "NPM_CONFIG_REGISTRY",
     "CONDA_CHANNEL_ALIAS",
     "XDG_CONFIG_HOME",

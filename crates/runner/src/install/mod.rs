@@ -1,6 +1,7 @@
 //! From a workload's needs to its environments, by way of an approved install if something is missing.
 
 mod dependencies;
+mod lock;
 mod readiness;
 mod shared;
 
@@ -143,8 +144,11 @@ impl Installer {
             let (name, evidence) = (&lack.name, describe(&lack.evidence));
             format!("{name} is not on this machine, and skillpen cannot install it ({evidence})")
         });
-        let notices =
-            held.into_iter().flat_map(|held| held.notices).chain(lacks).chain(unshared).collect();
+        let unread = dependencies.needs.unread_locks.iter().map(|evidence| {
+            format!("other versions than the lock's may be installed ({})", describe(evidence))
+        });
+        let notices = held.into_iter().flat_map(|held| held.notices);
+        let notices = notices.chain(unread).chain(lacks).chain(unshared).collect();
         added.retain(|planned| !found.plan.contains(planned));
         Ok(Installed { provision: found.provision, added, notices })
     }
@@ -246,6 +250,7 @@ fn refusal(error: InstallError, dependencies: &Dependencies<'_>) -> Error {
             Some((skill, _)) => (EnvironmentNotReady, format!("Nothing was kept. Is the name or version wrong? {}. --no-install runs the script with what is here.", skill.remedy("--with PACKAGE"))),
             None => (EnvironmentNotReady, "Nothing was kept. Is the package's name or version wrong?".into()),
         },
+        InstallError::Unlockable { .. } => (EnvironmentNotReady, "The file is as it was. Correct the cause, or lock with the ecosystem's own tool.".into()),
         InstallError::PastLimit { setting, .. } => (LimitExceeded, format!("Raise environments.{setting} in the settings.")),
         InstallError::Settings(_) | InstallError::Egress(_) => (EnvironmentNotReady, "Correct this machine's installer or proxy settings.".into()),
         InstallError::Disk(_) => (Internal, "Check the data folder's permissions and free space; `skillpen gc` frees what is unused.".into()),

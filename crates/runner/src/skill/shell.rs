@@ -49,6 +49,7 @@ pub(crate) fn needs(package: &Package) -> Needs {
 pub fn merge(needs: &mut Needs, other: Needs) {
     let Needs { runtime, companions, python, python_pins, npm, programs, .. } = other;
     needs.python_pins.extend(python_pins);
+    add_new(&mut needs.unread_locks, other.unread_locks, |evidence| evidence.file.clone());
     let runtimes = [runtime].into_iter().chain(companions);
     let others: Vec<_> = runtimes.filter(|need| need.runtime != needs.runtime.runtime).collect();
     add_new(&mut needs.companions, others, |need| need.runtime.to_string());

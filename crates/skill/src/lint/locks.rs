@@ -35,7 +35,7 @@ pub(super) fn find(survey: &Survey<'_>) -> Vec<Finding> {
     let parts = survey.unread_in_locks().map(|evidence| {
         let message = format!("this is passed over: {}", evidence.reason);
         let fix = "Make the lock again, or pin the package where it is declared.";
-        at(Finding::warning("lock-unread", message, fix), evidence)
+        at(Finding::warning("lock-unread", message, fix), &evidence)
     });
     others.chain(parts).take(MOST).collect()
 }

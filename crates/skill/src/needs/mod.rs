@@ -2,6 +2,7 @@
 
 mod declared;
 mod local;
+mod lock_files;
 mod names;
 mod npm;
 mod programs;
@@ -16,6 +17,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::declared::lock::{Pin, Pins};
+pub use self::lock_files::PythonLockFile;
 pub use self::requirement::Requirement;
 pub use self::survey::Survey;
 use crate::{PackagePath, Runtime, VersionRange};
@@ -37,6 +39,7 @@ impl Needs {
             imports_from_outside,
             python,
             python_pins,
+            unread_locks: Vec::new(),
             npm,
             programs,
             variables,
@@ -60,6 +63,8 @@ pub struct Needs {
     pub python: Vec<Requirement>,
     /// From the skill's lock and hashes, for those packages and all that they bring.
     pub python_pins: Pins,
+    /// Why a lock, or a part of it, is not followed.
+    pub unread_locks: Vec<Evidence>,
     /// It puts a folder outside the skill on Python's import path.
     pub imports_from_outside: bool,
     pub npm: Option<NpmProject>,

@@ -82,8 +82,8 @@ pub(super) fn pins(
     reachable: &ReachableCode<'_>,
     wanted: &[Requirement],
 ) -> Pins {
-    let python = reachable.code.iter().find(|code| code.runtime == Runtime::Python);
-    let Some(entry) = python.map(|code| code.entry).filter(|_| !wanted.is_empty()) else {
+    let Some(entry) = super::lock_files::first_python(reachable).filter(|_| !wanted.is_empty())
+    else {
         return Pins::new();
     };
     let is_wanted = |listed: &Requirement| wanted.iter().any(|it| it.evidence == listed.evidence);

@@ -49,8 +49,10 @@ impl<'a> Survey<'a> {
             }
         }
         let (runtime, companions) = runtimes::of(self, script, &reachable, !python.is_empty());
+        let npm = npm::project(self, &reachable);
         Needs {
-            npm: npm::project(self, &reachable),
+            unread_locks: self.unread_locks(&reachable, &python, npm.as_ref()),
+            npm,
             programs: programs::of(self, &reachable),
             variables: variables::of(self, &reachable),
             ruby_gems: reachable.gems(),
@@ -89,20 +91,25 @@ impl<'a> Survey<'a> {
     }
 
     /// What is passed over in the locks that are read.
-    pub(crate) fn unread_in_locks(&self) -> impl Iterator<Item = &Evidence> {
+    pub(crate) fn unread_in_locks(&self) -> impl Iterator<Item = Evidence> {
         let locks = self.package.files.keys().filter(|path| Lock::is_one(path));
-        locks.flat_map(|path| &self.lock(path).unread)
+        let npm = self.package.files.keys().filter(|path| super::NPM_LOCKS.contains(&path.name()));
+        let python = locks.flat_map(|path| self.lock(path).unread.clone());
+        python.chain(npm.filter_map(|path| self.unread_npm_lock(path)))
     }
 
     /// The lock that holds for a Python script.
     pub(super) fn lock_for(&self, script: &PackagePath) -> Option<&Lock> {
-        let path = match self.inline(script).is_some_and(|block| block.is_complete) {
+        self.lock_path_for(script).map(|path| self.lock(path))
+    }
+
+    pub(super) fn lock_path_for(&self, script: &PackagePath) -> Option<&'a PackagePath> {
+        match self.inline(script).is_some_and(|block| block.is_complete) {
             true => self.file("", &format!("{script}.lock")),
             false => crate::path::ancestors(script.folder()).find_map(|folder| {
                 super::PYTHON_LOCKS.iter().find_map(|name| self.file(folder, name))
             }),
-        };
-        path.map(|path| self.lock(path))
+        }
     }
 
     fn lock(&self, path: &PackagePath) -> &Lock {

@@ -15,6 +15,7 @@ pub mod gc;
 pub mod grant;
 pub mod hook;
 pub mod image;
+pub mod lock;
 pub mod mcp;
 pub mod prepare;
 pub mod protect;

@@ -55,7 +55,7 @@ fn is_url(spec: &str) -> bool {
     !spec.starts_with("npm:") && !spec.starts_with("file:") && spec.contains([':', '/'])
 }
 
-fn packages(lock: &str) -> Map<String, Value> {
+pub(super) fn packages(lock: &str) -> Map<String, Value> {
     match serde_json::from_str::<Map<String, Value>>(lock)
         .ok()
         .and_then(|mut lock| lock.remove("packages"))

@@ -1,6 +1,7 @@
 //! npm packages. They are downloaded with every script switched off; install scripts, git and
 //! URLs get a step of their own.
 
+mod export;
 mod manifest;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,6 @@
 //! Turns source into a wheel. A download step fetches the source and the build tools, so a build
 //! works behind a private mirror too. The build then sees only a folder of its own.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -9,6 +8,7 @@ use sha2::{Digest, Sha256};
 use skillpen_skill::{Basis, Evidence, Requirement};
 use url::Url;
 
+use super::pylock::Download;
 use super::uv::{Uv, WHEELS};
 use crate::InstallError;
 use crate::install::step::{Step, StepNetwork, UNNAMED};
@@ -21,21 +21,6 @@ const FETCH: &str = include_str!("fetch.py");
 const LEGACY_TOOLS: [&str; 2] = ["setuptools<81", "wheel"];
 /// What a URL needs is unknown until it has been fetched, and by then no registry may be asked.
 const USUAL_TOOLS: [&str; 4] = ["hatchling", "flit-core<4", "poetry-core", "setuptools-scm"];
-
-/// A source archive or a wheel, as a `pylock.toml` has it.
-#[derive(Deserialize)]
-pub(super) struct Download {
-    url: Option<String>,
-    path: Option<String>,
-    #[serde(default)]
-    hashes: BTreeMap<String, String>,
-}
-
-impl Download {
-    pub fn hash(&self) -> Option<String> {
-        self.hashes.get("sha256").map(|digits| format!("sha256:{digits}"))
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -69,17 +54,18 @@ impl Uv<'_> {
         let tools = LEGACY_TOOLS.iter().chain(&USUAL_TOOLS).map(ToString::to_string).collect();
         let (named, rest) = requirement.spec.split_once(" @ ").unwrap_or_default();
         let url = rest.split(' ').next().unwrap_or(rest);
-        let name = self.build(&requirement.name, &site, url, tools, git.as_ref()).await?;
+        let name = self.build(&requirement.name, &site, url, tools, git.as_ref()).await??;
         let extras = named.find('[').map_or("", |at| &named[at..]);
         Ok(format!("{name}{extras}{}", &rest[url.len()..]))
     }
 
+    /// The inner error is that of the build itself, which another release might not have.
     pub async fn build_sdist(
         &mut self,
         name: &str,
         version: &str,
         sdist: &Download,
-    ) -> Result<(), InstallError> {
+    ) -> Result<Result<(), InstallError>, InstallError> {
         let site = self.site()?;
         let work = Url::from_directory_path(Staging::work_inside(UNNAMED)).ok();
         let url =
@@ -120,7 +106,7 @@ impl Uv<'_> {
             project.build_system.requires.iter().filter_map(|text| from_registry(text)).collect()
         });
         let tools = declared.unwrap_or_else(|| LEGACY_TOOLS.map(str::to_owned).into());
-        self.build(name, &site, &file, tools, None).await.map(drop)
+        Ok(self.build(name, &site, &file, tools, None).await?.map(drop))
     }
 
     fn site(&mut self) -> Result<BuildFolder, InstallError> {
@@ -140,7 +126,7 @@ impl Uv<'_> {
         source: &str,
         mut tools: Vec<String>,
         git: Option<&Tool>,
-    ) -> Result<String, InstallError> {
+    ) -> Result<Result<String, InstallError>, InstallError> {
         self.job.say(&format!("building {name}, in a sandbox without registry credentials"));
         let venv = format!("{}/tools", site.inside);
         tools.push("pip".into());
@@ -185,7 +171,7 @@ impl Uv<'_> {
             let step = step.variables(&[("PIP_INDEX_URL", index.as_ref().map_or("", Url::as_str))]);
             // The second try only fetches other tools, so the first says more about a failure.
             if self.settings.no_index || self.job.run(&step, &pip).await?.is_err() {
-                return Err(output.about(name));
+                return Ok(Err(output.about(name)));
             }
         }
 
@@ -196,20 +182,21 @@ impl Uv<'_> {
             .filter_map(|entry| entry.file_name().into_string().ok())
             .find(|file| file.ends_with(".whl"));
         let named = wheel.and_then(|wheel| Some((from_registry(wheel.split('-').next()?)?, wheel)));
-        let (made, wheel) =
-            named.ok_or_else(|| InstallError::failed(name, "its build made no wheel"))?;
+        let Some((made, wheel)) = named else {
+            return Ok(Err(InstallError::failed(name, "its build made no wheel")));
+        };
         let kept = self.staging.work().join(WHEELS).join(&wheel);
         std::fs::rename(site.folder.join(&wheel), &kept)?;
-        if self.pins.iter().any(|pin| pin.name == name) {
+        if self.is_pinned(name) {
             let digits = hex::encode(Sha256::digest(std::fs::read(kept)?));
             self.built.insert(name.to_owned(), format!("sha256:{digits}"));
         }
-        Ok(made)
+        Ok(Ok(made))
     }
 }
 
 /// A stranger's text as a requirement, unless it is an option, a path or a URL.
-fn from_registry(text: &str) -> Option<String> {
+pub(super) fn from_registry(text: &str) -> Option<String> {
     Requirement::python(text, Basis::Declared, Evidence::default())
         .filter(|requirement| !requirement.is_url)
         .map(|requirement| requirement.spec)

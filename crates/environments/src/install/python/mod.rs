@@ -1,8 +1,15 @@
 //! Python packages, by uv. Only wheels are ever installed, since that runs none of their code;
 //! what has no wheel is first built into one, apart.
 
+mod assemble;
 mod build;
+mod export;
+mod fallback;
+mod link;
+mod metadata;
+mod newest;
 mod pins;
+mod pylock;
 mod resolve;
 mod uv;
 
@@ -10,19 +17,20 @@ use std::sync::Arc;
 
 use skillpen_skill::Requirement;
 
+use self::pylock::Wheel;
 use self::uv::Uv;
 use super::Job;
-use super::step::{Step, StepNetwork};
 use crate::InstallError;
 use crate::local_store::{self, About, Entry, Environment};
 use crate::recipe::digest;
 use crate::request::PythonRequest;
-use crate::tool::{CondaRequest, find_uv};
+use crate::tool::{CondaRequest, Tool, find_uv};
 
 impl Job<'_> {
     pub(super) async fn python(
         &self,
         request: &PythonRequest,
+        notices: &mut Vec<String>,
     ) -> Result<(Entry, Arc<Environment>), InstallError> {
         let (store, recipe) = (&self.environments.store, request.recipe());
         let _turn = self.turn(&recipe.id()).await?;
@@ -39,35 +47,38 @@ impl Job<'_> {
             self.say(&format!("the packages need Python {version}"));
             uv.python = self.tool(&self.environments.conda(CondaRequest::python(version))).await?;
         }
-        let python = uv.python.clone();
+        let wheels = uv.wheels_of(&solution.lock).await?;
+        let lock = Wheel::write_all(&wheels);
 
         // A build could give a wheel any content, so it must not be able to take a clean lock's key.
         let built_for = if uv.has_built() { recipe.id() } else { String::new() };
-        let base = python.key().map_or_else(|| request.base.identity(), str::to_owned);
-        let key = digest([solution.lock.as_str(), &base, &built_for]);
+        let identity =
+            |python: &Tool| python.key().map_or_else(|| request.base.identity(), str::to_owned);
+        let key = digest([lock.as_str(), &identity(uv.runtime()), &built_for]);
         let _turn = self.turn(&key).await?;
-        let environment = match store.open(&key) {
-            Some(environment) => environment,
-            None => {
-                let inside = local_store::inside(&key);
-                uv.install(&solution.lock, &inside).await?;
-                staging.clear_work()?;
-                self.say("compiling to bytecode");
-                // Not the environment's own Python, which would run the packages' `.pth` files.
-                let (path, lib) = (&*python.path, format!("{inside}/lib"));
-                let compile =
-                    [path, "-I", "-S", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", &lib];
-                let step = Step::new(StepNetwork::Nothing, staging.root(), &inside).tool(&python);
-                // It fails for any file of another Python's syntax, which does no harm.
-                let _ = self.run(&step, &compile).await?;
-                let about = About {
-                    label: format!("Python: {}", names(&request.requirements)),
-                    base: python.key().map(str::to_owned),
-                    python: python.version,
-                };
-                store.publish(staging, &key, &solution.lock, about)?
+        let making = async {
+            if let Some(environment) = store.open(&key) {
+                return Ok(environment);
             }
+            // A wheel's key holds its hash, so no other file can take its place.
+            let python = identity(&uv.python);
+            let keys = wheels.iter().map(|wheel| digest([&*wheel.requirement(" "), &python]));
+            let about = About {
+                label: format!("Python: {}", names(&request.requirements)),
+                base: uv.runtime().key().map(str::to_owned),
+                python: uv.python.version,
+                wheels: keys.collect(),
+                from_conda: uv.fallbacks.names_from_conda(),
+            };
+            let (_wheels, draft) = (store.hold_wheels()?, store.staging()?);
+            uv.assemble(&wheels, &about.wheels, &draft, &local_store::inside(&key)).await?;
+            // Before the flush, which would otherwise write out the downloads too.
+            staging.clear_work()?;
+            Ok(store.publish(draft, &key, &lock, about)?)
         };
+        let (environment, indirect) =
+            tokio::try_join!(making, uv.indirect_without_wheels(request, &solution))?;
+        notices.extend(uv.notices.iter().cloned().chain(indirect));
         let entry = Entry { recipe, key, left_out: solution.left_out };
         store.remember(&entry)?;
         Ok((entry, environment))

@@ -1,13 +1,17 @@
-//! Holds an install to the hashes that the skill gives.
+//! Holds an install to the hashes that the skill gives, or else to the index's.
 
 use std::collections::BTreeSet;
 
-use super::build::Download;
-use super::resolve::{Locked, MOST_BUILDS, PyLock};
+use super::pylock::{Download, Locked, Wheel};
+use super::resolve::MOST_BUILDS;
 use super::uv::{Mode, Uv};
 use crate::InstallError;
 
 impl<'a> Uv<'a> {
+    pub fn is_pinned(&self, name: &str) -> bool {
+        self.pins.iter().any(|pin| pin.name == name)
+    }
+
     /// It is empty if the skill says nothing of this release.
     pub fn own_hashes(&self, name: &str, version: &str) -> BTreeSet<&'a str> {
         let fitting = self
@@ -18,63 +22,52 @@ impl<'a> Uv<'a> {
     }
 
     /// A lock from another kind of machine lacks this one's wheels. Its source archives then serve, as in pip.
-    pub async fn build_unlisted_wheels(&mut self, lock: &str) -> Result<(), InstallError> {
-        let hashed = lock.lines().filter_map(release).filter(|(name, version)| {
-            !self.built.contains_key(*name) && !self.own_hashes(name, version).is_empty()
-        });
-        let specs: Vec<_> = hashed.map(|(name, version)| format!("{name}=={version}")).collect();
-        if specs.is_empty() {
-            return Ok(());
-        }
-        for locked in self.locate(&specs, Mode::Files).await? {
-            let Locked { name, version, wheels, .. } = locked;
-            let own = self.own_hashes(&name, &version);
+    pub async fn build_unlisted_wheels(&mut self, lock: &[Locked]) -> Result<(), InstallError> {
+        for locked @ Locked { name, version, wheels, .. } in lock {
+            let own = self.own_hashes(name, version);
             let is_listed = |file: &Download| file.hash().is_none_or(|hash| own.contains(&*hash));
-            if wheels.iter().any(is_listed) || self.builds >= MOST_BUILDS {
+            let is_served =
+                own.is_empty() || self.built.contains_key(name) || wheels.iter().any(is_listed);
+            if is_served || self.builds >= MOST_BUILDS {
                 continue;
             }
-            let (spec, names) = (format!("{name}=={version}"), [name.clone()].into());
-            let located = self.locate(&[spec], Mode::Sources(&names)).await?.pop();
-            if let Some(sdist) = located.and_then(|it| it.sdist).filter(is_listed) {
-                self.build_sdist(&name, &version, &sdist).await?;
+            // What cannot be located is left to the install, which checks every hash.
+            let names = [name.clone()].into();
+            let located = self.compile(&[locked.spec()], Mode::Sources(&names)).await?;
+            let sdist = located.unwrap_or_default().pop().and_then(|it| it.sdist);
+            if let Some(sdist) = sdist.filter(is_listed) {
+                self.build_sdist(name, version, &sdist).await??;
             }
         }
         Ok(())
     }
 
-    /// What cannot be located is left to the install, which checks every hash.
-    async fn locate(&self, specs: &[String], mode: Mode<'_>) -> Result<Vec<Locked>, InstallError> {
-        let text = self.compile(specs, mode).await?.unwrap_or_default();
-        Ok(PyLock::parse(&text, "the Python packages")?.packages)
-    }
-
-    /// uv's lock, with the skill's hashes in place of the index's.
-    pub fn with_hashes(&self, lock: &str) -> String {
-        let (mut held, mut is_replaced) = (String::new(), false);
-        for line in lock.split_inclusive('\n') {
-            if !line.starts_with(' ') {
-                let own = release(line).map(|(name, version)| match self.built.get(name) {
-                    // Its source was checked before the build.
-                    Some(hash) => [hash.as_str()].into(),
-                    None => self.own_hashes(name, version),
-                });
-                let own = own.unwrap_or_default();
-                is_replaced = !own.is_empty();
-                if is_replaced {
-                    held += line.trim_end_matches([' ', '\\', '\n']);
-                    own.iter().for_each(|hash| held.extend([" \\\n    --hash=", hash]));
-                    held.push('\n');
-                }
-            }
-            if !is_replaced {
-                held += line;
+    pub async fn wheels_of(&self, lock: &[Locked]) -> Result<Vec<Wheel>, InstallError> {
+        let (mut wheels, mut unhashed) = (Vec::new(), Vec::new());
+        for locked in lock {
+            let (name, version) = (locked.name.clone(), locked.version.clone());
+            match self.hashes_of(locked) {
+                hashes if hashes.is_empty() => unhashed.push(locked.spec()),
+                hashes => wheels.push(Wheel { name, version, hashes }),
             }
         }
-        held
+        if !unhashed.is_empty() {
+            wheels.extend(self.compute_hashes(&unhashed).await?);
+        }
+        wheels.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(wheels)
     }
-}
 
-/// The name and the version, if this line of uv's lock begins an entry.
-fn release(line: &str) -> Option<(&str, &str)> {
-    line.split([' ', '\n']).next()?.split_once("==")
+    /// Only those of the files that fit this machine, so that a wheel has the same key whatever else a lock lists.
+    fn hashes_of(&self, Locked { name, version, wheels, .. }: &Locked) -> BTreeSet<String> {
+        // Its source was checked before the build.
+        if let Some(hash) = self.built.get(name) {
+            return [hash.clone()].into();
+        }
+        let own = self.own_hashes(name, version);
+        let offered = wheels.iter().filter_map(Download::hash);
+        let agreed =
+            BTreeSet::from_iter(offered.filter(|it| own.is_empty() || own.contains(&**it)));
+        if agreed.is_empty() { own.into_iter().map(str::to_owned).collect() } else { agreed }
+    }
 }

@@ -1,12 +1,12 @@
-//! From requirements to a lock. It tries wheels, then another Python, then builds, and last
-//! leaves out what the script does not seem to need.
+//! From requirements to a lock. It tries wheels, then another Python, then builds and their
+//! fallbacks, and last leaves out what the script does not seem to need.
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
 use skillpen_skill::{Version, VersionRange};
 
-use super::build::Download;
+use super::newest::without_wheels;
+use super::pylock::Locked;
 use super::uv::{Mode, Uv};
 use super::{PythonRequest, names};
 use crate::InstallError;
@@ -17,36 +17,19 @@ const OTHER_PYTHONS: usize = 5;
 pub(super) const MOST_BUILDS: usize = 32;
 
 pub(super) struct Solution {
-    pub lock: String,
+    pub lock: Vec<Locked>,
     pub other_python: Option<Version>,
     pub left_out: Vec<String>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct PyLock {
-    #[serde(default)]
-    pub packages: Vec<Locked>,
-}
-
-impl PyLock {
-    pub fn parse(text: &str, what: &str) -> Result<Self, InstallError> {
-        toml::from_str(text).map_err(|error| InstallError::failed(what, error.message()))
-    }
-}
-
-#[derive(Deserialize)]
-pub(super) struct Locked {
-    pub name: String,
-    #[serde(default)]
-    pub version: String,
-    pub sdist: Option<Download>,
-    #[serde(default)]
-    pub wheels: Vec<Download>,
+pub(super) enum DeadEnd {
+    Unbuilt { name: String, version: String, error: InstallError },
+    Unsolved(InstallerOutput),
 }
 
 impl Uv<'_> {
     pub async fn solve(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
-        let solution = match self.solve_most(request).await {
+        let mut solution = match self.solve_most(request).await {
             // `uv run` and `npm install` also update a lock that is older than its requirements.
             Err(InstallError::Failed { reason, .. })
                 if self.is_held_to_pins && is_conflict(&reason) =>
@@ -62,7 +45,9 @@ impl Uv<'_> {
         if solution.other_python.is_none() {
             self.build_unlisted_wheels(&solution.lock).await?;
         }
-        Ok(Solution { lock: self.with_hashes(&solution.lock), ..solution })
+        self.notices.extend(self.fallbacks.notices(&solution.lock));
+        solution.lock.retain(|locked| !self.fallbacks.is_from_conda(&locked.name));
+        Ok(solution)
     }
 
     async fn solve_most(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
@@ -117,8 +102,17 @@ impl Uv<'_> {
         what: &str,
     ) -> Result<Solution, InstallError> {
         let solution = |lock, other_python| Solution { lock, other_python, left_out: Vec::new() };
-        let output = match self.compile(specs, Mode::Wheels).await? {
-            Ok(lock) => return Ok(solution(self.freshen(specs, lock).await?, None)),
+        let (wheels, newest) =
+            tokio::try_join!(self.compile(specs, Mode::Wheels), self.newest(specs))?;
+        let output = match wheels {
+            Ok(mut lock) => {
+                let is_taken = |newest: &Locked| lock.iter().any(|it| it.spec() == newest.spec());
+                if !newest.iter().all(is_taken) {
+                    lock = self.freshen(specs, lock).await?;
+                    self.notices.extend(without_wheels(&lock, &newest));
+                }
+                return Ok(solution(lock, None));
+            }
             Err(output) => output,
         };
         if output.mentions("No solution found")
@@ -134,70 +128,45 @@ impl Uv<'_> {
                 }
             }
         }
-        Ok(solution(self.solve_with_builds(specs, output, what).await?, None))
+        Ok(solution(self.solve_with_fallbacks(specs, output, what).await?, None))
     }
 
-    /// To avoid a dependency that has no wheel, uv goes back to any release, however old.
-    async fn freshen(&mut self, specs: &[String], lock: String) -> Result<String, InstallError> {
-        let newest = self.compile(specs, Mode::Newest).await?.unwrap_or_default();
-        let pin = |line: &str| line.split_whitespace().next().map(str::to_owned);
-        let locked: BTreeSet<_> = lock.lines().filter_map(pin).collect();
-        let mut wanted = specs.to_vec();
-        for held_back in
-            newest.lines().filter_map(pin).filter(|pin| pin.contains("==") && !locked.contains(pin))
-        {
-            let alone = self.compile(std::slice::from_ref(&held_back), Mode::Wheels).await?;
-            if alone.is_err_and(|output| lacking_wheels(&output).next().is_some()) {
-                wanted.push(held_back);
-            }
-        }
-        if wanted.len() == specs.len() {
-            return Ok(lock);
-        }
-        let Err(output) = self.compile(&wanted, Mode::Wheels).await? else { return Ok(lock) };
-        match self.solve_with_builds(&wanted, output, "").await {
-            Err(InstallError::Failed { .. }) => {
-                Ok(self.compile(specs, Mode::Wheels).await?.unwrap_or(lock))
-            }
-            fresh => fresh,
-        }
-    }
-
-    async fn solve_with_builds(
+    pub async fn solve_with_builds(
         &mut self,
         specs: &[String],
         mut output: InstallerOutput,
-        what: &str,
-    ) -> Result<String, InstallError> {
+    ) -> Result<Result<Vec<Locked>, DeadEnd>, InstallError> {
         let (mut sources, mut built) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let known = sources.len();
             sources.extend(lacking_wheels(&output).filter(|name| !built.contains(name)));
             if sources.len() == known || self.builds + sources.len() > MOST_BUILDS {
-                return Err(output.about(what));
+                return Ok(Err(DeadEnd::Unsolved(output)));
             }
             let located = match self.compile(specs, Mode::Sources(&sources)).await? {
-                Ok(text) => PyLock::parse(&text, what)?,
+                Ok(located) => located,
                 Err(next) => {
                     output = next;
                     continue;
                 }
             };
-            for Locked { name, version, sdist, .. } in located.packages {
-                if let Some(sdist) = sdist.filter(|_| sources.contains(&name)) {
-                    self.build_sdist(&name, &version, &sdist).await?;
+            for Locked { name, version, sdist, .. } in located {
+                if let Some(sdist) = sdist.filter(|_| sources.contains(&name))
+                    && let Err(error) = self.build_sdist(&name, &version, &sdist).await?
+                {
+                    return Ok(Err(DeadEnd::Unbuilt { name, version, error }));
                 }
             }
             built.append(&mut sources);
             match self.compile(specs, Mode::Wheels).await? {
-                Ok(lock) => return Ok(lock),
+                Ok(lock) => return Ok(Ok(lock)),
                 Err(next) => output = next,
             }
         }
     }
 }
 
-fn lacking_wheels(output: &InstallerOutput) -> impl Iterator<Item = String> {
+pub(super) fn lacking_wheels(output: &InstallerOutput) -> impl Iterator<Item = String> {
     let names = output
         .0
         .iter()

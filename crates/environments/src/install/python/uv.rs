@@ -1,14 +1,15 @@
 //! uv's commands, each in a download step. None of them may build.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use skillpen_skill::{Pins, Version};
+use skillpen_skill::{Basis, Evidence, Pins, Requirement, Version};
 use url::Url;
 
+use super::assemble::unguessable;
+use super::fallback::Fallbacks;
+use super::pylock::{self, Locked, Wheel};
 use crate::InstallError;
 use crate::install::Job;
 use crate::install::step::{InstallerOutput, Step, StepNetwork, UNNAMED};
@@ -19,6 +20,7 @@ use crate::tool::Tool;
 const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
 const CONSTRAINTS: &str = "/opt/skillpen/install/constraints.txt";
+const PYLOCK: &str = "pylock.toml";
 const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
 
@@ -26,15 +28,21 @@ pub(super) struct Uv<'a> {
     pub job: &'a Job<'a>,
     pub staging: &'a Staging,
     pub settings: &'a PythonSettings,
-    program: Tool,
+    pub program: Tool,
+    /// It has no package but the host's, so that uv may start it in a download step.
     pub python: Tool,
+    /// The name of uv's cache in the work folder.
+    cache: String,
     /// How many builds have been started.
     pub builds: usize,
-    /// The hash of each wheel that has been built, by its package.
+    /// The hash of each wheel that has been built for a pinned package.
     pub built: BTreeMap<String, String>,
     pub pins: &'a Pins,
     /// Once the pins have proved not to fit, their versions are only preferred.
     pub is_held_to_pins: bool,
+    pub fallbacks: Fallbacks,
+    /// Says where a release other than the newest was taken.
+    pub notices: Vec<String>,
 }
 
 /// A way to resolve.
@@ -42,13 +50,17 @@ pub(super) struct Uv<'a> {
 pub(super) enum Mode<'a> {
     Wheels,
     WheelsFor(Version),
-    /// Only the newest version of each package that is named.
-    Newest,
-    /// Gives a `pylock.toml` with the wheels of the named packages that fit this machine.
-    Files,
-    /// Takes these packages from source, and gives a `pylock.toml`. uv is told that they depend on
-    /// nothing, so that it has no metadata to build.
+    /// Only the newest release with a wheel, of each package that is named.
+    NewestWheels,
+    /// Takes these packages from source. uv is told that they depend on nothing, so that it has no
+    /// metadata to build.
     Sources(&'a BTreeSet<String>),
+}
+
+impl Mode<'_> {
+    fn python(self) -> Option<String> {
+        if let Self::WheelsFor(version) = self { Some(version.to_string()) } else { None }
+    }
 }
 
 impl<'a> Uv<'a> {
@@ -72,90 +84,99 @@ impl<'a> Uv<'a> {
             built,
             pins,
             is_held_to_pins,
+            cache: unguessable(),
+            fallbacks: Fallbacks::default(),
+            notices: Vec::new(),
         })
     }
 
     pub fn has_built(&self) -> bool {
-        self.builds > 0
+        self.builds > 0 || self.fallbacks.python.is_some()
+    }
+
+    /// The Python that the environment will run on.
+    pub fn runtime(&self) -> &Tool {
+        self.fallbacks.python.as_ref().unwrap_or(&self.python)
     }
 
     pub async fn compile(
         &self,
         specs: &[String],
         mode: Mode<'_>,
-    ) -> Result<Result<String, InstallerOutput>, InstallError> {
-        let is_pylock = matches!(mode, Mode::Sources(_) | Mode::Files);
-        let name = if is_pylock { "pylock.toml" } else { "lock.txt" };
-        let (output, inside) =
-            (self.staging.work().join(name), format!("{}/{name}", Staging::work_inside(UNNAMED)));
-        // uv would prefer the versions of an earlier try.
-        let _ = std::fs::remove_file(&output);
-        let mut constraints: String =
-            self.pins.iter().flat_map(|pin| [&pin.constraint, "\n"]).collect();
-        if !self.is_held_to_pins {
-            let preferred = std::mem::take(&mut constraints);
-            if !preferred.is_empty() && !is_pylock {
-                let mut file = std::fs::File::create_new(&output)?;
-                // Under root, uv runs as another user.
-                file.set_permissions(std::fs::Permissions::from_mode(0o666))?;
-                file.write_all(preferred.as_bytes())?;
-            }
-        }
-        let mut words = vec![
-            "pip",
-            "compile",
-            INPUT,
-            "--quiet",
-            "--no-header",
-            "--no-annotate",
-            "--output-file",
-            &inside,
-        ];
-        words.extend(["--python", &self.python.path, "--only-binary", ":all:"]);
-        words.extend(["--constraint", CONSTRAINTS]);
-        let (mut config, version);
-        config = self.config(UNNAMED);
+    ) -> Result<Result<Vec<Locked>, InstallerOutput>, InstallError> {
+        let (mut flags, mut tables, version) =
+            (vec!["--only-binary", ":all:"], String::new(), mode.python());
+        flags.extend(version.iter().flat_map(|version| ["--python-version", version]));
         match mode {
-            Mode::Wheels => words.push("--generate-hashes"),
-            Mode::WheelsFor(other) => {
-                version = other.to_string();
-                words.extend(["--generate-hashes", "--python-version", &version]);
-            }
-            Mode::Newest | Mode::Files => words.push("--no-deps"),
+            Mode::Wheels | Mode::WheelsFor(_) => {}
+            Mode::NewestWheels => flags.push("--no-deps"),
             Mode::Sources(names) => {
-                for name in names {
-                    words.extend(["--no-binary", name]);
-                    config += &format!(
-                        "[[dependency-metadata]]\nname = {}\nrequires-dist = []\n",
-                        quoted(name)
-                    );
-                }
+                flags.extend(names.iter().flat_map(|name| ["--no-binary", name]));
+                tables
+                    .extend(names.iter().map(|name| metadata_table(name, Vec::new(), Vec::new())));
             }
         }
-        let step = self.step(UNNAMED, config).file(INPUT, specs.join("\n"));
-        let step = step.file(CONSTRAINTS, constraints);
-        Ok(match self.run(&step, &words).await? {
-            Ok(()) => Ok(Staging::read(&output)?),
+        Ok(match self.pip_compile(self.staging, specs, &flags, &tables, PYLOCK).await? {
+            Ok(text) => Ok(pylock::parse(&text)?),
             Err(output) => Err(output),
         })
     }
 
-    /// Makes the root, which is shown at `inside`, a virtual environment that holds the lock.
-    pub async fn install(&self, lock: &str, inside: &str) -> Result<(), InstallError> {
-        let step = self.step(inside, self.config(inside)).file(INPUT, lock.to_owned());
-        self.make_venv(&step, inside).await?;
-        let sync = [
-            "pip",
-            "sync",
-            INPUT,
-            "--python",
-            inside,
-            "--only-binary",
-            ":all:",
-            "--require-hashes",
-            "--allow-empty-requirements",
-        ];
-        self.run(&step.shown(), &sync).await?.map_err(|output| output.about("the Python packages"))
+    /// The newest release that each spec allows, be it only source. It is empty if one has none.
+    /// This has a folder of its own, so that it can run beside another step.
+    pub async fn newest(&self, specs: &[String]) -> Result<Vec<Locked>, InstallError> {
+        let read = specs
+            .iter()
+            .filter_map(|it| Requirement::python(it, Basis::Declared, Evidence::default()));
+        // Each is said to depend on nothing, so that uv has no metadata to build.
+        let (specs, tables): (Vec<_>, String) = read
+            .filter(|wanted| !wanted.is_url)
+            .map(|wanted| (wanted.spec, metadata_table(&wanted.name, Vec::new(), Vec::new())))
+            .unzip();
+        if specs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let apart = self.job.environments.store.staging()?;
+        apart.make_work_folder(WHEELS)?;
+        let text = self.pip_compile(&apart, &specs, &["--no-deps"], &tables, PYLOCK).await?;
+        pylock::parse(&text.unwrap_or_default())
+    }
+
+    /// For releases whose index gives no SHA-256.
+    pub async fn compute_hashes(&self, specs: &[String]) -> Result<Vec<Wheel>, InstallError> {
+        let flags = ["--only-binary", ":all:", "--no-deps", "--generate-hashes"];
+        let text = self.pip_compile(self.staging, specs, &flags, "", "hashes.txt").await?;
+        Ok(Wheel::read_all(&text.map_err(|output| output.about("the Python packages"))?))
+    }
+
+    /// The name of the `output` file decides its format.
+    async fn pip_compile(
+        &self,
+        staging: &Staging,
+        specs: &[String],
+        flags: &[&str],
+        tables: &str,
+        output: &str,
+    ) -> Result<Result<String, InstallerOutput>, InstallError> {
+        let (file, inside) =
+            (staging.work().join(output), format!("{}/{output}", Staging::work_inside(UNNAMED)));
+        // uv would prefer the versions of an earlier try.
+        let _ = std::fs::remove_file(&file);
+        let mut constraints: String = self.fallbacks.constraints().collect();
+        if self.is_held_to_pins {
+            constraints.extend(self.pins.iter().flat_map(|pin| [&pin.constraint, "\n"]));
+        } else if !self.pins.is_empty() && output == PYLOCK {
+            Staging::write(&file, &pylock::preferring(self.pins))?;
+        }
+        let words = ["pip", "compile", INPUT, "--quiet", "--no-header", "--output-file", &inside];
+        let words =
+            [&words[..], &["--python", &self.python.path, "--constraint", CONSTRAINTS], flags];
+        let step =
+            self.step(staging, tables).file(INPUT, specs.join("\n")).file(CONSTRAINTS, constraints);
+        Ok(match self.run(&step, &words.concat()).await? {
+            Ok(()) => Ok(Staging::read(&file)?),
+            Err(output) => Err(output),
+        })
     }
 
     /// Makes a virtual environment for a build. Its files are copies, since the build can write them.
@@ -165,7 +186,7 @@ impl<'a> Uv<'a> {
         venv: &str,
     ) -> Result<Result<(), InstallerOutput>, InstallError> {
         let step = self.download_step().file(INPUT, specs.join("\n"));
-        self.make_venv(&step, venv).await?;
+        self.make_venv(&step, &self.python, venv, false).await?;
         self.run(
             &step,
             &[
@@ -185,23 +206,23 @@ impl<'a> Uv<'a> {
     }
 
     pub fn download_step(&self) -> Step<'a> {
-        self.step(UNNAMED, self.config(UNNAMED))
+        self.step(self.staging, "")
     }
 
-    async fn make_venv(&self, step: &Step<'_>, inside: &str) -> Result<(), InstallError> {
-        let words = [
-            "venv",
-            inside,
-            "--quiet",
-            "--no-project",
-            "--allow-existing",
-            "--python",
-            &self.python.path,
-        ];
+    pub async fn make_venv(
+        &self,
+        step: &Step<'_>,
+        python: &Tool,
+        inside: &str,
+        shares_packages: bool,
+    ) -> Result<(), InstallError> {
+        let mut words = vec!["venv", inside, "--quiet", "--no-project", "--allow-existing"];
+        words.extend(["--python", &python.path]);
+        words.extend(shares_packages.then_some("--system-site-packages"));
         self.run(step, &words).await?.map_err(|output| output.about("a virtual environment"))
     }
 
-    async fn run(
+    pub async fn run(
         &self,
         step: &Step<'_>,
         words: &[&str],
@@ -209,16 +230,17 @@ impl<'a> Uv<'a> {
         self.job.run(step, &[&[self.program.path.as_str()], words].concat()).await
     }
 
-    fn step(&self, inside: &str, config: String) -> Step<'a> {
-        let access = &self.settings.access;
-        let step = Step::new(StepNetwork::Registries(access), self.staging.root(), inside)
+    /// `tables` are added to uv's settings.
+    pub fn step(&self, staging: &Staging, tables: &str) -> Step<'a> {
+        let (access, config) = (&self.settings.access, self.config() + tables);
+        let step = Step::new(StepNetwork::Registries(access), staging.root(), UNNAMED)
             .tool(&self.program)
             .tool(&self.python);
         let local = access.registries.iter().filter_map(|url| self.local(url));
         local.fold(step, |step, (path, at)| step.show_at(&path, at)).file(CONFIG, config).variables(
             &[
                 ("UV_CONFIG_FILE", CONFIG),
-                ("UV_CACHE_DIR", &format!("{}/cache", Staging::work_inside(inside))),
+                ("UV_CACHE_DIR", &format!("{}/{}", Staging::work_inside(UNNAMED), self.cache)),
                 ("UV_PYTHON_DOWNLOADS", "never"),
                 ("UV_HTTP_TIMEOUT", "180"),
             ],
@@ -238,10 +260,10 @@ impl<'a> Uv<'a> {
         moved.unwrap_or_else(|| url.clone()).into()
     }
 
-    fn config(&self, inside: &str) -> String {
+    fn config(&self) -> String {
         let PythonSettings { index, extra_indexes, find_links, no_index, trusted_hosts, .. } =
             self.settings;
-        let built = self.has_built().then(|| format!("{}/{WHEELS}", Staging::work_inside(inside)));
+        let built = self.has_built().then(|| format!("{}/{WHEELS}", Staging::work_inside(UNNAMED)));
         let links = find_links
             .iter()
             .map(|url| self.url_inside(url))
@@ -267,7 +289,15 @@ impl<'a> Uv<'a> {
     }
 }
 
+/// Tells uv what every release of a package depends on.
+pub(super) fn metadata_table(name: &str, requires: Vec<String>, extras: Vec<String>) -> String {
+    let (name, requires, extras) = (quoted(name), Value::from(requires), Value::from(extras));
+    format!(
+        "[[dependency-metadata]]\nname = {name}\nrequires-dist = {requires}\nprovides-extras = {extras}\n"
+    )
+}
+
 /// A JSON string is a TOML string too.
-fn quoted(text: &str) -> Value {
+pub(super) fn quoted(text: &str) -> Value {
     text.into()
 }

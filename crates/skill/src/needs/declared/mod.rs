@@ -31,6 +31,8 @@ pub(super) struct Declarations {
     /// A PEP 723 list, to which nothing is added.
     pub is_complete: bool,
     pub python: Option<Limit>,
+    /// As a PEP 723 block writes it.
+    pub requires_python: Option<String>,
     /// The entries that have hashes.
     pub pins: Pins,
     /// What had to be passed over, and why.

@@ -36,6 +36,7 @@ pub(in crate::needs) fn inline(path: &PackagePath, source: &str) -> Option<Decla
         general: document.list(dependencies),
         is_complete: dependencies.is_some(),
         python: document.python(table.get("requires-python")),
+        requires_python: table.get("requires-python").and_then(Value::as_str).map(str::to_owned),
         unread: document.unread.take(),
         ..Declarations::default()
     })

@@ -1,0 +1,84 @@
+//! Where a script's locks are or would be, and what cannot be read of them.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::reachable::{self, ReachableCode};
+use super::{Evidence, NPM_LOCKS, NpmProject, Requirement, Survey};
+use crate::path::{ancestors, join};
+use crate::{PackagePath, Runtime, Script};
+
+/// The lock that holds for a script's Python packages, or that would if it were there.
+#[derive(Debug, Clone)]
+pub struct PythonLockFile {
+    pub path: String,
+    /// The PEP 723 list that it is the lock of.
+    pub own_list: Option<Vec<Requirement>>,
+    /// As that list's block has it.
+    pub requires_python: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct NpmLock {
+    packages: Option<IgnoredAny>,
+}
+
+impl NpmProject {
+    pub fn manifest_path(&self) -> String {
+        join(&self.folder, "package.json").to_string()
+    }
+
+    /// Of the lock that it has, or else of the usual one.
+    pub fn lock_path(&self) -> String {
+        let usual = || join(&self.folder, NPM_LOCKS[1]).to_string();
+        self.lock.as_ref().map_or_else(usual, ToString::to_string)
+    }
+}
+
+impl Survey<'_> {
+    pub fn python_lock_file(&self, script: &Script<'_>) -> Option<PythonLockFile> {
+        let reachable = reachable::from(self, script);
+        let entry = first_python(&reachable)?;
+        if let Some(block) = self.inline(entry).filter(|block| block.is_complete) {
+            let (own_list, requires_python) =
+                (block.general.clone(), block.requires_python.clone());
+            let path = format!("{entry}.lock");
+            return Some(PythonLockFile { path, own_list: Some(own_list), requires_python });
+        }
+        let beside_requirements = || {
+            let files = self.python_files(entry);
+            let mut folders = ancestors(entry.folder());
+            let folder = folders.find(|folder| files.iter().any(|file| file.folder == *folder));
+            join(folder.unwrap_or_default(), "pylock.toml").to_string()
+        };
+        let path = self.lock_path_for(entry).map_or_else(beside_requirements, ToString::to_string);
+        Some(PythonLockFile { path, own_list: None, requires_python: None })
+    }
+
+    /// The first thing that is passed over in each lock that an install would follow.
+    pub(super) fn unread_locks(
+        &self,
+        reachable: &ReachableCode<'_>,
+        python: &[Requirement],
+        npm: Option<&NpmProject>,
+    ) -> Vec<Evidence> {
+        let entry = first_python(reachable).filter(|_| !python.is_empty());
+        let python = entry.and_then(|entry| self.lock_for(entry)?.unread.first().cloned());
+        let npm = npm.and_then(|project| self.unread_npm_lock(project.lock.as_ref()?));
+        python.into_iter().chain(npm).collect()
+    }
+
+    pub(super) fn unread_npm_lock(&self, path: &PackagePath) -> Option<Evidence> {
+        let (line, reason) = match serde_json::from_str(&self.package.files[path].text()) {
+            Ok(NpmLock { packages: Some(_) }) => return None,
+            Ok(_) => (1, "it has no `packages`, as a lock of npm 7 or later has".to_owned()),
+            Err(error) => (error.line().max(1), format!("it is not a valid lock: {error}")),
+        };
+        Some(Evidence::at(path, line, reason))
+    }
+}
+
+/// Its lock holds for all the Python code that a script reaches.
+pub(super) fn first_python<'s>(reachable: &ReachableCode<'s>) -> Option<&'s PackagePath> {
+    reachable.code.iter().find(|code| code.runtime == Runtime::Python).map(|code| code.entry)
+}
