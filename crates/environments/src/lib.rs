@@ -120,6 +120,7 @@ impl Environments {
     /// Has the next new user of these packages resolve them anew. Their present users keep them.
     /// Returns the recipes' ids.
     pub fn forget_locks(&self, provision: &Provision) -> io::Result<Vec<String>> {
+        self.store.forget_recent()?;
         let recipes = provision.entries.iter().map(|entry| &entry.recipe);
         recipes
             .filter(|recipe| recipe.ecosystem != Ecosystem::Conda)

@@ -43,7 +43,7 @@ impl LocalStore {
                 self.free_wheels(users)
             })
         };
-        collected.freed_bytes += free_wheels(&About::default())?;
+        collected.freed_bytes += free_wheels(&About::default())? + self.forget_recent()?;
         let mut all = self.all_ready();
         // An interpreter is judged after the environments that stand on it.
         all.sort_by_key(|(about, folder)| (about.base.is_none(), folder.clone()));

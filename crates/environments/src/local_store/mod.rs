@@ -4,9 +4,11 @@
 //! - `recipes/<id>` says which environment a recipe led to.
 //! - `uses/<owner>/<script>` says which ones a script last ran with.
 //! - `wheels/<key>/` holds one unpacked wheel, whose files environments share.
+//! - `recent/` says which Python releases were lately the newest.
 //! - `staging/` holds installs under way, and `turns/` the locks that order them.
 
 mod collect;
+mod recent;
 mod staging;
 mod uses;
 mod wheels;
@@ -153,8 +155,7 @@ impl LocalStore {
         let lease = File::open(draft.join(ABOUT))?;
         lease.lock_shared()?;
         // Otherwise a power cut could leave the new name on files that are still empty.
-        #[cfg(target_os = "linux")]
-        rustix::fs::syncfs(&lease)?;
+        flush(&draft)?;
         self.keep_wheels(&staging)?;
         let folder = self.folder("ready")?.join(key);
         if folder.exists() {
@@ -182,6 +183,14 @@ impl LocalStore {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         Ok(folder)
     }
+}
+
+/// Writes out the whole file system that has this folder, which is faster than each file by itself.
+pub(crate) fn flush(folder: &Path) -> io::Result<()> {
+    let _folder = File::open(folder)?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(&_folder)?;
+    Ok(())
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -21,6 +21,7 @@ pub struct PythonLockFile {
 #[derive(Deserialize)]
 struct NpmLock {
     packages: Option<IgnoredAny>,
+    dependencies: Option<IgnoredAny>,
 }
 
 impl NpmProject {
@@ -70,8 +71,10 @@ impl Survey<'_> {
 
     pub(super) fn unread_npm_lock(&self, path: &PackagePath) -> Option<Evidence> {
         let (line, reason) = match serde_json::from_str(&self.package.files[path].text()) {
-            Ok(NpmLock { packages: Some(_) }) => return None,
-            Ok(_) => (1, "it has no `packages`, as a lock of npm 7 or later has".to_owned()),
+            Ok(NpmLock { packages: None, dependencies: Some(_) }) => {
+                (1, "it is in the format of npm 6 or older".to_owned())
+            }
+            Ok(_) => return None,
             Err(error) => (error.line().max(1), format!("it is not a valid lock: {error}")),
         };
         Some(Evidence::at(path, line, reason))

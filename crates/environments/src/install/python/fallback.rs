@@ -2,15 +2,11 @@
 //! the skill's lock holds has no stand-in, and uv still judges every one against the requirements.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use skillpen_skill::Version;
-use zip::ZipWriter;
-use zip::write::SimpleFileOptions;
 
-use super::metadata::installed_in;
+use super::metadata::{installed_in, write_placeholder};
 use super::pylock::Locked;
 use super::resolve::DeadEnd;
 use super::uv::{Mode, Uv, WHEELS};
@@ -36,6 +32,7 @@ struct FromConda {
     version: String,
     /// The newest release that the requirements allow.
     wanted: String,
+    placeholder: PathBuf,
 }
 
 impl Fallbacks {
@@ -63,7 +60,7 @@ impl Fallbacks {
             };
             format!("took {taken}, since {name} {} did not build", versions.join(", "))
         });
-        let from_conda = self.from_conda.iter().map(|(name, FromConda { version, wanted })| {
+        let from_conda = self.from_conda.iter().map(|(name, FromConda { version, wanted, .. })| {
             let why = match self.unbuilt.get(name) {
                 Some(versions) => format!("{} did not build", versions.join(", ")),
                 None => format!("{wanted} has no wheel for this machine"),
@@ -87,7 +84,7 @@ impl Uv<'_> {
         if solved.is_err() {
             for (name, taken) in std::mem::replace(&mut self.fallbacks, before).from_conda {
                 if !self.fallbacks.is_from_conda(&name) {
-                    fs::remove_file(self.placeholder(&name, &taken.version))?;
+                    std::fs::remove_file(taken.placeholder)?;
                 }
             }
         }
@@ -124,8 +121,10 @@ impl Uv<'_> {
                         Some((name, version)) => {
                             obstacle = Some((name, version, output.about(what)))
                         }
-                        None if obstacle.is_none() => return Err(output.about(what)),
-                        None => {}
+                        None if obstacle
+                            .as_ref()
+                            .is_some_and(|(name, ..)| output.mentions(name)) => {}
+                        None => return Err(output.about(what)),
                     }
                     false
                 }
@@ -159,27 +158,15 @@ impl Uv<'_> {
         let installed =
             tool.installed.as_ref().and_then(|(_, it)| installed_in(&it.root, python, name));
         let Some(version) = installed.map(|metadata| metadata.version) else { return Ok(false) };
-        self.write_placeholder(name, &version)?;
-        self.fallbacks.from_conda.insert(name.into(), FromConda { version, wanted: wanted.into() });
+        // It needs nothing of the index, since conda-forge has brought its dependencies too.
+        let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n");
+        let folder = self.staging.work().join(WHEELS);
+        let placeholder = folder.join(write_placeholder(&folder, (name, &version, 0), &metadata)?);
+        open_to_all(&placeholder);
+        let taken = FromConda { version, wanted: wanted.into(), placeholder };
+        self.fallbacks.from_conda.insert(name.into(), taken);
         self.fallbacks.python = Some(tool);
         Ok(true)
-    }
-
-    /// An empty wheel, which shows uv that the release is to be had. It is never installed.
-    fn write_placeholder(&self, name: &str, version: &str) -> io::Result<()> {
-        let path = self.placeholder(name, version);
-        let mut wheel = ZipWriter::new(File::create(&path)?);
-        let file = format!("{}-{version}.dist-info/METADATA", name.replace('-', "_"));
-        wheel.start_file(file, SimpleFileOptions::default())?;
-        write!(wheel, "Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")?;
-        wheel.finish()?;
-        open_to_all(&path);
-        Ok(())
-    }
-
-    fn placeholder(&self, name: &str, version: &str) -> PathBuf {
-        let file = format!("{}-{version}-py3-none-any.whl", name.replace('-', "_"));
-        self.staging.work().join(WHEELS).join(file)
     }
 }
 

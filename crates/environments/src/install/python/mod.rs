@@ -10,6 +10,7 @@ mod metadata;
 mod newest;
 mod pins;
 mod pylock;
+mod recent;
 mod resolve;
 mod uv;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use skillpen_skill::Requirement;
 
+use self::newest::without_wheels;
 use self::pylock::Wheel;
 use self::uv::Uv;
 use super::Job;
@@ -45,6 +47,7 @@ impl Job<'_> {
         let solution = uv.solve(request).await?;
         if let Some(version) = solution.other_python {
             self.say(&format!("the packages need Python {version}"));
+            uv.known_newest.clear();
             uv.python = self.tool(&self.environments.conda(CondaRequest::python(version))).await?;
         }
         let wheels = uv.wheels_of(&solution.lock).await?;
@@ -55,30 +58,32 @@ impl Job<'_> {
         let identity =
             |python: &Tool| python.key().map_or_else(|| request.base.identity(), str::to_owned);
         let key = digest([lock.as_str(), &identity(uv.runtime()), &built_for]);
+        // A wheel's key holds its hash, so no other file can take its place.
+        let python = identity(&uv.python);
+        let keys = Vec::from_iter(wheels.iter().map(|it| digest([&*it.requirement(" "), &python])));
         let _turn = self.turn(&key).await?;
         let making = async {
             if let Some(environment) = store.open(&key) {
                 return Ok(environment);
             }
-            // A wheel's key holds its hash, so no other file can take its place.
-            let python = identity(&uv.python);
-            let keys = wheels.iter().map(|wheel| digest([&*wheel.requirement(" "), &python]));
             let about = About {
                 label: format!("Python: {}", names(&request.requirements)),
                 base: uv.runtime().key().map(str::to_owned),
                 python: uv.python.version,
-                wheels: keys.collect(),
+                wheels: keys.clone(),
                 from_conda: uv.fallbacks.names_from_conda(),
             };
             let (_wheels, draft) = (store.hold_wheels()?, store.staging()?);
-            uv.assemble(&wheels, &about.wheels, &draft, &local_store::inside(&key)).await?;
-            // Before the flush, which would otherwise write out the downloads too.
-            staging.clear_work()?;
+            uv.assemble(&wheels, &keys, &draft, &local_store::inside(&key)).await?;
             Ok(store.publish(draft, &key, &lock, about)?)
         };
-        let (environment, indirect) =
-            tokio::try_join!(making, uv.indirect_without_wheels(request, &solution))?;
-        notices.extend(uv.notices.iter().cloned().chain(indirect));
+        let (environment, (asked, mut newest)) =
+            tokio::try_join!(making, uv.survey_rest(&solution.lock))?;
+        uv.note_newest(&asked, &newest);
+        uv.remember_newest(&wheels, &keys);
+        // The newest release of all is no concern of a skill that names the package with limits.
+        newest.retain(|it| request.requirements.iter().all(|wanted| wanted.name != it.name));
+        notices.extend(uv.notices.into_iter().chain(without_wheels(&solution.lock, &newest)));
         let entry = Entry { recipe, key, left_out: solution.left_out };
         store.remember(&entry)?;
         Ok((entry, environment))

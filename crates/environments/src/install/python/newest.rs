@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::pylock::Locked;
-use super::resolve::{Solution, lacking_wheels};
+use super::resolve::lacking_wheels;
 use super::uv::{Mode, Uv};
 use crate::InstallError;
-use crate::request::PythonRequest;
 
 impl Uv<'_> {
     /// To avoid a dependency that has no wheel, uv goes back to any release, however old. Building
@@ -43,20 +42,41 @@ impl Uv<'_> {
         }
     }
 
-    /// Notices for the packages that only other packages ask for.
-    pub async fn indirect_without_wheels(
+    /// Asks for the newest release of each package that has not been asked about. Returns their
+    /// names and the answer.
+    pub async fn survey_rest(
         &self,
-        request: &PythonRequest,
-        Solution { lock, .. }: &Solution,
-    ) -> Result<Vec<String>, InstallError> {
-        let is_indirect = |name: &String| {
-            !self.is_pinned(name)
-                && !self.built.contains_key(name)
-                && request.requirements.iter().all(|wanted| wanted.name != *name)
-        };
-        let names = Vec::from_iter(lock.iter().map(|it| it.name.clone()).filter(is_indirect));
-        Ok(without_wheels(lock, &self.newest(&names).await?))
+        lock: &[Locked],
+    ) -> Result<(Vec<String>, Vec<Locked>), InstallError> {
+        let names = self.unsurveyed(lock);
+        let newest = self.newest(&names).await?;
+        Ok((names, newest))
     }
+
+    pub fn unsurveyed(&self, lock: &[Locked]) -> Vec<String> {
+        let is_open = |locked: &&Locked| {
+            let name = &locked.name;
+            !self.is_pinned(name) && !self.known_newest.contains_key(name) && !locked.is_recent()
+        };
+        lock.iter().filter(is_open).map(|locked| locked.name.clone()).collect()
+    }
+
+    /// `newest` is the answer for `specs`. Only a bare name gives the newest release of all.
+    pub fn note_newest(&mut self, specs: &[String], newest: &[Locked]) {
+        for locked @ Locked { name, version, .. } in newest {
+            let is_limited = |spec: &String| {
+                let rest = spec.strip_prefix(name.as_str()).unwrap_or_default();
+                rest.starts_with(|next: char| next != '-' && !next.is_ascii_alphanumeric())
+            };
+            if !specs.iter().any(is_limited) && !self.is_pinned(name) && !locked.is_recent() {
+                self.known_newest.insert(name.clone(), version.clone());
+            }
+        }
+    }
+}
+
+pub(super) fn are_taken(releases: &[Locked], lock: &[Locked]) -> bool {
+    releases.iter().all(|release| lock.iter().any(|taken| taken.spec() == release.spec()))
 }
 
 /// `newest` is from [`Uv::newest`].

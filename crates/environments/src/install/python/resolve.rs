@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use skillpen_skill::{Version, VersionRange};
 
-use super::newest::without_wheels;
+use super::newest::{are_taken, without_wheels};
 use super::pylock::Locked;
 use super::uv::{Mode, Uv};
 use super::{PythonRequest, names};
@@ -53,6 +53,9 @@ impl Uv<'_> {
     async fn solve_most(&mut self, request: &PythonRequest) -> Result<Solution, InstallError> {
         let what = names(&request.requirements);
         self.job.say(&format!("resolving {what}"));
+        if let Some(lock) = self.solve_with_recent(request).await? {
+            return Ok(Solution { lock, other_python: None, left_out: Vec::new() });
+        }
         let (mut essential, mut others, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for requirement in &request.requirements {
             let spec = if requirement.is_url {
@@ -106,8 +109,8 @@ impl Uv<'_> {
             tokio::try_join!(self.compile(specs, Mode::Wheels), self.newest(specs))?;
         let output = match wheels {
             Ok(mut lock) => {
-                let is_taken = |newest: &Locked| lock.iter().any(|it| it.spec() == newest.spec());
-                if !newest.iter().all(is_taken) {
+                self.note_newest(specs, &newest);
+                if !are_taken(&newest, &lock) {
                     lock = self.freshen(specs, lock).await?;
                     self.notices.extend(without_wheels(&lock, &newest));
                 }

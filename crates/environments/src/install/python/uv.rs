@@ -21,6 +21,7 @@ const CONFIG: &str = "/opt/skillpen/install/uv.toml";
 const INPUT: &str = "/opt/skillpen/install/requirements.txt";
 const CONSTRAINTS: &str = "/opt/skillpen/install/constraints.txt";
 const PYLOCK: &str = "pylock.toml";
+pub(super) const RECENT: &str = "/opt/skillpen/recent";
 const LOCAL: &str = "/opt/skillpen/local";
 pub(super) const WHEELS: &str = "wheels";
 
@@ -43,6 +44,10 @@ pub(super) struct Uv<'a> {
     pub fallbacks: Fallbacks,
     /// Says where a release other than the newest was taken.
     pub notices: Vec<String>,
+    /// The index of recent releases, while it stands before the others.
+    pub recent: Option<PathBuf>,
+    /// The newest version of each package, where an index has just said so.
+    pub known_newest: BTreeMap<String, String>,
 }
 
 /// A way to resolve.
@@ -87,6 +92,8 @@ impl<'a> Uv<'a> {
             cache: unguessable(),
             fallbacks: Fallbacks::default(),
             notices: Vec::new(),
+            recent: None,
+            known_newest: BTreeMap::new(),
         })
     }
 
@@ -205,6 +212,10 @@ impl<'a> Uv<'a> {
         .await
     }
 
+    pub fn drop_cache(&self) -> std::io::Result<()> {
+        std::fs::remove_dir_all(self.staging.work().join(&self.cache))
+    }
+
     pub fn download_step(&self) -> Step<'a> {
         self.step(self.staging, "")
     }
@@ -237,6 +248,7 @@ impl<'a> Uv<'a> {
             .tool(&self.program)
             .tool(&self.python);
         let local = access.registries.iter().filter_map(|url| self.local(url));
+        let local = local.chain(self.recent.clone().map(|index| (index, RECENT.into())));
         local.fold(step, |step, (path, at)| step.show_at(&path, at)).file(CONFIG, config).variables(
             &[
                 ("UV_CONFIG_FILE", CONFIG),
@@ -279,6 +291,7 @@ impl<'a> Uv<'a> {
         }
         // By default, uv takes a package from the first index that has it.
         let indexes = built.iter().map(|folder| (folder.clone(), "format = 'flat'\n"));
+        let indexes = indexes.chain(self.recent.iter().map(|_| (RECENT.to_owned(), "")));
         let indexes = indexes.chain(extra_indexes.iter().map(|url| (self.url_inside(url), "")));
         for (url, more) in
             indexes.chain(index.iter().map(|url| (self.url_inside(url), "default = true\n")))

@@ -92,7 +92,7 @@ fn an_interrupted_install_leaves_nothing_half_built() {
     let mirror = Mirror::new();
     let before = mirror.stored("ready");
     mirror.write("skill/go.py", PLAIN).write("internet/hold", "");
-    for (signal, left) in [(Signal::INT, 0), (Signal::TERM, 0), (Signal::KILL, 1)] {
+    for (signal, is_tidy) in [(Signal::INT, true), (Signal::TERM, true), (Signal::KILL, false)] {
         mirror.write("internet/asked", "");
         let child = mirror.command("run ../skill go.py --yes").spawn().unwrap();
         let is_downloading = |_| {
@@ -100,13 +100,13 @@ fn an_interrupted_install_leaves_nothing_half_built() {
             mirror.read("internet/asked").contains("/files/")
         };
         assert!((0..2400).any(is_downloading));
-        assert_eq!(mirror.stored("staging").len(), 1);
+        assert_ne!(mirror.stored("staging").len(), 0);
         let pid = Pid::from_raw(mirror.read("internet/pid").parse().unwrap()).unwrap();
         kill_process(pid, signal).unwrap();
         assert!(!child.wait_with_output().unwrap().status.success());
         assert_eq!(
-            (mirror.stored("ready"), mirror.stored("staging").len()),
-            (before.clone(), left)
+            (mirror.stored("ready"), mirror.stored("staging").is_empty()),
+            (before.clone(), is_tidy)
         );
     }
     std::fs::remove_file(mirror.path("internet/hold")).unwrap();

@@ -91,6 +91,20 @@ fn a_stale_lock_keeps_the_pins_that_fit_and_drops_no_listed_package() {
 }
 
 #[test]
+fn a_run_says_that_it_could_not_read_a_lock() {
+    let mirror = Mirror::new();
+    mirror.write("skill/go.py", super::PLAIN).write("skill/go.cjs", "require('plain')");
+    mirror.write("skill/package.json", "{}");
+    for (script, lock) in [("go.py", "uv.lock"), ("go.cjs", "package-lock.json")] {
+        mirror.write(&format!("skill/{lock}"), "\n<<<<<<< HEAD");
+        for flags in [" --yes", ""] {
+            let notice = format!("{lock}:2 it is not a valid lock");
+            mirror.run(&format!("{script}{flags}")).says(&notice).ok();
+        }
+    }
+}
+
+#[test]
 fn a_release_is_built_if_only_its_source_has_a_hash() {
     let mirror = Mirror::new();
     let listed = format!("plain==1.0 --hash={}", hash(&mirror, "plain-1.0.tar.gz"));

@@ -2,13 +2,16 @@
 //! private mirror of the tests' own, whose packages can misbehave, in a network with no way out.
 
 mod approval;
+mod fallbacks;
 mod hints;
 mod hooked;
 mod isolation;
 mod local_store;
+mod locking;
 mod locks;
 mod public;
 mod servers;
+mod sharing;
 mod waiting;
 
 use std::fs::{self, File};

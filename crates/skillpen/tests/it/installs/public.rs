@@ -3,7 +3,7 @@
 
 use super::lend_installers;
 use crate::internet::Internet;
-use crate::support::World;
+use crate::support::{World, finish};
 
 fn install_and_run_offline(world: &Internet, cases: &[(&str, &str, &str)]) {
     for (script, code, output) in cases {
@@ -21,6 +21,31 @@ fn python_gets_a_compiled_wheel_and_a_package_that_has_only_source() {
     world.write("skill/requirements.txt", "docopt==0.6.2\n");
     let code = "import docopt, yaml; print(docopt.__version__, yaml.load('[1]', yaml.CLoader))";
     install_and_run_offline(&world, &[("go.py", code, "0.6.2 [1]")]);
+}
+
+#[test]
+fn conda_forge_stands_in_for_a_package_that_does_not_build_or_has_no_wheel_for_this_machine() {
+    let world = World::new();
+    let index = lend_installers(&world);
+    world.write("six-1.17.0/setup.py", "exit('libwidget is absent')");
+    let pack = ["-C", "..", "-czf", "../wheels/six-1.17.0.tar.gz", "six-1.17.0"];
+    finish(&mut world.prepare("tar", &pack), b"").ok();
+    world.write("wheels/pyyaml-6.0.3-py3-none-win_amd64.whl", "");
+    let code = "import six, yaml; print(six.__version__, yaml.load('[1]', yaml.CLoader))";
+    world.write("skill/go.py", code);
+    let run = |flags: &[&str]| {
+        let mut command = world.command(&[&["run", "../skill", "go.py"], flags].concat());
+        finish(command.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", &index), b"")
+    };
+    run(&["--yes"])
+        .says("took six 1.17.0 from conda-forge, since six 1.17.0 did not build")
+        .says("from conda-forge, since pyyaml 6.0.3 has no wheel for this machine");
+    world.skillpen(&["gc"]).ok();
+    assert_eq!(run(&[]).ok(), "1.17.0 [1]");
+
+    // conda-forge has only older releases than this.
+    world.write("wheels/six-99.0-py3-none-win_amd64.whl", "");
+    run(&["--yes", "--with", "six==99.0"]).refuses("ENVIRONMENT_NOT_READY", "six==99.0");
 }
 
 #[test]

@@ -11,6 +11,7 @@ import http.server
 import io
 import json
 import os
+import random
 import ssl
 import subprocess
 import sys
@@ -43,7 +44,17 @@ backend-path = ["."]
 [tool.uv]
 index-url = "http://theirs.test/simple"
 """
-SERVED = {}
+BACKEND = """import zipfile
+def build_wheel(folder, *_):
+    file, info = "{name}-{version}-py3-none-any.whl", "{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder + "/" + file, "w") as wheel:
+        wheel.writestr("{name}.py", "NAME = 'built'")
+        wheel.writestr(info + "/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n{requires}")
+        wheel.writestr(info + "/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr(info + "/RECORD", "")
+    return file
+"""
+SERVED, RELEASES = {}, {}
 
 
 def tarball(top, files):
@@ -63,7 +74,7 @@ def offer(file, content, claimed=None):
     SERVED[page] = SERVED.get(page, b"<!DOCTYPE html>") + f'<a href="/files/{file}#sha256={digits}">{file}</a>'.encode()
 
 
-def offer_wheel(name, requires="", claimed=None, version="1.0"):
+def offer_wheel(name, requires="", claimed=None, version="1.0", more=()):
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"NAME = '{name}'",
@@ -71,6 +82,7 @@ def offer_wheel(name, requires="", claimed=None, version="1.0"):
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/RECORD": "",
+        **dict(more),
     }
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
@@ -79,13 +91,20 @@ def offer_wheel(name, requires="", claimed=None, version="1.0"):
     offer(f"{name}-{version}-py3-none-any.whl", packed.getvalue(), claimed)
 
 
+def offer_source(name, version, makes=None, requires=""):
+    """It does not build, unless it `makes` a wheel of some name."""
+    backend = BACKEND.format(name=makes, version=version, requires=requires) if makes else "exit('libwidget is absent')"
+    offer(f"{name}-{version}.tar.gz", tarball(f"{name}-{version}", {"pyproject.toml": PROJECT, "backend.py": backend}))
+
+
 def offer_npm(name, files, **manifest):
     manifest = {"name": name, "version": "1.0.0", **manifest}
-    content, path = tarball("package", {"package.json": json.dumps(manifest), **files}), f"/npm/{name}/-/{name}.tgz"
+    version, content = manifest["version"], tarball("package", {"package.json": json.dumps(manifest), **files})
+    path = f"/npm/{name}/-/{name}-{version}.tgz"
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(content).digest()).decode()
-    release = {**manifest, "dist": {"tarball": f"https://localhost:{PORT}{path}", "integrity": integrity}}
-    version = manifest["version"]
-    SERVED[f"/npm/{name}"] = json.dumps({"dist-tags": {"latest": version}, "versions": {version: release}}).encode()
+    releases = RELEASES.setdefault(name, {})
+    releases[version] = {**manifest, "dist": {"tarball": f"https://localhost:{PORT}{path}", "integrity": integrity}}
+    SERVED[f"/npm/{name}"] = json.dumps({"dist-tags": {"latest": version}, "versions": releases}).encode()
     SERVED[path] = SERVED[f"/open/{name}.tgz"] = content
 
 
@@ -136,7 +155,28 @@ offer_wheel("dated", version="2.0")
 offer_wheel("swapped", claimed=b"other bytes")
 offer("spy-1.0.tar.gz", tarball("spy-1.0", source))
 offer("plain-1.0.tar.gz", tarball("plain-1.0", {**source, "backend.py": "raise SystemExit('from source')"}))
-offer("broken-1.0.tar.gz", tarball("broken-1.0", {**source, "backend.py": "raise SystemExit('libwidget is absent')"}))
+offer_source("broken", "1.0")
+offer_source("aging", "1.0", makes="aging", requires="Requires-Dist: growing")
+offer_source("aging", "2.0")
+offer_source("aging", "3.0")
+offer_wheel("lagging")
+offer_source("lagging", "2.0")
+offer_wheel("leaning", "Requires-Dist: lagging\n")
+offer_wheel("choosy")
+offer_wheel("choosy", "Requires-Dist: dated<2\n", version="2.0")
+offer_wheel("fussy", "Requires-Dist: choosy\n")
+offer_wheel("hopeful")
+offer_wheel("hopeful", "Requires-Dist: broken\n", version="2.0")
+offer_source("forger", "1.0", makes="plain")
+SERVED["/open/plain-1.0.tar.gz"] = SERVED["/files/forger-1.0.tar.gz"]
+program = {"bulky-1.0.dist-info/entry_points.txt": "[console_scripts]\nbulky = program:main\n"}
+program["program.py"] = "import sys\ndef main(): print(sys.prefix)"
+offer_wheel("bulky", more={"ballast.bin": random.Random(0).randbytes(1 << 21), **program})
+# By each way that a wheel has to put a file where another package, or the environment, has one.
+altered = "NAME = 'altered'"
+places = ["purelib/plain.py", "platlib/plain.py", "data/pyvenv.cfg", "data/bin/python3/x"]
+usurped = {"plain.py": "NAME = 'plain'", **{f"usurper-1.0.data/{place}": altered for place in places}}
+offer_wheel("usurper", "Requires-Dist: plain\n", more=usurped)
 for wheel in FOLDER.glob("pip-*.whl"):
     offer(wheel.name, wheel.read_bytes())
 SERVED["/open/spy-1.0.tar.gz"] = tarball("spy-1.0", source)
@@ -148,8 +188,13 @@ offer_npm("far", {"index.js": "module.exports = require('spy')"}, dependencies={
 offer_npm("tool", {"go.js": "#!/usr/bin/env node\nconsole.log('ran')"}, bin={"other-name": "go.js"})
 latest = (FOLDER / "release").read_text() if (FOLDER / "release").exists() else "1.0.0"
 offer_npm("drifting", {"go.js": MCP_SERVER}, bin={"drift": "go.js"}, version=latest)
+for version in ["1.0.0", latest]:
+    offer_npm("growing", {"index.js": f"exports.version = '{version}'"}, version=version)
+offer_npm("leaning", {"index.js": "module.exports = require('growing')"}, dependencies={"growing": "1"})
+for version in {"1.0.0", latest}:
+    offer_wheel("growing", version=version)
 offer_npm("swapped", {"index.js": ""})
-SERVED["/npm/swapped/-/swapped.tgz"] = SERVED["/open/plain.tgz"]
+SERVED["/npm/swapped/-/swapped-1.0.0.tgz"] = SERVED["/open/plain.tgz"]
 offer_npm("broken", {"index.js": ""}, scripts={"postinstall": "echo libwidget is absent; exit 1"})
 
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
