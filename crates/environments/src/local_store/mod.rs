@@ -155,7 +155,8 @@ impl LocalStore {
         let lease = File::open(draft.join(ABOUT))?;
         lease.lock_shared()?;
         // Otherwise a power cut could leave the new name on files that are still empty.
-        flush(&draft)?;
+        #[cfg(target_os = "linux")]
+        rustix::fs::syncfs(&lease)?;
         self.keep_wheels(&staging)?;
         let folder = self.folder("ready")?.join(key);
         if folder.exists() {
@@ -183,14 +184,6 @@ impl LocalStore {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         Ok(folder)
     }
-}
-
-/// Writes out the whole file system that has this folder, which is faster than each file by itself.
-pub(crate) fn flush(folder: &Path) -> io::Result<()> {
-    let _folder = File::open(folder)?;
-    #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(&_folder)?;
-    Ok(())
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -8,12 +8,12 @@ use super::pylock::Wheel;
 use super::uv::Uv;
 use crate::InstallError;
 use crate::install::step::{Step, StepNetwork, UNNAMED};
-use crate::local_store::{Staging, flush, size_of_tree};
+use crate::local_store::Staging;
 
 const UNPACK: &str = include_str!("unpack.py");
+const COMPILE: &str = include_str!("compile.py");
 const LIST: &str = "/opt/skillpen/install/wheels.txt";
 const UNPACKED: &str = "unpacked";
-const SMALL: u64 = 1 << 20;
 
 impl Uv<'_> {
     /// Fills the root of `draft`, which sandboxes will see at `inside`. `keys` are the wheels' own.
@@ -88,19 +88,11 @@ impl Uv<'_> {
         unpacked.map_err(|output| output.about("the Python packages"))?;
 
         self.job.say("compiling to bytecode");
-        self.drop_cache()?;
-        let skipped = format!("/tests/|^{inside}/[^/]+/bin/");
-        // Starting workers takes longer than a small package does.
-        let workers = if size_of_tree(&top) > SMALL { "-j0" } else { "-j1" };
-        let compile =
-            [python, "-I", "-S", "-m", "compileall", "-qq", workers, "-x", &skipped, &inside];
+        let workers = std::thread::available_parallelism().map_or(2, usize::from).to_string();
         let step = Step::new(StepNetwork::Nothing, top.clone(), &inside).tool(&self.python);
-        // The disk has nothing to do meanwhile, and the environment is not published until it is written out.
-        let folder = top.clone();
-        let flushing = tokio::task::spawn_blocking(move || flush(&folder));
-        // It fails for any file of another Python's syntax, which does no harm.
-        let _ = self.job.run(&step, &compile).await?;
-        flushing.await.map_err(std::io::Error::from)??;
+        // Without bytecode, a package only starts more slowly.
+        let _ =
+            self.job.run(&step, &[python, "-I", "-S", "-c", COMPILE, &inside, &workers]).await?;
         Ok(names.iter().map(|name| top.join(name)).collect())
     }
 }

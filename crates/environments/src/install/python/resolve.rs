@@ -177,11 +177,11 @@ pub(super) fn lacking_wheels(output: &InstallerOutput) -> impl Iterator<Item = S
     names.filter(|name| name.starts_with(|c: char| c.is_ascii_alphanumeric())).map(str::to_owned)
 }
 
-/// The requirements rule each other out. That an index lacks a locked release is another matter.
+/// The requirements rule each other out. That a locked release is not to be had is another matter.
 fn is_conflict(reason: &str) -> bool {
     let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
-    reason.contains("unsatisfiable")
-        && !["no version of", "not found in the"].iter().any(|words| reason.contains(words))
+    let lacks = ["no version of", "not found in the", "no wheels with", "no usable wheels"];
+    reason.contains("unsatisfiable") && !lacks.iter().any(|words| reason.contains(words))
 }
 
 fn is_outage(reason: &str) -> bool {

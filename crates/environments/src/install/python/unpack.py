@@ -3,6 +3,8 @@
 Usage: unpack.py LIST UV... Each line of LIST is a folder, a space and a requirement with its hashes.
 """
 
+from __future__ import annotations
+
 import os
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import threading
 AT_ONCE = 12
 
 
-def unpack(uv: "list[str]", folder: str, requirement: str) -> None:
+def unpack(uv: list[str], folder: str, requirement: str) -> None:
     os.makedirs(f"{folder}/lib")
     # As in a virtual environment, for the Pythons that keep compiled packages there.
     os.symlink("lib", f"{folder}/lib64")
@@ -19,7 +21,7 @@ def unpack(uv: "list[str]", folder: str, requirement: str) -> None:
     os.write(1, f"+ {requirement.split()[0]}\n".encode())
 
 
-def work(uv: "list[str]", lines: "list[str]") -> None:
+def work(uv: list[str], lines: list[str]) -> None:
     try:
         for line in iter(lines.pop, ""):
             unpack(uv, *line.split(" ", 1))

@@ -151,9 +151,12 @@ impl<'a> Uv<'a> {
 
     /// For releases whose index gives no SHA-256.
     pub async fn compute_hashes(&self, specs: &[String]) -> Result<Vec<Wheel>, InstallError> {
-        let flags = ["--only-binary", ":all:", "--no-deps", "--generate-hashes"];
+        // With `--no-deps`, older releases of uv would not read the files.
+        let flags = ["--only-binary", ":all:", "--generate-hashes"];
         let text = self.pip_compile(self.staging, specs, &flags, "", "hashes.txt").await?;
-        Ok(Wheel::read_all(&text.map_err(|output| output.about("the Python packages"))?))
+        let mut all = Wheel::read_all(&text.map_err(|output| output.about("the Python packages"))?);
+        all.retain(|wheel| specs.contains(&format!("{}=={}", wheel.name, wheel.version)));
+        Ok(all)
     }
 
     /// The name of the `output` file decides its format.
@@ -210,10 +213,6 @@ impl<'a> Uv<'a> {
             ],
         )
         .await
-    }
-
-    pub fn drop_cache(&self) -> std::io::Result<()> {
-        std::fs::remove_dir_all(self.staging.work().join(&self.cache))
     }
 
     pub fn download_step(&self) -> Step<'a> {

@@ -41,4 +41,7 @@ fn nothing_stands_in_for_a_version_that_the_author_or_a_lock_chose() {
         mirror.write("skill/requirements.txt", requirements).write("skill/pylock.toml", lock);
         mirror.run("go.py --yes").refuses("ENVIRONMENT_NOT_READY", "libwidget is absent");
     }
+    mirror.write("skill/go.py", "import foreign").write("skill/requirements.txt", "foreign");
+    mirror.write("skill/pylock.toml", lock("foreign"));
+    mirror.run("go.py --yes").refuses("ENVIRONMENT_NOT_READY", "foreign==2.0");
 }

@@ -42,10 +42,17 @@ fn conda_forge_stands_in_for_a_package_that_does_not_build_or_has_no_wheel_for_t
         .says("from conda-forge, since pyyaml 6.0.3 has no wheel for this machine");
     world.skillpen(&["gc"]).ok();
     assert_eq!(run(&[]).ok(), "1.17.0 [1]");
+}
 
-    // conda-forge has only older releases than this.
-    world.write("wheels/six-99.0-py3-none-win_amd64.whl", "");
-    run(&["--yes", "--with", "six==99.0"]).refuses("ENVIRONMENT_NOT_READY", "six==99.0");
+#[test]
+fn conda_forge_does_not_stand_in_with_another_version_than_the_authors() {
+    let world = World::new();
+    world.write("wheels/six-99.0-py3-none-win_amd64.whl", "").write("skill/go.py", "import six");
+    let mut command = world.command(&["run", "../skill", "go.py", "--yes", "--with", "six==99.0"]);
+    command.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", world.path("wheels"));
+    finish(&mut command, b"")
+        .says("installing six 1.")
+        .refuses("ENVIRONMENT_NOT_READY", "six==99.0");
 }
 
 #[test]

@@ -95,6 +95,18 @@ fn a_server_is_confined_in_place_and_put_back() {
 }
 
 #[test]
+fn an_entry_keeps_the_variables_that_choose_indexes_and_cas() {
+    let internet = Internet::new();
+    let names = "CURL_CA_BUNDLE PIP_EXTRA_INDEX_URL UV_EXTRA_INDEX_URL UV_INDEX UV_INDEX_STRATEGY UV_EXCLUDE_NEWER";
+    let mut command = internet.command(&["mcp", "entry"]);
+    finish(command.envs(names.split(' ').map(|name| (name, "kept"))), b"").ok();
+    let launcher = internet.read("data/bin/skillpen");
+    for name in names.split(' ') {
+        assert!(launcher.contains(&format!("export {name}=kept")), "{launcher}");
+    }
+}
+
+#[test]
 fn an_entry_keeps_the_data_folder_and_the_proxy() {
     let internet = Internet::new();
     let mut command = internet.command(&["mcp", "entry"]);
