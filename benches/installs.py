@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--other", default="tabulate", help="what only the second has")
     parser.add_argument("--python", default="/usr/bin/python3")
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--gc", action="store_true", help="forget the index's answers before each install")
     options = parser.parse_args()
     if not shutil.which("uv"):
         sys.exit("Put uv on PATH, so that skillpen and the baseline use the same one.")
@@ -64,6 +65,8 @@ def main() -> None:
             # The data folder and its database are made before anything is timed.
             Subject("a skill without packages", [*prepare, bare]).run()
             for subject in [it for turn in order.sample([[alone], [first, second]], 2) for it in turn]:
+                if options.gc:
+                    Subject("gc", [str(options.binary), "gc"]).run()
                 before = disk_bytes(home)
                 # skillpen flushes the file system, and should not pay for what others wrote.
                 os.sync()
