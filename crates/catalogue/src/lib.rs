@@ -16,6 +16,7 @@ mod inspect;
 mod list;
 mod lists;
 mod locate;
+mod lock;
 mod packaged_servers;
 mod parts;
 mod paths;
@@ -45,6 +46,7 @@ pub use inspect::{
     FileDifference, FileInfo, RevisionInfo, SkillDetails, SkillText, file_in, kind_of,
 };
 pub use list::{SkillPage, SkillQuery};
+pub use lock::{LockPlan, LockReport, Locked};
 pub use packaged_servers::{
     PackagedServer, URL_KEYS, check_header_names, host_entry, packaged_servers, server_address,
 };

@@ -142,12 +142,15 @@ impl Job<'_> {
             &ChannelConfig::default_with_root_dir("/".into()),
         )?;
         let specs_without = |left_out: &[String]| {
-            let all = [&request.spec].into_iter().chain(request.libraries.keys());
-            let specs = all.filter(|spec| !left_out.contains(spec));
-            specs
+            let libraries = request.libraries.keys().filter(|spec| !left_out.contains(spec));
+            request
+                .spec
+                .split(", ")
+                .chain(libraries.map(String::as_str))
                 .map(|spec| MatchSpec::from_str(spec, ParseStrictness::Lenient))
                 .collect::<Result<Vec<_>, _>>()
         };
+
         let gateway = Gateway::builder()
             .with_client(client)
             .with_cache_dir(self.environments.downloads().join("index"))

@@ -63,6 +63,7 @@ pub fn merge(needs: &mut Needs, other: Needs) {
     needs.calls_installer |= calls_installer;
     add_new(&mut needs.r, r, |wanted| wanted.name.clone());
     needs.python_pins.extend(python_pins);
+    add_new(&mut needs.unread_locks, other.unread_locks, |evidence| evidence.file.clone());
     let runtimes = [runtime].into_iter().chain(companions);
     let others: Vec<_> = runtimes.filter(|need| need.runtime != needs.runtime.runtime).collect();
     add_new(&mut needs.companions, others, |need| need.runtime.to_string());

@@ -3,6 +3,7 @@
 mod declared;
 mod libraries;
 mod local;
+mod lock_files;
 mod names;
 mod npm;
 mod programs;
@@ -20,6 +21,7 @@ use utoipa::ToSchema;
 
 pub use self::declared::Ecosystem;
 pub use self::declared::lock::{Pin, Pins};
+pub use self::lock_files::PythonLockFile;
 pub use self::requirement::Requirement;
 pub use self::survey::Survey;
 use crate::{PackagePath, Runtime, VersionRange};
@@ -42,6 +44,7 @@ impl Needs {
             imports_from_outside,
             python,
             python_pins,
+            unread_locks: Vec::new(),
             npm,
             programs,
             variables,
@@ -91,6 +94,8 @@ pub struct Needs {
     pub python: Vec<Requirement>,
     /// From the skill's lock and hashes, for those packages and all that they bring.
     pub python_pins: Pins,
+    /// Why a lock, or a part of it, is not followed.
+    pub unread_locks: Vec<Evidence>,
     /// It puts a folder outside the skill on Python's import path.
     pub imports_from_outside: bool,
     pub npm: Option<NpmProject>,

@@ -117,8 +117,8 @@ impl Search<'_> {
             if let Some(script) = name.as_ref().and_then(|name| Script::recognize(name, &file)) {
                 self.follow_script(&path, &script);
                 // Those above a plugin are for the tools of its repository.
-let plugin = self.boundary.plugin().unwrap_or_default();
-let folders = self.boundary.above(&path).filter(|folder| is_in(folder, plugin));
+                let plugin = self.boundary.plugin().unwrap_or_default();
+                let folders = self.boundary.above(&path).filter(|folder| is_in(folder, plugin));
                 let manifests = folders.flat_map(|folder| MANIFESTS.map(|name| join(folder, name)));
                 manifests.for_each(|manifest| self.take(&manifest));
             }

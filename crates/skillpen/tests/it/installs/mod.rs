@@ -3,14 +3,17 @@
 
 mod approval;
 mod authors;
+mod fallbacks;
 mod hints;
 mod hooked;
 mod isolation;
 mod launchers;
 mod local_store;
+mod locking;
 mod locks;
 mod public;
 mod servers;
+mod sharing;
 mod waiting;
 
 use std::fs::{self, File};
