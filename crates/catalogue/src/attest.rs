@@ -74,9 +74,9 @@ impl Catalogue {
         let store = self.policy.store().await?;
         let digest = attested_digest(store.keys(), attestation)?;
         let local = upload.into_tree()?;
-        let (wanted, limits) = (digest.clone(), self.policy.limits().package);
+        let (wanted, policy) = (digest.clone(), self.policy.clone());
         let reading = tokio::task::spawn_blocking(move || {
-            local.open(limits).map(|source| {
+            local.open(&policy).map(|source| {
                 source.read_all(|_, package| (package.digest() == wanted).then_some(package))
             })
         });

@@ -119,7 +119,7 @@ impl Catalogue {
                 .then(|| (self.describe(backend, path, &package, &owner, strict), keep(&package)))
         };
         let limits = self.policy.limits().package;
-        let source = match local.open(limits) {
+        let source = match local.open(&self.policy) {
             Ok(source) => source,
             Err(refusal) => {
                 let refused = vec![RefusedSkill::because(".".into(), refusal.into())];

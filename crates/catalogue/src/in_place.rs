@@ -10,7 +10,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use skillpen_policy::{Ability, Error, Grant, Principal, Via, quoted, replace_file};
 use skillpen_runner::{Contents, FileChange, Origin, ResolvedSkill};
-use skillpen_skill::{Asks, Refusal, Source};
+use skillpen_skill::{Asks, Refusal};
 
 use crate::inspect::{text_to_compare, unified_diff};
 use crate::{Catalogue, FileDifference};
@@ -50,7 +50,7 @@ impl Catalogue {
     /// With its grant, if that is in force. A folder without a SKILL.md is taken as a whole.
     pub fn open_in_place(&self, folder: &Path, via: Via) -> Result<ResolvedSkill, Error> {
         let refused = |refusal: Refusal| Error::from(refusal).context(folder.display());
-        let source = Source::open_own(folder, self.policy.limits().package).map_err(refused)?;
+        let source = self.policy.open_own_source(folder).map_err(refused)?;
         let name = without_version(folder).file_name().unwrap_or_default().to_string_lossy();
         let package = source.runnable_at("").unwrap_or_else(|| source.as_one_skill(&name));
         let origin = Origin::Path(folder.to_owned(), String::new());

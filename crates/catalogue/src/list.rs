@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use skillpen_policy::{Ability, Error, Principal, skipped_by};
 use skillpen_runner::{Contents, Origin, ResolvedSkill};
-use skillpen_skill::Source;
 use skillpen_store::Clock;
 use tokio::sync::MutexGuard;
 use utoipa::{IntoParams, ToSchema};
@@ -141,7 +140,7 @@ impl Catalogue {
         folder: &str,
     ) -> Result<ResolvedSkill, Error> {
         let top = self.settings.skills_folder.clone().unwrap_or_default();
-        let source = Source::open_own(&top, self.policy.limits().package)?;
+        let source = self.policy.open_own_source(&top)?;
         let package = source.skill_at(folder).ok_or_else(|| crate::find::not_found(folder))??;
         let (fresh, key) = (Contents::new(package), format!("folder:{folder}"));
         let known = self.cache.get(&key).filter(|known| known.digest() == fresh.digest());
@@ -198,7 +197,7 @@ impl Catalogue {
             let folder = if path == "." { "" } else { path };
             Entry::unstored(&package, Place::Folder(folder.to_owned()))
         };
-        let skills = Source::open_own(top, self.policy.limits().package).map_or_else(
+        let skills = self.policy.open_own_source(top).map_or_else(
             |refusal| vec![(".".into(), Err(refusal))],
             |source| source.read_all(entry).skills,
         );

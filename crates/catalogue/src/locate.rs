@@ -4,7 +4,7 @@ use std::path::Path;
 
 use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via, listed, quoted};
 use skillpen_runner::{Contents, Origin, ResolvedSkill, shell};
-use skillpen_skill::{Package, PackagePath, Refusal, Source};
+use skillpen_skill::{Package, PackagePath, Refusal};
 
 use crate::find::Found;
 use crate::provenance::{NamedSource, Provenance};
@@ -66,7 +66,7 @@ impl Catalogue {
         else {
             return None;
         };
-        let source = Source::open_own(&path, self.policy.limits().package).ok()?;
+        let source = self.policy.open_own_source(&path).ok()?;
         (source.skill_at(&folder)?.ok()?.digest() != stored.latest).then(|| {
             format!(
                 "This is the stored copy, and {} has changed since. To store the change, run: skillpen update {}",
@@ -95,7 +95,7 @@ impl Catalogue {
         script: &str,
     ) -> Result<(ResolvedSkill, String), Error> {
         let refused = |refusal: Refusal| Error::from(refusal).context(source.display());
-        let opened = Source::open_own(source, self.policy.limits().package).map_err(refused)?;
+        let opened = self.policy.open_own_source(source).map_err(refused)?;
         let path =
             PackagePath::normalize(script).map_or(script.to_owned(), |path| path.to_string());
         let load = |package: Result<Package, Refusal>, folder: &str| {

@@ -78,6 +78,10 @@ impl Catalogue {
                 (locked.packages, locked.notices) = (made.packages, made.notices);
                 locked.notices.extend(choice);
                 for file in made.files {
+                    if !plan.skill.package().is_own(&file.path) {
+                        let message = "the lock belongs to the skill's plugin, and does not cover the skill's packages";
+                        return Err(Error::invalid(message, "Update it there with uv or npm."));
+                    }
                     locked.written.extend(write(&plan.folder, &file)?.then_some(file.path));
                 }
                 Ok::<_, Error>(())

@@ -218,10 +218,10 @@ impl Opened<'_> {
             }
             Content::Tree(tree) => tree.clone(),
         };
-        let (limits, url) = (self.fetcher.limits(), self.url.clone());
+        let (policy, url) = (self.fetcher.catalogue.policy.clone(), self.url.clone());
         blocking(move || {
             // Checking the tree will say why it cannot be opened.
-            let Ok(source) = tree.open(limits) else {
+            let Ok(source) = tree.open(&policy) else {
                 return Ok(Offer { tree: Some(tree), ..Offer::default() });
             };
             if let Some(entries) = lists::read_named(&tree, &source)? {
@@ -306,8 +306,8 @@ impl Opened<'_> {
         tree: &LocalSource,
         look: impl FnOnce(&Source) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (tree, limits) = (tree.clone(), self.fetcher.limits());
-        blocking(move || look(&tree.open(limits)?)).await
+        let (tree, policy) = (tree.clone(), self.fetcher.catalogue.policy.clone());
+        blocking(move || look(&tree.open(&policy)?)).await
     }
 
     fn part(&self, tree: LocalSource, take: Take, entry: Option<&Entry>) -> Part {

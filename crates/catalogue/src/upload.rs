@@ -11,8 +11,8 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_egress::NetworkPolicy;
-use skillpen_policy::{Error, ErrorKind};
-use skillpen_skill::{PackageLimits, PackagePath, Refusal, Source};
+use skillpen_policy::{Error, ErrorKind, Policy};
+use skillpen_skill::{PackagePath, Refusal, Source};
 use tempfile::TempDir;
 use utoipa::ToSchema;
 use zip::write::SimpleFileOptions;
@@ -157,10 +157,10 @@ impl LocalSource {
         Self::zip("skill", zip.finish().map_err(Error::internal)?.get_ref())
     }
 
-    pub fn open(&self, limits: PackageLimits) -> Result<Source, Refusal> {
+    pub fn open(&self, policy: &Policy) -> Result<Source, Refusal> {
         match self.scratch {
-            Some(_) => Source::open(&self.path, limits),
-            None => Source::open_own(&self.path, limits),
+            Some(_) => Source::open(&self.path, policy.limits().package),
+            None => policy.open_own_source(&self.path),
         }
     }
 }

@@ -191,7 +191,11 @@ impl Assessor<'_> {
             flavour: environments.flavour(),
         };
         if let Some((entry, environment)) = request.find(&environments.store, self.request.user) {
-            return self.found.provision.add_npm(entry, environment, &project.folder);
+            return self.found.provision.add_npm(
+                entry,
+                environment,
+                project.own_folder().unwrap_or_default(),
+            );
         }
         self.installer(&request.installer(environments));
         request.git.iter().for_each(|git| self.installer(git));

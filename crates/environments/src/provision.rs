@@ -101,7 +101,10 @@ impl Provision {
         } else {
             vec![runtime.name()]
         };
-        names.into_iter().for_each(|name| self.link(name, &tool.path));
+        // conda-forge's `pwsh` looks beside the path that it was called by, so PATH leads to it.
+        if *runtime != Runtime::PowerShell || tool.installed.is_none() {
+            names.into_iter().for_each(|name| self.link(name, &tool.path));
+        }
         let folder =
             tool.folder().filter(|folder| !SYSTEM_PATH.split(':').any(|system| system == *folder));
         self.runtimes.extend(folder.map(str::to_owned));

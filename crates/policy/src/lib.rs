@@ -15,8 +15,10 @@ mod sign_ins;
 mod text;
 mod tokens;
 
-use std::path::PathBuf;
+use skillpen_skill::{Refusal, Source};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use skillpen_store::{Keys, Storage, Store, StoreError};
 use tokio::sync::{Notify, OnceCell};
@@ -110,6 +112,15 @@ impl Policy {
     /// Tells the files of the user's that scripts are not shown.
     pub fn secret_files(&self) -> skillpen_project::Secrets {
         skillpen_project::Secrets::new(&self.settings.withhold)
+    }
+
+    /// A folder or a zip that this machine's user gave. Its secret files never become shared ones.
+    pub fn open_own_source(&self, path: &Path) -> Result<Source, Refusal> {
+        let (withhold, secrets) = (self.settings.withhold.clone(), OnceLock::new());
+        let is_secret = move |top: &Path, file: &Path| {
+            secrets.get_or_init(|| skillpen_project::Secrets::new(&withhold)).withholds(top, file)
+        };
+        Source::open_own(path, self.limits().package, Box::new(is_secret))
     }
 
     /// What no sandbox may see.

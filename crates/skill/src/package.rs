@@ -118,7 +118,11 @@ impl Package {
 
     /// Without the shared ones.
     pub fn own_files(&self) -> impl Iterator<Item = (&PackagePath, &File)> {
-        self.files.iter().filter(|(path, _)| self.shared_path(path.as_str()).is_none())
+        self.files.iter().filter(|(path, _)| self.is_own(path.as_str()))
+    }
+
+    pub fn is_own(&self, path: &str) -> bool {
+        self.shared_path(path).is_none()
     }
 
     pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {

@@ -7,7 +7,7 @@ use crate::path::{ancestors, join};
 use crate::{File, Package, PackagePath};
 
 pub(crate) const FOLDER: &str = ".skillpen-shared";
-const LAYOUT_FILE: &str = ".skillpen-shared/.layout.json";
+pub(crate) const LAYOUT_FILE: &str = ".skillpen-shared/.layout.json";
 pub(crate) const PLUGIN_FILES: [&str; 2] =
     [".claude-plugin/plugin.json", ".codex-plugin/plugin.json"];
 
@@ -94,6 +94,17 @@ impl Package {
             Some(own) => PackagePath::parse(own),
             None => PackagePath::parse(&join(FOLDER, path.as_str())),
         }
+    }
+
+    /// The folders that hold a file, the nearest first. Those around the skill follow its own.
+    pub(crate) fn folders_above<'a>(
+        &'a self,
+        path: &'a PackagePath,
+    ) -> impl Iterator<Item = String> + 'a {
+        let around =
+            self.place_among_shared().into_iter().flat_map(|skill| ancestors(skill).skip(1));
+        let around = around.map(|folder| in_folder(FOLDER, folder));
+        ancestors(path.folder()).map(str::to_owned).chain(around)
     }
 
     /// As [`PackagePath::normalize`], but a `..` may lead between the skill and its shared files.

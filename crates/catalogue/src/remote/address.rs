@@ -265,7 +265,9 @@ fn take_name(url: &mut Url) -> String {
             if !place.ends_with('/')
                 && !name.contains('/')
                 && !names_file(url)
-                && url.scheme() != "file" =>
+                && !url
+                    .to_file_path()
+                    .is_ok_and(|path| url.scheme() == "file" && path.exists()) =>
         {
             url.set_path(place);
             decoded(name)

@@ -59,7 +59,7 @@ pub(crate) struct Fetched {
 }
 
 pub(crate) struct Fetcher<'a> {
-    catalogue: &'a Catalogue,
+    pub catalogue: &'a Catalogue,
     who: &'a Principal,
     pub caller: &'a dyn Caller,
     network: NetworkPolicy,

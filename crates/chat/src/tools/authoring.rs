@@ -41,7 +41,7 @@ impl Tools {
         let invalid = |message| {
             Error::new(ErrorKind::InvalidPackage, message, "Send name, description and content.")
         };
-        let package = local.open(self.policy.limits().package)?.skill_at("").transpose()?;
+        let package = local.open(&self.policy)?.skill_at("").transpose()?;
         let package = package.ok_or_else(|| invalid("there is no SKILL.md"))?;
         // Others run a skill's latest revision until one is published, so such a skill is left alone.
         let owned = catalogue.find_owned(who, &package.id).await.ok();

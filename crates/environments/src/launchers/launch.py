@@ -32,6 +32,12 @@ def is_installed(word: str) -> bool:
     return requirement in [name, f"{name}=={version}", *planned]
 
 
+def is_this_python(request: str) -> bool:
+    version = re.fullmatch(r"(?:python)?([\d.]*)", request)
+    parts = [int(part) for part in version[1].split(".") if part] if version else [0]
+    return parts == list(sys.version_info[: len(parts)])
+
+
 def parse(words: "list[str]") -> "tuple[list[str], bool, list[str]] | None":
     """The packages that options name, whether the tool's own is among them, and the command."""
     packages, names_the_tool = [], False
@@ -42,6 +48,8 @@ def parse(words: "list[str]") -> "tuple[list[str], bool, list[str]] | None":
         if option not in NAMES_THE_TOOL + ADDS_PACKAGES + IGNORED_WITH_VALUE or not (attached or words):
             return None
         value = value if attached else words.pop(0)
+        if option in ["--python", "-p"] and not is_this_python(value):
+            return None
         if option not in IGNORED_WITH_VALUE:
             packages += re.split(r",\s*(?=[A-Za-z])(?![^\[]*\])", value)
         names_the_tool |= option in NAMES_THE_TOOL
@@ -61,7 +69,8 @@ def tool_command(words: "list[str]") -> "list[str] | None":
 
 
 def run_command(words: "list[str]") -> "list[str] | None":
-    is_apart = "--no-project" in words or not os.path.exists("pyproject.toml")
+    has_network = "HTTPS_PROXY" in os.environ
+    is_apart = "--no-project" in words or not (has_network and os.path.exists("pyproject.toml"))
     parsed = parse(words)
     if not parsed:
         return None
@@ -70,7 +79,7 @@ def run_command(words: "list[str]") -> "list[str] | None":
         command.insert(0, "python")
     skill = os.environ.get("CLAUDE_PLUGIN_ROOT") or os.environ.get("SKILL_DIR")
     runs_own_script = skill and len(command) > 1 and os.path.realpath(command[1]).startswith(skill + "/")
-    # Otherwise the command may need the packages of the user's project, which only uv installs.
+    # Otherwise the command may need the packages of the user's project, which only uv can fetch.
     is_served = runs_own_script or (packages and is_apart)
     return command if is_served and all(map(is_installed, packages)) else None
 

@@ -72,6 +72,7 @@ impl FailedRun<'_> {
             .or_else(|| self.closed_port())
             .or_else(|| self.asked_variable().map(|name| self.variable(name)))
             .or_else(|| self.own_file())
+            .or_else(|| self.file_around_skill())
             .or_else(|| self.changed_package())
             .or_else(|| self.advised_package())
             .or_else(|| self.read_only())
@@ -89,7 +90,7 @@ impl FailedRun<'_> {
         let flags = format!("--network {}", quoted(&all.join(",")));
         let for_installs = match self.needs.calls_installer && granted.is_none() {
             true => {
-                "\nIf its job is to install packages into the project, give it --network registries and --workspace in place of that."
+                "\nIf its job is to install packages into the project, give it these instead: --network registries --workspace ."
             }
             false => "",
         };
@@ -220,6 +221,19 @@ impl FailedRun<'_> {
             "The script looks for the skill's own `{path}` in its working directory. Hand over a copy at that path, or give the script {}/{path}.",
             self.skill.usual_folder()
         ))
+    }
+
+    fn file_around_skill(&self) -> Option<String> {
+        let (path, folder) = (self.last(MISSING_FILE)?, self.skill.folder());
+        let top = self
+            .skill
+            .package()
+            .top_above(&folder)
+            .or(folder.rsplit_once("/skills/").map(|it| it.0));
+        let is_around =
+            top.is_some_and(|top| !top.is_empty() && path.starts_with(&format!("{top}/")));
+        let leaves = path.strip_prefix(&folder).map_or(is_around, |rest| rest.contains("/../.."));
+        leaves.then(|| "The script looks for a file outside its skill's folder, and was not given it. `skillpen check` lists the files that it gets from there. If this one belongs to the skill, copy it into the skill's folder, or add --file PATH.".into())
     }
 
     fn variable(&self, name: &str) -> String {

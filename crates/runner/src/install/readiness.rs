@@ -29,8 +29,11 @@ pub enum Readiness {
 }
 
 impl ScriptReport {
+    /// What a script with a syntax error lacks.
+    pub const SOUND_SYNTAX: &str = "a correction of its syntax";
+
     pub fn new(script: &Script<'_>, needs: &Needs, mut found: Assessment) -> Self {
-        let name = || "a correction of its syntax".to_owned();
+        let name = || Self::SOUND_SYNTAX.to_owned();
         let error = needs
             .syntax_error
             .clone()

@@ -48,6 +48,11 @@ impl Facts {
             let value = attached
                 .or_else(|| (is_wanted || WITH_VALUE.has(option)).then(|| arguments.next())?);
             is_package &= !own.contains(&option);
+            if let Some(version) =
+                value.filter(|_| !is_wanted && matches!(option, "-p" | "--python"))
+            {
+                self.note(Kind::LaunchedPython, version, line, certainty);
+            }
             for package in value.filter(|_| is_wanted).into_iter().flat_map(listed) {
                 self.note(kind, package.trim_matches(['"', '\'']), line, certainty);
             }

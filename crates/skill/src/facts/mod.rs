@@ -50,6 +50,8 @@ pub(crate) enum Kind {
     Launch,
     /// A Python package that `uvx`, `pipx run` or `uv run --with` would fetch.
     PythonLaunch,
+    /// The version of Python that such a command asks for.
+    LaunchedPython,
     /// A test for a program. It is certain only where the script stops without the program.
     Probe,
     /// A path that may be one of the skill's scripts.
@@ -111,7 +113,8 @@ pub(crate) struct Facts {
 impl Facts {
     pub fn of(runtime: &Runtime, extension: Option<&str>, source: &str) -> Self {
         let facts = match runtime {
-            _ if source.len() > LARGEST => None,
+            // A shebang may stand before a zip.
+            _ if source.len() > LARGEST || source.contains("PK\u{3}\u{4}") => None,
             Runtime::Python => python::facts(source),
             runtime if runtime.is_javascript() => javascript::facts(source, extension),
             Runtime::PowerShell => Some(powershell::facts(source)),

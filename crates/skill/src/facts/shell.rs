@@ -1,5 +1,7 @@
 //! The commands that a shell script calls, and the variables that it reads.
 
+use std::collections::HashMap;
+
 use tree_sitter::{Node, Tree};
 
 use super::Certainty::{self, Always, Sometimes};
@@ -21,7 +23,12 @@ pub(super) fn commands(source: &str) -> impl Iterator<Item = Mention> {
     mentions.filter(|mention| {
         matches!(
             mention.kind,
-            Kind::Call | Kind::Launch | Kind::PythonLaunch | Kind::Probe | Kind::Start
+            Kind::Call
+                | Kind::Launch
+                | Kind::PythonLaunch
+                | Kind::LaunchedPython
+                | Kind::Probe
+                | Kind::Start
         )
     })
 }
@@ -39,7 +46,13 @@ pub fn parse_shell(source: &str) -> Option<Tree> {
 
 fn read(source: &str, follows_code: bool) -> Option<Facts> {
     let tree = parse_shell(source)?;
-    let mut reader = Reader { source, follows_code, is_strict: false, facts: Facts::default() };
+    let mut reader = Reader {
+        source,
+        follows_code,
+        is_strict: false,
+        constants: HashMap::new(),
+        facts: Facts::default(),
+    };
     let state = State { certainty: Always, must_hold: false };
     syntax::walk(&tree, state, |place, state| reader.visit(place, state));
     Some(Facts { syntax_error: syntax::first_error(&tree), ..reader.facts })
@@ -57,6 +70,8 @@ struct Reader<'a> {
     follows_code: bool,
     /// Under `set -u`.
     is_strict: bool,
+    /// What each variable was last given, or its default.
+    constants: HashMap<&'a str, &'a str>,
     facts: Facts,
 }
 
@@ -80,6 +95,8 @@ impl Reader<'_> {
                 if !inherits.is_some_and(|rest| rest.starts_with([':', '-', '?', '}'])) {
                     self.set(name.split('[').next()?, node);
                 }
+                let default = value.strip_suffix('}').and_then(|it| it.split_once(":-"));
+                self.constants.insert(name, default.map_or(value, |(_, default)| default));
                 self.facts.note_path(value, line(node), Sometimes);
             }
             "variable_name" => match place.parent.kind() {
@@ -187,11 +204,34 @@ impl Reader<'_> {
                 let kind = if program.contains('/') { Kind::Start } else { Kind::Call };
                 self.facts.note(kind, program, number, state.certainty);
                 operands.for_each(|path| self.facts.note_path(path, number, state.certainty));
-                let words = arguments.iter().map(|word| unquoted(word));
-                self.facts.note_launch(program, words, number, state.certainty);
+                let words: Vec<_> =
+                    arguments.iter().map(|word| self.expanded(unquoted(word))).collect();
+                self.facts.note_launch(
+                    program,
+                    words.iter().map(String::as_str),
+                    number,
+                    state.certainty,
+                );
                 self.embed(place, program, arguments, state.certainty);
             }
         }
+    }
+
+    /// A word with the values of the constants in it.
+    fn expanded(&self, word: &str) -> String {
+        const LONGEST: usize = 200;
+        let mut parts = word.split('$');
+        let start = parts.next().unwrap_or_default().to_owned();
+        parts.fold(start, |done, part| {
+            let end =
+                part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len());
+            let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+            let (name, rest) = braced.unwrap_or(part.split_at(end));
+            match self.constants.get(name).filter(|value| done.len() + value.len() < LONGEST) {
+                Some(value) => done + value + rest,
+                None => done + "$" + part,
+            }
+        })
     }
 
     fn embed(&mut self, place: Place<'_>, program: &str, arguments: &[&str], certainty: Certainty) {

@@ -6,6 +6,7 @@ mod hidden;
 mod lfs;
 mod locks;
 mod references;
+mod shared;
 mod similar;
 mod undeclared;
 
@@ -29,6 +30,7 @@ impl Survey<'_> {
         let mut findings = package.findings.clone();
         findings.extend(undeclared::find(self));
         findings.extend(locks::find(self));
+        findings.extend(shared::find(package));
         findings.extend(references::missing_scripts(package));
         for (path, file) in &package.files {
             let Some(text) = text_of(file) else { continue };

@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::reachable::{self, ReachableCode};
+use super::reachable::{self, Code, ReachableCode};
 use super::{Evidence, NPM_LOCKS, NpmProject, Requirement, Survey};
+use crate::facts::Kind;
 use crate::path::{ancestors, join};
 use crate::{PackagePath, Runtime, Script};
 
@@ -27,6 +28,11 @@ struct NpmLock {
 impl NpmProject {
     pub fn manifest_path(&self) -> String {
         join(&self.folder, "package.json").to_string()
+    }
+
+    /// Its folder, unless the package.json is the plugin's.
+    pub fn own_folder(&self) -> Option<&str> {
+        Some(&*self.folder).filter(|folder| !folder.starts_with(crate::shared::FOLDER))
     }
 
     /// Of the lock that it has, or else of the usual one.
@@ -83,5 +89,7 @@ impl Survey<'_> {
 
 /// Its lock holds for all the Python code that a script reaches.
 pub(super) fn first_python<'s>(reachable: &ReachableCode<'s>) -> Option<&'s PackagePath> {
-    reachable.code.iter().find(|code| code.runtime == Runtime::Python).map(|code| code.entry)
+    let launches = |code: &&Code<'_>| code.facts.all(Kind::PythonLaunch).next().is_some();
+    let python = reachable.code.iter().find(|code| code.runtime == Runtime::Python);
+    python.or_else(|| reachable.code.iter().find(launches)).map(|code| code.entry)
 }

@@ -6,7 +6,7 @@ use super::declared::{Ecosystem, Install};
 use super::names::is_program_name;
 use super::reachable::{ReachableCode, Seen};
 use super::requirement::normalize;
-use super::{Basis, ProgramNeed, Requirement, Survey, local};
+use super::{Basis, ProgramNeed, Requirement, Survey, local, pypi};
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
 use crate::path::split;
@@ -98,7 +98,8 @@ pub(super) fn of<'s>(survey: &Survey<'_>, reachable: &'s ReachableCode<'s>) -> V
     let is_wanted = |need: &&ProgramNeed| runtime_of(&need.name).is_none() && need.name != "uv";
     let mut list: Vec<_> = survey.declared_programs().iter().filter(is_wanted).cloned().collect();
     // What these would fetch is installed ahead, and a stand-in starts it.
-    let has_stand_ins = reachable.launches_python();
+    let has_stand_ins = reachable.launches_python()
+        && reachable.all(Kind::PythonLaunch).all(|seen| pypi::launched(seen).is_some());
     for (name, seen) in calls(reachable).chain(fronted) {
         if EVERYWHERE.has(name)
             || has_stand_ins && matches!(name, "uvx" | "pipx")

@@ -9,7 +9,6 @@ use super::{Basis, Pins, Requirement, Survey};
 use crate::Runtime;
 use crate::facts::Certainty::{Always, Optional};
 use crate::facts::Kind;
-use crate::path::ancestors;
 use crate::tables::{
     PYTHON_STANDARD, Words, is_well_known_python, python_distributions, python_package_for,
     python_root,
@@ -65,9 +64,9 @@ pub(super) fn requirements<'s>(
     }
     if wants_files {
         // Libraries load some of their own dependencies only if someone else has installed them.
-        let folders: Vec<_> = ancestors(first.code.entry.folder()).collect();
+        let folders: Vec<_> = survey.package.folders_above(first.code.entry).collect();
         let files = survey.python_files(first.code.entry);
-        let nearest = files.iter().find(|file| folders.contains(&file.folder.as_str()));
+        let nearest = files.iter().find(|file| folders.contains(&file.folder));
         let header = survey.stated().packages(Ecosystem::Python);
         // It is pinned for a library that imports `pkg_resources`, which newer releases lack.
         let prose = survey.prose().iter().filter_map(|line| line.package(Ecosystem::Python));
@@ -82,7 +81,7 @@ pub(super) fn requirements<'s>(
 }
 
 /// uv writes a tool's version as in `ruff@0.5`.
-fn launched(seen: Seen<'_>) -> Option<Requirement> {
+pub(super) fn launched(seen: Seen<'_>) -> Option<Requirement> {
     let word = seen.mention.name.trim_end_matches("@latest");
     let pinned =
         word.split_once('@').filter(|(_, rest)| !rest.contains('/') && !word.contains("://"));

@@ -4,7 +4,7 @@ use super::reachable::ReachableCode;
 use super::{Evidence, Limit, RuntimeNeed, Survey, programs};
 use crate::facts::Certainty::Optional;
 use crate::facts::Kind;
-use crate::path::{ancestors, split};
+use crate::path::split;
 use crate::{PackagePath, Runtime, Script, Version, VersionRange};
 
 /// The first Node that can strip types.
@@ -26,6 +26,12 @@ pub(super) fn of<'s>(
             (runtime, _) => (runtime, evidence),
         };
         let mut limits = shown(reachable, &runtime);
+        let asked = reachable.all(Kind::LaunchedPython).filter(|_| runtime == Runtime::Python);
+        limits.extend(asked.filter_map(|seen| {
+            let versions =
+                VersionRange::parse(&format!("=={}.*", Version::parse(&seen.mention.name)?));
+            Some((versions, seen.evidence("asks uv for it".into())))
+        }));
         if let Some(code) = reachable.code.iter().find(|code| code.runtime == runtime) {
             limits.extend(declared(survey, code.entry, &runtime, has_python_packages));
             if runtime == Runtime::Python && has_python_packages {
@@ -52,6 +58,9 @@ pub(super) fn of<'s>(
         let reason = format!("is started by {}", script.path.name());
         (code.runtime.clone(), Evidence { file: code.path.to_string(), line: None, reason })
     });
+    let launches = reachable.all(Kind::LaunchedPython).filter(|seen| seen.certainty > Optional);
+    let called = called
+        .chain(launches.map(|seen| (Runtime::Python, seen.evidence("asks uv for it".into()))));
     let (mut asked, mut companions) = (vec![script.runtime.clone()], Vec::<RuntimeNeed>::new());
     for (runtime, evidence) in called.chain(started) {
         if !asked.contains(&runtime) && asked.len() < 16 {
@@ -128,8 +137,8 @@ fn declared(
             let inline = survey.inline(entry).and_then(|block| block.python.clone());
             inline.or_else(|| {
                 let files = survey.python_files(entry).into_iter();
-                let mut above =
-                    files.filter(|file| ancestors(entry.folder()).any(|it| it == file.folder));
+                let mut above = files
+                    .filter(|file| survey.package.folders_above(entry).any(|it| it == file.folder));
                 let (range, evidence) =
                     above.find_map(|file| file.python.clone()).or_else(in_header)?;
                 // A skill's upper limit is that of its libraries.

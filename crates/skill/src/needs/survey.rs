@@ -109,8 +109,8 @@ impl<'a> Survey<'a> {
     pub(super) fn lock_path_for(&self, script: &PackagePath) -> Option<&'a PackagePath> {
         match self.inline(script).is_some_and(|block| block.is_complete) {
             true => self.file("", &format!("{script}.lock")),
-            false => crate::path::ancestors(script.folder()).find_map(|folder| {
-                super::PYTHON_LOCKS.iter().find_map(|name| self.file(folder, name))
+            false => self.package.folders_above(script).find_map(|folder| {
+                super::PYTHON_LOCKS.iter().find_map(|name| self.file(&folder, name))
             }),
         }
     }
@@ -138,8 +138,8 @@ impl<'a> Survey<'a> {
 
     /// The package.json that is nearest to a file.
     pub(super) fn manifest(&self, near: &PackagePath) -> Option<&Manifest> {
-        let mut folders = crate::path::ancestors(near.folder());
-        let path = folders.find_map(|folder| self.file(folder, "package.json"))?;
+        let mut folders = self.package.folders_above(near);
+        let path = folders.find_map(|folder| self.file(&folder, "package.json"))?;
         let read = || Box::new(Manifest::read(path, &self.package.files[path].text()));
         Some(self.cache(path).manifest.get_or_init(read))
     }
@@ -153,7 +153,7 @@ impl<'a> Survey<'a> {
         let all = self.python_files.get_or_init(|| declared::python_files(self.package));
         let mut files: Vec<_> = all.iter().collect();
         files.sort_by_key(|file| {
-            let distance = crate::path::ancestors(near.folder()).position(|it| it == file.folder);
+            let distance = self.package.folders_above(near).position(|it| it == file.folder);
             (distance.unwrap_or(usize::MAX), file.general.is_empty())
         });
         files

@@ -19,7 +19,8 @@ use self::archive::Archive;
 use self::discover::{Candidate, Discovery, discover, is_skill};
 use self::folder::Folder;
 use self::linked::Linked;
-use self::shared::{Boundary, Modules};
+pub use self::shared::IsSecret;
+use self::shared::{Boundary, Modules, Private};
 use self::tree::{Destination, Node, Tree, follow};
 use crate::package::{Purpose, SKILL_FILE, skill_file};
 use crate::path::{join, split};
@@ -45,8 +46,8 @@ pub struct Source {
     folder: Option<PathBuf>,
     limits: PackageLimits,
     linked: Linked,
-    /// This machine's user gave it, so it may be read where it leads and with what is around it.
-    is_own: bool,
+    /// Set if this machine's user gave it. It may then be read where it leads, and with what is around it.
+    is_secret: Option<Box<IsSecret>>,
     modules: OnceLock<Modules>,
 }
 
@@ -84,14 +85,18 @@ impl Source {
         };
         let linked = Linked::within(limits);
         let folder = is_folder.then_some(real);
-        Ok(Self { tree, name, folder, limits, linked, is_own: false, modules: OnceLock::new() })
+        Ok(Self { tree, name, folder, limits, linked, is_secret: None, modules: OnceLock::new() })
     }
 
     /// For a path that this machine's user gave. Installers fill such a folder with links to skills
     /// elsewhere, and each of those is then read as a source of its own. A skill that is the whole
     /// source may take shared files from its plugin, or code from the skills beside it.
-    pub fn open_own(path: &Path, limits: PackageLimits) -> Result<Self, Refusal> {
-        Ok(Self { is_own: true, ..Self::open(path, limits)? })
+    pub fn open_own(
+        path: &Path,
+        limits: PackageLimits,
+        is_secret: Box<IsSecret>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self { is_secret: Some(is_secret), ..Self::open(path, limits)? })
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -117,7 +122,7 @@ impl Source {
     /// The skill outside that this path is a link to, if such links are followed.
     fn linked_skill(&self, path: &str) -> Option<Folder> {
         let tree = self.tree.as_ref();
-        let is_link_out = self.is_own
+        let is_link_out = self.is_secret.is_some()
             && matches!(follow(tree, split(path).0), Destination::Inside(..))
             && matches!(tree.node(path), Some(Node::Link(_)))
             && matches!(follow(tree, path), Destination::Outside);
@@ -195,22 +200,34 @@ impl Source {
         };
         let mut package = Package::made_for(purpose, files, folder, &self.name)?;
         package.findings.extend(findings);
-        let own = self.folder.as_ref().filter(|_| self.is_own && path.is_empty());
+        let own = self.folder.as_ref().filter(|_| self.is_secret.is_some() && path.is_empty());
         if let Some(real) = outside.as_ref().map(|folder| &folder.0).or(own) {
             self.add_from_around(&mut package, real, linked);
         } else if !path.is_empty() {
-            let is_mixed = self.folder.as_deref().is_some_and(shared::is_agents_folder);
+            let is_mixed = self.folder.as_deref().is_some_and(|it| !shared::is_one_authors(it));
+            let private = self.folder.as_deref().and_then(|top| self.private(top));
             let boundary = Boundary::within(self.tree.as_ref(), path, is_mixed);
-            shared::add(&mut package, &boundary, &self.modules, self.limits, linked);
+            shared::add(&mut package, &boundary, private, &self.modules, self.limits, linked);
         }
         Ok(package)
+    }
+
+    fn private(&self, top: &Path) -> Option<Private<'_>> {
+        Some(Private::new(top, self.is_secret.as_deref()?))
     }
 
     fn add_from_around(&self, package: &mut Package, real: &Path, linked: &Linked) -> Option<()> {
         let (top, is_mixed) = shared::around(real)?;
         let (skill, tree) = (real.strip_prefix(&top).ok()?.to_str()?, Folder(top));
         let boundary = Boundary::within(&tree, skill, is_mixed);
-        shared::add(package, &boundary, &OnceLock::new(), self.limits, linked);
+        shared::add(
+            package,
+            &boundary,
+            self.private(&tree.0),
+            &OnceLock::new(),
+            self.limits,
+            linked,
+        );
         Some(())
     }
 }

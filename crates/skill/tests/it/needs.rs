@@ -369,6 +369,9 @@ fn what_a_launcher_would_fetch_is_a_need() {
     check("uv tool run --with=a,b[c,d] e@latest", &["~a", "~b[c,d]", "~e"]);
     check("pipx run --spec black==24.1.0 black .", &["~black==24.1.0"]);
     check("uv run --with rich python -V", &["~rich"]);
+    check("V=${V:-1.2}\nP=a\nuvx \"${P}@$V\"", &["~a==1.2"]);
+    let asked = needs(&[("go.sh", "uvx --python 3.13 a")]).companions;
+    assert_eq!(asked[0].versions.to_string(), ">=3.13,<3.14");
     check("uv run pytest; pipx install black; uvx \"$TOOL\"", &[]);
     check("npx -p cowsay -p lolcatjs cowsay", &["(?cowsay@*)", "(?lolcatjs@*)"]);
 }

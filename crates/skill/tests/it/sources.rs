@@ -302,7 +302,7 @@ fn only_the_users_own_folder_may_link_to_skills_elsewhere() {
     ] {
         std::os::unix::fs::symlink::<std::path::PathBuf, _>(target, at(link)).unwrap();
     }
-    let own = Source::open_own(&at("skills"), SMALL).unwrap();
+    let own = Source::open_own(&at("skills"), SMALL, Box::new(|_, _| false)).unwrap();
     let skills = own.read_all(|_, package| package).skills.into_iter();
     assert_read(
         &Vec::from_iter(skills.map(|(path, skill)| (path, skill.map_err(|it| it.message)))),

@@ -86,8 +86,9 @@ pub(super) fn leftovers(
 pub(super) fn script(script: &ScriptReport) -> Vec<String> {
     let evident = script.plan.iter().filter(|planned| planned.evidence.is_some());
     let planned = evident.map(|planned| format!("needs {planned}"));
-    let lacks = script.unavailable.iter().map(|lack| {
-        format!("needs {}, which cannot be installed ({})", lack.name, evidence(&lack.evidence))
+    let lacks = script.unavailable.iter().map(|lack| match &*lack.name {
+        ScriptReport::SOUND_SYNTAX => evidence(&lack.evidence),
+        name => format!("needs {name}, which cannot be installed ({})", evidence(&lack.evidence)),
     });
     let names: Vec<_> = script.variables.iter().map(|need| need.name.as_str()).collect();
     let variables = (!names.is_empty()).then(|| format!("reads {}", names.join(", ")));

@@ -88,6 +88,12 @@ fn each_language_reaches_its_plugin_in_its_own_way() {
         ("a.sh", "HERE=$(cd \"$(dirname \"$0\")\" && pwd)\nsource \"$HERE/../../lib/common.sh\""),
         ("b.sh", r#"bash "${CLAUDE_PLUGIN_ROOT}/lib/common.sh""#),
         ("c.sh", r#"bash "$(dirname "$0")/../scale/scripts/word.sh""#),
+        ("e.sh", "cd \"$(dirname \"$0\")/../..\"\ncat words/one.txt"),
+        (
+            "f.py",
+            "from pathlib import Path\nclass A:\n  def word(self): return open(self.root / 'words' / 'one.txt').read()\n  def __init__(self):\n    self.root = top()\ndef top():\n  return Path(__file__).parents[2]\nprint(A().word())",
+        ),
+        ("g.sh", r#"grep -q . "$(dirname "$0")/../../.claude-plugin/plugin.json" && echo one"#),
         // Its author sets PYTHONPATH, and a package of this name must not be fetched.
         ("d.py", "import pantry; print(pantry.WORD)"),
     ] {
@@ -139,4 +145,30 @@ fn a_declared_package_is_not_replaced_by_a_module_of_its_name() {
     assert_eq!(plan(), "[]");
     world.write("kitchen/skills/other/requirements.txt", "units==1.0");
     assert_eq!(plan(), r#"["units"]"#);
+}
+
+#[test]
+fn the_users_secret_and_ignored_files_are_never_shared() {
+    let world = kitchen("kitchen");
+    world
+        .write("kitchen/.gitignore", "*.csv")
+        .write("kitchen/shared/python/customers.csv", "ann")
+        .write("kitchen/shared/python/credentials.json", "key");
+    let added = world.skillpen(&["add", "../kitchen"]);
+    assert!(added.ok().contains("from outside its folder: shared/python"), "{added:#?}");
+    assert!(added.ok().contains("is secret, or git ignores it"), "{added:#?}");
+    let shown = world.skillpen(&["show", "scale", "--json"]).json()["files"].to_string();
+    let has = ["mass.txt", "customers.csv", "credentials.json"].map(|name| shown.contains(name));
+    assert_eq!(has, [true, false, false]);
+}
+
+#[test]
+fn a_folder_of_downloads_is_no_collection_but_a_checkout_is() {
+    let world = World::new();
+    add_skill(&world, "downloads/cool", "go.py", "import calc; print(calc.RATE)");
+    world.write("downloads/taxes/calc.py", "RATE = 7");
+    let run = || world.skillpen(&["run", "../downloads", "cool/go.py", "--no-install"]);
+    run().says("No module named 'calc'");
+    world.write("downloads/.git/HEAD", "");
+    assert_eq!(run().ok(), "7");
 }

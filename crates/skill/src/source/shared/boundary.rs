@@ -21,14 +21,15 @@ pub(in crate::source) struct Boundary<'a> {
 impl<'a> Boundary<'a> {
     /// For a skill in a source that was handed over whole.
     pub fn within(tree: &'a dyn Tree, skill: &'a str, is_mixed: bool) -> Self {
-        let whole = Self { tree, skill, top: "", is_mixed };
-        // An agent's folder, such as `.claude/skills`, says nothing about what lies around it.
         let above = || ancestors(split(skill).0);
-        let Some(hidden) = above().find(|folder| is_hidden(split(folder).1)) else { return whole };
-        match above().take_while(|folder| *folder != hidden).find(|it| is_plugin(tree, it)) {
-            Some(plugin) => Self { top: plugin, is_mixed: false, ..whole },
-            None => Self { top: split(skill).0, is_mixed: true, ..whole },
-        }
+        // An agent's folder, such as `.claude/skills`, says nothing about what lies around it.
+        let hidden = above().find(|folder| is_hidden(split(folder).1));
+        let plugin = || above().take_while(|it| Some(*it) != hidden).find(|it| is_plugin(tree, it));
+        let (top, is_mixed) = match is_mixed || hidden.is_some() {
+            false => ("", false),
+            true => plugin().map_or((split(skill).0, true), |plugin| (plugin, false)),
+        };
+        Self { tree, skill, top, is_mixed }
     }
 
     pub(super) fn plugin(&self) -> Option<&'a str> {
@@ -71,10 +72,12 @@ pub(in crate::source) fn around(skill: &Path) -> Option<(PathBuf, bool)> {
     }
 }
 
-/// Whether it is one such as `~/.claude/skills`, into which skills are installed.
-pub(in crate::source) fn is_agents_folder(folder: &Path) -> bool {
-    folder.ends_with("skills") && folder.ancestors().take(3).any(has_hidden_name)
-        || has_hidden_name(folder) && folder.join("skills").is_dir()
+/// Whether a folder is a plugin or a checkout, and not one into which skills were downloaded.
+pub(in crate::source) fn is_one_authors(folder: &Path) -> bool {
+    let is_agents = folder.ancestors().take(3).any(has_hidden_name) && folder.ends_with("skills")
+        || has_hidden_name(folder)
+        || std::env::home_dir().is_some_and(|home| home == folder);
+    !is_agents && [".git"].iter().chain(&PLUGIN_FOLDERS).any(|name| folder.join(name).exists())
 }
 
 fn has_hidden_name(folder: &Path) -> bool {

@@ -2,14 +2,17 @@
 
 mod boundary;
 mod modules;
+mod private;
 mod references;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::OnceLock;
 
 use self::boundary::is_hidden;
-pub(super) use self::boundary::{Boundary, around, is_agents_folder};
+pub(super) use self::boundary::{Boundary, around, is_one_authors};
 pub(super) use self::modules::Modules;
+pub use self::private::IsSecret;
+pub(super) use self::private::Private;
 use self::references::References;
 use super::linked::Linked;
 use super::tree::{Node, is_skipped, is_virtual_environment};
@@ -21,7 +24,16 @@ use crate::{Basis, File, Finding, Package, PackageLimits, PackagePath, Runtime, 
 
 /// What an import leaves out of a file's name.
 const ENDINGS: [&str; 7] = ["", ".py", ".js", ".ts", ".mjs", ".cjs", ".rb"];
-const MANIFESTS: [&str; 3] = ["package.json", "pyproject.toml", "requirements.txt"];
+const PYTHON_MANIFESTS: [&str; 6] =
+    ["pyproject.toml", "requirements.txt", "uv.lock", "pylock.toml", "poetry.lock", "pdm.lock"];
+const NPM_MANIFESTS: [&str; 6] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "yarn.lock",
+    "pnpm-lock.yaml",
+    "bun.lock",
+];
 /// A folder with more than this is no library, so only the files that are named are taken from it.
 const LARGEST_FOLDER: (usize, u64) = (400, 8 << 20);
 const MOST_LOOKUPS: usize = 100_000;
@@ -30,6 +42,7 @@ const MOST_LOOKUPS: usize = 100_000;
 pub(super) fn add(
     package: &mut Package,
     boundary: &Boundary<'_>,
+    private: Option<Private<'_>>,
     modules: &OnceLock<Modules>,
     limits: PackageLimits,
     linked: &Linked,
@@ -41,6 +54,7 @@ pub(super) fn add(
     let mut search = Search {
         package,
         boundary,
+        private,
         modules,
         linked,
         limits,
@@ -51,14 +65,22 @@ pub(super) fn add(
         whole: BTreeSet::new(),
         ahead: VecDeque::new(),
         import_path: BTreeSet::new(),
-        left_out: None,
+        left_out: BTreeMap::new(),
     };
     search.run();
     let Search { files, import_path, left_out, .. } = search;
-    if let Some(path) = left_out {
+    for (reason, path) in left_out {
+        let (why, fix) = match reason {
+            LeftOut::PastLimit => (
+                "does not fit in the skill's limits",
+                "Raise limits.skill_files, limits.skill_size or limits.skill_file_size.",
+            ),
+            LeftOut::Private => {
+                ("is secret, or git ignores it", "If a script needs it, give it with --file.")
+            }
+        };
         let message =
-            format!("the skill uses `{path}` of its source, which did not fit in its limits");
-        let fix = "Raise limits.skill_files, limits.skill_size or limits.skill_file_size.";
+            format!("the shared file `{path}` was left out, with any like it, since it {why}");
         package
             .findings
             .push(Finding::warning("file-skipped", message, fix).in_file(&package.skill_file));
@@ -83,9 +105,11 @@ pub(super) fn add(
 }
 
 /// Its paths are those of the tree.
-struct Search<'a> {
+struct Search<'a, 'p> {
     package: &'a Package,
     boundary: &'a Boundary<'a>,
+    /// `None` for a source that is not the user's folder.
+    private: Option<Private<'p>>,
     modules: &'a OnceLock<Modules>,
     linked: &'a Linked,
     limits: PackageLimits,
@@ -98,10 +122,17 @@ struct Search<'a> {
     /// Shared scripts whose own references are still to be read.
     ahead: VecDeque<(String, File)>,
     import_path: BTreeSet<String>,
-    left_out: Option<String>,
+    /// The first file for each reason.
+    left_out: BTreeMap<LeftOut, String>,
 }
 
-impl Search<'_> {
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum LeftOut {
+    PastLimit,
+    Private,
+}
+
+impl Search<'_, '_> {
     fn run(&mut self) {
         let (package, skill) = (self.package, self.boundary.skill);
         let instructions = package.files[&package.skill_file].text();
@@ -116,25 +147,47 @@ impl Search<'_> {
             let name = PackagePath::parse(&path);
             if let Some(script) = name.as_ref().and_then(|name| Script::recognize(name, &file)) {
                 self.follow_script(&path, &script);
-                // Those above a plugin are for the tools of its repository.
-                let plugin = self.boundary.plugin().unwrap_or_default();
-                let folders = self.boundary.above(&path).filter(|folder| is_in(folder, plugin));
-                let manifests = folders.flat_map(|folder| MANIFESTS.map(|name| join(folder, name)));
-                manifests.for_each(|manifest| self.take(&manifest));
             }
         }
-        if let Some(plugin) = self.boundary.plugin().filter(|_| !self.files.is_empty()) {
+        if !self.files.is_empty() {
+            self.take_plugin_files();
+        }
+    }
+
+    fn take_plugin_files(&mut self) {
+        if let Some(plugin) = self.boundary.plugin() {
             PLUGIN_FILES.iter().for_each(|file| self.take(&join(plugin, file)));
         }
     }
 
     fn follow_script(&mut self, path: &str, script: &Script<'_>) {
-        if script.file.content.len() <= LARGEST {
-            self.follow(path, &script.file.text(), script.runtime == Runtime::Python);
+        if script.file.content.len() > LARGEST {
+            return;
+        }
+        let modules = self.follow(path, &script.file.text(), script.runtime == Runtime::Python);
+        let manifests: &[&str] = match script.runtime {
+            Runtime::Python if modules.iter().any(|it| !self.is_own_module(it)) => {
+                &PYTHON_MANIFESTS
+            }
+            Runtime::Node | Runtime::Bun => &NPM_MANIFESTS,
+            _ => &[],
+        };
+        // A collection's own are for the tools of its repository, unless the code lies there too.
+        let is_shared = !is_in(path, self.boundary.skill);
+        let Some(top) = self.boundary.plugin().or(is_shared.then_some("")) else { return };
+        for folder in self.boundary.above(path).filter(|folder| is_in(folder, top)) {
+            manifests.iter().for_each(|name| self.take(&join(folder, name)));
         }
     }
 
-    fn follow(&mut self, path: &str, text: &str, is_python: bool) {
+    fn is_own_module(&self, module: &str) -> bool {
+        let name = module.split('.').next().unwrap_or_default();
+        let mut parts = self.package.files.keys().flat_map(|path| path.as_str().split('/'));
+        name.is_empty() || parts.any(|part| part.strip_suffix(".py").unwrap_or(part) == name)
+    }
+
+    /// Returns the Python modules that it imports.
+    fn follow(&mut self, path: &str, text: &str, is_python: bool) -> BTreeSet<String> {
         let height_of =
             |folder: &str| Some(1 + ancestors(split(path).0).position(|it| it == folder)?);
         let (skill, plugin) =
@@ -155,6 +208,10 @@ impl Search<'_> {
         if !self.boundary.is_mixed {
             references.modules.iter().for_each(|module| self.take_module(path, module));
         }
+        if references.words.contains_key("plugin.json") {
+            self.take_plugin_files();
+        }
+        references.modules
     }
 
     /// Returns whether the folder has a named folder or document, and whether it has named code.
@@ -170,7 +227,7 @@ impl Search<'_> {
                         self.take_and_follow(&join(&path, entry));
                     }
                     if (code || !other) && !is_in(self.boundary.skill, &path) {
-                        self.take_whole(&path);
+                        self.take_whole(&path, !code);
                     }
                     has_other = true;
                 }
@@ -185,11 +242,7 @@ impl Search<'_> {
     /// For a module that no path of the script leads to, as when its author sets PYTHONPATH.
     fn take_module(&mut self, from: &str, module: &str) {
         let name = module.split('.').next().unwrap_or_default();
-        let is_it = |path: &str| {
-            path.split('/').any(|part| part.strip_suffix(".py").unwrap_or(part) == name)
-        };
-        let own = self.package.files.keys().map(PackagePath::as_str);
-        if name.is_empty() || is_well_known_python(module) || own.into_iter().any(is_it) {
+        if is_well_known_python(module) || self.is_own_module(module) {
             return;
         }
         let (tree, file) = (self.boundary.tree, module.replace('.', "/"));
@@ -210,7 +263,7 @@ impl Search<'_> {
         if !self.is_declared(from, name) {
             self.take_named(&folder, &module.split('.').collect());
             if !is_in(self.boundary.skill, &folder) {
-                self.take_whole(&folder);
+                self.take_whole(&folder, false);
             }
             self.import_path.extend((folder != split(from).0).then_some(folder));
         }
@@ -225,7 +278,8 @@ impl Search<'_> {
         })
     }
 
-    fn take_whole(&mut self, folder: &str) {
+    /// Where nothing says which of its scripts are used, `follows_all` is set.
+    fn take_whole(&mut self, folder: &str, follows_all: bool) {
         let (mut ahead, mut files, mut bytes) = (vec![folder.to_owned()], Vec::new(), 0);
         ahead.retain(|folder| self.whole.insert(folder.clone()));
         while let Some(folder) = ahead.pop() {
@@ -246,7 +300,12 @@ impl Search<'_> {
                 return;
             }
         }
-        files.iter().for_each(|path| self.take(path));
+        for path in &files {
+            match follows_all && split(path).0 == folder {
+                true => drop(self.take_and_follow(path)),
+                false => self.take(path),
+            }
+        }
     }
 
     /// Returns whether it is code.
@@ -272,12 +331,18 @@ impl Search<'_> {
         let fits =
             || info.size <= self.limits.file_bytes && self.linked.count(1, info.size).is_ok();
         let Some(room) = room.filter(|_| fits()) else {
-            self.left_out.get_or_insert_with(|| path.to_owned());
+            self.left_out.entry(LeftOut::PastLimit).or_insert_with(|| path.to_owned());
             return;
         };
         let Ok(content) = tree.read(path, info.size) else { return };
         let file = File { content: content.into(), executable: info.executable };
-        if !self.boundary.is_mixed || is_code(path, &file) {
+        let is_code = is_code(path, &file);
+        // Code that git ignores is what a build has made.
+        let is_private =
+            |it: &mut Private<'_>| it.is_secret(path) || !is_code && it.is_ignored(path);
+        if self.private.as_mut().is_some_and(is_private) {
+            self.left_out.entry(LeftOut::Private).or_insert_with(|| path.to_owned());
+        } else if is_code || !self.boundary.is_mixed {
             self.room = room;
             self.files.insert(path.to_owned(), file);
         }

@@ -7,6 +7,7 @@ use crate::tables::PYTHON_STANDARD;
 
 /// Stands for a path that may start at any folder above.
 const ANY_HEIGHT: usize = 64;
+const MOST_PASSES: usize = 3;
 const MOST_WORDS: usize = 200;
 const LONGEST_STATEMENT: usize = 2000;
 
@@ -41,17 +42,42 @@ impl References {
     pub fn of(text: &str, roots: &[(&str, usize)]) -> Self {
         let mut heights: HashMap<_, _> = ANCHORS.into_iter().chain(roots.iter().copied()).collect();
         let mut found = Self::default();
-        for statement in statements(text) {
-            statement.split([';', ':']).for_each(|part| found.note_modules(part));
-            let Some(height) = height_of(statement, &heights) else { continue };
-            heights.extend(assigned(statement).map(|name| (name, height)));
-            found.height = found.height.max(height);
-            for word in path_parts(statement).take(MOST_WORDS.saturating_sub(found.words.len())) {
-                let known = found.words.entry(word.to_owned()).or_default();
-                *known = height.max(*known);
+        let statements: Vec<_> =
+            statements(text).flat_map(|it| it.split(';')).map(str::trim).collect();
+        statements.iter().flat_map(|it| it.split(':')).for_each(|part| found.note_modules(part));
+        // A function may use a name that is set further down, so each new name calls for another pass.
+        let (mut known, mut passes) = (0, 0);
+        while heights.len() > known && passes < MOST_PASSES {
+            (known, passes) = (heights.len(), passes + 1);
+            let (mut function, mut folder) = (None, None);
+            for statement in &statements {
+                function = defined(statement).or(function);
+                let own = height_of(statement, &heights);
+                let changes_folder = statement.starts_with("cd ") || statement.contains("chdir(");
+                folder = own.filter(|_| changes_folder).or(folder);
+                let Some(height) = own.max(folder) else { continue };
+                let name =
+                    if statement.contains("return ") { function } else { assigned(statement) };
+                if let Some((name, height)) = name.zip(own) {
+                    heights
+                        .entry(name)
+                        .and_modify(|known| *known = height.max(*known))
+                        .or_insert(height);
+                }
+                found.note_words(statement, height);
             }
         }
         found
+    }
+
+    fn note_words(&mut self, statement: &str, height: usize) {
+        self.height = self.height.max(height);
+        for word in path_parts(statement) {
+            if self.words.len() < MOST_WORDS || self.words.contains_key(word) {
+                let known = self.words.entry(word.to_owned()).or_default();
+                *known = height.max(*known);
+            }
+        }
     }
 
     fn note_modules(&mut self, statement: &str) {
@@ -109,8 +135,11 @@ fn height_of(statement: &str, heights: &HashMap<&str, usize>) -> Option<usize> {
     let names = || statement.split(|c| !in_name(c));
     let by_text =
         [("$0", 0), ("${0", 0), ("import.meta.", 0), ("import.meta.dir", 1), ("./", 1), (".\\", 1)];
-    let by_text = by_text.into_iter().filter(|(text, _)| count(text) > 0).map(|(_, height)| height);
-    let start = names().filter_map(|name| heights.get(name).copied()).chain(by_text).max()?;
+    let by_text =
+        by_text.into_iter().filter(|(text, _)| statement.contains(text)).map(|(_, height)| height);
+    let named =
+        names().filter(|name| !name.is_empty()).filter_map(|name| heights.get(name).copied());
+    let start = named.chain(by_text).max()?;
     let by_name = names().filter(|name| {
         matches!(*name, "parent" | "Parent" | "dirname" | "Split" | "URL" | "Directory")
     });
@@ -125,21 +154,31 @@ fn height_of(statement: &str, heights: &HashMap<&str, usize>) -> Option<usize> {
     Some(ANY_HEIGHT.min(start + levels + by_index.sum::<usize>()))
 }
 
+/// The function that a statement begins.
+fn defined(statement: &str) -> Option<&str> {
+    let mut words = statement.split(|c| !in_name(c)).take(4);
+    words.find(|word| matches!(*word, "def" | "function")).and_then(|_| words.next())
+}
+
 /// The variable that a statement sets, or loops with.
 fn assigned(statement: &str) -> Option<&str> {
     let target = match statement.strip_prefix("for ") {
         Some(rest) => rest.split(" in ").next()?.split(" of ").next()?,
-        None => statement.split_once('=').or(statement.split_once("<-"))?.0.split(':').next()?,
+        None => statement[..statement.find(['=', '<'])?].split(':').next()?,
     };
-    let is_plain = target.chars().all(|c| in_name(c) || " $(".contains(c));
+    let is_plain = target.chars().all(|c| in_name(c) || " $(.".contains(c));
     target.split(|c| !in_name(c)).rfind(|name| !name.is_empty()).filter(|_| is_plain)
 }
 
-/// The words that follow a quote or a slash.
+/// The words that follow a quote, or stand beside a slash.
 fn path_parts(statement: &str) -> impl Iterator<Item = &str> {
-    let starts = statement.split(['"', '\'', '`', '/', '\\']).skip(1);
-    let words = starts.filter_map(|rest| rest.split(|c| !in_name(c) && !"-.".contains(c)).next());
-    words.filter(|word| !word.trim_matches('.').is_empty())
+    let is_gap = |c| !in_name(c) && !"-.".contains(c);
+    let after = statement
+        .split(['"', '\'', '`', '/', '\\'])
+        .skip(1)
+        .filter_map(move |it| it.split(is_gap).next());
+    let before = statement.rsplit('/').skip(1).filter_map(move |it| it.rsplit(is_gap).next());
+    after.chain(before).filter(|word| !word.trim_matches('.').is_empty())
 }
 
 fn in_name(c: char) -> bool {

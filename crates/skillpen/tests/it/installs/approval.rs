@@ -89,7 +89,8 @@ fn yes_does_not_fetch_a_namesake_of_a_module_in_the_plugins_shared_folder() {
     let path =
         "import sys, pathlib\nsys.path.append(str(pathlib.Path(__file__).parents[1] / 'shared'))";
     mirror.write("skill/go.py", format!("{path}\nimport plain")).write("shared/plain.py", "");
-    let ran = mirror.run("go.py --yes");
-    assert_ne!(ran.says("outside its skill's folder").code, 0);
+    mirror.run("go.py --yes").ok();
+    std::fs::remove_file(mirror.path("shared/plain.py")).unwrap();
+    assert_ne!(mirror.run("go.py --yes").says("outside its skill's folder").code, 0);
     assert_eq!(mirror.asked(), "");
 }

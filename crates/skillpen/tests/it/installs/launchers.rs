@@ -47,3 +47,19 @@ fn an_optional_npm_dependency_that_does_not_build_is_done_without() {
     mirror.write("skill/go.cjs", "console.log(require('tolerant').name)");
     assert_eq!(mirror.run("go.cjs --yes").says("broken did not build").ok(), "tolerant");
 }
+
+#[test]
+fn a_plugins_lock_holds_for_its_skills() {
+    let mirror = Mirror::new();
+    let lock =
+        r#"{"lockfileVersion": 3, "packages": {"node_modules/growing": {"version": "1.0.0"}}}"#;
+    mirror.add_skill("plugin/skills/demo", "go.cjs", "console.log(require('growing').version)");
+    mirror
+        .write("internet/release", "1.1.0")
+        .write("plugin/.claude-plugin/plugin.json", "{}")
+        .write("plugin/package.json", r#"{"dependencies": {"growing": "1"}}"#);
+    let run = || mirror.skillpen("run ../plugin/skills/demo go.cjs --yes");
+    assert_eq!(run().ok(), "1.1.0");
+    mirror.write("plugin/package-lock.json", lock);
+    assert_eq!(run().ok(), "1.0.0");
+}

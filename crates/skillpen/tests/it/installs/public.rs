@@ -98,7 +98,8 @@ fn powershell_runs_as_windows_saves_it() {
     let world = Internet::new();
     world.write("skill/lib/words.ps1", "function Get-Word { 'é' }");
     let code = "\u{feff}param($Path)\r\n. \"$PSScriptRoot\\lib\\words.ps1\"\r\nGet-Word\r\n";
-    install_and_run_offline(&world, &[("go.ps1", code, "é")]);
+    let by_shell = r#"pwsh "$SKILL_DIR/go.ps1""#;
+    install_and_run_offline(&world, &[("go.ps1", code, "é"), ("go.sh", by_shell, "é")]);
 }
 
 #[test]
@@ -128,11 +129,12 @@ fn what_uvx_pipx_and_uv_run_would_fetch_is_installed_ahead() {
     let world = Internet::new();
     lend_installers(&world);
     let from_python = "import subprocess; subprocess.run(['uvx', '--from', 'pyflakes==3.2.0', 'pyflakes', '--version'])";
+    world.write("project/pyproject.toml", "[project]\nname = 'mine'\nversion = '1'");
     let version = "--version | cut -d ' ' -f 1";
     install_and_run_offline(
         &world,
         &[
-            ("a.sh", &format!("uvx pyflakes@3.2.0 {version}"), "3.2.0"),
+            ("a.sh", &format!("V=3.2.0; uvx pyflakes@$V {version}"), "3.2.0"),
             ("b.sh", &format!("pipx run --spec pyflakes==3.2.0 pyflakes {version}"), "3.2.0"),
             (
                 "c.sh",
