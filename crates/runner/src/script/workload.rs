@@ -8,7 +8,7 @@ use skillpen_skill::{Runtime, Script};
 
 use crate::install::Dependencies;
 use crate::launch::{ResolvedGrant, Workload, computing_variables};
-use crate::skill::{ResolvedSkill, shell};
+use crate::skill::{ResolvedSkill, is_test, shell};
 
 /// Where scripts look for their own skill, below the home folder.
 const INSTALL_FOLDERS: [&str; 3] = [".claude/skills", ".codex/skills", ".agents/skills"];
@@ -46,7 +46,9 @@ pub(crate) async fn workload<'a>(
 
     workload.variables = variables(&folder);
     workload.variables.extend(computing_variables(limits));
-    let has_scripts = shell::is_shell(script) && package.files_below("scripts").next().is_some();
+    // Tests and commands import the modules in `scripts` by their bare names.
+    let has_scripts = (shell::is_shell(script) || is_test(script.path))
+        && package.files_below("scripts").next().is_some();
     let own = [folder.clone()].into_iter().chain(has_scripts.then(|| format!("{folder}/scripts")));
     let import_path: Vec<_> = own.chain(package.import_path_in(&folder)).collect();
     workload.variables.insert("PYTHONPATH".into(), import_path.join(":"));

@@ -1,12 +1,14 @@
 //! What JavaScript or TypeScript imports, starts and reads, and whether Node can run it.
 
-use tree_sitter::Node;
+use std::collections::HashSet;
+
+use tree_sitter::{Node, Tree};
 use tree_sitter_typescript::{LANGUAGE_TSX, LANGUAGE_TYPESCRIPT};
 
 use super::Certainty::{self, Always, Optional, Sometimes};
 use super::syntax::{self, Place, children, line, opening, text};
 use super::{Facts, Feature, Kind, Mention};
-use crate::tables::{Words, node_versions_with};
+use crate::tables::{Words, node_versions_with, npm_package_for};
 
 const SPAWNERS: Words = Words(
     "exec execSync execAsync execFile execFileSync execFileAsync spawn spawnSync execa execaSync $",
@@ -27,6 +29,9 @@ pub(super) fn facts(source: &str, extension: Option<&str>) -> Option<Facts> {
     };
     let state = State { certainty: Always, is_caught: false };
     syntax::walk(&tree, state, |place, state| reader.visit(place, state));
+    if reader.is_typescript {
+        reader.note_types_from_packages(&tree);
+    }
     Some(Facts { syntax_error: syntax::first_error(&tree), ..reader.facts })
 }
 
@@ -87,6 +92,30 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         Some(state)
+    }
+
+    /// Node would look for such a name among the package's values, and stop.
+    fn note_types_from_packages(&mut self, tree: &Tree) {
+        let (mut types, mut values) = (HashSet::new(), HashSet::new());
+        syntax::walk(tree, (), |Place { node, .. }, ()| {
+            match node.kind() {
+                "import_statement" => return None,
+                "type_identifier" => types.insert(text(self.source, node)),
+                "identifier" | "shorthand_property_identifier" => {
+                    values.insert(text(self.source, node))
+                }
+                _ => false,
+            };
+            Some(())
+        });
+        let is_type = |name: &String| types.contains(&**name) && !values.contains(&**name);
+        let mut imports =
+            self.facts.all(Kind::Import).filter(|it| npm_package_for(&it.name).is_some());
+        let line =
+            imports.find(|import| import.members.iter().any(is_type)).map(|import| import.line);
+        drop(imports);
+        self.facts.only_bun =
+            self.facts.only_bun.or(line.map(|line| (line, "imports a type as a value")));
     }
 
     fn state_at(&self, Place { node, parent, field }: Place<'_>, state: State) -> State {

@@ -297,6 +297,11 @@ fn the_runtime_follows_from_the_code_and_from_what_is_declared() {
     check(&[("go.ts", ""), ("SKILL.md", &prose)], "bun");
     check(&[("other.ts", ""), ("SKILL.md", &prose)], "node>=22.0");
     check(&[("go.rb", "")], "ruby");
+    check(&[("go.ts", "import { Page } from 'a'; let page: Page")], "bun");
+    check(
+        &[("go.ts", "import { type Row, Page } from 'a'; let page: Page<Row> = new Page()")],
+        "node>=22.0",
+    );
     check(&[("go.sh", "npx a | python3 -c 'print(1)'")], "bash node python");
 }
 

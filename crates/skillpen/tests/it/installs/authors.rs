@@ -51,8 +51,10 @@ fn tests_run_confined_with_their_own_packages_and_any_failure_counts() {
 #[test]
 fn run_says_that_a_test_file_runs_no_tests() {
     let world = World::new();
-    world.write("skill/tests/test_a.py", "def test_a():\n    assert False");
-    world.run(&["tests/test_a.py"]).says("`skillpen test` runs them");
+    world
+        .write("skill/scripts/a.py", "")
+        .write("skill/tests/test_a.py", "import a\ndef test_a():\n    assert False");
+    world.run(&["tests/test_a.py"]).says("`skillpen test` runs them").ok();
 }
 
 #[test]
