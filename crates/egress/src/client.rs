@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{HOST, HeaderValue, USER_AGENT};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -17,6 +17,8 @@ use crate::Egress;
 use crate::http::serve_proxy;
 
 const MOST_KEPT: usize = 32;
+/// Common firewalls refuse a request that has none.
+const OWN_USER_AGENT: &str = concat!("skillpen/", env!("CARGO_PKG_VERSION"));
 
 /// Sends requests wherever one policy allows.
 pub struct EgressClient {
@@ -34,6 +36,7 @@ impl EgressClient {
         let authority = request.uri().authority().map_or("", |authority| authority.as_str());
         let host = HeaderValue::try_from(authority.rsplit('@').next().unwrap_or_default());
         request.headers_mut().insert(HOST, host.map_err(io::Error::other)?);
+        request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static(OWN_USER_AGENT));
         let mut sender = match self.idle_connection() {
             Some(sender) => sender,
             None => self.connect().await.map_err(io::Error::other)?,

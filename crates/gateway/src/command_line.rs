@@ -15,7 +15,18 @@ const NPX_COMMANDS: [&[&str]; 6] =
 const UVX_COMMANDS: [&[&str]; 3] = [&["uvx"], &["uv", "tool", "run"], &["pipx", "run"]];
 /// They are about asking, output or caches, none of which applies here.
 const IGNORED_FLAGS: &str = "-y --yes -q --quiet -s --silent --no-install --prefer-online \
-    --prefer-offline --offline --isolated --refresh -n --no-cache --no-progress --native-tls";
+    --prefer-offline --offline --isolated --refresh -n --no-cache --no-progress --native-tls \
+    --reinstall -U --upgrade -v --verbose --no-config --no-update-notifier --no-fund --no-audit";
+const IGNORED_OPTIONS: [&str; 8] = [
+    "--refresh-package",
+    "--reinstall-package",
+    "--upgrade-package",
+    "--cache-dir",
+    "--cache",
+    "--color",
+    "--link-mode",
+    "--loglevel",
+];
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct CommandLine {
@@ -86,6 +97,7 @@ fn parts<'a>(runner: &str, words: &[&'a str], with_value: &[&str]) -> Result<Par
             _ if with_value.contains(&flag) => {
                 options.extend(value.or_else(|| words.next()).map(|value| (flag, value)))
             }
+            _ if IGNORED_OPTIONS.contains(&flag) => drop(value.or_else(|| words.next())),
             _ if flag == "--" || IGNORED_FLAGS.split(' ').any(|ignored| ignored == flag) => {}
             _ => {
                 return Err(Error::invalid(
@@ -179,6 +191,7 @@ mod tests {
                 "python:kit[all] python:x>=2 | 3.12 | go",
             ),
             ("uv tool run clock@latest", "python:clock |  | clock"),
+            ("uvx --refresh-package clock --color=never clock", "python:clock |  | clock"),
             ("node server.js", " |  | node server.js"),
         ] {
             assert_eq!(read(line).as_deref(), Ok(wanted), "{line}");

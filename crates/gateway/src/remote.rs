@@ -19,7 +19,6 @@ use crate::{Server, Servers};
 pub(crate) struct Remote {
     pub url: Url,
     http: HttpClient,
-    headers: HeaderMap,
     servers: Weak<Servers>,
     server: Server,
     /// The access token of a sign-in.
@@ -28,22 +27,24 @@ pub(crate) struct Remote {
 
 impl Servers {
     pub(crate) async fn remote_for(self: &Arc<Self>, server: &Server) -> Result<Remote, Error> {
+        let (http, token) =
+            (self.client_for(server).await?, self.access_token(server, None).await?);
+        token.iter().try_for_each(|_| check_private(server))?;
+        let (url, servers, token) = (http.url.clone(), Arc::downgrade(self), Mutex::new(token));
+        Ok(Remote { url, http, servers, server: server.clone(), token })
+    }
+
+    /// With the entry's headers.
+    pub(crate) async fn client_for(&self, server: &Server) -> Result<HttpClient, Error> {
         let (entry, secrets) = (&server.spec, self.secrets_for(server).await?);
-        let token = self.access_token(server, None).await?;
-        if !is_private(&entry.address()?) && (!secrets.is_empty() || token.is_some()) {
-            return Err(Error::denied(
-                format!("the secrets of `{}` would cross the network in the clear", server.name),
-                "Use an https:// URL.",
-            ));
-        }
+        secrets.first().map_or(Ok(()), |_| check_private(server))?;
         let is_bare_token = secrets.iter().any(|secret| {
             secret.variable.eq_ignore_ascii_case("authorization")
                 && !secret.value.expose_secret().trim().contains(' ')
         });
-        let http =
-            HttpClient::new(self.runner.workloads.egress(self.network_of(server)?, secrets)?);
+        let egress = self.runner.workloads.egress(self.network_of(server)?, secrets)?;
         let mut values = entry.grant().plain_variables();
-        values.extend(http.egress().secret_variables());
+        values.extend(egress.secret_variables());
         let mut headers = HeaderMap::new();
         for (name, written) in &entry.headers {
             let name_sent = HeaderName::try_from(name).map_err(Error::internal)?;
@@ -69,9 +70,18 @@ impl Servers {
             Error::caused(ErrorKind::InvalidRequest, error, hint)
                 .context(format!("the URL of `{}` is not valid", server.name))
         })?;
-        let (servers, token) = (Arc::downgrade(self), Mutex::new(token));
-        Ok(Remote { url, http, headers, servers, server: server.clone(), token })
+        Ok(HttpClient::new(egress, url, headers))
     }
+}
+
+fn check_private(server: &Server) -> Result<(), Error> {
+    if is_private(&server.spec.address()?) {
+        return Ok(());
+    }
+    Err(Error::denied(
+        format!("the secrets of `{}` would cross the network in the clear", server.name),
+        "Use an https:// URL.",
+    ))
 }
 
 impl Remote {
@@ -82,10 +92,7 @@ impl Remote {
 
 #[async_trait]
 impl HttpSender for Remote {
-    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
-        for (name, value) in &self.headers {
-            request.headers_mut().entry(name).or_insert_with(|| value.clone());
-        }
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<HttpBody>, Fault> {
         let with = |token: &Option<String>| {
             let mut request = request.clone();
             let value = token

@@ -87,6 +87,9 @@ pub struct OAuthClient {
     /// The name of a stored secret.
     pub client_secret: Option<String>,
     pub scopes: Vec<String>,
+    /// The client is registered with `http://localhost:PORT/callback`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback_port: Option<u16>,
 }
 
 /// Two underscores part a server's name from its tool's.

@@ -27,6 +27,8 @@ pub struct OidcSettings {
     pub audience: String,
     /// Found through the issuer's metadata by default.
     pub jwks_url: Option<String>,
+    /// The claim that tells one person from another, if that is not `sub`.
+    pub subject_claim: Option<String>,
     /// Its values are the caller's teams. Dots lead into nested claims.
     #[serde(default = "groups")]
     pub teams_claim: String,
@@ -42,6 +44,8 @@ pub struct OidcSettings {
     pub client_secret_env: Option<String>,
     #[serde(default = "usual_scopes")]
     pub scopes: Vec<String>,
+    /// What an MCP client should ask the issuer for, if that is not `scopes`.
+    pub api_scopes: Option<Vec<String>>,
 }
 
 fn groups() -> String {
@@ -72,6 +76,7 @@ impl Oidc {
             ));
         }
         let client = reqwest::Client::builder()
+            .user_agent(concat!("skillpen/", env!("CARGO_PKG_VERSION")))
             .timeout(Duration::from_secs(10))
             .redirect(reqwest::redirect::Policy::none())
             .build()
@@ -92,7 +97,17 @@ impl Oidc {
     }
 
     pub async fn authenticate(&self, token: &str, via: Via) -> Result<Principal, Error> {
-        self.principal(&self.verify(token, &self.settings.audience).await?, via)
+        let claims = self.verify(token, &self.settings.audience).await?;
+        self.principal(&claims, &claims[self.subject_claim()], via)
+    }
+
+    /// Okta's access tokens have the user's id in `uid`, and its ID tokens have it only in `sub`.
+    pub fn principal_of_id_token(&self, claims: &Value, via: Via) -> Result<Principal, Error> {
+        self.principal(claims, claims.get(self.subject_claim()).unwrap_or(&claims["sub"]), via)
+    }
+
+    fn subject_claim(&self) -> &str {
+        self.settings.subject_claim.as_deref().unwrap_or("sub")
     }
 
     /// Returns the claims.
@@ -122,7 +137,7 @@ impl Oidc {
         claims.get(name).or_else(|| name.split('.').try_fold(claims, |claim, key| claim.get(key)))
     }
 
-    pub fn principal(&self, claims: &Value, via: Via) -> Result<Principal, Error> {
+    fn principal(&self, claims: &Value, subject: &Value, via: Via) -> Result<Principal, Error> {
         let (settings, teams) = (&self.settings, self.teams_in(claims));
         let teams = teams.map_or(&[][..], |teams| {
             teams.as_array().map_or(std::slice::from_ref(teams), Vec::as_slice)
@@ -140,10 +155,15 @@ impl Oidc {
                 ));
             }
         };
-        let subject = claims["sub"]
+        let subject = subject
             .as_str()
             .filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))
-            .ok_or_else(|| self.refusal(&"it has no usable subject", &settings.audience))?;
+            .ok_or_else(|| {
+                self.refusal(
+                    &format!("it has no usable `{}`", self.subject_claim()),
+                    &settings.audience,
+                )
+            })?;
         Ok(Principal { teams, ..Principal::new(format!("oidc:{subject}"), role, via) })
     }
 

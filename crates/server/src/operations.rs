@@ -69,5 +69,6 @@ pub(crate) async fn resource_metadata(
     Ok(Json(json!({
         "resource": resource, "resource_name": "skillpen",
         "authorization_servers": [oidc.settings.issuer], "bearer_methods_supported": ["header"],
+        "scopes_supported": oidc.settings.api_scopes.as_ref().unwrap_or(&oidc.settings.scopes),
     })))
 }

@@ -248,6 +248,8 @@ impl Draft {
             keys.into_iter().find_map(|key| oauth[key].as_str().map(str::to_owned))
         };
         self.spec.oauth.client_id = first(["clientId", "client_id"]);
+        self.spec.oauth.callback_port =
+            scalar(&oauth["callbackPort"]).and_then(|port| port.parse().ok());
         self.spec.oauth.scopes = [texts(&oauth["scopes"]), texts(&self.take(&["scopes"]))].concat();
         if let Some(value) = first(["clientSecret", "client_secret"])
             && let Variable::Secret { secret } =

@@ -11,7 +11,7 @@ use hyper::http::request::Builder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skillpen_mcp::read_body;
-use skillpen_policy::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind, quoted};
 use tokio::time::timeout;
 use url::{Url, form_urlencoded};
 
@@ -41,6 +41,7 @@ impl Client {
         spec: &ServerSpec,
         secret: Option<String>,
         redirect_uri: &str,
+        accepted_issuer: Option<&str>,
     ) -> Result<(Self, Url), Error> {
         let mut url = spec.address()?;
         url.set_query(None);
@@ -63,7 +64,7 @@ impl Client {
 
         let origin = url.origin().ascii_serialization();
         let issuer = protected["authorization_servers"][0].as_str().unwrap_or(&origin);
-        let metadata = metadata_of(http, issuer).await?;
+        let metadata = metadata_of(http, issuer, accepted_issuer).await?;
         let endpoint = |key: &str| {
             let endpoint = metadata[key].as_str().and_then(|endpoint| endpoint.parse().ok());
             endpoint
@@ -73,7 +74,9 @@ impl Client {
         let has = |key: &str, wanted: &str| {
             metadata[key].as_array().is_some_and(|all| all.contains(&wanted.into()))
         };
-        if !has("code_challenge_methods_supported", "S256") {
+        // Entra ID takes PKCE and lists no methods.
+        let methods = "code_challenge_methods_supported";
+        if !metadata[methods].is_null() && !has(methods, "S256") {
             return Err(problem(format!("{issuer} does not take PKCE with S256")));
         }
         let mut scopes = match (&spec.oauth.scopes[..], parameter(&challenge, "scope")) {
@@ -165,7 +168,11 @@ fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     }
 }
 
-async fn metadata_of(http: &HttpClient, issuer: &str) -> Result<Value, Error> {
+async fn metadata_of(
+    http: &HttpClient,
+    issuer: &str,
+    accepted: Option<&str>,
+) -> Result<Value, Error> {
     let url = issuer.parse().ok().filter(is_private);
     let url: Url =
         url.ok_or_else(|| problem(format!("the issuer {issuer} is not an https:// URL")))?;
@@ -175,10 +182,15 @@ async fn metadata_of(http: &HttpClient, issuer: &str) -> Result<Value, Error> {
     let inserted = ["oauth-authorization-server", "openid-configuration"]
         .map(|kind| well_known(&url, kind, url.path()));
     let metadata = first_document(http, inserted.into_iter().chain([appended])).await?;
-    if metadata["issuer"].as_str().map(|named| named.trim_end_matches('/'))
-        != Some(issuer.trim_end_matches('/'))
-    {
-        return Err(problem(format!("the metadata of {issuer} is that of {}", metadata["issuer"])));
+    let named = metadata["issuer"].as_str().unwrap_or_default();
+    let is_named = |expected: &str| expected.trim_end_matches('/') == named.trim_end_matches('/');
+    if !is_named(issuer) && !accepted.is_some_and(is_named) {
+        let hint = format!(
+            "Some services are set up that way, but so is a false sign-in. If both addresses belong to the service, run the command again with: --issuer {}",
+            quoted(named)
+        );
+        return Err(problem(format!("the metadata of {issuer} is that of {}", metadata["issuer"]))
+            .with_hint(hint));
     }
     Ok(metadata)
 }

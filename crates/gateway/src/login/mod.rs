@@ -48,11 +48,13 @@ struct Login {
 
 impl Servers {
     /// Returns the page at which a person agrees. It then sends them to `redirect_uri`.
+    /// `issuer` is one that the person accepts in place of the one that the server names.
     pub async fn begin_login(
         &self,
         who: &Principal,
         name: &str,
         redirect_uri: &str,
+        issuer: Option<&str>,
     ) -> Result<String, Error> {
         let beginning = async {
             let server = self.server_to_choose(who, name).await?;
@@ -63,9 +65,9 @@ impl Servers {
                 ));
             }
             let secret = self.client_secret(&server).await?;
-            let http = self.http_client(&server)?;
+            let http = self.http_client(&server).await?;
             let (client, mut page) =
-                Client::find(&http, &server.spec, secret, redirect_uri).await?;
+                Client::find(&http, &server.spec, secret, redirect_uri, issuer).await?;
             let random = || uuid::Uuid::new_v4().simple().to_string();
             let (state, verifier) = (random(), random() + &random());
             page.query_pairs_mut().extend_pairs([
@@ -124,7 +126,7 @@ impl Servers {
                 ("code_verifier", &verifier),
                 ("redirect_uri", &redirect_uri),
             ];
-            let tokens = client.fetch_tokens(&self.http_client(&server)?, &form).await?;
+            let tokens = client.fetch_tokens(&self.http_client(&server).await?, &form).await?;
             let login = Login::new(client, &server, &tokens)?;
             if who.is_admin() && matches!(server.source, Source::Settings | Source::Stored) {
                 self.seal(&server, OPERATOR, &login).await?;
@@ -168,8 +170,11 @@ impl Servers {
             return Ok(Some(old.access_token));
         };
         let form = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-        let tokens =
-            old.client.fetch_tokens(&self.http_client(server)?, &form).await.map_err(|error| {
+        let tokens = old
+            .client
+            .fetch_tokens(&self.http_client(server).await?, &form)
+            .await
+            .map_err(|error| {
                 error.with_hint(format!("Sign in again with: skillpen mcp login {}", server.name))
             })?;
         let mut login = Login::new(old.client, server, &tokens)?;
@@ -196,8 +201,18 @@ impl Servers {
         Ok(Some(value.expose_secret().trim().to_owned()))
     }
 
-    fn http_client(&self, server: &Server) -> Result<HttpClient, Error> {
-        Ok(HttpClient::new(self.runner.workloads.egress(self.network_of(server)?, Vec::new())?))
+    /// A firewall before the server may want the entry's headers. A token among them would only hide the challenge.
+    async fn http_client(&self, server: &Server) -> Result<HttpClient, Error> {
+        let mut server = server.clone();
+        Arc::make_mut(&mut server.spec)
+            .headers
+            .retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
+        self.client_for(&server).await
+    }
+
+    /// The port of `localhost` that the server's registered client must be sent back to.
+    pub async fn callback_port(&self, who: &Principal, name: &str) -> Result<Option<u16>, Error> {
+        Ok(self.server_to_choose(who, name).await?.spec.oauth.callback_port)
     }
 
     async fn seal(&self, server: &Server, name: &str, value: &impl Serialize) -> Result<(), Error> {

@@ -62,7 +62,7 @@ pub(super) async fn callback(
         let claims = attempt.claims(outcome).await?;
         let who = Principal {
             request_id: anonymous.request_id.clone(),
-            ..attempt.oidc.principal(&claims, Via::Console)?
+            ..attempt.oidc.principal_of_id_token(&claims, Via::Console)?
         };
         app.policy.require(&who, Ability::Read)?;
         let label = ["email", "preferred_username", "name", "sub"]

@@ -54,6 +54,8 @@ struct ToolCall {
 struct NewLogin {
     /// Where the issuer sends the browser afterwards.
     redirect_uri: String,
+    /// An issuer to accept, although the server names another.
+    issuer: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -138,8 +140,10 @@ async fn begin_login(
     Path(name): Path<String>,
     request: Request,
 ) -> Reply<Json<LoginUrl>> {
-    let NewLogin { redirect_uri } = small_json(&app, request).await?;
-    Ok(Json(LoginUrl { url: app.servers.begin_login(&who, &name, &redirect_uri).await? }))
+    let NewLogin { redirect_uri, issuer } = small_json(&app, request).await?;
+    Ok(Json(LoginUrl {
+        url: app.servers.begin_login(&who, &name, &redirect_uri, issuer.as_deref()).await?,
+    }))
 }
 
 /// Finish signing in, with the URL that the browser was sent to

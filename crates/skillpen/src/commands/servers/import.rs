@@ -41,7 +41,8 @@ pub(super) async fn import(
     } else if !report.servers.is_empty() {
         lines.push("Next, run `skillpen mcp update` to install them. In the client's config, put `skillpen mcp serve` in their place, and delete their keys.".into());
     }
-    Ok(context.show(&report, lines))
+    context.show(&report, lines);
+    Ok(ExitCode::from(u8::from(report.servers.is_empty())))
 }
 
 fn describe(server: &Imported) -> Vec<String> {

@@ -18,22 +18,31 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(Args)]
 pub struct Login {
     pub name: String,
-    /// The port of 127.0.0.1 that the browser comes back to [default: any]
+    /// The port of 127.0.0.1 that the browser comes back to [default: the entry's, or any]
     #[arg(long)]
     port: Option<u16>,
+    /// Accept this issuer, although the server names another
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
 }
 
 pub(super) async fn login(
     service: &Arc<Service>,
     who: &Principal,
-    Login { name, port }: &Login,
+    Login { name, port, issuer }: &Login,
 ) -> Result<(), Error> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await;
+    let registered = service.servers.callback_port(who, name).await?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.or(registered).unwrap_or(0))).await;
     let listener = listener.map_err(|error| {
         Error::invalid(format!("the port cannot be used: {error}"), "Choose another with --port.")
     })?;
-    let origin = format!("http://{}", listener.local_addr().map_err(Error::internal)?);
-    let page = service.servers.begin_login(who, name, &format!("{origin}/callback")).await?;
+    let host = if registered.is_some() { "localhost" } else { "127.0.0.1" };
+    let origin =
+        format!("http://{host}:{}", listener.local_addr().map_err(Error::internal)?.port());
+    let page = service
+        .servers
+        .begin_login(who, name, &format!("{origin}/callback"), issuer.as_deref())
+        .await?;
     output::say(&format!("Open this page: {page}"));
     output::say("If the browser is on another machine, paste here the address that it ends at.");
 

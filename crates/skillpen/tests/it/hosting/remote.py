@@ -2,6 +2,9 @@
 
 /mcp is Streamable HTTP, /sse the older transport, and /guarded is /mcp behind the issuer. A POST to /forget ends
 all sessions and access tokens. The tool `headers` shows those of its request.
+
+With the word `fussy` it has the habits of some public services: a firewall that wants a User-Agent and the header X-Gate,
+metadata that lists no PKCE methods and names another issuer, and one registered redirect on `localhost`.
 """
 
 import base64
@@ -28,6 +31,14 @@ def headers(call):
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def parse_request(self):
+        is_read = super().parse_request()
+        is_known = self.headers["X-Gate"] == "open" and self.headers.get("User-Agent", "").startswith("skillpen/")
+        if is_read and "fussy" in WORDS and not is_known and not self.path.startswith(("/authorization", "/forget")):
+            self.reply(403)
+            return False
+        return is_read
 
     def reply(self, status, body=None, **extra):
         content = b"" if body is None else json.dumps(body).encode()
@@ -66,11 +77,14 @@ class Handler(BaseHTTPRequestHandler):
             places = {f"{name}_endpoint": f"{ORIGIN}/{name}" for name in ("authorization", "token", "registration")}
             promises = {"code_challenge_methods_supported": ["S256"]}
             promises["authorization_response_iss_parameter_supported"] = True
+            promises = {"issuer": ORIGIN + "/other"} if "fussy" in WORDS else promises
             self.reply(200, {"issuer": ORIGIN + "/issuer", **places, **promises})
+        elif url.path == "/authorization" and "fussy" in WORDS and "//localhost:" not in query["redirect_uri"]:
+            self.reply(400)
         elif url.path == "/authorization" and (query["client_id"], query["scope"]) == ("registered", "notes"):
             code = uuid.uuid4().hex
-            codes[code] = query
-            answer = urlencode({"code": code, "state": query["state"], "iss": ORIGIN + "/issuer"})
+            codes[code], issuer = query, "/other" if "fussy" in WORDS else "/issuer"
+            answer = urlencode({"code": code, "state": query["state"], "iss": ORIGIN + issuer})
             self.reply(200, {"location": f"{query['redirect_uri']}?{answer}"})
         else:
             self.reply(404)

@@ -134,3 +134,32 @@ fn a_users_sign_in_is_its_own_and_an_answer_must_fit_the_attempt() {
     ann.one().about();
     assert_has(bob.one().fails("echo", json!({}), "SERVER_UNAVAILABLE"), "401");
 }
+
+#[test]
+fn a_sign_in_passes_a_firewall_and_takes_another_issuer_only_when_a_person_accepts_it() {
+    let site = Site::new();
+    let remote = site.remote("fussy");
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let entry = json!({
+        "url": format!("{}/guarded", remote.origin),
+        "headers": { "X-Gate": "open" },
+        "oauth": { "clientId": "registered", "callbackPort": port },
+    });
+    site.write("project/mcp.json", json!({ "mcpServers": { "one": entry } }).to_string());
+    site.skillpen(&["mcp", "import", "mcp.json"]).ok();
+    assert_eq!(site.skillpen(&["mcp", "import", "mcp.json"]).code, 1);
+
+    let other = format!("{}/other", remote.origin);
+    site.skillpen(&["mcp", "login", "one"]).says(&format!("--issuer {other}"));
+    site.skillpen(&["mcp", "login", "one", "--issuer", "https://example.com"]).says("is that of");
+    let mut login = site.command(&["mcp", "login", "one", "--issuer", &other]).spawn().unwrap();
+    let mut said = BufReader::new(login.stderr.take().unwrap()).lines();
+    let callback = agree(said.next().unwrap().unwrap().rsplit(' ').next().unwrap());
+    assert!(callback.starts_with(&format!("http://localhost:{port}/callback?")), "{callback}");
+    assert_has(
+        Client::new(&callback.replace("localhost", "127.0.0.1")).get("").text,
+        "You are signed in",
+    );
+    assert!(login.wait().unwrap().success());
+    Served::with_settings(&site, "").admin.one().about();
+}

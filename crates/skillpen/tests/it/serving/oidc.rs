@@ -85,4 +85,28 @@ fn only_a_current_jwt_of_the_issuer_for_this_audience_is_taken() {
     let metadata = stranger.get(&format!("{path}/mcp")).ok();
     assert_eq!(metadata["resource"], format!("{}/mcp", stranger.url));
     assert_eq!(metadata["authorization_servers"], json!([issuer]));
+    assert_eq!(metadata["scopes_supported"], json!(["openid", "profile", "email"]));
+}
+
+#[test]
+fn the_settings_name_the_claim_of_a_person_and_the_scopes_that_clients_ask_for() {
+    let (world, key) = (World::new(), new_key());
+    let issuer = start_issuer(&key);
+    let settings = format!(
+        "[oidc]\nissuer = '{issuer}'\naudience = 'skills'\nsubject_claim = 'uid'\napi_scopes = ['api://skills/use']"
+    );
+    let served = Served::with_settings(&world, &settings);
+    let me = |uid: Option<&str>| {
+        let expires = jiff::Timestamp::now().as_second() + 900;
+        let claims = json!({ "iss": issuer, "aud": "skills", "sub": "ann@example.com", "uid": uid, "exp": expires });
+        let header = Header { kid: Some("first".into()), ..Header::new(Algorithm::RS256) };
+        served
+            .anonymous
+            .bearing(&jsonwebtoken::encode(&header, &claims, &key).unwrap())
+            .get("/api/v1/me")
+    };
+    assert_eq!(me(Some("00u1")).ok()["id"], "oidc:00u1");
+    assert_eq!(me(None).status, 401);
+    let metadata = served.anonymous.get("/.well-known/oauth-protected-resource").ok();
+    assert_eq!(metadata["scopes_supported"], json!(["api://skills/use"]));
 }
