@@ -47,7 +47,8 @@ impl References {
         statements.iter().flat_map(|it| it.split(':')).for_each(|part| found.note_modules(part));
         // A function may use a name that is set further down, so each new name calls for another pass.
         let (mut known, mut passes) = (0, 0);
-        while heights.len() > known && passes < MOST_PASSES {
+        // Every run pays for this, and most scripts never look above their own folder.
+        while heights.len() > known && passes < MOST_PASSES && (passes == 0 || found.height > 1) {
             (known, passes) = (heights.len(), passes + 1);
             let (mut function, mut folder) = (None, None);
             for statement in &statements {
