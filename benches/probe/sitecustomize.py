@@ -73,7 +73,7 @@ def report_and_shut_down(entry: str, shut_down: Callable[[], None]) -> None:
 
 # Taken away, so that a Python that the script starts is left alone.
 ENTRY = os.environ.pop("PROBE_ENTRY", None)
-if ENTRY and ENTRY.endswith(".py"):
+if ENTRY and Path(ENTRY).suffix in {".py", ""}:
     # Before `atexit`, by when a library can no longer start a thread or register a clean-up.
     vars(threading)["_shutdown"] = functools.partial(report_and_shut_down, ENTRY, vars(threading)["_shutdown"])
     # Some scripts ignore their arguments and set to work.

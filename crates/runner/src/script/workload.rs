@@ -1,6 +1,7 @@
 //! What a script's sandbox holds, and the words that start the script.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use skillpen_policy::{Error, Policy, quoted};
 use skillpen_sandbox::{HOME, Item, WORKSPACE};
@@ -50,7 +51,10 @@ pub(crate) async fn workload<'a>(
     let has_scripts = (shell::is_shell(script) || is_test(script.path))
         && package.files_below("scripts").next().is_some();
     let own = [folder.clone()].into_iter().chain(has_scripts.then(|| format!("{folder}/scripts")));
-    let import_path: Vec<_> = own.chain(package.import_path_in(&folder)).collect();
+    let import_path: Vec<_> = own
+        .chain(above_own_package(skill, script))
+        .chain(package.import_path_in(&folder))
+        .collect();
     workload.variables.insert("PYTHONPATH".into(), import_path.join(":"));
     workload
         .variables
@@ -64,6 +68,15 @@ pub(crate) async fn workload<'a>(
     }
     let notices = unreachable_secrets(skill, &workload.grant).collect();
     Ok((workload, notices))
+}
+
+/// Its author has installed the package that the script lies in, as from `src`.
+fn above_own_package(skill: &ResolvedSkill, script: &Script<'_>) -> Option<String> {
+    let is_package =
+        |it: &&Path| skill.package().files.contains_key(&*format!("{}/__init__.py", it.display()));
+    let outermost = Path::new(script.path.folder()).ancestors().take_while(is_package).last()?;
+    let above = outermost.parent().filter(|it| *it != Path::new(""))?;
+    Some(format!("{}/{}", skill.folder(), above.display()))
 }
 
 fn unreachable_secrets(

@@ -62,6 +62,25 @@ fn a_plugin_that_lies_in_the_project_is_left_as_it_is() {
 }
 
 #[test]
+fn an_agents_folder_that_is_a_plugin_shares_its_files() {
+    let world = kitchen("checkout/.claude");
+    for (source, script) in [
+        ("../checkout", ".claude/skills/scale/scripts/go.py"),
+        ("../checkout/.claude/skills/scale", "scripts/go.py"),
+    ] {
+        assert_eq!(world.skillpen(&["run", source, script]).ok(), "grams");
+    }
+}
+
+#[test]
+fn a_script_in_a_package_imports_that_package_by_name() {
+    let world = World::new();
+    world.write("skill/src/tool/__init__.py", "").write("skill/src/tool/words.py", "ONE = 1");
+    world.write("skill/src/tool/cli.py", "from tool.words import ONE; print(ONE)");
+    assert_eq!(world.run(&["src/tool/cli.py"]).ok(), "1");
+}
+
+#[test]
 fn the_digest_covers_the_shared_files_that_are_used() {
     let world = kitchen("kitchen");
     let digest = || {

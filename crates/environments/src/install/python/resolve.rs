@@ -134,6 +134,13 @@ impl Uv<'_> {
         Ok(solution(self.solve_with_fallbacks(specs, output, what).await?, None))
     }
 
+    /// uv also names a package of which only old releases lack wheels. That waits until the others are built.
+    async fn first_to_build(&self, named: Vec<String>) -> Result<Vec<String>, InstallError> {
+        let newest = if named.len() > 1 { self.newest(&named).await? } else { Vec::new() };
+        let only_source = newest.into_iter().filter(|it| it.wheels.is_empty()).map(|it| it.name);
+        Ok(Some(Vec::from_iter(only_source)).filter(|names| !names.is_empty()).unwrap_or(named))
+    }
+
     pub async fn solve_with_builds(
         &mut self,
         specs: &[String],
@@ -142,7 +149,9 @@ impl Uv<'_> {
         let (mut sources, mut built) = (BTreeSet::new(), BTreeSet::new());
         loop {
             let known = sources.len();
-            sources.extend(lacking_wheels(&output).filter(|name| !built.contains(name)));
+            let named =
+                Vec::from_iter(lacking_wheels(&output).filter(|name| !built.contains(name)));
+            sources.extend(self.first_to_build(named).await?);
             if sources.len() == known || self.builds + sources.len() > MOST_BUILDS {
                 return Ok(Err(DeadEnd::Unsolved(output)));
             }

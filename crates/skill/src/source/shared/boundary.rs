@@ -23,8 +23,13 @@ impl<'a> Boundary<'a> {
     pub fn within(tree: &'a dyn Tree, skill: &'a str, is_mixed: bool) -> Self {
         let above = || ancestors(split(skill).0);
         // An agent's folder, such as `.claude/skills`, says nothing about what lies around it.
+        // It may be a plugin itself, though.
         let hidden = above().find(|folder| is_hidden(split(folder).1));
-        let plugin = || above().take_while(|it| Some(*it) != hidden).find(|it| is_plugin(tree, it));
+        let plugin = || {
+            above()
+                .take_while(|it| it.len() >= hidden.map_or(0, str::len))
+                .find(|it| is_plugin(tree, it))
+        };
         let (top, is_mixed) = match is_mixed || hidden.is_some() {
             false => ("", false),
             true => plugin().map_or((split(skill).0, true), |plugin| (plugin, false)),
@@ -62,11 +67,10 @@ pub(in crate::source) fn around(skill: &Path) -> Option<(PathBuf, bool)> {
         PLUGIN_FOLDERS.iter().any(|name| folder.join(name).is_dir())
             || folder.ancestors().nth(3).is_some_and(|cache| cache.ends_with("plugins/cache"))
     };
-    let own = skill
-        .ancestors()
-        .take(MOST_LEVELS + 1)
-        .take_while(|folder| Some(*folder) != home.as_deref() && !has_hidden_name(folder));
-    match own.clone().find(is_plugin) {
+    let own = skill.ancestors().take(MOST_LEVELS + 1).take_while(|it| Some(*it) != home.as_deref());
+    let hidden = own.clone().position(has_hidden_name);
+    let own = own.take(hidden.map_or(usize::MAX, |level| level + 1));
+    match own.into_iter().find(is_plugin) {
         Some(plugin) => (plugin != skill).then(|| (plugin.to_owned(), false)),
         None => Some((skill.parent()?.to_owned(), true)),
     }

@@ -56,6 +56,15 @@ fn conda_forge_does_not_stand_in_with_another_version_than_the_authors() {
 }
 
 #[test]
+fn a_package_that_has_a_wheel_is_not_built_because_its_dependency_has_none() {
+    let world = World::new();
+    lend_installers(&world);
+    let ran = world.write("skill/go.py", "import telethon").run(&["go.py", "--yes"]);
+    assert!(!ran.says("building pyaes").stderr.contains("building telethon"), "{ran:#?}");
+    ran.ok();
+}
+
+#[test]
 fn node_and_bun_get_packages_in_each_kind_of_module() {
     let world = Internet::new();
     lend_installers(&world);
