@@ -3,8 +3,8 @@
 /mcp is Streamable HTTP, /sse the older transport, and /guarded is /mcp behind the issuer. A POST to /forget ends
 all sessions and access tokens. The tool `headers` shows those of its request.
 
-With the word `fussy` it has the habits of some public services: a firewall that wants a User-Agent and the header X-Gate,
-metadata that lists no PKCE methods and names another issuer, and one registered redirect on `localhost`.
+With the word `fussy` it has the habits of some public services: a firewall that wants a User-Agent and the header
+X-Gate, metadata that lists no PKCE methods and names another issuer, and one registered redirect on `localhost`.
 """
 
 import base64
