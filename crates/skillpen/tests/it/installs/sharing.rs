@@ -61,8 +61,10 @@ fn only_a_newest_release_is_taken_again_without_asking_the_index() {
     assert_eq!(versions("fussy", "['fussy', 'user']", "['choosy', 'dated']"), "2.0 1.0");
     mirror.write("internet/release", "1.1.0");
     assert_eq!(versions("same", "['growing', 'plain']", "['growing']"), "1.0.0");
-    for index in mirror.stored("recent") {
-        let page = mirror.path(&format!("data/environments/v1/recent/{index}/growing"));
+    // The installers that are lent may have come with an index of their own.
+    let indexes = mirror.stored("recent").into_iter();
+    let pages = indexes.map(|it| mirror.path(&format!("data/environments/v1/recent/{it}/growing")));
+    for page in pages.filter(|page| page.exists()) {
         std::fs::File::open(page).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     }
     assert_eq!(versions("later", "['growing', 'dated']", "['growing']"), "1.1.0");
