@@ -22,9 +22,22 @@ const OVERFLOWS: [&str; 8] = [
     "maximum number of tokens allowed",
     "request_too_large",
 ];
-/// Providers give these the same statuses as a refusal of the content.
-const ABOUT_THE_ACCOUNT: [&str; 7] =
-    ["credit", "billing", "quota", "usage limit", "api key", "permission", "access to"];
+/// Providers give these the same statuses as a refusal of the content, which may speak of
+/// permission, access or a credit card too.
+const ABOUT_THE_ACCOUNT: [&str; 12] = [
+    "credit balance",
+    "credits",
+    "billing",
+    "quota",
+    "usage limit",
+    "api key",
+    "insufficient permissions",
+    "caller does not have permission",
+    "permission denied on resource",
+    "access to model",
+    "access to the model",
+    "access to this model",
+];
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ModelError {
