@@ -53,7 +53,11 @@ impl Agent<'_> {
         compacted.extend(
             (!self.active_notes.is_empty()).then(|| Message::Note(self.active_notes.to_owned())),
         );
-        compacted.extend(current.first().cloned());
+        if let Some(request) = current.first() {
+            let mut notes = earlier.iter().rev().take_while(|it| matches!(it, Message::Note(_)));
+            compacted.extend(notes.find(|it| it.is_attachment_note()).cloned());
+            compacted.push(request.clone());
+        }
         if current.len() > 1 {
             let summary = self.summarise(&transcript(current), window).await?;
             compacted.push(Message::Note(format!("{TURN_SUMMARY} {RELOAD}\n\n{summary}")));

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+const ATTACHMENTS: &str = "[skillpen] The user has put these in /workspace:";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Message {
@@ -66,6 +68,15 @@ pub struct Outcome {
 }
 
 impl Message {
+    /// It goes before the message that the files came with, and lasts as long as that does.
+    pub fn attachment_note(names: &str) -> Self {
+        Self::Note(format!("{ATTACHMENTS} {names}"))
+    }
+
+    pub fn is_attachment_note(&self) -> bool {
+        matches!(self, Self::Note(note) if note.starts_with(ATTACHMENTS))
+    }
+
     /// Whether it is neither the user's nor the model's.
     pub fn is_aside(&self) -> bool {
         match self {

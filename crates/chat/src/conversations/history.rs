@@ -42,7 +42,7 @@ pub(super) fn withdraw(history: &mut Vec<Message>, setback: Setback) -> bool {
             history.extract_if(start.., |message| message.is_turn_summary()).for_each(drop);
             history[start..].iter_mut().for_each(Message::detach);
             history.push(Message::Note("[skillpen] The user stopped that turn. Do not go on with it unless they ask again.".into()));
-            drop_mention(history, start);
+            drop_notes(history, start, is_mention_note);
         }
         _ => {
             remove(history, start);
@@ -73,7 +73,7 @@ pub(super) fn start_of(history: &[Message], turns_back: u32) -> Option<usize> {
     places.map(|(place, _)| place).nth(turns_back as usize)
 }
 
-/// The turn's notes stay, since they tell what still holds.
+/// The turn's notes stay, since they tell what still holds, except those about its message.
 pub(super) fn remove(history: &mut Vec<Message>, start: usize) {
     let mut later = history.split_off(start + 1);
     history[start] = Message::User(Vec::new());
@@ -84,12 +84,19 @@ pub(super) fn remove(history: &mut Vec<Message>, start: usize) {
         is_past || message.is_aside() && !message.is_turn_summary()
     });
     history.extend(later);
-    drop_mention(history, start);
+    drop_notes(history, start, |it| is_mention_note(it) || it.is_attachment_note());
 }
 
-fn drop_mention(history: &mut Vec<Message>, start: usize) {
-    if matches!(history[..start].last(), Some(Message::Note(note)) if note.starts_with(MENTION_NOTE))
-    {
-        history.remove(start - 1);
-    }
+pub(super) fn is_last_turn_removed(history: &[Message]) -> bool {
+    start_of(history, 0).is_some_and(|start| history[start].is_aside())
+}
+
+fn is_mention_note(message: &Message) -> bool {
+    matches!(message, Message::Note(note) if note.starts_with(MENTION_NOTE))
+}
+
+/// Of those that come just before a turn's message.
+fn drop_notes(history: &mut Vec<Message>, start: usize, is_void: impl Fn(&Message) -> bool) {
+    let count = history[..start].iter().rev().take_while(|it| is_void(it)).count();
+    history.drain(start - count..start);
 }

@@ -156,7 +156,7 @@ impl Chat {
             title: record.title,
             agent: record.agent,
             running: record.is_open,
-            turns: record.turns,
+            turns: record.turns - record.removed_turns,
             usage: record.usage,
             created_at: stored.created_at,
             used_at: stored.used_at,

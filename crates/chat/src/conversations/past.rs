@@ -11,7 +11,7 @@ use skillpen_store::{Addition, Store, TurnSpan};
 
 use super::log::{Log, addition};
 use super::record::Record;
-use super::{history, titles};
+use super::{history, titles, workspace};
 use crate::Chat;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -125,14 +125,16 @@ impl Chat {
 }
 
 impl Removal {
-    pub fn retitle(&self, record: &mut Record) {
+    pub fn update(&self, record: &mut Record) {
+        record.removed_turns += self.spans.len() as u32;
+        workspace::forget_listing(&mut record.announced);
         if !record.is_renamed {
             record.title.clone_from(&self.title);
         }
     }
 
     pub async fn store(&self, log: &Log) -> Result<(), Error> {
-        self.retitle(&mut log.record.lock());
+        self.update(&mut log.record.lock());
         for span in &self.spans {
             log.tell("", &json!({ "type": "turn_removed", "turn": span.turn }));
         }

@@ -24,7 +24,9 @@ pub(super) struct Record {
     pub title: String,
     /// A person has given the title.
     pub is_renamed: bool,
+    /// With those that were removed, since a turn's number is never used again.
     pub turns: u32,
+    pub removed_turns: u32,
     /// The last turn has begun and not ended. Its process may have died.
     pub is_open: bool,
     pub events_before_turn: u64,

@@ -123,7 +123,7 @@ impl Chat {
         let mut removal = None;
         if let Some(turn) = replaces {
             let removal = removal.insert(self.plan_removal(&log, turn..).await?);
-            removal.retitle(&mut record);
+            removal.update(&mut record);
             uploaded.extend(removal.first.files.iter().cloned());
             if text.trim().is_empty() {
                 text.clone_from(&removal.first.text);
@@ -174,6 +174,9 @@ impl Chat {
             removal.store(&log).await?;
         }
         let (mut history, _) = log.revise(history::withdraw_unanswered).await?;
+        if history::is_last_turn_removed(&history) {
+            workspace::forget_listing(&mut record.announced);
+        }
         let system = turn_tools.system(setup.instructions.as_deref());
         let reasoning_effort =
             setup.reasoning_effort.or_else(|| model.reasoning_effort().map(str::to_owned));
@@ -191,15 +194,15 @@ impl Chat {
         }
 
         let notes = [
-            prompt.update(&record.announced),
+            prompt.update(&record.announced).map(Message::Note),
             (!uploaded.is_empty()).then(|| workspace::attachment_note(&uploaded)),
-            (!mentioned.is_empty()).then(|| history::mention_note(&mentioned)),
+            (!mentioned.is_empty()).then(|| Message::Note(history::mention_note(&mentioned))),
         ];
         if !record.is_renamed {
             record.title = titles::improved(record.title, &text, &uploaded);
         }
         let (turn, earlier) = (record.turns, history.len());
-        history.extend(notes.into_iter().flatten().map(Message::Note));
+        history.extend(notes.into_iter().flatten());
         history.push(Message::User(vec![Part::Text(text.clone())]));
         (record.announced, record.prefix) = (prompt.announced(), Some(prefix));
         record.notices = turn_tools.notices.iter().cloned().collect();

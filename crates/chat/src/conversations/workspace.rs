@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::BufReader;
 
-use skillpen_agent::abridged;
+use skillpen_agent::{Message, abridged};
 use skillpen_catalogue::SentFile;
 use skillpen_policy::{Error, ErrorKind};
 use skillpen_runs::{DEFAULT_SESSION, Entries, work_path};
@@ -11,11 +11,12 @@ use skillpen_sandbox::FileAttributes;
 use skillpen_skill::format_size;
 use skillpen_store::{Entry, KeptFile};
 
-use super::prompt::Item;
+use super::prompt::{Announced, Item};
 use super::record::ChangedFile;
 use super::turn_tools::TurnTools;
 use crate::tools::text_lines;
 
+const LISTING: &str = "listing";
 const LISTED: usize = 100;
 const GUIDE: &str = "AGENTS.md";
 const GUIDE_BYTES: u64 = 32 << 10;
@@ -45,7 +46,7 @@ impl TurnTools {
         let folder = &self.tools.policy.settings.workspace_folder;
         let listing = Item {
             version: skillpen_agent::digest(&(self.session(), folder)),
-            ..Item::new("listing", "workspace", listing(&entries))
+            ..Item::new(LISTING, "workspace", listing(&entries))
         };
         let guide = entries.iter().find(|(path, entry)| {
             path.as_str().eq_ignore_ascii_case(GUIDE) && !matches!(entry, Entry::Folder)
@@ -152,6 +153,11 @@ impl TurnTools {
     }
 }
 
+/// Has the listing told again, for when the calls that showed what changed have left the history.
+pub(super) fn forget_listing(announced: &mut Announced) {
+    announced.retain(|key, _| !key.starts_with(LISTING));
+}
+
 /// The top level, with the count of what each folder holds.
 fn listing(entries: &Entries) -> String {
     let mut top: BTreeMap<&str, (Option<u64>, usize)> = BTreeMap::new();
@@ -173,10 +179,9 @@ fn listing(entries: &Entries) -> String {
     format!("/workspace holds:\n{}", lines.chain(more).collect::<String>())
 }
 
-pub(super) fn attachment_note(paths: &[String]) -> String {
+pub(super) fn attachment_note(paths: &[String]) -> Message {
     let names: Vec<_> = paths.iter().map(|path| quoted(path)).collect();
-    let names = abridged(&names.join(", "), 4 << 10);
-    format!("[skillpen] The user has put these in /workspace: {names}")
+    Message::attachment_note(&abridged(&names.join(", "), 4 << 10))
 }
 
 /// A name with a line break in it must not pass for a note.

@@ -128,7 +128,7 @@ class Chat {
     fill(
       this.buttons,
       conversation && [
-        conversation.turns > 0 &&
+        conversation.last_event > 0 &&
           h("a.button.small", { href: path`/console/sessions/${conversation.session}` }, t("Files")),
         confirmed(t("Rename"), title, (values) => this.change(values), "small"),
         confirmed(t("Delete"), () => h("p", t("The conversation and its files are deleted.")), remove, "small"),

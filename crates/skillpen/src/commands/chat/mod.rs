@@ -36,10 +36,10 @@ const LONGEST_MESSAGE: u64 = 16 << 20;
 
 #[derive(Args)]
 #[command(
-    after_help = "The exit status is 0 for an answer, 1 when a bound or a refusal stopped the turn, and 125 when skillpen or the model fails."
+    after_help = "The exit status is 0 for an answer, 1 when a bound or a refusal stopped the turn, 125 when skillpen or the model fails, and 130 when Ctrl-C stops the answer to MESSAGE."
 )]
 pub struct Chat {
-    /// Answer this and exit. - reads it from stdin. If you press Ctrl-C, the exit status is 130
+    /// Answer this and exit. - reads it from stdin
     message: Vec<String>,
     #[command(flatten)]
     choices: Choices,
@@ -93,7 +93,8 @@ pub fn chat(context: &Context, arguments: &Chat) -> Result<ExitCode, Error> {
             terminal: Terminal::default(),
         };
         let outcome = chat.run(message).await;
-        if is_new && service.chat.conversation(&who, &name).await.is_ok_and(|it| it.turns == 0) {
+        if is_new && service.chat.conversation(&who, &name).await.is_ok_and(|it| it.last_event == 0)
+        {
             let _ = service.chat.delete_conversation(&who, &name).await;
         }
         outcome

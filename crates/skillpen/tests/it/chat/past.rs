@@ -81,6 +81,47 @@ fn a_turn_that_an_outage_broke_off_keeps_its_message_and_its_work() {
 }
 
 #[test]
+fn a_refusal_that_only_sounds_like_the_accounts_withdraws_the_message() {
+    let world = World::new();
+    let Fixture { model, talk, .. } = &Fixture::new(&world, Api::OpenAi, "");
+    for (status, problem, is_withdrawn) in [
+        (400, "The prompt asks for access to a system without permission", true),
+        (403, "Blocked: the prompt holds a credit card number", true),
+        (403, "Project `p` does not have access to model `m`", false),
+        (403, "You have insufficient permissions for this operation", false),
+    ] {
+        model.then([write("a", "b"), refuse(status, &[], problem)]);
+        assert_eq!(
+            talk.send(json!({ "text": "Go." })).ok()["withdrawn"],
+            is_withdrawn,
+            "{problem}"
+        );
+    }
+}
+
+#[test]
+fn the_files_are_listed_again_after_a_turn_is_taken_out_and_attachments_are_named_once() {
+    let world = World::new();
+    let Fixture { model, talk, .. } = &Fixture::new(&world, Api::OpenAi, "");
+    model.then([write("first.txt", "b"), refuse(400, &[], "Flagged"), say("A."), say("B.")]);
+    assert_eq!(talk.send(json!({ "text": "Write." })).ok()["withdrawn"], true);
+    talk.send(json!({ "text": "Look.", "files": { "data.csv": "1" } })).ok();
+    has(model.last().news(), "- first.txt (");
+    talk.send(json!({ "text": "Look closely.", "replaces": 2 })).ok();
+    assert_eq!(model.last().raw.matches("has put these in /workspace: data.csv").count(), 1);
+
+    model.then([write("second.txt", "b"), say("C."), say("D."), say("E.")]);
+    talk.say("Write more.");
+    assert_eq!(
+        (talk.say("Thanks.")["turn"].take(), model.last().news()),
+        (json!(5), "Thanks.".into())
+    );
+    talk.client.delete(&format!("{}/turns/4", talk.url));
+    talk.say("What is there?");
+    has(model.last().news(), "- second.txt (");
+}
+
+#[test]
 fn a_removed_turn_takes_the_summary_of_its_own_steps_along() {
     let world = World::new();
     let fixture = Fixture::new(&world, Api::OpenAi, "context_tokens = 6000\n");
@@ -91,14 +132,16 @@ fn a_removed_turn_takes_the_summary_of_its_own_steps_along() {
     model.then(
         vec![calls(&[super::run("loud")]); 6].into_iter().chain([say("Done."), say("Four.")]),
     );
-    talk.say("WIPE the tables.");
+    talk.send(json!({ "text": "WIPE the tables.", "files": { "db/tables": "" } })).ok();
     has(model.last().raw, "Goal: WIPE.");
+    assert_eq!(model.last().raw.matches("has put these in /workspace: db/tables").count(), 1);
     assert_eq!(
         talk.client.json("DELETE", &format!("{}/turns/1", talk.url), Value::Null).status,
         204
     );
     talk.say("What is 2 + 2?");
     lacks(model.last().raw, "WIPE");
+    lacks(model.last().raw, "has put these");
 }
 
 #[test]
@@ -124,6 +167,7 @@ fn an_edit_replaces_the_later_turns_and_a_removal_leaves_no_trace_of_one() {
         talk.send(json!({ "text": "A better third.", "replaces": 3 })).ok();
         assert_eq!(model.last().all("assistant"), ["B."]);
         assert_eq!(said(talk), ["The second question?", "A better third."]);
+        assert_eq!(talk.client.get(CONVERSATIONS).ok()["conversations"][0]["turns"], 2);
     });
 }
 
@@ -199,6 +243,8 @@ fn the_terminal_retries_edits_removes_renames_and_searches() {
         .ok();
     let shown = skillpen(&["conversation", "show", "q"], "").stdout;
     assert_eq!(shown, "> First try.\nA.\n> Right.\nC.\n");
-    has(skillpen(&["conversation", "list", "right"], "").stdout, "Tea sales");
+    let listed = skillpen(&["conversation", "list", "right"], "").stdout;
+    has(&listed, "Tea sales");
+    assert_eq!(listed.lines().nth(1).unwrap().split_whitespace().nth(1), Some("2"));
     lacks(skillpen(&["conversation", "list", "unwanted"], "").stdout, "Tea sales");
 }
