@@ -84,7 +84,6 @@ impl Moderation {
         let page = page_at(query.cursor.as_deref())?;
         let mut found = self.policy.store().await?.cases(query.state, &who.id, page).await?;
         let next_cursor = end_page(&mut found, page);
-        found.retain(|case| !case.is_about(&who.id));
         Ok(CasePage { cases: found.into_iter().map(Case::from).collect(), next_cursor })
     }
 

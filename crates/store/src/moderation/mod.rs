@@ -3,6 +3,7 @@
 mod records;
 mod restrictions;
 
+use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use skillpen_skill::Package;
@@ -95,22 +96,21 @@ impl Store {
     pub async fn cases(
         &self,
         state: Option<CaseState>,
-        except_owner: &str,
+        not_about: &str,
         (skip, most): (u32, u32),
     ) -> Result<Vec<StoredCase>> {
-        let query = sqlx::query_scalar(
-            "SELECT record FROM cases WHERE owner <> $1 AND (state = $2 OR $2 = '') \
+        let query = sqlx::query_scalar::<_, String>(
+            "SELECT record FROM cases WHERE state = $1 OR $1 = '' \
              ORDER BY CASE awaits WHEN '' THEN -1 ELSE reporters END DESC, \
-             CASE awaits WHEN '' THEN -opened_at ELSE opened_at END, id LIMIT $3 OFFSET $4",
+             CASE awaits WHEN '' THEN -opened_at ELSE opened_at END, id",
         );
-        let query = query.bind(except_owner).bind(state.map(CaseState::key).unwrap_or_default());
-        parsed(
-            query
-                .bind(i64::from(most))
-                .bind(i64::from(skip))
-                .fetch_all(&self.database.pool)
-                .await?,
-        )
+        let rows =
+            query.bind(state.map(CaseState::key).unwrap_or_default()).fetch(&self.database.pool);
+        // Only the record names a case's authors, so the page is cut here.
+        let cases = rows.map(|row| -> Result<StoredCase> { Ok(serde_json::from_str(&row?)?) });
+        let shown = cases.try_filter(|case| std::future::ready(!case.is_about(not_about)));
+        let mut found: Vec<_> = shown.take(skip as usize + most as usize).try_collect().await?;
+        Ok(found.split_off(found.len().min(skip as usize)))
     }
 
     /// Newest first.

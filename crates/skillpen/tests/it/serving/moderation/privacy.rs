@@ -108,4 +108,17 @@ fn a_moderator_who_added_an_earlier_revision_cannot_see_the_case() {
         (author.get(&case).status, author.get(CASES).ok()["cases"].take()),
         (404, json!([]))
     );
+
+    // A whole page of such cases neither hides the next one nor shows in the cursor.
+    let copies = "INSERT INTO cases WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100) \
+        SELECT id || i, target || i, owner, state, awaits, reporters, opened_at, record FROM cases, n";
+    crate::serving::sql(&world, copies);
+    team.reporter.post(REPORTS, json!({ "user": "owner", "reason": REASON })).ok();
+    let page = |client: &crate::served::Client, query: &str| {
+        let page = client.get(&format!("{CASES}{query}")).ok();
+        json!([page["cases"].as_array().unwrap().len(), page["next_cursor"]])
+    };
+    assert_eq!(page(&author, ""), json!([1, null]));
+    assert_eq!(page(&team.moderator, ""), json!([100, "100"]));
+    assert_eq!(page(&team.moderator, "?cursor=100"), json!([2, null]));
 }
