@@ -67,18 +67,23 @@ pub fn protect(context: &Context, arguments: &Protect) -> Result<ExitCode, Error
     let tested =
         agents.iter().filter(|_| is_protecting).map(|agent| AgentStatus::of(*agent, &setup, &here));
     let tested: Vec<_> = tested.collect();
-    let mut is_done = plans.iter().all(|it| it.error.is_none())
-        && tested.iter().all(|it| it.state == "protected");
-    context.show(&json!({ "agents": plans, "tested": tested }), arguments.outcome(&plans, &tested));
+    if !context.json {
+        output::lines(arguments.outcome(&plans, &tested));
+    }
+    let mut errors = Vec::new();
     if is_protecting {
-        is_done &= arguments.offer_servers(&setup, plan(Request::HooksAndServers))?;
+        errors.extend(arguments.offer_servers(&setup, plan(Request::HooksAndServers))?);
         let skills = Skills::new(&host, &here);
         let used = skills
             .installed()
             .iter()
             .filter(|skill| agents.iter().any(|it| skill.agents.contains(it)));
-        is_done &= arguments.offer_to_prepare(&service, used.collect())?;
+        errors.extend(arguments.offer_to_prepare(&service, used.collect())?);
     }
+    context.show(&json!({ "agents": plans, "tested": tested, "errors": errors }), []);
+    let is_done = errors.is_empty()
+        && plans.iter().all(|it| it.error.is_none())
+        && tested.iter().all(|it| it.state == "protected");
     Ok(if is_done { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -135,35 +140,35 @@ impl Protect {
         wiring::block_on(async { Ok(terminal::confirm(&format!("Also {offer}?")).await) })
     }
 
-    /// These two return whether all that was accepted has been done.
-    fn offer_servers(&self, setup: &Setup<'_>, plans: Vec<AgentPlan>) -> Result<bool, Error> {
+    /// These two tell and return what failed.
+    fn offer_servers(&self, setup: &Setup<'_>, plans: Vec<AgentPlan>) -> Result<Vec<Error>, Error> {
         let entries: Vec<_> =
             plans.iter().flat_map(|plan| &plan.changes).flat_map(|it| &it.entries).collect();
         entries.iter().for_each(|entry| output::say(&format!("It can also put {entry}.")));
         if entries.is_empty() || !self.is_accepted("confine these MCP servers", "--servers")? {
-            return Ok(true);
+            return Ok(Vec::new());
         }
         let applied = apply(
             setup,
             plans.iter().map(|it| setup.plan(it.agent, Request::HooksAndServers)).collect(),
         );
-        let errors = applied.iter().filter_map(|plan| plan.error.as_ref());
-        Ok(errors.inspect(|error| output::explain(error)).count() == 0)
+        let errors = applied.into_iter().filter_map(|plan| plan.error);
+        Ok(errors.inspect(output::explain).collect())
     }
 
     fn offer_to_prepare(
         &self,
         service: &Service,
         skills: Vec<&InstalledSkill>,
-    ) -> Result<bool, Error> {
+    ) -> Result<Vec<Error>, Error> {
         let offer = format!(
             "install now what the {} skill(s) need, and not at their first use",
             skills.len()
         );
         if skills.is_empty() || !self.prepare && !self.is_accepted(&offer, "--prepare")? {
-            return Ok(true);
+            return Ok(Vec::new());
         }
-        let (mut is_ready, who) = (true, wiring::operator());
+        let (mut failures, who) = (Vec::new(), wiring::operator());
         for skill in skills {
             let consent = if self.yes { Consent::Given } else { Consent::Ask };
             let (scripts, grant) = (Vec::new(), Grant::default());
@@ -184,10 +189,9 @@ impl Protect {
                 }
                 Err(error) => vec![error],
             };
-            is_ready &= errors.is_empty();
-            errors.iter().for_each(output::explain);
+            failures.extend(errors.into_iter().inspect(output::explain));
         }
-        Ok(is_ready)
+        Ok(failures)
     }
 }
 

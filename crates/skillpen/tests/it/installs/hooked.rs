@@ -68,7 +68,13 @@ fn without_a_prompt_the_model_gets_one_line_to_pass_on() {
 fn protect_prepares_the_skills_only_when_it_is_asked_to() {
     let mirror = Mirror::with_an_agent();
     assert_eq!(mirror.asked(), "");
-    mirror.at_home("skillpen protect --prepare --yes claude", "").ok();
+    let unapproved = mirror.at_home("skillpen protect --prepare --json claude", "");
+    assert_eq!(
+        json!([unapproved.code, unapproved.json()["errors"][0]["kind"]]),
+        json!([1, "ENVIRONMENT_NOT_READY"])
+    );
+    let approved = mirror.at_home("skillpen protect --prepare --yes --json claude", "");
+    assert_eq!(json!([approved.code, approved.json()["errors"]]), json!([0, []]));
     let command = mirror
         .hook("opencode", &format!("cd ~/.claude/skills/demo && pip install plain && {SCRIPT}"));
     assert!(
