@@ -17,7 +17,7 @@ pub(super) fn for_ending(
     Some(match ending {
         Ending::Cancelled => return None,
         // Many scripts report a failed request and exit with 0.
-        Ending::Exited(0) => return failure.host(),
+        Ending::Exited(0) => return failure.host().or_else(|| failure.refused_port()),
         Ending::Exited(_) => return failure.cause(),
         Ending::TimedOut => {
             let stopped = format!(

@@ -102,17 +102,26 @@ impl FailedRun<'_> {
         ))
     }
 
+    /// For a script that succeeded, so one line must name both the failure and the port.
+    pub fn refused_port(&self) -> Option<String> {
+        let line = self.output_tail.lines().rfind(|line| has_failed_connection(line))?;
+        self.lacking_port(last_in(line, &[LOCAL_PORT])?.parse().ok()?)
+    }
+
+    fn lacking_port(&self, port: u16) -> Option<String> {
+        let granted = self.skill.grant.network.clone().unwrap_or_default();
+        granted.lacking(&[format!("localhost:{port}")]).next()?;
+        Some(format!(
+            "A sandbox's localhost is its own. Was port {port} of this machine meant? {}",
+            self.skill.remedy(&format!("--network localhost:{port}"))
+        ))
+    }
+
     /// The sandbox's own kernel refuses a port or an address that leads nowhere, unseen by the host.
     fn closed_port(&self) -> Option<String> {
         let port = self.last(&[LOCAL_PORT]).and_then(|port| port.parse::<u16>().ok());
-        let granted = self.skill.grant.network.clone().unwrap_or_default();
-        let is_granted = |port| granted.lacking(&[format!("localhost:{port}")]).next().is_none();
-        NO_CONNECTION.iter().any(|words| self.output_tail.contains(words)).then(|| match port {
-            Some(port) if is_granted(port) => format!("Port {port} of this machine is granted, but nothing answered there."),
-            Some(port) => format!(
-                "A sandbox's localhost is its own. Was port {port} of this machine meant? {}",
-                self.skill.remedy(&format!("--network localhost:{port}"))
-            ),
+        has_failed_connection(&self.output_tail).then(|| match port {
+            Some(port) => self.lacking_port(port).unwrap_or_else(|| format!("Port {port} of this machine is granted, but nothing answered there.")),
             None => format!(
                 "A connection failed, as it does to any address or port that is not granted, those of localhost included. {}",
                 self.skill.remedy("--network HOST:PORT")
@@ -256,13 +265,20 @@ impl FailedRun<'_> {
     }
 
     fn last(&self, patterns: &[&str]) -> Option<&str> {
-        patterns.iter().find_map(|pattern| {
-            let pattern =
-                RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are fixed");
-            let name = pattern.captures_iter(self.output_tail.as_bytes()).last()?.get(1)?;
-            self.output_tail.get(name.range())
-        })
+        last_in(&self.output_tail, patterns)
     }
+}
+
+fn last_in<'a>(text: &'a str, patterns: &[&str]) -> Option<&'a str> {
+    patterns.iter().find_map(|pattern| {
+        let pattern =
+            RegexBuilder::new(pattern).unicode(false).build().expect("the patterns are fixed");
+        text.get(pattern.captures_iter(text.as_bytes()).last()?.get(1)?.range())
+    })
+}
+
+fn has_failed_connection(text: &str) -> bool {
+    NO_CONNECTION.iter().any(|words| text.contains(words))
 }
 
 fn words_of(text: &str) -> impl Iterator<Item = &str> {

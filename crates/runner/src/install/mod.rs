@@ -249,7 +249,7 @@ fn refusal(error: InstallError, dependencies: &Dependencies<'_>) -> Error {
         InstallError::Sandbox(error) => return error.into(),
         InstallError::Failed { ref reason, .. } if reason.contains("Hash mismatch") => (EnvironmentNotReady, "Nothing was kept. A file is not the one that the skill's lock or the index promised. Find out which of them has changed.".into()),
         InstallError::Failed { .. } => match dependencies.script {
-            Some((skill, _)) => (EnvironmentNotReady, format!("Nothing was kept. Is the name or version wrong? {}. --no-install runs the script with what is here.", skill.remedy("--with PACKAGE"))),
+            Some((skill, _)) => (EnvironmentNotReady, format!("Nothing was kept. --no-install runs the script with what is here. Is the name or version wrong? {}", skill.remedy("--with PACKAGE"))),
             None => (EnvironmentNotReady, "Nothing was kept. Is the package's name or version wrong?".into()),
         },
         InstallError::Unlockable { .. } => (EnvironmentNotReady, "The file is as it was. Correct the cause, or lock with the ecosystem's own tool.".into()),

@@ -50,7 +50,7 @@ impl ResolvedSkill {
                     "Add --workspace {project}, or keep that with: skillpen grant {name} --workspace"
                 )
             }
-            (_, Via::Cli) => format!("Add --workspace {project}"),
+            (_, Via::Cli) => format!("Add --workspace {project} to the command."),
             _ => self.remedy("--workspace"),
         }
     }
@@ -64,7 +64,7 @@ impl ResolvedSkill {
             (Some(name), Via::Cli) if self.in_place.is_none() => {
                 format!("Add {flags}, or keep it with: skillpen grant {name} {flags}")
             }
-            (_, Via::Cli) => format!("Add {flags}"),
+            (_, Via::Cli) => format!("Add {flags} to the command."),
             (Some(name), _) if self.in_place.is_some() => {
                 format!("The user can grant that: skillpen grant {name} {flags}{more}")
             }

@@ -20,6 +20,7 @@ fn there_is_no_network_by_default_and_the_hint_grants_what_was_refused() {
     assert_eq!([internet.lookups(), internet.requests()], [NOTHING; 2]);
 
     let (_, flags) = result["hint"].as_str().unwrap().split_once("Add ").unwrap();
+    let flags = flags.strip_suffix(" to the command.").unwrap();
     assert_eq!(internet.python(flags, code).lines(), ["https://api.test/", "failed"]);
 }
 
@@ -64,6 +65,20 @@ own = socket.create_server(('127.0.0.1', 8080)); socket.create_connection(('loca
     assert_eq!(ran.lines(), ["ready SELECT", "failed", "ready SELECT", "failed", "403"]);
     ran.says("Add --network localhost:5432,localhost:8080");
     assert_eq!(internet.requests(), ["database"; 2]);
+}
+
+#[test]
+fn a_script_that_reports_a_refused_local_port_and_succeeds_gets_the_hint() {
+    let internet = Internet::new();
+    let hint = |code| internet.python("--json", code).json()["hint"].take();
+    let caught = "
+try: socket.create_connection(('localhost', 5432))
+except OSError as error: print('localhost:5432', error)";
+    assert_eq!(
+        hint(caught),
+        "A sandbox's localhost is its own. Was port 5432 of this machine meant? Add --network localhost:5432 to the command."
+    );
+    assert!(hint("print('Connection refused'); print('Serving on localhost:5432')").is_null());
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn the_flag_in_a_missing_modules_hint_fixes_the_run() {
     ];
     for (script, code, flag) in cases {
         mirror.write(&format!("skill/{script}"), code);
-        assert_eq!(mirror.run(script).says(&format!("Add {flag}\n")).code, 1);
+        assert_eq!(mirror.run(script).says(&format!("Add {flag} to the command.\n")).code, 1);
         assert_eq!(mirror.run(&format!("{script} --yes {flag}")).ok(), "plain");
     }
     mirror.write("skill/e.py", "from plain import gone");
