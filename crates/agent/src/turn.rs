@@ -93,8 +93,10 @@ impl Agent<'_> {
     ) -> Result<Reply, TurnError> {
         let mut overflows = 0;
         loop {
-            if self.size(history) > *window / 5 * 4 {
+            let mut size = self.size(history);
+            if size > *window / 5 * 4 {
                 self.compact(history, window).await?;
+                size = self.size(history);
             }
             let request = Request {
                 system: self.system,
@@ -105,11 +107,7 @@ impl Agent<'_> {
                 max_output_tokens: None,
             };
             let tell = |event| self.journal.tell(event);
-            match self
-                .budget
-                .charge_during(self.size(history), self.model.ask(&request, &tell))
-                .await
-            {
+            match self.budget.charge_during(size, self.model.ask(&request, &tell)).await {
                 Ok(reply) => {
                     self.budget.spend(reply.usage);
                     return Ok(reply);
@@ -117,8 +115,8 @@ impl Agent<'_> {
                 Err(ModelError::Overflow(_))
                     if overflows < MOST_OVERFLOWS && cut_is_possible(history) =>
                 {
-                    (overflows, *window) = (overflows + 1, self.size(history).min(*window) / 2);
-                    self.model.note_overflow(self.size(history));
+                    (overflows, *window) = (overflows + 1, size.min(*window) / 2);
+                    self.model.note_overflow(size);
                 }
                 // The note that asks for the same is still there.
                 Err(ModelError::Rejected { .. }) if request.forced_tool.is_some() => {
