@@ -193,10 +193,13 @@ impl Catalogue {
                 true => self.usual_scope(who, &name, &destination.scope).await?,
                 false => destination.scope.clone(),
             };
-            let namesakes = store.skills_called(&name).await?;
-            if namesakes
-                .iter()
-                .any(|it| it.scope == scope && is_hidden_from(who, it.hidden_owner.as_deref()))
+            // Nothing is hidden from an admin.
+            if !who.is_admin()
+                && store
+                    .skills_called(&name)
+                    .await?
+                    .iter()
+                    .any(|it| it.scope == scope && is_hidden_from(who, it.hidden_owner.as_deref()))
             {
                 return Err(hidden(&name));
             }

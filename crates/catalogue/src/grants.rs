@@ -47,7 +47,9 @@ impl Catalogue {
                 ));
             }
             let mut details = json!({ "skill_id": skill.id });
-            let room = self.policy.reserve(&who.id).await?;
+            // An admin's grant is held to neither the ceiling nor a quota.
+            let room =
+                if who.is_admin() { None } else { Some(self.policy.reserve(&who.id).await?) };
             let regrant = |skill: &mut StoredSkill| {
                 if version.is_some_and(|version| version != skill.grant_version) {
                     return Err(Error::conflict(
@@ -62,7 +64,7 @@ impl Catalogue {
                 let grant = revise(if is_theirs { stored_terms(skill)? } else { Grant::default() });
                 grant.check()?;
                 grant.packages.iter().try_for_each(|text| check_package(text))?;
-                if !who.is_admin() {
+                if let Some(room) = &room {
                     self.check_ceiling(&grant, &skill.scope)?;
                     let before = skill.grant.as_ref().map_or(0, |old| old.terms.to_string().len());
                     room.take(json!(grant).to_string().len().saturating_sub(before) as u64)?;
