@@ -12,8 +12,6 @@ const BULK_BYTES: usize = 64 << 10;
 /// Work that has taken this long may have freed much memory.
 const LONG: Duration = Duration::from_millis(50);
 const LOWEST_PRIORITY: i32 = 19;
-/// A copy has a time limit, so it must get some of a busy processor.
-const COPY_PRIORITY: i32 = 10;
 
 impl Quotas {
     /// One piece at a time for each caller, after all other work.
@@ -26,21 +24,18 @@ impl Quotas {
         if bytes < BULK_BYTES {
             return Ok(work());
         }
-        in_own_thread(self.bulk.take(caller, 1).await, || {
-            yield_to_other_threads();
-            work()
-        })
-        .await
+        self.in_bulk_at(LOWEST_PRIORITY, caller, work).await
     }
 
-    /// For a piece of a large file. It takes turns with the caller's other bulk work.
-    pub async fn copy_in_bulk<T: Send + 'static>(
+    /// The work takes turns with the caller's other bulk work, whatever its size.
+    pub async fn in_bulk_at<T: Send + 'static>(
         &self,
+        nice: i32,
         caller: &str,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        in_own_thread(self.bulk.take(caller, 1).await, || {
-            lower_priority(COPY_PRIORITY);
+        in_own_thread(self.bulk.take(caller, 1).await, move || {
+            lower_priority(nice);
             work()
         })
         .await
