@@ -63,25 +63,40 @@ pub(super) fn text_block(text: impl Into<String>) -> Value {
 }
 
 /// By the content, since a model's API refuses an image that is not what it claims to be.
-pub(crate) fn image_block(content: &[u8]) -> Option<Value> {
-    let media_type = match content {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => "image/png",
-        [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-        _ => return None,
-    };
-    (content.len() as u64 <= IMAGE_BYTES).then(|| json!({ "type": "image", "mimeType": media_type, "data": BASE64_STANDARD.encode(content) }))
+pub(super) fn image_type(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => Some("image/png"),
+        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
 }
 
-pub(super) async fn large_image(mut content: impl std::io::Read) -> Result<ToolResult, Error> {
-    let mut file = Vec::new();
-    content.read_to_end(&mut file).map_err(Error::internal)?;
-    let block = match scaled_image(file).await {
-        Part::Image { media_type, data } => {
-            json!({ "type": "image", "mimeType": media_type, "data": data })
-        }
-        Part::Text(problem) => text_block(problem),
+pub(crate) fn image_block(content: &[u8]) -> Option<Value> {
+    let media_type = image_type(content).filter(|_| content.len() as u64 <= IMAGE_BYTES)?;
+    Some(encoded_image_block(media_type, &BASE64_STANDARD.encode(content)))
+}
+
+fn encoded_image_block(media_type: &str, data: &str) -> Value {
+    json!({ "type": "image", "mimeType": media_type, "data": data })
+}
+
+/// Scales it down if it is too large to show as it is.
+pub(super) async fn read_image(
+    mut content: impl std::io::Read + Send + 'static,
+) -> Result<ToolResult, Error> {
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut file = Vec::new();
+        content.read_to_end(&mut file).map(|_| file)
+    });
+    let file = reading.await.map_err(Error::internal)?.map_err(Error::internal)?;
+    let block = match image_block(&file) {
+        Some(block) => block,
+        None => match scaled_image(file).await {
+            Part::Image { media_type, data } => encoded_image_block(&media_type, &data),
+            Part::Text(problem) => text_block(problem),
+        },
     };
     Ok(ToolResult { content: vec![block], ..ToolResult::default() })
 }

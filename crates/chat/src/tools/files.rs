@@ -11,7 +11,7 @@ use skillpen_skill::format_size;
 use skillpen_store::{Edit, Entry};
 use utoipa::ToSchema;
 
-use super::content::{IMAGE_BYTES, image_block, large_image, media_type};
+use super::content::{image_type, read_image};
 use super::{Tool, ToolResult, Tools};
 
 const USUAL_LINES: usize = 2000;
@@ -87,20 +87,13 @@ impl Tools {
     ) -> Result<ToolResult, Error> {
         let session = self.session_to_read(session).await?;
         let (content, entry) = session.file(&work_path(&self.in_workspace(&path))?).await?;
-        if media_type(&path).starts_with("image/")
-            && !path.ends_with(".svg")
-            && (IMAGE_BYTES + 1..=LARGEST_IMAGE).contains(&entry.size())
-        {
-            return large_image(content).await;
+        let mut content = BufReader::new(content);
+        let is_image = image_type(content.fill_buf().map_err(Error::internal)?).is_some();
+        if is_image && entry.size() <= LARGEST_IMAGE {
+            return read_image(content).await;
         }
         let (first, most) = (offset.unwrap_or(1).max(1), limit.unwrap_or(USUAL_LINES).max(1));
         let reading = tokio::task::spawn_blocking(move || {
-            let mut content =
-                BufReader::with_capacity(IMAGE_BYTES.min(entry.size()) as usize + 1, content);
-            let head = content.fill_buf()?;
-            if let Some(image) = image_block(head).filter(|_| head.len() as u64 == entry.size()) {
-                return Ok(ToolResult { content: vec![image], ..ToolResult::default() });
-            }
             Ok(ToolResult::text(match text_lines(content)? {
                 Some(lines) => numbered(lines, first, most)?,
                 None => format!(

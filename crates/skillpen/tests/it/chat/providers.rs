@@ -68,6 +68,20 @@ fn a_screenshot_of_a_whole_page_is_scaled_down() {
 }
 
 #[test]
+fn a_large_image_is_known_by_its_content() {
+    let mut file = Cursor::new(Vec::new());
+    image::DynamicImage::new_luma8(9, 9).write_to(&mut file, image::ImageFormat::Png).unwrap();
+    let mut file = file.into_inner();
+    file.resize(3 << 20, 0);
+    let world = crate::support::World::new();
+    let Fixture { model, talk, .. } = &Fixture::new(&world, Api::Anthropic, "images = true\n");
+    talk.client.send("PUT", "/api/v1/sessions/chat-one/files/shot", "image/png", &file[..]).ok();
+    model.then([call("read", json!({ "path": "shot" })), say("I see.")]);
+    talk.say("Look.");
+    has(model.last().raw, "iVBORw0KGgo");
+}
+
+#[test]
 fn tools_past_the_limit_of_a_request_are_found_by_a_search() {
     for api in [Api::Anthropic, Api::OpenAi, Api::Responses] {
         let site = Site::new();
