@@ -17,6 +17,7 @@ use crate::pattern::{Pattern, any_matches};
 use crate::shares::Shares;
 
 pub(crate) const GIT_SETTINGS: &str = "git would run or obey it";
+pub(crate) const MCP_CONFIGS: &str = ".mcp.json mcp.json mcp_config.json mcp-config.json";
 const AGENT: &str = "a coding agent would load it";
 const LOADED_UNASKED: &str = "an interpreter or a test runner would load it unasked";
 const NEW_REPOSITORY: &str = "it would make a git repository, whose settings git would obey";
@@ -32,7 +33,7 @@ const TABLE: [(&str, &str); 7] = [
         .rules .aider.conf.yml .github/copilot-instructions.md .github/copilot .github/instructions
         .github/prompts .github/agents .github/chatmodes .github/skills .github/hooks",
     ),
-    ("it configures MCP servers", ".mcp.json mcp.json mcp_config.json mcp-config.json"),
+    ("it configures MCP servers", MCP_CONFIGS),
     (
         "an editor would run it",
         ".vscode .idea .zed .helix .devcontainer .devcontainer.json *.code-workspace .exrc .vimrc

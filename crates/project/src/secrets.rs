@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::folders::is_dependency_folder;
 use crate::git;
+use crate::held::MCP_CONFIGS;
 use crate::host::Host;
 use crate::pattern::{Pattern, any_matches};
 
@@ -27,9 +28,6 @@ const FOLDERS: &str = ".ssh .aws .azure .gnupg .secrets .password-store .config/
 
 /// Certificates, slides and source files have these names too, so the content decides.
 const MAYBE_KEYS: &str = "*.pem *.key *.asc *_key *-key *_rsa *_ecdsa *_ed25519 id_*";
-
-/// A client keeps its MCP servers' keys there, in `env` or `headers`.
-const MCP_CONFIGS: &str = ".mcp.json mcp.json mcp_config.json mcp-config.json";
 
 const TEMPLATES: &str =
     "*example* *sample* *template* *.tmpl *.tpl *.dist *.defaults *.schema *.d.ts";
@@ -122,6 +120,7 @@ pub(crate) fn holds_a_key(path: &Path) -> bool {
     let is_bare_key = path.extension().is_some_and(|extension| extension == "key")
         && !start.starts_with(b"PK")
         && !has("PUBLIC KEY");
+    // A client keeps its MCP servers' keys there.
     let is_mcp_config = path.extension().is_some_and(|extension| extension == "json")
         && (has(r#""env""#) || has(r#""headers""#));
     read.is_err()
