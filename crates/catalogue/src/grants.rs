@@ -3,9 +3,9 @@
 
 use serde::Serialize;
 use serde_json::json;
-use skillpen_policy::{Error, Grant, OPERATOR, Principal, Variable};
+use skillpen_policy::{Error, Grant, OPERATOR, Principal, Variable, quoted};
 use skillpen_runner::{ResolvedSkill, check_package};
-use skillpen_skill::format_size;
+use skillpen_skill::{Asks, Package, format_size};
 use skillpen_store::{Revision, Scope, StoreError, StoredGrant, StoredSkill, Trust};
 use utoipa::ToSchema;
 
@@ -220,6 +220,16 @@ impl Catalogue {
             ceiling.memory_bytes.unwrap_or(limits.sandbox.memory_bytes),
         )
     }
+}
+
+/// For a skill that has no grant. `name` is what `skillpen grant` calls it.
+pub(crate) fn asks_notice(package: &Package, name: &str) -> Option<String> {
+    (package.asks() != Asks::default()).then(|| {
+        format!(
+            "The skill asks for access that it does not have. The user can review and grant it with: skillpen grant {} --asked",
+            quoted(name)
+        )
+    })
 }
 
 /// The user whose secrets the grant names, if they are not the operator's.

@@ -12,6 +12,7 @@ use skillpen_policy::{Ability, Error, Grant, Principal, Via, quoted, replace_fil
 use skillpen_runner::{Contents, FileChange, Origin, ResolvedSkill};
 use skillpen_skill::{Asks, Refusal};
 
+use crate::grants::asks_notice;
 use crate::inspect::{text_to_compare, unified_diff};
 use crate::{Catalogue, FileDifference};
 
@@ -71,11 +72,9 @@ impl Catalogue {
                 if record.trusted { "is no longer trusted" } else { "runs without its grant" },
                 quoted(&folder.to_string_lossy())
             )),
-            None if skill.package().asks() != Asks::default() => skill.notices.push(format!(
-                "The skill asks for access that it does not have. The user can review and grant it with: skillpen grant {} --asked",
-                quoted(&folder.to_string_lossy())
-            )),
-            None => {}
+            None => {
+                skill.notices.extend(asks_notice(&skill.contents.package, &folder.to_string_lossy()))
+            }
         }
         Ok(())
     }

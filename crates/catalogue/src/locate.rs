@@ -7,6 +7,7 @@ use skillpen_runner::{Contents, Origin, ResolvedSkill, shell};
 use skillpen_skill::{Package, PackagePath, Refusal};
 
 use crate::find::Found;
+use crate::grants::asks_notice;
 use crate::provenance::{NamedSource, Provenance};
 use crate::{Catalogue, builtin};
 
@@ -45,6 +46,11 @@ impl Catalogue {
                 Err(error) if error.kind == ErrorKind::SkillNotFound => {}
                 found => {
                     let mut skill = found?;
+                    if let Origin::Stored { name, revision: None, .. } = &skill.origin
+                        && skill.grant == Grant::default()
+                    {
+                        skill.notices.extend(asks_notice(&skill.contents.package, name));
+                    }
                     skill.notices.extend(self.changed_source(who, &skill).await);
                     return Ok((skill, script.to_owned()));
                 }

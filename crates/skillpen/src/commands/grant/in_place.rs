@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use clap::Args;
 use skillpen_catalogue::InPlaceTerms;
-use skillpen_policy::{Error, ErrorKind, Grant, Principal, Variable, listed, quoted};
+use skillpen_policy::{Error, ErrorKind, Grant, Principal, listed, quoted};
 use skillpen_protect::{Host, Skills};
 use skillpen_service::Service;
 
-use super::{Arguments, check_granted, parts_of};
+use super::{Arguments, asked, check_granted, parts_of};
 use crate::commands::changes::current_folder;
 use crate::context::Context;
 use crate::{output, terminal};
@@ -18,9 +18,6 @@ use crate::{output, terminal};
 #[group(id = "in-place")]
 #[command(next_help_heading = "For a skill in a folder")]
 pub struct Flags {
-    /// Grant what its header asks for
-    #[arg(long)]
-    asked: bool,
     /// Show how it has changed, and let its grant and trust hold for the new content
     #[arg(long)]
     renew: bool,
@@ -30,9 +27,6 @@ pub struct Flags {
     /// Take that back
     #[arg(long, conflicts_with = "any_code")]
     no_any_code: bool,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
 }
 
 #[derive(Args)]
@@ -49,7 +43,7 @@ pub struct Trust {
 
 impl Flags {
     fn is_change(&self) -> bool {
-        self.asked || self.renew || self.any_code || self.no_any_code
+        self.renew || self.any_code || self.no_any_code
     }
 
     pub(super) fn refuse_any(&self) -> Result<(), Error> {
@@ -77,10 +71,17 @@ pub async fn or_installed(service: &Service, given: &Path) -> Result<PathBuf, Er
         true => return Ok(given.to_owned()),
         false => service.catalogue.locate(&crate::wiring::operator(), given, "").await,
     };
-    Ok(match (found, &installed_as(&given.to_string_lossy())?[..]) {
-        (Err(error), [folder]) if error.kind == ErrorKind::SkillNotFound => folder.clone(),
-        _ => given.to_owned(),
-    })
+    let installed = match found {
+        Err(error) if error.kind == ErrorKind::SkillNotFound => installed_folder(given)?,
+        _ => None,
+    };
+    Ok(installed.unwrap_or_else(|| given.to_owned()))
+}
+
+/// `None` unless the agents have exactly one skill of this name.
+pub fn installed_folder(name: &Path) -> Result<Option<PathBuf>, Error> {
+    let mut folders = installed_as(&name.to_string_lossy())?;
+    Ok(folders.pop().filter(|_| folders.is_empty()))
 }
 
 fn installed_as(name: &str) -> Result<Vec<PathBuf>, Error> {
@@ -119,73 +120,34 @@ pub(super) async fn grant(
     added: Option<Grant>,
 ) -> Result<ExitCode, Error> {
     let (flags, mut terms) = (&arguments.in_place, terms_of(service, &arguments.skill)?);
-    if added.is_none() && !flags.is_change() {
+    if added.is_none() && !arguments.asked && !flags.is_change() {
         return Ok(context.show(&terms, describe(&terms)));
     }
     if !terms.in_force && !flags.renew && !arguments.clear {
         return Err(has_lapsed(&terms));
     }
     check_granted(&terms.grant, &arguments.unset)?;
-    let (asked, secrets) = match flags.asked {
-        true => asked_for(&terms, service, who).await?,
+    let (asked, secrets) = match arguments.asked {
+        true => asked::grant_for(&terms.asks, service, who).await?,
         false => Default::default(),
     };
     terms.grant = arguments.revise(terms.grant, asked.with(added.unwrap_or_default()));
     terms.any_code = flags.any_code || terms.any_code && !flags.no_any_code && !arguments.clear;
     terms.trusted &= terms.in_force || flags.renew;
-    if flags.asked || flags.renew && !terms.in_force {
+    if arguments.asked || flags.renew && !terms.in_force {
         for change in terms.changes.iter().filter(|_| !context.json) {
             output::lines([format!("{} {}", change.change, change.path)]);
             change.diff.iter().for_each(|diff| output::stream(diff));
         }
-        if !flags.yes {
-            output::say("The skill would have:");
-            parts(&terms).iter().for_each(|part| output::say(&format!("  {part}")));
-            terminal::consent("Go ahead?").await?;
+        if !arguments.yes {
+            asked::confirm(&parts(&terms)).await?;
         }
     }
-    for (name, value) in secrets {
-        service.policy.set_secret(who, &name, None, Some(value.into())).await?;
-    }
+    secrets.store(service, who).await?;
     let changes = std::mem::take(&mut terms.changes);
     let mut terms = service.catalogue.set_terms(who, terms)?;
     terms.changes = changes;
     Ok(context.show(&terms, describe(&terms)))
-}
-
-/// A variable gets the stored secret of its name. Also returns those to store, from this shell's variables.
-async fn asked_for(
-    terms: &InPlaceTerms,
-    service: &Service,
-    who: &Principal,
-) -> Result<(Grant, Vec<(String, String)>), Error> {
-    let asks = &terms.asks;
-    let network = (!asks.network.is_empty()).then(|| asks.network.join(",").parse()).transpose();
-    let network = network.map_err(|error| {
-        Error::invalid(
-            format!("metadata.skillpen-network in the skill's header: {error}"),
-            "Grant its hosts with --network.",
-        )
-    })?;
-    let (mut grant, mut new) =
-        (Grant { network, workspace: asks.workspace, ..Grant::default() }, Vec::new());
-    let stored = service.policy.secrets(who).await?;
-    for name in &asks.env {
-        if stored.iter().all(|secret| secret.name != *name) {
-            let value = std::env::var(name).map_err(|_| {
-                Error::invalid(
-                    format!("the skill asks for {name}, which has no value here"),
-                    format!("Store it with `skillpen secret set {} --host HOST`, or set it in this shell.", quoted(name)),
-                )
-            })?;
-            output::say(&format!(
-                "The value of {name} in this shell is stored as a secret, which the skill can read."
-            ));
-            new.push((name.clone(), value));
-        }
-        grant.env.insert(name.clone(), Variable::Secret { secret: name.clone() });
-    }
-    Ok((grant, new))
 }
 
 pub fn trust(context: &Context, Trust { skill, remove, yes }: &Trust) -> Result<ExitCode, Error> {

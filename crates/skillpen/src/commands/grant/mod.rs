@@ -1,12 +1,14 @@
 //! `grant` and `trust`.
 
+mod asked;
 pub mod in_place;
 
 use std::process::ExitCode;
 
 use clap::Args;
 use skillpen_catalogue::GrantReport;
-use skillpen_policy::{Error, Grant, Variable};
+use skillpen_policy::{Error, Grant, Principal, Variable};
+use skillpen_service::Service;
 use skillpen_skill::format_size;
 
 use crate::commands::flags::GrantFlags;
@@ -33,6 +35,12 @@ pub struct Arguments {
     /// Start from an empty grant
     #[arg(long)]
     clear: bool,
+    /// Grant what the skill's header asks for
+    #[arg(long)]
+    asked: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     in_place: in_place::Flags,
 }
@@ -66,6 +74,7 @@ pub fn grant(context: &Context, arguments: &Arguments) -> Result<ExitCode, Error
         arguments.in_place.refuse_any()?;
         check_granted(&report.grant, &arguments.unset)?;
         let report = match is_change {
+            _ if arguments.asked => grant_asked(service, who, arguments, report, added).await?,
             true => {
                 service
                     .catalogue
@@ -76,6 +85,25 @@ pub fn grant(context: &Context, arguments: &Arguments) -> Result<ExitCode, Error
         };
         Ok(context.show(&report, describe(&report)))
     })
+}
+
+/// For a stored skill, whose current revision does the asking.
+async fn grant_asked(
+    service: &Service,
+    who: &Principal,
+    arguments: &Arguments,
+    before: GrantReport,
+    added: Grant,
+) -> Result<GrantReport, Error> {
+    let asks = service.catalogue.open_skill(who, &arguments.skill, None).await?.package().asks();
+    let (asked, secrets) = asked::grant_for(&asks, service, who).await?;
+    let added = asked.with(added);
+    if !arguments.yes {
+        asked::confirm(&parts_of(&arguments.revise(before.grant, added.clone()))).await?;
+    }
+    secrets.store(service, who).await?;
+    let revise = |stored| arguments.revise(stored, added);
+    service.catalogue.set_grant(who, &arguments.skill, Some(before.version), revise).await
 }
 
 impl Arguments {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::SKILLS;
 use crate::served::Served;
-use crate::support::World;
+use crate::support::{World, finish};
 
 const GRANT: &str = "/api/v1/skills/weather/grant";
 
@@ -90,4 +90,26 @@ fn a_stale_form_cannot_bring_back_what_was_revoked() {
     let fresh = admin.get(&url).ok();
     assert!(fresh["network"].is_null());
     admin.put(&url, fresh).ok();
+}
+
+#[test]
+fn a_stored_skill_gets_what_its_header_asks_for_once_the_user_agrees() {
+    let world = World::with_script("echo ${#DEMO_KEY}");
+    let asks = "metadata:\n  skillpen-network: api.test\n  skillpen-env: DEMO_KEY";
+    world.write("skill/SKILL.md", format!("---\nname: demo\ndescription: Asks.\n{asks}\n---\n"));
+    world.skillpen(&["add", "../skill"]).ok();
+    let run = || world.skillpen(&["run", "demo", "go.sh"]);
+    let grant = |flags: &[&str]| {
+        let mut command = world.command(&[&["grant", "demo", "--asked"], flags].concat());
+        finish(command.env("DEMO_KEY", "sesame"), b"")
+    };
+    let asked = grant(&[]);
+    asked.says("will be stored as a secret").says("api.test").refuses("INVALID_REQUEST", "--yes");
+    assert!(!world.skillpen(&["secret", "list"]).ok().contains("DEMO_KEY"));
+    assert_eq!(run().says("demo --asked").ok(), "0");
+
+    assert!(grant(&["--yes"]).ok().contains("api.test"));
+    let ran = run();
+    assert_eq!((ran.ok(), ran.stderr.contains("--asked")), ("6", false));
+    world.skillpen(&["grant", "demo", "--renew"]).refuses("INVALID_REQUEST", "in a folder");
 }
