@@ -5,7 +5,7 @@ mod command_line;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use skillpen_policy::{Error, Grant, Principal, Via};
+use skillpen_policy::{Error, ErrorKind, Grant, Principal, Via};
 use skillpen_runner::{
     Caller, Consent, Dependencies, Execution, InstallRequest, Installed, Job, Learned, Place,
     ResolvedSkill, Stdio, is_test, shell,
@@ -20,8 +20,12 @@ use crate::{Background, HostFiles, Runs};
 pub enum SkillChoice {
     /// Only a command needs none.
     None,
-    /// A folder, a zip, or the name of a built-in or stored skill.
-    Named(PathBuf),
+    Named {
+        /// A folder, a zip, or the name of a built-in or stored skill.
+        source: PathBuf,
+        /// Finds the folder for a name that is none of those.
+        fallback: fn(&Path) -> Result<Option<PathBuf>, Error>,
+    },
     Resolved(Box<ResolvedSkill>),
 }
 
@@ -75,7 +79,7 @@ impl Runs {
             request.principal(),
             match &request.skill {
                 SkillChoice::None => "shell".into(),
-                SkillChoice::Named(name) => name.to_string_lossy().into_owned(),
+                SkillChoice::Named { source, .. } => source.to_string_lossy().into_owned(),
                 SkillChoice::Resolved(skill) => skill.id().to_owned(),
             },
         );
@@ -171,10 +175,15 @@ impl Runs {
     ) -> Result<(ResolvedSkill, String, Handover, Vec<OsString>), Error> {
         self.policy.limits().check_arguments(&request.args)?;
         let (mut skill, path) = match &request.skill {
-            SkillChoice::Named(skill) => {
-                self.catalogue
-                    .locate(who, skill, request.script.as_deref().unwrap_or_default())
-                    .await?
+            SkillChoice::Named { source, fallback } => {
+                let script = request.script.as_deref().unwrap_or_default();
+                match self.catalogue.locate(who, source, script).await {
+                    Err(error) if error.kind == ErrorKind::SkillNotFound && !source.exists() => {
+                        let folder = fallback(source)?.ok_or(error)?;
+                        self.catalogue.locate(who, &folder, script).await?
+                    }
+                    found => found?,
+                }
             }
             SkillChoice::Resolved(skill) => {
                 ((**skill).clone(), request.script.clone().unwrap_or_default())

@@ -7,6 +7,7 @@ use skillpen_policy::Error;
 use skillpen_runner::Consent;
 use skillpen_service::Service;
 
+use super::grant::in_place::or_installed;
 use crate::context::Context;
 use crate::output::{self, REFUSED};
 use crate::terminal::{self, Terminal};
@@ -14,7 +15,7 @@ use crate::wiring;
 
 #[derive(Args)]
 pub struct Lock {
-    /// A skill's folder
+    /// A skill's folder, or the name of an agent's skill
     skill: PathBuf,
     /// Write the locks, and install what they need, without asking
     #[arg(long, short)]
@@ -35,7 +36,8 @@ async fn carry_out(
     context: &Context,
 ) -> Result<ExitCode, Error> {
     let (terminal, who) = (Terminal::default(), wiring::operator());
-    let plan = service.catalogue.plan_locks(&who, &arguments.skill).await?;
+    let source = or_installed(service, &arguments.skill).await?;
+    let plan = service.catalogue.plan_locks(&who, &source).await?;
     show_plan(&plan);
     if !arguments.yes && !plan.locks.is_empty() {
         terminal::consent("Lock them?").await?;
@@ -60,7 +62,7 @@ fn show_plan(plan: &LockPlan) {
         output::say("no script of this skill needs a package, so there is nothing to lock");
     }
     for (lock, packages) in &plan.locks {
-        output::say(&format!("{} is to lock:", plan.folder.join(lock.path()).display()));
+        output::say(&format!("{} will pin:", plan.folder.join(lock.path()).display()));
         packages.iter().for_each(|planned| output::say(&format!("  {planned}")));
         if let Some(manifest) = lock.manifest() {
             output::say(&format!("  {manifest} gains any of these that it does not list"));

@@ -16,7 +16,7 @@ use crate::wiring;
 
 #[derive(Args)]
 pub struct Prepare {
-    /// A skill's folder, a zip of it, or a stored NAME[@REVISION]
+    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or the name of an agent's skill
     #[arg(required_unless_present = "ticket")]
     skill: Option<PathBuf>,
     /// Prepare for the command that a hook was refused, by the name that the refusal gave

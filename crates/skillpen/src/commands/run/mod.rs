@@ -19,6 +19,7 @@ use skillpen_service::Service;
 
 use self::hooked::Hooked;
 use super::changes::current_folder;
+use super::grant::in_place::installed_folder;
 use super::stdio;
 use crate::commands::flags::{Approval, GrantFlags};
 use crate::context::Context;
@@ -34,7 +35,7 @@ const STATUSES: &str = "The exit status is the script's own, or 124 on a timeout
 #[derive(Args)]
 #[command(after_help = STATUSES)]
 pub struct Run {
-    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or sandbox-smoke or csv-report
+    /// A skill's folder, a zip of it, a stored NAME[@REVISION], the name of an agent's skill, or sandbox-smoke or csv-report
     skill: PathBuf,
     /// The script's path in the skill
     script: String,
@@ -183,7 +184,10 @@ impl Flags {
         };
         let (paths, hold, copy) = (self.file.clone(), self.hold, self.copy);
         Ok(RunRequest {
-            skill: skill.map_or(SkillChoice::None, SkillChoice::Named),
+            skill: skill.map_or(SkillChoice::None, |source| SkillChoice::Named {
+                source,
+                fallback: installed_folder,
+            }),
             script: None,
             args: args.to_vec(),
             grant: self.grant.grant()?,

@@ -12,6 +12,7 @@ use skillpen_skill::{Package, Runtime, Script};
 
 use super::super::changes::current_folder;
 use super::super::flags::{Approval, GrantFlags};
+use super::super::grant::in_place::or_installed;
 use super::super::stdio;
 use crate::context::Context;
 use crate::wiring;
@@ -28,7 +29,7 @@ status=0
     after_help = "The exit status is 0 if all tests pass, 1 if one fails, and 125 when skillpen refuses or fails."
 )]
 pub struct Test {
-    /// A skill's folder, a zip of it, or a stored NAME[@REVISION]
+    /// A skill's folder, a zip of it, a stored NAME[@REVISION], or the name of an agent's skill
     skill: PathBuf,
     /// Further arguments for the test runner
     #[arg(last = true, value_name = "ARG")]
@@ -44,7 +45,10 @@ pub struct Test {
 
 pub fn test(context: &Context, arguments: &Test) -> Result<ExitCode, Error> {
     let (service, operator) = (context.service()?, wiring::operator());
-    let (skill, _) = wiring::block_on(service.catalogue.locate(&operator, &arguments.skill, ""))?;
+    let (skill, _) = wiring::block_on(async {
+        let source = or_installed(&service, &arguments.skill).await?;
+        service.catalogue.locate(&operator, &source, "").await
+    })?;
     let (package, mut grant) = (skill.package(), arguments.grant.grant()?);
     let line = command_line(package, &arguments.args).ok_or_else(|| {
         let hint = "Name them as in tests/test_main.py, tests/main.test.js or tests/test_main.sh.";

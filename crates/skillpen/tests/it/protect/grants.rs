@@ -157,3 +157,21 @@ fn a_plugins_update_finds_the_grant_of_its_last_version() {
         json!([{ "A": "1" }, false, "SKILL.md"])
     );
 }
+
+#[test]
+fn an_agents_skill_answers_to_its_name_unless_another_skill_has_it() {
+    let machine = Machine::new();
+    machine.write(&format!("{SKILL}/tests/test_a.sh"), "echo tested");
+    machine.skillpen(&["grant", "nosy", "--env", "KEY=sesame"]).ok();
+    let run = |name| machine.skillpen(&["run", name, "go.sh", "--", "echo $KEY"]);
+    assert_eq!(run("nosy").ok(), "sesame");
+    assert_eq!(machine.skillpen(&["exec", "--skill", "nosy", "--", "echo ran"]).ok(), "ran");
+    assert_eq!(machine.skillpen(&["test", "nosy"]).ok(), "tested");
+    machine.skillpen(&["lock", "nosy"]).says("nothing to lock").ok();
+    run("absent").refuses("SKILL_NOT_FOUND", "absent");
+
+    machine.write("skill/SKILL.md", machine.read(&format!("{SKILL}/SKILL.md")));
+    machine.write("skill/go.sh", "echo stored");
+    machine.skillpen(&["add", "../skill"]).ok();
+    assert_eq!(run("nosy").ok(), "stored");
+}
