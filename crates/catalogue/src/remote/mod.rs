@@ -304,6 +304,10 @@ impl<'a> Fetcher<'a> {
 impl NamedBy {
     fn failure(self, url: &Url, cause: &str) -> Error {
         let hint = match self {
+            // The egress says so, and its words are all that comes back from git's sandbox.
+            _ if cause.contains("could not be reached") => {
+                "The host could not be reached. Check its name, your connection and any proxy settings."
+            }
             Self::Caller => {
                 "Check the URL and the ref. A private source needs --secret NAME, and on some hosts --user NAME; only an admin may fetch from a private address."
             }

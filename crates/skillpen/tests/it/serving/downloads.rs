@@ -103,3 +103,15 @@ fn a_tar_is_held_to_the_rules_of_a_zip() {
         .takes(&["c"], &[("a", "outside the source"), ("b", "leads out")]);
     assert_eq!(world.output_of("c"), "linked");
 }
+
+#[test]
+fn a_host_that_cannot_be_reached_is_not_taken_for_a_wrong_url() {
+    // It holds the port and does not listen, so every connection is refused.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (world, host) = (World::new(), socket.local_addr().unwrap());
+    for path in ["skills.zip", "skills.git"] {
+        let added = world.skillpen(&["add", &format!("http://{host}/{path}")]);
+        added.refuses("NOT_FOUND", "The host could not be reached.");
+    }
+}
