@@ -18,8 +18,7 @@ pub(super) struct Entry {
 }
 
 const HOOK: &str = "a hook that runs before each shell command";
-const EXEMPTION: &str =
-    "an exemption from its own sandbox for one subcommand, which takes no grants";
+const EXEMPTION: &str = "a setting that lets skillpen start its sandbox outside the agent's own";
 
 /// The first is the hook itself.
 pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Entry> {
@@ -56,7 +55,7 @@ pub(super) fn entries(agent: Agent, host: &Host, launcher: &Launcher) -> Vec<Ent
                 item(
                     &["permissions", "allow"],
                     json!(format!("Bash({} *)", launcher.hooked_start())),
-                    "a permission for skillpen's prefix, so that your rules for the command itself decide",
+                    "a permission for skillpen's wrapper; your own rules still decide on the command inside it",
                 ),
                 item(
                     &["sandbox", "excludedCommands"],

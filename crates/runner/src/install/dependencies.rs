@@ -36,6 +36,8 @@ impl<'a> Dependencies<'a> {
         Ok(Self {
             purpose: match &skill.origin {
                 crate::skill::Origin::Internal(purpose) => purpose.clone(),
+                crate::skill::Origin::Shell => "the command".into(),
+                _ if shell::is_shell(script) => name.clone(),
                 _ => format!("{} of {name}", script.path),
             },
             name,

@@ -210,6 +210,14 @@ impl Installer {
     }
 }
 
+/// A command line has no path that a person would know it by.
+fn subject(dependencies: &Dependencies<'_>) -> String {
+    match dependencies.user().script {
+        crate::skill::shell::PATH => dependencies.purpose.clone(),
+        script => format!("`{script}`"),
+    }
+}
+
 fn not_ready(dependencies: &Dependencies<'_>, plan: &[Planned]) -> Error {
     let (entry, grant) = (dependencies.user().script, dependencies.grant);
     let needed = plan.iter().filter(|planned| !planned.optional && planned.evidence.is_some());
@@ -224,7 +232,8 @@ fn not_ready(dependencies: &Dependencies<'_>, plan: &[Planned]) -> Error {
         }
         _ => "To approve the plan, add --yes.".into(),
     };
-    let message = format!("`{entry}` needs {names}, and nobody has approved the install");
+    let message =
+        format!("{} needs {names}, and nobody has approved the install", subject(dependencies));
     Error { plan: plan.to_vec(), ..Error::new(ErrorKind::EnvironmentNotReady, message, hint) }
 }
 
@@ -234,8 +243,7 @@ fn no_runtime(dependencies: &Dependencies<'_>, found: Assessment) -> Error {
     }
     let runtime = dependencies.needs.runtime.runtime.to_string();
     let name = found.lacks.first().map_or(&runtime, |lack| &lack.name);
-    let message =
-        format!("`{}` needs {name}, which is not on this machine", dependencies.user().script);
+    let message = format!("{} needs {name}, which is not on this machine", subject(dependencies));
     Error::new(
         ErrorKind::EnvironmentNotReady,
         message,

@@ -21,9 +21,10 @@ impl ResolvedSkill {
         let line = || self.exec_line(&(workspace.unwrap_or_default() + "FLAG"));
         match self.via {
             Via::Cli => None,
-            Via::Hook => {
-                Some(format!("The user must agree to such a flag. It goes in as: {}", line()))
-            }
+            Via::Hook => Some(format!(
+                "If the user agrees, run the command again with that flag in place of FLAG: {}",
+                line()
+            )),
             _ => Some("Only the user can add such a flag, with `skillpen run`.".into()),
         }
     }

@@ -269,7 +269,9 @@ impl Exchange {
         returned.withheld = paths.iter().map(|path| self.shown(path)).collect();
         let can_be_given = paths.iter().find(|path| !self.shares.selection.bounds.is_private(path));
         let fix = match can_be_given.map(|path| quoted(&self.shown(path))) {
-            Some(path) if !self.reverts => format!(" To give one, add: --file {path}"),
+            Some(path) if !self.reverts => {
+                format!(" To let the script read {path}, add: --file {path}")
+            }
             _ => String::new(),
         };
         returned.notices.extend((!paths.is_empty()).then(|| {

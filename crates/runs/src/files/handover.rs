@@ -266,9 +266,9 @@ impl Handover {
             self.exchange.all_withheld().map(|path| self.exchange.shown(path)).collect();
         let notices = withheld.first().map(|first| {
             format!(
-                "Secrets in {} were withheld from the session. To give one, add: --file {}",
+                "Secrets in {} were withheld from the session. To let its scripts read {first}, add: --file {first}",
                 listed(&withheld),
-                quoted(first)
+                first = quoted(first)
             )
         });
         Ok((files, notices.into_iter().chain(self.exchange.scan_notices()).collect()))

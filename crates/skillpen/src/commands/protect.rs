@@ -118,7 +118,7 @@ impl Protect {
             Self { dry_run: true, .. } => "Nothing was changed.".to_owned(),
             Self { remove: true, .. } => format!("skillpen was removed from {}.", listed(&sound)),
             _ => format!(
-                "A test script ran confined through the hook of {}. Restart any that is running, since agents read their hooks as they start.",
+                "A test script ran confined through the hook of {}. Restart any agent that is running, since agents read their hooks as they start.",
                 listed(&sound)
             ),
         };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 use serde_json::json;
 use skillpen_catalogue::{FileDifference, SkillDetails, SkillInfo, SkillQuery};
-use skillpen_policy::{Error, Principal};
+use skillpen_policy::{Error, Principal, quoted};
 use skillpen_service::Service;
 use skillpen_skill::format_size;
 
@@ -77,10 +77,20 @@ pub fn export(context: &Context, arguments: &Export) -> Result<ExitCode, Error> 
         given => given.clone().unwrap_or(name.into()),
     };
     let unwritten = |error: io::Error| {
-        Error::invalid(
-            format!("{} cannot be written: {error}", path.display()),
-            "Name another file with --output.",
-        )
+        let shown = path.display();
+        match error.kind() {
+            io::ErrorKind::AlreadyExists => Error::invalid(
+                format!("{shown} already exists"),
+                format!(
+                    "Name another file with --output, or replace this one with: --output {}",
+                    quoted(&path.to_string_lossy())
+                ),
+            ),
+            _ => Error::invalid(
+                format!("{shown} cannot be written: {error}"),
+                "Name another file with --output.",
+            ),
+        }
     };
     if path.as_os_str() == "-" {
         if context.json || io::stdout().is_terminal() {

@@ -12,9 +12,13 @@ fn a_new_skill_runs_and_passes_its_test_until_it_is_broken() {
         made.ok().lines().skip(1).map(|it| it.split_whitespace().skip(1).collect()).collect();
     assert!(world.skillpen(&commands[0]).ok().contains(" words\n"));
     world.skillpen(&["check", "--strict", "word-count"]).ok();
-    world.skillpen(&commands[1]).refuses("ENVIRONMENT_NOT_READY", "pytest");
+    world
+        .skillpen(&commands[1])
+        .says("word-count needs")
+        .refuses("ENVIRONMENT_NOT_READY", "pytest");
     let files = world.tree("project");
-    assert!(world.skillpen(&["test", "word-count", "--yes"]).ok().contains("1 passed"));
+    let tested = world.skillpen(&["test", "word-count", "--yes"]);
+    assert!(tested.says("installing for word-count:").ok().contains("1 passed"));
     assert_eq!(world.tree("project"), files);
 
     let script = "project/word-count/scripts/count_words.py";

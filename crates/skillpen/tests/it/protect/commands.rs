@@ -204,7 +204,7 @@ fn the_command_that_a_hint_proposes_works_from_anywhere() {
     let proposed = ran
         .says("Copy it into the project")
         .stderr
-        .split_once("goes in as: ")
+        .split_once("in place of FLAG: ")
         .unwrap()
         .1
         .lines()

@@ -130,7 +130,9 @@ fn an_export_comes_back_as_the_same_revision_with_typed_files() {
     world.write("skill/references/안내.md", "Read me.").write("skill/logo.bin", [0, 255, 1]);
     let added = world.skillpen(&["add", "../skill", "--json"]).json()["skills"][0].take();
     world.skillpen(&["export", "demo"]).ok();
-    world.skillpen(&["export", "demo"]).refuses("INVALID_REQUEST", "--output");
+    let again = world.skillpen(&["export", "demo"]);
+    again.says("demo.zip already exists").refuses("INVALID_REQUEST", "--output demo.zip");
+    world.skillpen(&["export", "demo", "--output", "demo.zip"]).ok();
 
     let served = Served::start(&world);
     let ann = served.user("ann");
