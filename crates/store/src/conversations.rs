@@ -35,6 +35,8 @@ pub struct Addition {
     pub words: Vec<(u32, String)>,
     pub files: Vec<(u32, KeptFile)>,
     pub removed_turns: Vec<TurnSpan>,
+    /// Whose daily count of model tokens grows, and by how many.
+    pub model_tokens: Option<(String, u64)>,
 }
 
 type Row = (String, String, i64, i64, i64, i64, String);
@@ -139,6 +141,7 @@ impl Store {
             words,
             files,
             removed_turns,
+            model_tokens,
         } = addition;
         let mut transaction = self.write(id).await?;
         for span in removed_turns {
@@ -162,6 +165,9 @@ impl Store {
                  FROM conversation_messages WHERE conversation = $1 AND task = $2",
             );
             insertion.bind(id).bind(task).bind(message).execute(&mut *transaction).await?;
+        }
+        if let Some((owner, tokens)) = model_tokens {
+            crate::usage::add_model_tokens(&mut *transaction, owner, *tokens).await?;
         }
         if let Some((last, lines)) = events {
             let insertion = sqlx::query("INSERT INTO conversation_events VALUES ($1, $2, $3)");

@@ -36,6 +36,8 @@ use std::path::PathBuf;
 
 pub use self::audit::Verdict;
 pub use self::audit::journal::{AuditEvent, Journal};
+pub use self::audit::open_runs::INTERRUPTED;
+pub use self::audit::pending::PendingEvent;
 pub use self::audit::search::{AuditFilter, AuditRecord};
 pub use self::audit::tallies::RunTally;
 pub use self::backup::{Backup, Contents};
@@ -64,7 +66,7 @@ pub use self::tokens::{Role, Token, TokenScope};
 pub use self::tree_edits::{Applied, Edit, Quota};
 pub use self::trees::{Entry, TreeInfo, TreeName};
 pub use self::turns::{KeptFile, TurnSpan};
-pub use self::usage::{Stored, bytes_of_file};
+pub use self::usage::{Stored, bytes_of_file, today};
 
 type Result<T> = std::result::Result<T, StoreError>;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use sqlx::AssertSqlSafe;
+use sqlx::{AnyExecutor, AssertSqlSafe};
 use utoipa::ToSchema;
 
 use crate::{Result, Store};
@@ -25,6 +25,11 @@ pub struct Stored {
 /// What a file of this size counts towards a quota.
 pub fn bytes_of_file(size: u64) -> u64 {
     size.saturating_add(FILE_OVERHEAD)
+}
+
+/// Days since 1970, by UTC.
+pub fn today() -> i64 {
+    crate::database::now() / 86_400_000
 }
 
 impl Stored {
@@ -84,22 +89,25 @@ impl Store {
         Ok(rows.into_iter().map(|(owner, tokens)| (owner, tokens as u64)).collect())
     }
 
-    pub async fn add_model_tokens(&self, day: i64, owner: &str, tokens: u64) -> Result<()> {
-        let addition = sqlx::query(
-            "INSERT INTO model_tokens VALUES ($1, $2, $3) \
-             ON CONFLICT (day, owner) DO UPDATE SET tokens = model_tokens.tokens + $3",
-        );
-        Ok(addition
-            .bind(day)
-            .bind(owner)
-            .bind(tokens as i64)
-            .execute(self.writer())
-            .await
-            .map(drop)?)
+    pub async fn add_model_tokens(&self, owner: &str, tokens: u64) -> Result<()> {
+        add_model_tokens(self.writer(), owner, tokens).await
     }
 
     pub async fn forget_model_tokens(&self, before_day: i64) -> Result<()> {
         let deletion = sqlx::query("DELETE FROM model_tokens WHERE day < $1").bind(before_day);
         Ok(deletion.execute(self.writer()).await.map(drop)?)
     }
+}
+
+pub(crate) async fn add_model_tokens(
+    database: impl AnyExecutor<'_>,
+    owner: &str,
+    tokens: u64,
+) -> Result<()> {
+    let addition = sqlx::query(
+        "INSERT INTO model_tokens VALUES ($1, $2, $3) \
+         ON CONFLICT (day, owner) DO UPDATE SET tokens = model_tokens.tokens + $3",
+    );
+    addition.bind(today()).bind(owner).bind(tokens as i64).execute(database).await?;
+    Ok(())
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -36,6 +37,9 @@ pub(super) struct Log {
     pub ended: SetOnce<Turn>,
     /// The text of the reply that is being streamed, outside any task.
     unfinished: Mutex<String>,
+    owner: String,
+    /// Model tokens that the next write adds to the owner's count, so that a crash loses none.
+    uncounted: Arc<AtomicU64>,
     store: Arc<Store>,
     writing: Arc<tokio::sync::Mutex<()>>,
     hold: Mutex<Option<Hold>>,
@@ -78,6 +82,8 @@ impl Chat {
             cancel: CancellationToken::new(),
             ended: SetOnce::new(),
             unfinished: Mutex::default(),
+            owner: who.id.clone(),
+            uncounted: Arc::default(),
             writing: Arc::default(),
             hold: Some(hold).into(),
             stored,
@@ -184,6 +190,12 @@ impl Log {
         self.write(Addition { words: vec![self.title_words()], ..Addition::default() }, true).await
     }
 
+    /// Counts what the turn was charged beyond its steps, such as for a request that was cancelled.
+    pub fn count_rest(&self, charged: u64) {
+        let rest = charged.saturating_sub(self.record.lock().spent.1.total());
+        self.uncounted.fetch_add(rest, Relaxed);
+    }
+
     pub async fn close(&self, turn: &Turn, files: Vec<KeptFile>) -> Result<(), Error> {
         {
             let mut record = self.record.lock();
@@ -206,6 +218,8 @@ impl Log {
     pub async fn write(&self, mut addition: Addition, with_record: bool) -> Result<(), Error> {
         let permit = self.writing.clone().lock_owned().await;
         addition.record = with_record.then(|| self.record.lock().to_json());
+        let (tokens, uncounted) = (self.uncounted.load(Relaxed), self.uncounted.clone());
+        addition.model_tokens = (tokens > 0).then(|| (self.owner.clone(), tokens));
         let before = {
             let recent = self.recent.borrow();
             let new = recent.events.iter().filter(|event| event.id > recent.last_stored);
@@ -216,6 +230,7 @@ impl Log {
         let (store, id, recent) = (self.store.clone(), self.stored.id.clone(), self.recent.clone());
         let writing = tokio::spawn(async move {
             store.add_to_conversation(&id, &addition).await?;
+            uncounted.fetch_sub(tokens, Relaxed);
             if let Some((last, _)) = addition.events {
                 recent.send_if_modified(|recent| {
                     recent.events.retain(|event| event.id > before);
@@ -263,6 +278,7 @@ impl Journal for Thread<'_> {
         if let Event::Step { usage } = &event {
             let spent = &mut self.log.record.lock().spent;
             *spent = (spent.0 + 1, spent.1 + *usage);
+            self.log.uncounted.fetch_add(usage.total(), Relaxed);
         }
         match &event {
             _ if !self.task.is_empty() => {}

@@ -85,9 +85,7 @@ impl Chat {
     async fn end_turn(&self, who: &Principal, run: &Run, mut turn: Turn) {
         let (log, mut kept) = (&run.shared.log, Vec::new());
         (turn.steps, turn.usage) = run.shared.budget.spent();
-        if let Err(error) = self.policy.count_model_tokens(who, run.shared.budget.charged()).await {
-            turn.notices.push(format!("Its tokens could not be counted: {error}"));
-        }
+        log.count_rest(run.shared.budget.charged());
         match run.turn_tools.entries().await {
             Ok(files) => {
                 turn.files = workspace::changes(&run.files_before, &files);

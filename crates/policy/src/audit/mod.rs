@@ -16,7 +16,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use skillpen_store::{
-    AuditEvent, AuditFilter, AuditRecord, Hold, Journal, Role, StoreError, Verdict,
+    AuditEvent, AuditFilter, AuditRecord, Hold, INTERRUPTED, Journal, PendingEvent, Role,
+    StoreError, Verdict,
 };
 
 use self::floods::Floods;
@@ -25,8 +26,8 @@ use crate::{Ability, Error, Policy, Principal, Via};
 
 /// Of each text in a record, in bytes.
 const LONGEST: usize = 500;
-/// What a record takes in the database besides its details, with its indexes.
-const ROW_BYTES: u64 = 512;
+/// What a record takes in the database beyond its length in the journal, with its indexes.
+const ROW_BYTES: u64 = 384;
 const FLOOD: &str = "request.flood";
 /// With less free, even a record may not fit.
 const LEAST_FREE: u64 = 64 << 10;
@@ -81,31 +82,31 @@ impl Policy {
         if outcome == "running" {
             details["process"] = json!(self.process_id());
         }
-        shorten(&mut details);
-        details["via"] = json!(who.via);
-        if let Some(id) = &who.request_id {
-            details["request_id"] = json!(id);
-        }
-        let event = AuditEvent {
-            id: uuid::Uuid::now_v7().to_string(),
-            at: Timestamp::now(),
-            actor: who.id.clone(),
-            action: action.to_owned(),
-            target: short(target),
-            outcome: outcome.to_owned(),
-            details,
-        };
-        let written = self.audit.journal.append(&event);
-        if self.settings.serves_others {
-            self.audit
-                .shares
-                .lock()
-                .add(&who.id, ROW_BYTES + event.details.to_string().len() as u64);
+        let written = self.audit.journal.append(&event_of(who, action, target, outcome, details));
+        if let Ok(length) = written
+            && self.settings.serves_others
+        {
+            self.audit.shares.lock().add(&who.id, ROW_BYTES + length as u64);
         }
         // These change nothing, so no answer waits for a local disk on their account.
         let can_wait = outcome == "refused" || ["tool", "server.call"].contains(&action);
         self.audit.written.fetch_add((self.is_shared() || !can_wait).into(), SeqCst);
         written.inspect_err(|error| tracing::error!(%error, action, actor = who.id, "an audit record could not be written")).is_ok()
+    }
+
+    /// Has a run recorded as `interrupted` if this process dies while the result is held. That needs
+    /// no commit, and so suits the many runs that are short.
+    pub fn record_on_crash(
+        &self,
+        who: &Principal,
+        skill: &str,
+        mut details: Value,
+    ) -> Option<PendingEvent> {
+        details["message"] = json!(INTERRUPTED);
+        self.audit
+            .journal
+            .append_on_crash(&event_of(who, "run", skill, "interrupted", details))
+            .ok()
     }
 
     fn process_id(&self) -> &str {
@@ -273,6 +274,29 @@ pub fn audit_csv(records: &[AuditRecord], with_heading: bool) -> Vec<u8> {
         writer.write_record(row).expect("memory takes every write");
     }
     writer.into_inner().expect("memory takes every write")
+}
+
+fn event_of(
+    who: &Principal,
+    action: &str,
+    target: &str,
+    outcome: &str,
+    mut details: Value,
+) -> AuditEvent {
+    shorten(&mut details);
+    details["via"] = json!(who.via);
+    if let Some(id) = &who.request_id {
+        details["request_id"] = json!(id);
+    }
+    AuditEvent {
+        id: uuid::Uuid::now_v7().to_string(),
+        at: Timestamp::now(),
+        actor: who.id.clone(),
+        action: action.to_owned(),
+        target: short(target),
+        outcome: outcome.to_owned(),
+        details,
+    }
 }
 
 fn shorten(value: &mut Value) {

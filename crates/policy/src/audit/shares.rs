@@ -3,8 +3,9 @@
 
 use std::collections::HashMap;
 
+use skillpen_store::today;
+
 use super::floods::token_of;
-use crate::quotas::today;
 use crate::{Error, Policy, Principal};
 
 /// A caller may always cause this much, so that it can still stop its work on a full disk.

@@ -7,12 +7,11 @@ mod pool;
 mod storage;
 
 use serde::Serialize;
-use skillpen_store::Stored;
+use skillpen_store::{Stored, today};
 use utoipa::ToSchema;
 
 pub use self::bulk::{in_own_thread, yield_to_other_threads};
 pub use self::model_tokens::DailyTokens;
-pub(crate) use self::model_tokens::today;
 pub use self::pool::{Permit, Pool, share};
 pub use self::storage::Reservation;
 use crate::{Ability, Error, LOCAL, Limits, Policy, Principal};

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
+use skillpen_store::today;
 
 use crate::{Error, LOCAL, Policy, Principal};
 
@@ -16,10 +16,6 @@ pub(super) type Counters = Mutex<HashMap<(i64, String), Weak<AtomicU64>>>;
 pub struct DailyTokens {
     pub used: Arc<AtomicU64>,
     pub most: u64,
-}
-
-pub(crate) fn today() -> i64 {
-    Timestamp::now().as_second() / 86_400
 }
 
 impl Policy {
@@ -43,8 +39,8 @@ impl Policy {
         Ok(DailyTokens { used, most })
     }
 
-    /// For a turn that has ended.
+    /// For a request outside any conversation. A turn's tokens are stored with its messages.
     pub async fn count_model_tokens(&self, who: &Principal, tokens: u64) -> Result<(), Error> {
-        Ok(self.store().await?.add_model_tokens(today(), &who.id, tokens).await?)
+        Ok(self.store().await?.add_model_tokens(&who.id, tokens).await?)
     }
 }

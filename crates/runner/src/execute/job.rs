@@ -23,7 +23,7 @@ use crate::standby::{self, Learned, SharedSandbox, StandbyKey, Start};
 use crate::{Caller, Runner, Unattended};
 
 const HEAD_START: Duration = Duration::from_millis(100);
-/// A run that lasts this long is recorded before its end too, in case skillpen is killed.
+/// A run that lasts this long is recorded before its end too, in case its machine is lost.
 const LONG_RUN: Duration = Duration::from_secs(2);
 
 pub struct Job<'a> {
@@ -219,11 +219,18 @@ impl Runner {
             notices,
         };
         let mut block = None;
+        let mut on_crash = self.policy.record_on_crash(who, &skill.package().id, details.clone());
         let ended = async {
+            let long = async {
+                tokio::time::sleep(LONG_RUN).await;
+                self.policy.record(who, "run", &skill.package().id, "running", details.clone());
+                on_crash = None;
+                std::future::pending().await
+            };
             tokio::select! {
                 () = cancel => {}
                 error = self.until_skill_is_blocked(who, skill) => block = Some(error),
-                () = self.record_if_long(who, skill, &details) => {}
+                () = long => {}
                 () = head_start(&sandbox), if has_head_start => {}
             }
         };
@@ -238,6 +245,7 @@ impl Runner {
             self.standbys.refill(key, plan);
         }
         self.record_run(who, skill, details, &mut execution);
+        drop(on_crash);
         Ok(execution)
     }
 
@@ -281,13 +289,6 @@ impl Runner {
         self.policy
             .until_blocked(who, &skill.package().id, skill.contents.digest(), skill.stored_id())
             .await
-    }
-
-    /// Never completes.
-    async fn record_if_long(&self, who: &Principal, skill: &ResolvedSkill, details: &Value) {
-        tokio::time::sleep(LONG_RUN).await;
-        self.policy.record(who, "run", &skill.package().id, "running", details.clone());
-        std::future::pending().await
     }
 
     fn record_run(

@@ -52,8 +52,8 @@ impl Journal {
         &self.0
     }
 
-    /// An event that cannot be written is counted, and the log later shows the gap.
-    pub fn append(&self, event: &AuditEvent) -> Result<()> {
+    /// An event that cannot be written is counted, and the log later shows the gap. Returns its length.
+    pub fn append(&self, event: &AuditEvent) -> Result<usize> {
         let written = self.write(event).or_else(|error| match error {
             StoreError::Full if Disk::at(&self.0).make_room(Need::Audit) => self.write(event),
             error => Err(error),
@@ -85,9 +85,10 @@ impl Journal {
         self.write_line("")
     }
 
-    fn write(&self, event: &AuditEvent) -> Result<()> {
+    fn write(&self, event: &AuditEvent) -> Result<usize> {
         // The line break in front parts this event from one that a full disk cut short.
-        self.write_line(&format!("\n{}\n", serde_json::to_string(event)?))
+        let line = format!("\n{}\n", serde_json::to_string(event)?);
+        self.write_line(&line).map(|()| line.len())
     }
 
     fn write_line(&self, line: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 
 pub(crate) mod journal;
 pub(crate) mod open_runs;
+pub(crate) mod pending;
 pub(crate) mod search;
 pub(crate) mod tallies;
 pub(crate) mod trim;

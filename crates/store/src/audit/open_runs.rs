@@ -10,6 +10,8 @@ use crate::holds::Hold;
 use crate::{AuditEvent, Journal, Result, Store};
 
 const HOLD: &str = "process-";
+/// The message of an `interrupted` record.
+pub const INTERRUPTED: &str = "skillpen stopped before the run had ended";
 
 /// By the execution's id: its process, and its record's sequence number.
 #[derive(Default)]
@@ -55,6 +57,9 @@ impl Journal {
 impl Store {
     /// Records as `interrupted` each run whose process has ended.
     pub async fn close_dead_runs(&self) -> Result<()> {
+        if self.journal.append_pending()? {
+            self.chain_audit().await?;
+        }
         let query = sqlx::query_scalar::<_, String>(
             "SELECT DISTINCT process FROM open_runs WHERE process NOT IN (SELECT id FROM replicas)",
         );
@@ -71,7 +76,7 @@ impl Store {
                 query.bind(&process).fetch_all(&self.database.pool).await?
             {
                 let mut details: Value = serde_json::from_str(&details)?;
-                details["message"] = json!("skillpen stopped before the run had ended");
+                details["message"] = json!(INTERRUPTED);
                 let (id, at) = (uuid::Uuid::now_v7().to_string(), Timestamp::now());
                 let (action, outcome) = ("run".into(), "interrupted".into());
                 self.journal.append(&AuditEvent {

@@ -144,8 +144,15 @@ fn after_a_crash_an_interrupted_call_is_reported_and_not_repeated() {
         assert_eq!(column(&json!(later), "type"), ["tool_result", "turn_ended"]);
         assert_eq!(later[1]["status"], "interrupted");
         assert!(later[1]["steps"] == 1 && later[1]["usage"]["input_tokens"].as_u64() > Some(0));
+        let tokens = |usage: &Value| {
+            usage["input_tokens"].as_u64().unwrap() + usage["output_tokens"].as_u64().unwrap()
+        };
+        let used = || talk.client.get("/api/v1/usage").ok()["model_tokens"]["used"].take();
+        assert_eq!(used(), tokens(&later[1]["usage"]));
         model.then([say("I will check.")]);
-        assert_eq!(talk.say("What happened?")["turn"], 2);
+        let next = talk.say("What happened?");
+        assert_eq!(next["turn"], 2);
+        assert_eq!(used(), tokens(&later[1]["usage"]) + tokens(&next["usage"]));
         let asked = model.last();
         has(asked.all("result")[0], "interrupted and has not been repeated");
         has(asked.all("result")[1], "succeeded");

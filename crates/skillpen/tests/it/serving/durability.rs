@@ -70,6 +70,25 @@ fn a_run_that_a_crash_cut_short_is_closed_in_the_log_at_the_next_start() {
     assert_eq!(records[1]["actor"], "token:admin");
 }
 
+#[test]
+fn a_run_that_a_crash_cut_short_at_once_is_in_the_log_too() {
+    let world = World::new();
+    let served = Served::start(&world);
+    served.admin.add("slow", &[SLOW]);
+    let (url, _following) = served.admin.begin_slow("slow");
+    world.skillpen(&["audit", "verify"]).ok();
+    served.stop(Signal::KILL);
+
+    // On a busy machine, a record that says `running` may come first.
+    let served = Served::start(&world);
+    let admin = &served.admin;
+    let closed = eventually("it is recorded", || {
+        Some(admin.records("action=run&outcome=interrupted")).filter(|found| *found != json!([]))
+    });
+    assert_eq!(column(&closed, "actor"), ["token:admin"]);
+    assert!(url.ends_with(closed[0]["details"]["execution_id"].as_str().unwrap()));
+}
+
 /// Its data folder is a file system of its own, which writes nothing out unless it is asked to.
 fn on_own_disk(world: &World) -> Served<'_> {
     let script =
