@@ -31,7 +31,7 @@ SCRIPTS = {
     "wait.sh": "sleep 5\n",
     "nest.sh": "printf '[%.0s' $(seq 100000); printf ']%.0s' $(seq 100000)\n",
 }
-EXECUTIONS = "/api/v1/executions"
+EXECUTIONS = "POST /api/v1/executions"
 PAUSE_SECONDS = 0.02
 
 
@@ -52,11 +52,12 @@ class Strainer:
     server: Server
     answers: Counter[str] = field(default_factory=Counter)
 
-    def send(self, what: str, path: str, body: bytes | None = None, kind: str = "application/json") -> None:
+    def send(self, what: str, line: str, body: bytes | None = None, kind: str = "application/json") -> None:
         connection = http.client.HTTPConnection(self.server.address)
         try:
             headers = {"Authorization": f"Bearer {self.server.token}", "Content-Type": kind}
-            connection.request("POST" if body else "GET", path, body, headers)
+            method, path = line.split()
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
             response.read()
             self.answers[f"{what}: {response.status}"] += 1
@@ -76,6 +77,13 @@ class Strainer:
                 connection.sendall(b" " * (length > 0))
         self.answers[f"{what}: closed"] += 1
 
+    def leak_a_secret(self) -> None:
+        files = {"SKILL.md": "---\nname: own\ndescription: It leaks.\n---\n", "log.sh": "echo $KEY >debug.log\n"}
+        self.send("adds a skill", "POST /api/v1/skills", zipped(files), "application/zip")
+        self.send("sets a secret", "PUT /api/v1/secrets/key", json.dumps({"value": os.urandom(16).hex()}).encode())
+        self.send("grants it", "PUT /api/v1/skills/own/grant", b'{"env": {"KEY": {"secret": "key"}}}')
+        self.send("writes it to a file", EXECUTIONS, request_for("log.sh", skill="own"))
+
     def ways(self) -> dict[str, tuple[int, Callable[[], None]]]:
         """Each with how many do it at once."""
         data = base64.b64encode(os.urandom(20 << 20)).decode()
@@ -85,16 +93,17 @@ class Strainer:
         return {
             "write": (2, lambda: self.send("writes 200 MB", EXECUTIONS, request_for("write.sh"))),
             "queue": (40, lambda: self.send("queues 20 MiB", EXECUTIONS, queued)),
-            "refused": (4, lambda: self.send("is refused", "/api/v1/tokens")),
+            "refused": (4, lambda: self.send("is refused", "GET /api/v1/tokens")),
             "upload": (4, lambda: self.stall("stalls an upload", upload, 50 << 20, 2 << 20)),
             "download": (20, lambda: self.stall("stalls a download", download, 0, 0)),
-            "scan": (8, lambda: self.send("scans deep code", "/api/v1/skills/scan", deep, "application/zip")),
+            "scan": (8, lambda: self.send("scans deep code", "POST /api/v1/skills/scan", deep, "application/zip")),
             "arguments": (
                 1,
                 lambda: self.send(
                     "sends 2 MiB of arguments", EXECUTIONS, request_for("hello.sh", args=["x" * 32768] * 64)
                 ),
             ),
+            "secret": (1, self.leak_a_secret),
             "nest": (1, lambda: self.send("prints deep JSON", EXECUTIONS, request_for("nest.sh"))),
         }
 

@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -48,6 +49,24 @@ fn uploads_that_stall_hold_up_no_other() {
         assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     }
     eventually("they are let go", || (waiting_on_disk(&served) == 0).then_some(()));
+}
+
+#[test]
+fn an_upload_that_trickles_is_refused() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let (token, ann) = token(&served, "ann");
+    let mut stream = send_part(&served, &token, "PUT /api/v1/sessions/s/files/a", b"", 200);
+    stream.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let mut answer = [0; 4096];
+    // It is never silent for long, and would be whole at the end of the loop.
+    let length = (0..200).find_map(|_| {
+        stream.write_all(b" ").unwrap();
+        stream.read(&mut answer).ok()
+    });
+    let answer = String::from_utf8_lossy(&answer[..length.unwrap()]);
+    assert!(answer.contains("less than 16 KiB a second"), "{answer}");
+    assert_eq!(ann.get("/api/v1/sessions/s/files/a").status, 404);
 }
 
 #[test]
