@@ -1,5 +1,6 @@
 //! The guest as a program of its own. skillpen carries its source, so it always matches.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -37,8 +38,10 @@ fn shipped() -> Option<PathBuf> {
     let guest = std::env::current_exe().ok()?.with_file_name("skillpen-guest");
     let said = Command::new(&guest).arg("version").output().ok()?.stdout;
     // Cargo leaves one there too, which needs this machine's libraries.
+    let mut start = [0; 4096];
+    fs::File::open(&guest).ok()?.read_exact(&mut start).ok()?;
     let is_static =
-        !fs::read(&guest).ok()?.windows(9).take(4096).any(|bytes| bytes == b"/ld-linux");
+        start.starts_with(b"\x7fELF") && !start.windows(9).any(|bytes| bytes == b"/ld-linux");
     (is_static && said.trim_ascii() == skillpen_guest::version().as_bytes()).then_some(guest)
 }
 
