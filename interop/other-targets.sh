@@ -3,16 +3,15 @@
 # dependencies' C, since it has both systems' headers. It needs micromamba, and no root.
 set -euo pipefail
 
-targets=(aarch64-unknown-linux-gnu aarch64-apple-darwin)
 tools=$PWD/target/other-targets
 if [[ ! -x $tools/python/bin/cargo-zigbuild ]]; then
-  # A standard library works only with the compiler that built it, so both come from conda-forge.
-  micromamba create -q -y -p "$tools/conda" -c conda-forge rust=1.96 "${targets[@]/#/rust-std-}" zig=0.15 >/dev/null
+  micromamba create -q -y -p "$tools/conda" -c conda-forge rust=1.95 rust-src=1.95 zig=0.15 >/dev/null
   python3 -m venv "$tools/python"
   "$tools/python/bin/pip" install -q --no-deps cargo-zigbuild
 fi
 export PATH=$tools/conda/bin:$tools/python/bin:$PATH CARGO_TARGET_DIR=$tools/build
 
-for target in "${targets[@]}"; do
-  cargo-zigbuild check --workspace --locked --target "$target"
+# conda-forge has no standard library of this version for Linux on Arm, so it is made from its source.
+for target in aarch64-apple-darwin aarch64-unknown-linux-gnu; do
+  RUSTC_BOOTSTRAP=1 cargo-zigbuild check -Z build-std --workspace --locked --keep-going --target "$target"
 done

@@ -26,6 +26,7 @@ use crate::settings::Settings;
 
 const MOST_CONNECTIONS: u64 = 8192;
 /// A connection whose peer has taken nothing for so long is closed.
+#[cfg(target_os = "linux")]
 const UNREAD_MS: u32 = 120_000;
 /// Also how long a connection may lie idle, which is longer than proxies let theirs.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);

@@ -58,6 +58,7 @@ impl Context {
     }
 
     /// For a process whose streams come later.
+    #[cfg(target_os = "linux")]
     pub fn set_stdio(&self, stdio: Stdio) {
         self.stdio.get_or_init(|| stdio);
     }

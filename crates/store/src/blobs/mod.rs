@@ -26,6 +26,7 @@ use crate::{Result, StoreError};
 const GRACE: Duration = Duration::from_hours(1);
 const AT_ONCE: usize = 8;
 /// For more, syncing the whole file system is faster.
+#[cfg(target_os = "linux")]
 const MOST_SYNCED_ALONE: usize = 32;
 
 #[derive(Clone)]

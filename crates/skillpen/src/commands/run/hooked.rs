@@ -23,6 +23,7 @@ pub struct Hooked {
 
 impl Hooked {
     /// Its words, or else its line.
+    #[cfg(target_os = "linux")]
     pub(super) fn command(&self) -> &[OsString] {
         if self.words.is_empty() { self.shown.as_slice() } else { &self.words }
     }

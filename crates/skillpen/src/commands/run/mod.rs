@@ -143,6 +143,7 @@ impl<'a> Running<'a> {
     }
 
     /// The first words of what it runs. `None` if its sandbox outlasts it.
+    #[cfg(target_os = "linux")]
     pub fn lead(self) -> Option<Vec<String>> {
         let words = match self {
             _ if self.flags().is_some_and(|it| it.background || it.session.is_some()) => {
@@ -158,6 +159,7 @@ impl<'a> Running<'a> {
         }
     }
 
+    #[cfg(target_os = "linux")]
     pub fn is_hooked(self) -> bool {
         self.flags().is_none()
     }
