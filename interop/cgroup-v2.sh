@@ -37,6 +37,8 @@ assert_no_children() {
 echo "-- As root, in the top cgroup"
 PATH=/usr/bin:/bin SKILLPEN_TEST_REQUIRE_CGROUPS=1 run_tests staged_tests drivers::suite::native lifetime
 assert_no_children "$top"
+PATH=/usr/bin:/bin run_tests staged_tests --ignored a_run_weighs
+find "$top" -mindepth 1 -type d -name 'skillpen*' -delete
 
 echo "-- As an ordinary user with no cgroup"
 receipt=$(become_ordinary_user "$stage/skillpen" run sandbox-smoke scripts/smoke.py --json)

@@ -162,7 +162,7 @@ pub struct CpuWeight(pub u64);
 
 impl CpuWeight {
     pub const USUAL: Self = Self(100);
-    pub const URGENT: Self = Self(800);
+    pub const URGENT: Self = Self(8000);
     pub const BACKGROUND: Self = Self(1);
 
     /// For each of a caller's runs, so that many of them together outweigh nobody else's.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use skillpen_environments::Provision;
 use skillpen_policy::Error;
-use skillpen_sandbox::{Resource, Sandbox, SandboxError, SandboxSpec};
+use skillpen_sandbox::{CpuWeight, Resource, Sandbox, SandboxError, SandboxSpec};
 use tokio::io::AsyncReadExt;
 use tokio::sync::SetOnce;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -37,6 +37,7 @@ pub struct RunningSandbox {
     variables: Vec<(String, String)>,
     provisions: Vec<Arc<Provision>>,
     tasks: TaskTracker,
+    serves_others: bool,
     /// How many runs have begun in it, and how many are under way.
     runs: Mutex<(u64, u64)>,
 }
@@ -92,14 +93,20 @@ impl Workloads {
             }
         };
         let (provisions, tasks) = (plan.provisions.clone(), self.tasks.clone());
-        Ok(RunningSandbox {
+        let serves_others = self.policy.settings.serves_others;
+        let running = RunningSandbox {
             runs: Mutex::default(),
+            serves_others,
             sandbox,
             network,
             variables,
             provisions,
             tasks,
-        })
+        };
+        if serves_others {
+            running.set_cpu_weight(CpuWeight::USUAL);
+        }
+        Ok(running)
     }
 }
 
@@ -112,6 +119,12 @@ impl RunningSandbox {
 
     pub fn inner(&self) -> &(dyn Sandbox + 'static) {
         self.sandbox.as_deref().expect("it is taken only when it stops")
+    }
+
+    /// On a shared server, a weight counts for a tenth, so that busy sandboxes do not slow its answers.
+    pub fn set_cpu_weight(&self, weight: CpuWeight) {
+        let divisor = if self.serves_others { 10 } else { 1 };
+        self.inner().set_cpu_weight(CpuWeight((weight.0 / divisor).max(1)));
     }
 
     /// For a command. In a session, the plan need not be the one that it was started from.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{EXECUTIONS, SKILLS, SLOW};
 use crate::served::{Client, Served, eventually, package};
-use crate::support::World;
+use crate::support::{World, finish};
 
 /// Sends the head of a request and this much of its body, and then nothing.
 fn send_part(served: &Served, token: &str, line: &str, body: &[u8], length: usize) -> TcpStream {
@@ -139,6 +139,22 @@ fn deep_code_is_not_parsed_and_a_long_reading_ends_with_its_caller() {
     drop(connection);
     eventually("it has ended", || (!is_reading()).then_some(()));
     assert!(ann.skill_names("").is_empty());
+}
+
+#[test]
+#[ignore = "interop/cgroup-v2.sh"]
+fn a_run_weighs_a_tenth_of_the_server_and_less_beside_its_callers_others() {
+    let world = World::new();
+    let served = Served::start(&world);
+    served.admin.add("slow", &[SLOW]);
+    let ann = served.user("ann");
+    let _following = [&served.admin, &served.admin, &ann].map(|client| client.begin_slow("slow"));
+    let listing =
+        format!("cat /sys/fs/cgroup/skillpen-{}-*/cpu.weight | sort -n", served.process.id());
+    eventually("the head starts are over", || {
+        let weights = finish(&mut world.prepare("sh", &["-c", &listing]), b"");
+        weights.ok().starts_with("5\n10\n10").then_some(())
+    });
 }
 
 #[test]
