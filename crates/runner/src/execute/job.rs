@@ -22,6 +22,7 @@ use crate::skill::{Origin, ResolvedSkill, shell};
 use crate::standby::{self, Learned, SharedSandbox, StandbyKey, Start};
 use crate::{Caller, Runner, Unattended};
 
+/// For so long a caller's only run goes first.
 const HEAD_START: Duration = Duration::from_millis(100);
 /// A run that lasts this long is recorded before its end too, in case its machine is lost.
 const LONG_RUN: Duration = Duration::from_secs(2);
@@ -181,12 +182,14 @@ impl Runner {
             }
         };
         notices.append(&mut of_workspace);
-        if job.cpu_weight != CpuWeight::USUAL {
-            sandbox.set_cpu_weight(job.cpu_weight);
-        }
         let has_head_start = self.policy.settings.serves_others
             && job.cpu_weight == CpuWeight::USUAL
             && shared.is_none();
+        // So that a short run does not wait for others' long ones.
+        let weight = if has_head_start { CpuWeight::URGENT } else { job.cpu_weight };
+        if weight != CpuWeight::USUAL {
+            sandbox.set_cpu_weight(weight);
+        }
         notices.iter().for_each(|notice| job.caller.notice(notice));
 
         let mask = sandbox.network.mask();
@@ -231,7 +234,7 @@ impl Runner {
                 () = cancel => {}
                 error = self.until_skill_is_blocked(who, skill) => block = Some(error),
                 () = long => {}
-                () = head_start(&sandbox), if has_head_start => {}
+                () = end_head_start(&sandbox), if has_head_start => {}
             }
         };
         let (mut execution, survivors) = Box::pin(process.run(workspace, streams, ended)).await?;
@@ -318,10 +321,8 @@ impl Runner {
     }
 }
 
-/// Lets a caller's only run go first for a moment, so that a short one does not wait for others' long ones.
 /// Never completes.
-async fn head_start(sandbox: &RunningSandbox) {
-    sandbox.set_cpu_weight(CpuWeight::URGENT);
+async fn end_head_start(sandbox: &RunningSandbox) {
     tokio::time::sleep(HEAD_START).await;
     sandbox.set_cpu_weight(CpuWeight::USUAL);
     std::future::pending().await
