@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use skillpen_policy::{
-    CALLERS_PRIORITY, Error, LOCAL, LOWEST_PRIORITY, Principal, in_own_thread, lower_priority,
-};
+use skillpen_policy::{Error, LOCAL, Principal, in_own_thread, yield_to_other_threads};
 use skillpen_runner::{ResolvedSkill, shell};
 use skillpen_skill::{Script, within_budget};
 
@@ -34,15 +32,11 @@ impl Catalogue {
             let spent =
                 Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
             if spent > BRIEF {
-                lower_priority(LOWEST_PRIORITY);
+                yield_to_other_threads();
             }
             caller.strong_count() == 0 || is_limited && spent > BUDGET
         };
-        let reading = move || {
-            lower_priority(CALLERS_PRIORITY);
-            within_budget(is_spent, work)
-        };
-        in_own_thread(permit, reading).await?.ok_or_else(|| {
+        in_own_thread(permit, move || within_budget(is_spent, work)).await?.ok_or_else(|| {
             Error::too_much(
                 format!(
                     "reading those files takes more than {} s of processor time",

@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use skillpen_egress::{Mask, MaskedFile};
-use skillpen_policy::{CALLERS_PRIORITY, Policy};
+use skillpen_policy::Policy;
 use skillpen_sandbox::{Sandbox, SandboxError};
 use skillpen_store::BlobWriter;
 
 const PIECE: u64 = 2 << 20;
+/// A copy has a time limit, so it must get some of a busy processor.
+const COPY_PRIORITY: i32 = 10;
 
 /// Returns the writer, and whether a secret was masked. A large file is written piece by piece, apart from
 /// the threads that serve everyone.
@@ -23,12 +25,8 @@ pub(crate) async fn copy_masked(
         let mut piece = Vec::with_capacity(PIECE as usize);
         sandbox.read_file(path.as_ref(), start..start + PIECE, &mut piece).await?;
         let write = move || masked.write_all(&piece).and_then(|()| masked.flush()).map(|()| masked);
-        // Not at the lowest priority, since a copy has a time limit.
-        masked = policy
-            .quotas
-            .in_bulk_at(CALLERS_PRIORITY, owner, write)
-            .await
-            .map_err(host_error)??;
+        masked =
+            policy.quotas.in_bulk_at(COPY_PRIORITY, owner, write).await.map_err(host_error)??;
         start += PIECE;
     }
     sandbox.read_file(path.as_ref(), start..size, &mut masked).await?;

@@ -11,9 +11,7 @@ use crate::Error;
 const BULK_BYTES: usize = 64 << 10;
 /// Work that has taken this long may have freed much memory.
 const LONG: Duration = Duration::from_millis(50);
-/// About a tenth of a usual thread's weight, which is also what a caller's sandboxes get.
-pub const CALLERS_PRIORITY: i32 = 10;
-pub const LOWEST_PRIORITY: i32 = 19;
+const LOWEST_PRIORITY: i32 = 19;
 
 impl Quotas {
     /// One piece at a time for each caller, after all other work.
@@ -68,8 +66,12 @@ pub async fn in_own_thread<T: Send + 'static>(
     outcome.await.map_err(Error::internal)
 }
 
+pub fn yield_to_other_threads() {
+    lower_priority(LOWEST_PRIORITY);
+}
+
 /// It cannot be taken back. Only on Linux has each thread a priority of its own.
-pub fn lower_priority(nice: i32) {
+fn lower_priority(nice: i32) {
     if cfg!(target_os = "linux") {
         let _ = rustix::process::setpriority_process(None, nice);
     }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use skillpen_store::{Stored, today};
 use utoipa::ToSchema;
 
-pub use self::bulk::{CALLERS_PRIORITY, LOWEST_PRIORITY, in_own_thread, lower_priority};
+pub use self::bulk::{in_own_thread, yield_to_other_threads};
 pub use self::model_tokens::DailyTokens;
 pub use self::pool::{Permit, Pool, share};
 pub use self::storage::Reservation;
