@@ -2,9 +2,9 @@
 # Runs the README's first two commands as they are written, in a fresh clone, as a user with no
 # privileges. Root then runs the tests of cgroups and of the project, which work differently for it.
 #
-#   interop/readme.sh [FILE]
+#   interop/readme.sh [FILE [COMMAND...]]
 #
-# The binary is copied to FILE, so that other suites need not build it again.
+# The binary is copied to FILE, and COMMAND is run in the same clone, so that later checks need not build again.
 set -euo pipefail
 source interop/common.sh
 export SKILLPEN_TEST_REQUIRE_VIEWS=1
@@ -37,6 +37,7 @@ for command in "${commands[@]}"; do
   as_ordinary_user bash -ec "$command"
 done
 [[ -z $copy ]] || cp target/debug/skillpen "$copy"
+(($# < 2)) || as_ordinary_user "${@:2}"
 
 echo "As root (at $SECONDS s)"
 tests=$(as_ordinary_user cargo test --workspace --no-run --message-format json | /usr/bin/python3 -c '
