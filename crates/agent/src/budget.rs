@@ -1,21 +1,33 @@
 //! The steps and tokens that a turn may spend.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::Usage;
+use crate::{ModelError, Reply, Usage};
 
 /// A turn's subagents spend the same tokens, and each has as many steps of its own.
 pub struct Budget {
     pub(crate) steps: u32,
     tokens: u64,
     spent: Mutex<(u32, Usage)>,
-    /// The estimated tokens of requests that have no answer yet, or were cancelled.
+    /// The estimated tokens of requests that were cancelled, or whose replies broke off.
     unanswered: AtomicU64,
     /// A count of tokens that other budgets add to as well, and its limit.
     shared: Option<(Arc<AtomicU64>, u64)>,
+}
+
+/// The estimate for a request in flight. What is left of it at the drop is charged for good.
+struct Estimate<'a> {
+    tokens: u64,
+    budget: &'a Budget,
+}
+
+impl Drop for Estimate<'_> {
+    fn drop(&mut self) {
+        self.budget.unanswered.fetch_add(self.tokens, Relaxed);
+    }
 }
 
 impl Budget {
@@ -27,28 +39,33 @@ impl Budget {
         Self { shared: Some((used, most)), ..self }
     }
 
-    pub fn spend(&self, usage: Usage) {
-        let mut spent = self.spent.lock();
-        *spent = (spent.0 + 1, spent.1 + usage);
-        self.shared.as_ref().map(|(used, _)| used.fetch_add(usage.total(), Relaxed));
-    }
-
-    /// Counts the estimate until the request ends, and for good if it is cancelled.
-    pub(crate) async fn charge_during<T>(
+    /// Counts the estimate until the attempt ends, and then the reply's usage in its place. The
+    /// estimate stays if the attempt is cancelled, or fails once it `has_streamed`.
+    pub(crate) async fn charge(
         &self,
         estimate: u64,
-        request: impl Future<Output = T>,
-    ) -> T {
-        let counts = || self.shared.iter().map(|(used, _)| &**used).chain([&self.unanswered]);
-        counts().for_each(|count| _ = count.fetch_add(estimate, Relaxed));
-        let answer = request.await;
-        counts().for_each(|count| _ = count.fetch_sub(estimate, Relaxed));
+        has_streamed: &AtomicBool,
+        attempt: impl Future<Output = Result<Reply, ModelError>>,
+    ) -> Result<Reply, ModelError> {
+        let shared = self.shared.as_ref().map(|(used, _)| &**used);
+        shared.map(|used| used.fetch_add(estimate, Relaxed));
+        let mut owed = Estimate { tokens: estimate, budget: self };
+        let answer = attempt.await;
+        if answer.is_ok() || !has_streamed.load(Relaxed) {
+            owed.tokens = 0;
+            shared.map(|used| used.fetch_sub(estimate, Relaxed));
+        }
+        if let Ok(Reply { usage, .. }) = &answer {
+            let mut spent = self.spent.lock();
+            *spent = (spent.0 + 1, spent.1 + *usage);
+            shared.map(|used| used.fetch_add(usage.total(), Relaxed));
+        }
         answer
     }
 
-    /// What counts towards the caller's quota.
+    /// What counts towards the caller's quota for good, so it never falls.
     pub fn charged(&self) -> u64 {
-        self.spent().1.total() + self.unanswered.load(Relaxed)
+        self.spent().1.total().saturating_add(self.unanswered.load(Relaxed))
     }
 
     /// The requests to models so far, and their tokens.

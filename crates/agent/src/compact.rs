@@ -86,9 +86,8 @@ impl Agent<'_> {
             let messages = [Message::Note(text)];
             let request =
                 Request { system: INSTRUCTIONS, messages: &messages, ..Request::default() };
-            match self.model.ask(&request, &drop).await {
+            match self.model.ask(&request, self.budget, &drop).await {
                 Ok(reply) => {
-                    self.budget.spend(reply.usage);
                     let written = reply.said.text.trim();
                     let kept =
                         if written.is_empty() { &format!("{summary}\n{piece}") } else { written };

@@ -107,11 +107,8 @@ impl Agent<'_> {
                 max_output_tokens: None,
             };
             let tell = |event| self.journal.tell(event);
-            match self.budget.charge_during(size, self.model.ask(&request, &tell)).await {
-                Ok(reply) => {
-                    self.budget.spend(reply.usage);
-                    return Ok(reply);
-                }
+            match self.model.ask(&request, self.budget, &tell).await {
+                Ok(reply) => return Ok(reply),
                 Err(ModelError::Overflow(_))
                     if overflows < MOST_OVERFLOWS && cut_is_possible(history) =>
                 {

@@ -11,7 +11,7 @@ mod rounds;
 mod schema;
 mod spec;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -28,7 +28,9 @@ pub use self::error::ModelError;
 use self::spec::Api;
 pub use self::spec::ModelSpec;
 use crate::size::context_tokens;
-use crate::{AssistantMessage, Event, Message, ToolCall, ToolSpec, Usage, digest, tokens_in};
+use crate::{
+    AssistantMessage, Budget, Event, Message, ToolCall, ToolSpec, Usage, digest, tokens_in,
+};
 
 /// With its framing, which can be a hundred times the text.
 const LARGEST_STREAM: u64 = 128 << 20;
@@ -138,11 +140,12 @@ impl Model {
     pub async fn ask(
         &self,
         request: &Request<'_>,
+        budget: &Budget,
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let mut retries = 0;
         loop {
-            let error = match self.ask_once(request, listener).await {
+            let error = match self.ask_once(request, budget, listener).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -157,6 +160,7 @@ impl Model {
     async fn ask_once(
         &self,
         request: &Request<'_>,
+        budget: &Budget,
         listener: Listener<'_>,
     ) -> Result<Reply, ModelError> {
         let (tokens, limit) = (request.tokens(), self.silent_limit.load(Relaxed));
@@ -165,6 +169,17 @@ impl Model {
                 "the request has about {tokens} tokens, and Ollama's window has {limit}"
             )));
         }
+        let has_streamed = AtomicBool::new(false);
+        budget.charge(tokens, &has_streamed, self.exchange(request, &has_streamed, listener)).await
+    }
+
+    /// A stream that opens with an error is a refusal, and does not set `has_streamed`.
+    async fn exchange(
+        &self,
+        request: &Request<'_>,
+        has_streamed: &AtomicBool,
+        listener: Listener<'_>,
+    ) -> Result<Reply, ModelError> {
         let mut sending = self.request(Method::POST, self.endpoint.clone());
         let (mut body, mut builder) = match self.spec.api {
             Api::Anthropic => {
@@ -199,6 +214,7 @@ impl Model {
                 Err(_) if is_done => {}
                 Err(error) => return Err(self.broken(&error)),
             }
+            has_streamed.store(true, Relaxed);
         }
         let reply = builder.finish(is_done).ok_or_else(|| match stream.limit() {
             0 => ModelError::Rejected {

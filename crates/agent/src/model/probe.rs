@@ -32,11 +32,8 @@ impl Model {
             forced_tool: Some("probe"),
             max_output_tokens: Some(512),
         };
-        match tokio::time::timeout(PATIENCE, self.ask_once(&request, &drop)).await.ok()? {
-            Ok(reply) => {
-                budget.spend(reply.usage);
-                Some(reply.said.calls.iter().any(|call| call.name == "probe"))
-            }
+        match tokio::time::timeout(PATIENCE, self.ask_once(&request, budget, &drop)).await.ok()? {
+            Ok(reply) => Some(reply.said.calls.iter().any(|call| call.name == "probe")),
             Err(ModelError::Rejected { status: 400 | 422, .. }) => Some(false),
             Err(_) => None,
         }

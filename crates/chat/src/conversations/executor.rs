@@ -19,7 +19,7 @@ use crate::tools::{self, ToolResult};
 /// One for a turn and all of its tasks.
 pub(super) struct Shared {
     pub log: Arc<Log>,
-    pub budget: Budget,
+    pub budget: Arc<Budget>,
     pub consent: Consent,
     /// Whether the sender will see questions.
     pub is_attended: bool,

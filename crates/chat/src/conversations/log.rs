@@ -2,8 +2,8 @@
 //! an event at once. It is stored with the next message, or within a second.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 use skillpen_agent::{
-    AssistantMessage, Event, Journal, Message, Outcome, TASK, TurnError, unanswered,
+    AssistantMessage, Budget, Event, Journal, Message, Outcome, TASK, TurnError, unanswered,
 };
 use skillpen_policy::{Error, Principal};
 use skillpen_store::{Addition, Hold, KeptFile, Store, StoreError, StoredConversation};
@@ -35,11 +35,13 @@ pub(super) struct Log {
     pub questions: Mutex<BTreeMap<String, Pending>>,
     pub cancel: CancellationToken,
     pub ended: SetOnce<Turn>,
+    /// The turn's. Each write stores what it has charged since the last, so that a crash keeps that.
+    pub budget: OnceLock<Arc<Budget>>,
     /// The text of the reply that is being streamed, outside any task.
     unfinished: Mutex<String>,
     owner: String,
-    /// Model tokens that the next write adds to the owner's count, so that a crash loses none.
-    uncounted: Arc<AtomicU64>,
+    /// How much of the budget's charge is in the owner's stored count.
+    counted: Arc<AtomicU64>,
     store: Arc<Store>,
     writing: Arc<tokio::sync::Mutex<()>>,
     hold: Mutex<Option<Hold>>,
@@ -83,7 +85,8 @@ impl Chat {
             ended: SetOnce::new(),
             unfinished: Mutex::default(),
             owner: who.id.clone(),
-            uncounted: Arc::default(),
+            budget: OnceLock::new(),
+            counted: Arc::default(),
             writing: Arc::default(),
             hold: Some(hold).into(),
             stored,
@@ -152,7 +155,7 @@ impl Log {
                 let recent = self.recent.borrow();
                 recent.last > recent.last_stored
             };
-            if is_due {
+            if is_due || self.uncounted() > 0 {
                 let _ = self.write(Addition::default(), false).await;
             }
         }
@@ -190,10 +193,9 @@ impl Log {
         self.write(Addition { words: vec![self.title_words()], ..Addition::default() }, true).await
     }
 
-    /// Counts what the turn was charged beyond its steps, such as for a request that was cancelled.
-    pub fn count_rest(&self, charged: u64) {
-        let rest = charged.saturating_sub(self.record.lock().spent.1.total());
-        self.uncounted.fetch_add(rest, Relaxed);
+    fn uncounted(&self) -> u64 {
+        let counted = self.counted.load(Relaxed);
+        self.budget.get().map_or(0, |budget| budget.charged().saturating_sub(counted))
     }
 
     pub async fn close(&self, turn: &Turn, files: Vec<KeptFile>) -> Result<(), Error> {
@@ -217,8 +219,14 @@ impl Log {
     /// It goes on if the caller is cancelled, so that what is stored is never in doubt.
     pub async fn write(&self, mut addition: Addition, with_record: bool) -> Result<(), Error> {
         let permit = self.writing.clone().lock_owned().await;
-        addition.record = with_record.then(|| self.record.lock().to_json());
-        let (tokens, uncounted) = (self.uncounted.load(Relaxed), self.uncounted.clone());
+        let (tokens, counted) = (self.uncounted(), self.counted.clone());
+        addition.record = (with_record || tokens > 0).then(|| {
+            let mut record = self.record.lock();
+            if let Some(budget) = self.budget.get().filter(|_| record.is_open) {
+                record.spent = budget.spent();
+            }
+            record.to_json()
+        });
         addition.model_tokens = (tokens > 0).then(|| (self.owner.clone(), tokens));
         let before = {
             let recent = self.recent.borrow();
@@ -230,7 +238,7 @@ impl Log {
         let (store, id, recent) = (self.store.clone(), self.stored.id.clone(), self.recent.clone());
         let writing = tokio::spawn(async move {
             store.add_to_conversation(&id, &addition).await?;
-            uncounted.fetch_sub(tokens, Relaxed);
+            counted.fetch_add(tokens, Relaxed);
             if let Some((last, _)) = addition.events {
                 recent.send_if_modified(|recent| {
                     recent.events.retain(|event| event.id > before);
@@ -275,11 +283,6 @@ impl Thread<'_> {
 #[async_trait]
 impl Journal for Thread<'_> {
     fn tell(&self, event: Event) {
-        if let Event::Step { usage } = &event {
-            let spent = &mut self.log.record.lock().spent;
-            *spent = (spent.0 + 1, spent.1 + *usage);
-            self.log.uncounted.fetch_add(usage.total(), Relaxed);
-        }
         match &event {
             _ if !self.task.is_empty() => {}
             Event::Text { text } => self.log.unfinished.lock().push_str(text),

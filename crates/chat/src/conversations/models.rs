@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use skillpen_agent::{Budget, Message, Model, ModelSpec, Part, Request, TurnError, digest};
 use skillpen_policy::{Error, ErrorKind, Principal, Via, listed};
+use tokio_util::sync::CancellationToken;
 
 use super::DEFAULT;
 use super::record::Record;
@@ -68,12 +69,22 @@ impl Chat {
         text: String,
     ) -> Result<(String, String), Error> {
         let (model, messages) = (self.model(who, None)?, [Message::User(vec![Part::Text(text)])]);
-        self.policy.daily_tokens(who).await?;
-        let reply =
-            model.ask(&Request { system, messages: &messages, ..Request::default() }, &drop).await;
-        let reply = reply.map_err(|error| failed(model.name(), error.into()))?;
-        self.policy.count_model_tokens(who, reply.usage.total()).await?;
-        Ok((model.name().to_owned(), reply.said.text))
+        let daily = self.policy.daily_tokens(who).await?;
+        let budget = Budget::new(1, u64::MAX).within(daily.used, daily.most);
+        let (policy, who, system) = (self.policy.clone(), who.clone(), system.to_owned());
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        // In a task of its own, so that the request is counted if the caller leaves.
+        let asking = tokio::spawn(async move {
+            let request = Request { system: &system, messages: &messages, ..Request::default() };
+            let reply = cancel.run_until_cancelled(model.ask(&request, &budget, &drop)).await;
+            policy.count_model_tokens(&who, budget.charged()).await?;
+            let reply =
+                reply.ok_or_else(|| Error::busy("the request was cancelled", "Try again."))?;
+            let reply = reply.map_err(|error| failed(model.name(), error.into()))?;
+            Ok((model.name().to_owned(), reply.said.text))
+        });
+        asking.await.map_err(Error::internal)?
     }
 
     /// A probe that fails says no for now, and is not kept.

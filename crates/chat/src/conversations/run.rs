@@ -85,7 +85,6 @@ impl Chat {
     async fn end_turn(&self, who: &Principal, run: &Run, mut turn: Turn) {
         let (log, mut kept) = (&run.shared.log, Vec::new());
         (turn.steps, turn.usage) = run.shared.budget.spent();
-        log.count_rest(run.shared.budget.charged());
         match run.turn_tools.entries().await {
             Ok(files) => {
                 turn.files = workspace::changes(&run.files_before, &files);

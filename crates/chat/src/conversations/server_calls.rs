@@ -90,7 +90,7 @@ impl ToolExecutor<'_> {
             max_output_tokens: Some(most_tokens.clamp(1, MOST_SAMPLED_TOKENS)),
             ..Request::default()
         };
-        let reply = self.model.ask(&request, &drop).await;
+        let reply = self.model.ask(&request, &shared.budget, &drop).await;
         let (outcome, usage) =
             reply.as_ref().map_or(("failed", None), |reply| ("succeeded", Some(reply.usage)));
         let details = json!({ "usage": usage });
@@ -101,7 +101,6 @@ impl ToolExecutor<'_> {
             shared.log.notice(self.task, &notice);
             RpcError::new(RpcError::INTERNAL, "the model failed")
         })?;
-        shared.budget.spend(reply.usage);
         let event = json!({ "type": "sampled", "server": server.name(), "usage": reply.usage });
         shared.log.tell(self.task, &event);
         Ok(raw(&json!({

@@ -219,6 +219,7 @@ impl Chat {
             setup.max_tokens.unwrap_or(u64::MAX).min(limits.turn_tokens),
         )
         .within(daily.used, daily.most);
+        let budget = log.budget.get_or_init(|| budget.into()).clone();
         let is_attended = stream || wait == Some(false);
         let run = Run {
             shared: Shared { log, budget, consent, is_attended, busy_tasks: Default::default() },

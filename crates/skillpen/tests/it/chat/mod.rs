@@ -12,6 +12,7 @@ mod servers;
 mod skills;
 mod subagents;
 mod terminal;
+mod tokens;
 mod turns;
 mod wire;
 mod wire_responses;
