@@ -221,7 +221,8 @@ impl Runner {
             output_bytes: self.policy.limits().output_bytes,
             notices,
         };
-        let mut block = None;
+        // A background run that goes on is recorded as `running` below.
+        let (mut block, is_background) = (None, process.is_background);
         let mut on_crash = self.policy.record_on_crash(who, &skill.package().id, details.clone());
         let ended = async {
             let long = async {
@@ -233,7 +234,7 @@ impl Runner {
             tokio::select! {
                 () = cancel => {}
                 error = self.until_skill_is_blocked(who, skill) => block = Some(error),
-                () = long => {}
+                () = long, if !is_background => {}
                 () = end_head_start(&sandbox), if has_head_start => {}
             }
         };

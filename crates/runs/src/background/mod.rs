@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use skillpen_policy::{Error, Principal};
-use skillpen_runner::{Ended, Execution, NO_DEADLINE, ResolvedSkill, RunningSandbox};
+use skillpen_runner::{Ended, Execution, NO_DEADLINE, ResolvedSkill, RunningSandbox, Status};
 use skillpen_sandbox::Ending;
+use skillpen_store::PendingEvent;
 use tokio::time::sleep;
 
 pub use self::listing::BackgroundRun;
@@ -32,6 +33,7 @@ pub struct Background {
     ports: Ports,
     sandbox: Arc<RunningSandbox>,
     listing: Listing,
+    on_crash: Option<PendingEvent>,
 }
 
 impl Background {
@@ -43,6 +45,12 @@ impl Background {
         sandbox: Arc<RunningSandbox>,
         execution: &mut Execution,
     ) -> Result<Self, Error> {
+        let details = json!({ "execution_id": execution.execution_id, "skill_id": skill.id() });
+        // A record that says `running` is closed after a crash anyway.
+        let on_crash = match execution.status {
+            Status::Running => None,
+            _ => runs.policy.record_on_crash(&who, &skill.package().id, details),
+        };
         let mut ports = Ports::default();
         ports.update(&sandbox).await;
         let id = short_id(&execution.execution_id);
@@ -67,7 +75,7 @@ impl Background {
             .notices
             .push(format!("The run goes on in the background. End it with: skillpen stop {id}"));
         let listing = Listing::new(runs, run).map_err(Error::internal)?;
-        Ok(Self { who, skill, handover, ports, sandbox, listing })
+        Ok(Self { who, skill, handover, ports, sandbox, listing, on_crash })
     }
 
     /// Returns when its processes have ended, or have been ended by `cancel` or a limit.
@@ -112,8 +120,8 @@ impl Background {
         self.exchange(&ending, false).await;
         let details = json!({ "execution_id": self.listing.run.execution_id, "ending": format!("{ending:?}") });
         runs.policy.record(&self.who, "run.end", &skill.package().id, "succeeded", details);
-        let Self { ports, sandbox: own, listing, .. } = self;
-        drop((ports, own));
+        let Self { ports, sandbox: own, listing, on_crash, .. } = self;
+        drop((on_crash, ports, own));
         tokio::task::yield_now().await;
         let _ = listing.save();
     }

@@ -2,6 +2,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::Project;
@@ -141,4 +142,34 @@ fn an_edit_stays_protected_when_a_background_run_writes_the_file_again() {
     drop(running);
     project.skillpen(&["apply", "--yes"]);
     assert_eq!(project.read("project/contested"), "mine");
+}
+
+#[test]
+fn the_audit_log_closes_a_background_run_once_however_it_ends() {
+    for (script, is_killed, expected) in [
+        ("sleep 60 &>/dev/null &", true, ["run succeeded", "run interrupted"]),
+        ("sleep 60 &>/dev/null &", false, ["run succeeded", "run.end succeeded"]),
+        ("sleep 60", true, ["run running", "run interrupted"]),
+    ] {
+        let project = Project::new();
+        let running =
+            Running(&project, project.sh_with(script, &["--background", "--json"]).json());
+        if is_killed {
+            let pid = Pid::from_raw(listed(&project)[0]["pid"].as_i64().unwrap() as i32).unwrap();
+            kill_process(pid, Signal::KILL).unwrap();
+            eventually(|| listed(&project) == Value::Array(Vec::new()));
+        }
+        let id = running.1["execution_id"].clone();
+        drop(running);
+        let outcomes = || -> Vec<String> {
+            let log = project.skillpen(&["audit", "--json"]).json();
+            let mut records = log["records"].as_array().unwrap().clone();
+            records.retain(|record| record["details"]["execution_id"] == id);
+            records.sort_by_key(|record| record["sequence"].as_i64());
+            let words = |it: &Value| format!("{} {}", it["action"], it["outcome"]).replace('"', "");
+            records.iter().map(words).collect()
+        };
+        eventually(|| outcomes().len() >= 2);
+        assert_eq!(outcomes(), expected, "{script}");
+    }
 }
