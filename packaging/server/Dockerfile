@@ -26,4 +26,5 @@ ENV SKILLPEN_HOME=/data
 USER 10001:10001
 EXPOSE 7575 7576
 ENTRYPOINT ["skillpen"]
-CMD ["serve", "--listen", "0.0.0.0:7575"]
+# A token that it printed would stay in the container's log.
+CMD ["serve", "--no-admin-token", "--listen", "0.0.0.0:7575"]

@@ -24,6 +24,9 @@ pub struct Serve {
     /// The model of conversations that name none, as for `chat`
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
+    /// Make no admin token at the first start, for when stdout goes to a log
+    #[arg(long)]
+    no_admin_token: bool,
 }
 
 pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
@@ -49,7 +52,10 @@ pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
             server = Server::bind(service.clone(), server) => server?,
         };
         report_isolation(&service).await;
-        let first_token = service.policy.first_token().await?;
+        let first_token = match arguments.no_admin_token {
+            true => None,
+            false => service.policy.first_token().await?,
+        };
         announce(&server, first_token.as_ref().map(ExposeSecret::expose_secret), context);
         server.serve(stop).await?;
         Ok(ExitCode::SUCCESS)

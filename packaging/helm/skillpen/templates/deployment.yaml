@@ -46,7 +46,7 @@ spec:
         - name: skillpen
           image: {{ required "image is required: docs/deploying.md says how to build it" .Values.image | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
-          args: [serve, --listen, "0.0.0.0:7575", --sandbox-listen, "0.0.0.0:7576"]
+          args: [serve, --no-admin-token, --listen, "0.0.0.0:7575", --sandbox-listen, "0.0.0.0:7576"]
           ports:
             - { name: http, containerPort: 7575 }
             - { name: sandboxes, containerPort: 7576 }

@@ -113,3 +113,19 @@ fn only_a_rotation_hands_on_what_a_token_owns() {
         [1; 3]
     );
 }
+
+#[test]
+fn the_packaged_server_prints_no_token_for_a_log_to_keep() {
+    for file in
+        ["systemd/skillpen.service", "server/Dockerfile", "helm/skillpen/templates/deployment.yaml"]
+    {
+        let path = crate::support::crate_folder().join("../../packaging").join(file);
+        assert!(std::fs::read_to_string(path).unwrap().contains("--no-admin-token"), "{file}");
+    }
+    let world = World::new();
+    let args = ["serve", "--no-admin-token", "--listen", "127.0.0.1:0", "--json"];
+    let served = Served::spawn(&world, world.command(&args));
+    assert!(served.announced["admin_token"].is_null());
+    // The name is free, so no token was made in silence.
+    assert_eq!(served.token("admin", &["--role", "admin"]).get(ME).ok()["role"], "admin");
+}
