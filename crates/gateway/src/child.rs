@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use skillpen_sandbox::{Command, Resource};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::confined::{Locked, Prepared, Shown};
+use crate::confined::{HomeMeter, Locked, Prepared, Shown};
 use crate::diagnosis::{Diagnosis, Machine};
 use crate::status::ServerReceipt;
 use crate::{Isolation, Server, ServerMount, Servers, unavailable};
@@ -46,8 +45,8 @@ enum Confinement {
     Sandbox {
         sandbox: Arc<RunningSandbox>,
         watcher: LimitWatcher,
-        /// Completes, with the folder, when its home is past the limit.
-        home_is_full: Shared<BoxFuture<'static, PathBuf>>,
+        /// Completes, with what happened, when its home is past a limit.
+        home_is_full: Shared<BoxFuture<'static, String>>,
         _lease: Option<File>,
     },
     Guard(Box<tokio::process::Child>),
@@ -65,6 +64,9 @@ impl Servers {
             return self.spawn_unconfined(server).await;
         }
         let prepared = self.prepare_server(who, server, locked, caller).await?;
+        let most_bytes = prepared.plan.spec.limits.scratch_bytes;
+        let mut meter = HomeMeter::new(&self.policy, server, &prepared.home, most_bytes);
+        meter.check_start().await?;
         let warnings = prepared.shown.granted.iter().filter_map(ServerMount::warning_for_root);
         warnings.for_each(|warning| caller.notice(&warning));
         if !prepared.shown.withheld.is_empty() {
@@ -90,7 +92,7 @@ impl Servers {
             })?,
             started => started?,
         };
-        let Prepared { plan, words, shown, home, lease, .. } = prepared;
+        let Prepared { words, shown, lease, .. } = prepared;
         let expand = |word: &String| server.spec.expand(word, &variables);
         let command = Command {
             program: words[0].clone(),
@@ -100,8 +102,7 @@ impl Servers {
             ..Command::default()
         };
         let process = sandbox.spawn(&command).await.map_err(|error| not_started(server, error))?;
-        let (files, settings, folder) =
-            (Arc::new(shown), &self.policy.settings, home.folder.clone());
+        let (files, settings) = (Arc::new(shown), &self.policy.settings);
         let machine = (!settings.serves_others).then(|| Machine {
             bounds: settings.bounds(),
             secrets: self.policy.secret_files(),
@@ -113,8 +114,7 @@ impl Servers {
             sandbox: Arc::downgrade(&sandbox),
             machine,
         };
-        let home_is_full =
-            home.passes(plan.spec.limits.scratch_bytes).map(|()| folder).boxed().shared();
+        let home_is_full = meter.until_full().boxed().shared();
         let child = Child {
             exit: process.exit.map(|exit| Some(exit.ok()?.status)).boxed().shared(),
             mask: sandbox.network.mask(),
@@ -216,10 +216,7 @@ impl Child {
             Confinement::Guard(_) => (self.exit.clone().await, None),
             Confinement::Sandbox { sandbox, watcher, home_is_full, .. } => tokio::select! {
                 biased;
-                folder = home_is_full.clone() => {
-                    let what = format!("filled its home folder {}. Delete files there, or allow more with --scratch", folder.display());
-                    return (KILLED, what);
-                }
+                what = home_is_full.clone() => return (KILLED, what),
                 resource = watcher.passed.wait() => (None, Some(*resource)),
                 status = self.exit.clone() => {
                     let _ = timeout(GRACE, sandbox.measure()).await;

@@ -36,9 +36,10 @@ impl Moderation {
                 let reasons: Vec<_> =
                     reports.iter().map(|report| start_of(&report.reason, OF_A_REPORT)).collect();
                 let mut evidence = json!({ "clauses": clauses, "reports": reasons });
-                if let Some(skill) = &case.skill {
-                    evidence["files"] =
-                        texts_of(&store.reported_package(&skill.revision_id).await?);
+                if let Some(skill) = &case.skill
+                    && let Some(package) = store.reported_package(&skill.revision_id).await?
+                {
+                    evidence["files"] = texts_of(&package);
                 }
                 let (model, answer) =
                     self.chat.ask_model(who, INSTRUCTIONS, evidence.to_string()).await?;

@@ -19,6 +19,9 @@ use crate::{Clause, Moderation, end_page, page_at};
 
 pub(crate) const REPORTS_SHOWN: u32 = 500;
 const RUNS_SEARCHED: usize = 1000;
+const NOT_KEPT: &str = "the reported revision was deleted, and this case does not keep it";
+const WHEN_KEPT: &str =
+    "A case keeps a revision until 30 days after it is closed, if a reporter had room for it.";
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -91,16 +94,19 @@ impl Moderation {
         let (case, store) = (self.find_case(who, id).await?, self.policy.store().await?);
         let (mut findings, mut refused_hosts) = Default::default();
         if let Some(skill) = &case.skill {
-            let package = Arc::new(store.reported_package(&skill.revision_id).await?);
-            refused_hosts = self.refused_hosts(skill, &package.id).await?;
-            // A skill that is too much to read must still be open to a decision.
-            findings = self.catalogue.findings_in(who, package).await.unwrap_or_else(|error| {
-                vec![Finding::warning(
-                    "not-read",
-                    error.message,
-                    "Download the revision, and read it yourself.",
-                )]
-            });
+            let package = store.reported_package(&skill.revision_id).await?.map(Arc::new);
+            let name = package.as_ref().map_or(skill.name.clone(), |it| it.id.to_string());
+            refused_hosts = self.refused_hosts(skill, &name).await?;
+            // A skill that is gone, or too much to read, must still be open to a decision.
+            findings = match package {
+                Some(package) => {
+                    self.catalogue.findings_in(who, package).await.unwrap_or_else(|error| {
+                        let hint = "Download the revision, and read it yourself.";
+                        vec![Finding::warning("not-read", error.message, hint)]
+                    })
+                }
+                None => vec![Finding::warning("not-read", NOT_KEPT, WHEN_KEPT)],
+            };
         }
         let all = store.cases_about(&case.owner).await?;
         Ok(CaseDetails {
@@ -139,6 +145,7 @@ impl Moderation {
                 )
             })?;
         let package = store.reported_package(&digest).await?;
+        let package = package.ok_or_else(|| Error::not_found(NOT_KEPT, WHEN_KEPT))?;
         self.policy.record(who, "case.export", id, "succeeded", json!({}));
         Ok((format!("{}.zip", package.id), self.catalogue.zip_of(who, package).await?))
     }

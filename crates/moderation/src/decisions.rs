@@ -149,7 +149,7 @@ impl Moderation {
             let (conduct, user) =
                 (self.conduct_policy()?, Target { owner: owner.to_owned(), skill: None });
             let opening = StoredCase { is_for_warnings: true, ..user.new_case(conduct.digest) };
-            let case = store.open_case(opening, None, &conduct.markdown).await?;
+            let case = store.open_case(opening, None, None, &conduct.markdown).await?;
             self.policy.record(who, "case.mark", &case.id, "succeeded", json!({}));
         }
         Ok(())

@@ -13,6 +13,7 @@ mod sanctions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use skillpen_catalogue::Catalogue;
@@ -29,6 +30,8 @@ pub use federation::{ACTIVITY_JSON, ACTOR_PATH, Forwarding, INBOX_PATH, LARGEST_
 pub use notices::{NewAppeal, Notice};
 pub use reports::{NewReport, Report, ReportPage, unnamed_reporter};
 
+/// After a case is closed. It is longer than the time to appeal.
+pub const EVIDENCE_KEPT_FOR: Duration = Duration::from_hours(30 * 24);
 const PAGE: u32 = 100;
 
 /// The `[moderation]` table of the settings.

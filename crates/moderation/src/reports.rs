@@ -131,7 +131,16 @@ impl Moderation {
             created_at: Timestamp::now(),
         };
         let (store, opening) = (self.policy.store().await?, target.new_case(conduct.digest));
-        let case = store.open_case(opening, Some(&report), &conduct.markdown).await?;
+        let bytes = match &opening.skill {
+            Some(skill) => store.reported_bytes(skill).await?,
+            None => None,
+        };
+        // A reporter without room is still heard, but then only the skill keeps the revision.
+        let kept_bytes = match bytes {
+            Some(bytes) => self.policy.reserve(reporter).await?.take(bytes).ok().map(|()| bytes),
+            None => None,
+        };
+        let case = store.open_case(opening, Some(&report), kept_bytes, &conduct.markdown).await?;
         // Only a moderator can tell from the id who reported what.
         self.policy.record(
             &unnamed_reporter(via),

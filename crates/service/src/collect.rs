@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use skillpen_environments::Collected;
+use skillpen_moderation::EVIDENCE_KEPT_FOR;
 use skillpen_policy::{ACTIVITY_KEPT_FOR, Error, Route};
 
 use crate::Service;
@@ -78,6 +79,8 @@ impl Service {
         store.forget_trees(limits.keep_sessions).await?;
         store.forget_conversations(limits.keep_sessions).await?;
         store.forget_tallies(ACTIVITY_KEPT_FOR).await?;
+        store.forget_reported_revisions(EVIDENCE_KEPT_FOR).await?;
+        store.forget_server_homes().await?;
         store.forget_nonces().await?;
         self.policy.forget_old_usage().await?;
         self.policy.trim_audit().await?;

@@ -4,6 +4,14 @@ CREATE INDEX executions_by_size ON executions (owner, bytes);
 ALTER TABLE revisions ADD COLUMN bytes BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX revisions_by_author ON revisions (created_by, bytes);
 
+-- The home folders of MCP servers, as last measured. `folder` starts at the data folder.
+CREATE TABLE server_homes (
+    folder TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    bytes BIGINT NOT NULL
+);
+CREATE INDEX server_homes_by_owner ON server_homes (owner);
+
 -- `day` counts days since 1970, in UTC.
 CREATE TABLE model_tokens (
     day BIGINT NOT NULL,
@@ -68,11 +76,16 @@ CREATE TABLE reports (
 CREATE INDEX reports_by_case ON reports (case_id, created_at);
 CREATE INDEX reports_by_reporter ON reports (reporter, created_at);
 
--- These outlast their skills.
+-- These outlast their skills, and count towards their reporters' quotas.
 CREATE TABLE reported_revisions (
-    digest TEXT PRIMARY KEY,
-    manifest TEXT NOT NULL
+    digest TEXT NOT NULL,
+    case_id TEXT NOT NULL,
+    reporter TEXT NOT NULL,
+    bytes BIGINT NOT NULL,
+    manifest TEXT NOT NULL,
+    PRIMARY KEY (digest, case_id, reporter)
 );
+CREATE INDEX reported_revisions_by_reporter ON reported_revisions (reporter, bytes);
 
 CREATE TABLE conduct_policies (
     digest TEXT PRIMARY KEY,

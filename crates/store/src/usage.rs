@@ -1,6 +1,7 @@
 //! What each caller has stored, and the model tokens that it has used.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use sqlx::{AnyExecutor, AssertSqlSafe};
@@ -20,6 +21,10 @@ pub struct Stored {
     pub sessions: u64,
     pub conversations: u64,
     pub secrets: u64,
+    /// The caller's home folders of MCP servers.
+    pub servers: u64,
+    /// The revisions that the caller's reports keep. It is 0 in the list of all callers.
+    pub reports: u64,
 }
 
 /// What a file of this size counts towards a quota.
@@ -34,7 +39,8 @@ pub fn today() -> i64 {
 
 impl Stored {
     pub fn total(&self) -> u64 {
-        self.results + self.skills + self.sessions + self.conversations + self.secrets
+        let Self { results, skills, sessions, conversations, secrets, servers, reports } = self;
+        results + skills + sessions + conversations + secrets + servers + reports
     }
 }
 
@@ -42,7 +48,7 @@ impl Store {
     /// By owner, for one or for all.
     pub async fn stored(&self, owner: Option<&str>) -> Result<BTreeMap<String, Stored>> {
         let of_trees = format!("bytes + entries * {FILE_OVERHEAD}");
-        let sources = [
+        let mut sources = vec![
             ("executions", "owner", "bytes"),
             // A skill's own record, with its grant, counts for its first author.
             (
@@ -57,7 +63,10 @@ impl Store {
                 "bytes + LENGTH(record) + (SELECT COALESCE(SUM(size), 0) FROM conversation_files WHERE conversation = id)",
             ),
             ("secrets", "owner", "LENGTH(sealed) + LENGTH(terms)"),
+            ("server_homes", "owner", "bytes"),
         ];
+        // An admin can be reported too, and must not see who did it.
+        sources.extend(owner.map(|_| ("reported_revisions", "reporter", "bytes")));
         let test = if owner.is_some() { "=" } else { "<>" };
         let parts = (0..).zip(sources).map(|(kind, (table, owner, bytes))| {
             format!("SELECT {owner}, CAST({kind} AS BIGINT), CAST(SUM({bytes}) AS BIGINT) FROM {table} WHERE {owner} {test} $1 GROUP BY {owner}")
@@ -67,11 +76,33 @@ impl Store {
             query.bind(owner.unwrap_or_default()).fetch_all(&self.database.pool).await?;
         let mut all = BTreeMap::<_, Stored>::new();
         for (owner, kind, bytes) in rows {
-            let Stored { results, skills, sessions, conversations, secrets } =
+            let Stored { results, skills, sessions, conversations, secrets, servers, reports } =
                 all.entry(owner).or_default();
-            *[results, skills, sessions, conversations, secrets][kind as usize] = bytes as u64;
+            *[results, skills, sessions, conversations, secrets, servers, reports][kind as usize] =
+                bytes as u64;
         }
         Ok(all)
+    }
+
+    pub async fn set_server_home(&self, folder: &Path, owner: &str, bytes: u64) -> Result<()> {
+        let folder = folder.strip_prefix(&self.home).unwrap_or(folder).display().to_string();
+        let update = sqlx::query(
+            "INSERT INTO server_homes VALUES ($1, $2, $3) ON CONFLICT (folder) DO UPDATE SET bytes = $3",
+        );
+        update.bind(folder).bind(owner).bind(bytes as i64).execute(self.writer()).await?;
+        Ok(())
+    }
+
+    /// Stops counting those that the operator has deleted.
+    pub async fn forget_server_homes(&self) -> Result<()> {
+        let all = sqlx::query_scalar::<_, String>("SELECT folder FROM server_homes");
+        for folder in all.fetch_all(&self.database.pool).await? {
+            if !self.home.join(&folder).exists() {
+                let deletion = sqlx::query("DELETE FROM server_homes WHERE folder = $1");
+                deletion.bind(folder).execute(self.writer()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// By owner, for one or for all. `day` counts days since 1970.

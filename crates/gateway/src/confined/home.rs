@@ -3,9 +3,10 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skillpen_policy::{Error, quoted};
+use skillpen_policy::{Error, ErrorKind, LOCAL, OPERATOR, Policy, quoted};
 use skillpen_runner::LaunchPlan;
 use skillpen_sandbox::{HOME, Item, Mount, MountKind};
 
@@ -108,21 +109,97 @@ impl Home {
         plan.variables.insert("HOME".into(), inside);
         Ok(())
     }
+}
 
-    /// Completes when all that is kept takes more than this.
-    pub async fn passes(self, most_bytes: u64) {
+/// Measures a home folder against its own limit and its holder's quota.
+pub(crate) struct HomeMeter {
+    policy: Arc<Policy>,
+    folders: [PathBuf; 2],
+    most_bytes: u64,
+    /// A shared server's folder counts for nobody, and the local user has no quota.
+    owner: Option<String>,
+    bytes: Option<u64>,
+}
+
+impl HomeMeter {
+    pub fn new(policy: &Arc<Policy>, server: &Server, home: &Home, most_bytes: u64) -> Self {
+        let has_quota =
+            policy.settings.serves_others && ![OPERATOR, LOCAL].contains(&server.holder.as_str());
+        Self {
+            policy: policy.clone(),
+            folders: [home.folder.clone(), home.beside()],
+            most_bytes,
+            owner: has_quota.then(|| server.holder.clone()),
+            bytes: None,
+        }
+    }
+
+    /// Without this, each new start could write more before it is first measured.
+    pub async fn check_start(&mut self) -> Result<(), Error> {
+        if self.policy.settings.serves_others {
+            self.bytes = Some(self.measure().await?);
+        }
+        Ok(())
+    }
+
+    /// Completes when the folder is past a limit, with what the server did.
+    pub async fn until_full(mut self) -> String {
         let mut wait = MEASURE_EVERY;
         loop {
             tokio::time::sleep(wait).await;
-            let (folders, began) = ([self.folder.clone(), self.beside()], Instant::now());
-            let measuring =
-                tokio::task::spawn_blocking(move || size_of(folders.into(), most_bytes));
-            if measuring.await.is_ok_and(|bytes| bytes > most_bytes) {
-                return;
+            let began = Instant::now();
+            match self.measure().await {
+                Ok(bytes) => self.bytes = Some(bytes),
+                Err(Error {
+                    kind: ErrorKind::LimitExceeded | ErrorKind::StorageFull,
+                    message,
+                    ..
+                }) => {
+                    return format!("was stopped, since {message}");
+                }
+                // The database may be back for the next one.
+                Err(_) => {}
             }
             wait = MEASURE_EVERY.max(began.elapsed() * 50);
         }
     }
+
+    async fn measure(&self) -> Result<u64, Error> {
+        let (folders, most, before) = (self.folders.clone(), self.most_bytes, self.bytes);
+        let (policy, owner) = (self.policy.clone(), self.owner.clone());
+        // In a task, since a future that is no longer polled would keep the database's writer.
+        let measuring = tokio::spawn(async move {
+            let folder = folders[0].clone();
+            let sizing = tokio::task::spawn_blocking(move || size_of(folders.into(), most));
+            let bytes = sizing.await.map_err(Error::internal)?;
+            let mut charged = Ok(());
+            if let Some(owner) = owner.filter(|_| before != Some(bytes)) {
+                charged = charge(&policy, &owner, &folder, bytes, before < Some(bytes)).await;
+            }
+            if bytes > most {
+                return Err(Error::too_much(
+                    format!(
+                        "the server filled its home folder {}. Delete files there, or allow more with --scratch",
+                        folder.display()
+                    ),
+                    "On a team's server, ask an admin to do that.",
+                ));
+            }
+            charged.map(|()| bytes)
+        });
+        measuring.await.map_err(Error::internal)?
+    }
+}
+
+async fn charge(
+    policy: &Policy,
+    owner: &str,
+    folder: &Path,
+    bytes: u64,
+    has_grown: bool,
+) -> Result<(), Error> {
+    policy.store().await?.set_server_home(folder, owner, bytes).await?;
+    if has_grown { policy.check_room(owner, 1).await } else { Ok(()) }
 }
 
 /// Under root, a sandbox is another user. Only its owner can enter the data folder.

@@ -21,7 +21,7 @@ use skillpen_runner::{
 use skillpen_sandbox::{Item, Limits, MountKind, System};
 
 pub(crate) use self::checkout::Project;
-pub(crate) use self::home::Home;
+pub(crate) use self::home::{Home, HomeMeter};
 pub(crate) use self::image::{check_engine, remove_unused};
 pub(crate) use self::mounts::{Shown, is_database};
 use self::needs::ServerNeeds;

@@ -65,7 +65,7 @@ pub(super) fn set_limit(limits: &mut Limits, key: &str, value: &toml::Value) -> 
         "keep_results_days" => limits.keep_results = days()?,
         // Audit records are kept for this many days. The default is 365.
         "keep_audit_days" => limits.keep_audit = days()?,
-        // Each caller may store this much in results, sessions, conversations, secrets and skills.
+        // Each caller may store this much in results, sessions, skills and other data.
         // The default is `"20G"`.
         "storage" => limits.storage_bytes = size()?,
         // A run's changes can be undone for this many days. The default is 7.

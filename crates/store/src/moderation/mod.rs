@@ -1,12 +1,12 @@
 //! Stores reports and cases. They take the skills' lock, since a decision changes skills too.
 
+mod evidence;
 mod records;
 mod restrictions;
 
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use skillpen_skill::Package;
 use sqlx::AnyConnection;
 
 pub use self::records::*;
@@ -17,10 +17,12 @@ use crate::{Result, Store, StoreError, StoredSkill};
 
 impl Store {
     /// Stores `opening`, unless a case on its target still awaits a decision. The report joins whichever it is.
+    /// With `kept_bytes`, the reported revision outlasts its skill, at that cost to the reporter.
     pub async fn open_case(
         &self,
         opening: StoredCase,
         report: Option<&StoredReport>,
+        kept_bytes: Option<u64>,
         policy_text: &str,
     ) -> Result<StoredCase> {
         let mut transaction = self.write(SUBJECT).await?;
@@ -38,15 +40,15 @@ impl Store {
                 "SELECT DISTINCT created_by FROM revisions WHERE skill_id = $1",
             );
             case.authors.extend(authors.bind(&skill.skill_id).fetch_all(&mut *transaction).await?);
-            let keeping = sqlx::query(
-                "INSERT INTO reported_revisions SELECT digest, manifest FROM revisions \
-                 WHERE skill_id = $1 AND digest = $2 ON CONFLICT DO NOTHING",
-            );
-            keeping
-                .bind(&skill.skill_id)
-                .bind(&skill.revision_id)
-                .execute(&mut *transaction)
-                .await?;
+            if let Some((report, bytes)) = report.zip(kept_bytes) {
+                let keeping = sqlx::query(
+                    "INSERT INTO reported_revisions SELECT digest, $1, $2, $3, manifest FROM revisions \
+                     WHERE skill_id = $4 AND digest = $5 ON CONFLICT DO NOTHING",
+                );
+                let keeping = keeping.bind(&case.id).bind(&report.reporter).bind(bytes as i64);
+                let keeping = keeping.bind(&skill.skill_id).bind(&skill.revision_id);
+                keeping.execute(&mut *transaction).await?;
+            }
         }
         if let Some(report) = report {
             sqlx::query("INSERT INTO reports VALUES ($1, $2, $3, $4, $5)")
@@ -156,14 +158,6 @@ impl Store {
     pub async fn conduct_policy(&self, digest: &str) -> Result<String> {
         let query = sqlx::query_scalar("SELECT markdown FROM conduct_policies WHERE digest = $1");
         Ok(query.bind(digest).fetch_one(&self.database.pool).await?)
-    }
-
-    pub async fn reported_package(&self, digest: &str) -> Result<Package> {
-        let query = sqlx::query_scalar::<_, String>(
-            "SELECT manifest FROM reported_revisions WHERE digest = $1",
-        );
-        let manifest = query.bind(digest).fetch_one(&self.database.pool).await?;
-        self.read_package(serde_json::from_str(&manifest)?, digest).await
     }
 
     /// The global and teams' skills that have a revision with this digest or by this author, each with

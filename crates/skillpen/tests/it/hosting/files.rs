@@ -131,6 +131,19 @@ fn each_principal_has_a_home_of_its_own_with_a_limit() {
 }
 
 #[test]
+fn a_home_counts_towards_its_callers_quota_and_a_full_one_is_not_started_again() {
+    let site = Site::new();
+    let served = site.serve("legacy", "[limits]\nstorage = '4M'");
+    let ann = served.user("ann");
+    ann.one().shell("head -c 5M /dev/urandom >~/big");
+    site.until_processes(0);
+    assert!(ann.get("/api/v1/usage").ok()["stored"]["servers"].as_u64() > Some(3 << 20));
+    let call = json!({ "name": "shell", "arguments": { "line": "echo again" } });
+    assert_has(ann.one().rpc("tools/call", call).to_string(), "limits.storage");
+    assert_eq!(served.user("bob").one().shell("echo fine"), "fine");
+}
+
+#[test]
 fn the_project_is_offered_and_comes_without_its_secret_files_and_with_the_users_name() {
     let site = Site::new();
     site.write("home/.gitconfig", "[user]\nname = Kim\nemail = kim@example.com")
@@ -168,6 +181,24 @@ fn the_project_is_offered_and_comes_without_its_secret_files_and_with_the_users_
         client.shell("shell", "cat .env; touch b"),
         "sesame2touch: cannot touch 'b': Read-only",
     );
+    client.stop();
+}
+
+#[test]
+fn a_server_commits_to_the_project_but_cannot_write_its_hooks_or_config() {
+    let site = Site::new();
+    site.write("home/.gitconfig", "[user]\nname = Kim\nemail = kim@example.com")
+        .write("project/a", "");
+    finish(&mut site.prepare("git", &["init", "-q"]), b"").ok();
+    site.open_to_all("project");
+    let writes = "(touch .git/hooks/pre-commit && echo hook; git config a.b c && echo config) 2>/dev/null; echo end";
+    let mut client = site.run_fixture("--project rw");
+    assert_eq!(client.shell("shell", "git add a; git commit -qm A; git log --format=%s"), "A");
+    assert_eq!(client.shell("shell", writes), "end");
+    assert_has(client.shell("shell", "mv .git aside"), "busy");
+    client.stop();
+    let mut client = site.run_fixture("--project rw --mount .git:rw");
+    assert_eq!(client.shell("shell", writes), "hook\nconfig\nend");
     client.stop();
 }
 
@@ -215,7 +246,10 @@ fn a_home_comes_back_from_a_backup_without_what_its_links_lead_to() {
     let mut client = site.connect("mcp serve");
     client.shell(
         "one__shell",
-        &format!("mkdir ~/a; echo kept >~/a/state; ln -s {} ~/link", site.text_path("private")),
+        &format!(
+            "mkdir ~/a; echo kept >~/a/state; mkdir ~/empty; ln -s {} ~/link",
+            site.text_path("private")
+        ),
     );
     client.stop();
     site.skillpen(&["backup", "../all.tar.gz"]).ok();
@@ -224,7 +258,11 @@ fn a_home_comes_back_from_a_backup_without_what_its_links_lead_to() {
     let mut client = site.connect("mcp serve");
     assert_eq!(
         client.shell("one__shell", "echo more >>~/a/state; touch ~/a/new; ls ~; cat ~/a/state"),
-        "a\nkept\nmore"
+        "a\nempty\nlink\nkept\nmore"
+    );
+    assert_eq!(
+        client.shell("one__shell", "cat ~/link 2>/dev/null; readlink ~/link"),
+        site.text_path("private")
     );
     client.stop();
 }

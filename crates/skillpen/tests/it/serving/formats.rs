@@ -69,7 +69,9 @@ fn each_record_of_format_7_reads_as_it_did() {
     }
     let stored =
         caller(&served.announced["url"], &known, "ann").get("/api/v1/usage").ok()["stored"].take();
-    assert!(stored.as_object().unwrap().values().all(|bytes| bytes.as_u64() > Some(0)), "{stored}");
+    for kind in ["results", "skills", "sessions", "conversations", "secrets"] {
+        assert!(stored[kind].as_u64() > Some(0), "{stored}");
+    }
     let activity = served.admin.get("/api/v1/activity?days=1").ok();
     assert_includes(&activity["total"], &known["activity"], "activity");
     let sandboxes = caller(&served.announced["sandbox_url"], &known, "ann").get("/v2/sandboxes");

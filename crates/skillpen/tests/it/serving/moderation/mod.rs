@@ -178,6 +178,38 @@ fn a_case_keeps_its_evidence_and_its_policy_after_both_have_changed() {
 }
 
 #[test]
+fn a_reported_revision_counts_for_its_reporter_until_its_case_is_long_closed() {
+    let world = World::new();
+    let team = Team::new(&world, "[limits]\nstorage = '1M'");
+    let Team { served, owner, reporter, moderator } = &team;
+    let kept = |client: &Client| {
+        client.get("/api/v1/usage").ok()["stored"]["reports"].as_u64().unwrap() >> 10
+    };
+    let [first, second] = ["a", "b"].map(|name| {
+        let files = crate::served::package(name, &[("data", &name.repeat(600 << 10))]);
+        owner.post("/api/v1/skills?scope=team:staff", json!({ "files": files })).ok();
+        let case = team.open(name);
+        assert_eq!(moderator.get(&format!("{case}/export")).status, 200);
+        owner.delete(&format!("/api/v1/skills/{name}?purge=true")).ok();
+        case
+    });
+    assert!((600..620).contains(&kept(reporter)));
+    assert_eq!(kept(owner), 0);
+    assert!(!served.admin.get("/api/v1/usage/all").text.contains("witness"));
+    // The second did not fit.
+    assert!(moderator.get(&second).ok()["findings"].to_string().contains("does not keep it"));
+
+    let dismissal = json!({ "action": "dismiss", "reason": "It is harmless." });
+    moderator.post(&format!("{first}/decision"), dismissal).ok();
+    for (days, status) in [(29, 200), (31, 404)] {
+        team.backdate(&first, days);
+        world.skillpen(&["gc"]).ok();
+        assert_eq!(moderator.get(&format!("{first}/export")).status, status);
+    }
+    assert_eq!(kept(reporter), 0);
+}
+
+#[test]
 fn the_command_line_reports_to_its_own_store_or_to_a_server() {
     let world = World::new();
     let Team { served, moderator, .. } = &Team::new(&world, "");
