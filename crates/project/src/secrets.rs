@@ -78,6 +78,15 @@ impl Secrets {
             && !folder.ancestors().take_while(|above| *above != base).any(is_dependency_folder)
     }
 
+    /// By its path alone, for a file that is not on this machine.
+    pub fn may_be_secret(&self, file: &Path) -> bool {
+        file.parent().zip(file.file_name()).is_some_and(|(folder, name)| {
+            self.covers("/".as_ref(), folder)
+                || self
+                    .is_secret_file(folder, name.to_ascii_lowercase().as_encoded_bytes(), || true)
+        })
+    }
+
     /// Whether all in a folder is secret.
     pub fn covers(&self, base: &Path, folder: &Path) -> bool {
         folder.ancestors().take_while(|above| *above != base).any(|it| self.is_secret_folder(it))

@@ -2,12 +2,14 @@
 //! sandbox says is taken on trust.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use skillpen_egress::Mask;
 use skillpen_policy::{Error, Reservation, listed};
+use skillpen_project::Secrets;
 use skillpen_runner::{FileChange, FileReport, Returned};
 use skillpen_sandbox::{
     FileAttributes, Kind, Listed, Sandbox, SandboxError, Survey, WORKSPACE, WorkPath, give_file_at,
@@ -20,6 +22,8 @@ use crate::returned::{masked_notice, secret_name_notice};
 const IN_FLIGHT: usize = 16;
 /// A sandbox must not hold its caller for ever by always having more to tell.
 const MOST_ROUNDS: usize = 16;
+
+static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::new(&[]));
 
 pub(super) struct Mirror {
     pub tree: Tree,
@@ -147,10 +151,13 @@ impl Mirror {
                     ),
                 };
                 let written = attributes.modified;
-                Stamp(
-                    give_file_at(sandbox, inside.as_ref(), attributes, content).await?.fingerprint,
-                    written,
-                )
+                let given = give_file_at(sandbox, inside.as_ref(), attributes, content).await?;
+                // A tree keeps no modes, and ssh and others refuse a key that others can read.
+                if SECRETS.may_be_secret(inside.as_ref()) {
+                    let mode = if *executable { 0o700 } else { 0o600 };
+                    sandbox.set_mode(inside.as_ref(), mode).await?;
+                }
+                Stamp(given.fingerprint, written)
             }
         };
         Ok((path, (entry, stamp)))

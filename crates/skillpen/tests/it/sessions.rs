@@ -366,3 +366,22 @@ fn the_command_line_has_sessions_too_and_they_expire() {
     assert!(names().is_empty());
     assert_eq!(in_session(&["find . ~ -mindepth 1"]).ok(), "");
 }
+
+#[test]
+fn a_key_comes_back_readable_by_its_owner_alone() {
+    let world = World::new();
+    let served = serve(&world, "");
+    let files = "~/.ssh/work deploy.pem notes";
+    says(
+        &served.admin,
+        "one",
+        "s",
+        &format!("mkdir ~/.ssh; touch {files}; chmod 600 ~/.ssh/work deploy.pem"),
+    );
+    let ann = served.admin.clone();
+    served.stop(Signal::TERM);
+
+    let served = Served::start(&world);
+    let again = run(&ann.at(&served), "one", "s", &format!("stat -c %a {files}"));
+    assert_eq!((&again["stdout"], changes(&again)), (&json!("600\n600\n644\n"), Vec::new()));
+}
