@@ -64,7 +64,7 @@ pub(crate) fn decide(
     spread_holds(&mut changes);
     let is_replaced = |it: &&Change| hard_linked.contains(&it.path) && !it.is_held();
     let unlinked = changes.iter().filter(is_replaced).map(|change| change.path.clone()).collect();
-    Ok(WriteBack { changes, unlinked })
+    Ok(WriteBack { changes, unlinked, dropped: Vec::new() })
 }
 
 /// Returns the edits that differ from the host, and the files among them that have other names.

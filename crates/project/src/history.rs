@@ -41,6 +41,8 @@ pub struct WriteBack {
     pub changes: Vec<Change>,
     /// Files that were replaced, and whose other names keep the old content.
     pub unlinked: Vec<PathBuf>,
+    /// The ids of the earlier runs whose changes were dropped to make room.
+    pub dropped: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,7 +85,7 @@ impl History {
             record.changes = earlier.into_iter().filter(|change| !is_outdated(change)).collect();
             let first = record.changes.len();
             record.changes.extend(decided.changes.iter().cloned());
-            record.about.time = Timestamp::now();
+            (record.about.time, record.about.is_dropped) = (Timestamp::now(), false);
             if record.changes.is_empty() {
                 return self.remove(&id).map(|()| decided);
             }
@@ -96,7 +98,7 @@ impl History {
                 }
             }
             if completed.record.about.bytes > SMALL_RUN || self.is_pruning_due() {
-                self.prune_all_but(&id);
+                decided.dropped = self.prune_all_but(&id);
             }
             Ok(decided)
         });
@@ -130,21 +132,28 @@ impl History {
     }
 
     /// Removes the records that are past the retention, unless they have held changes.
-    pub fn prune(&self) -> io::Result<()> {
-        if self.folder.exists() {
-            let _lock = self.lock()?;
-            self.prune_all_but("");
+    /// Returns the ids of those that were dropped before their time, to make room.
+    pub fn prune(&self) -> io::Result<Vec<String>> {
+        if !self.folder.exists() {
+            return Ok(Vec::new());
         }
-        Ok(())
+        let _lock = self.lock()?;
+        Ok(self.prune_all_but(""))
     }
 
-    fn prune_all_but(&self, newest: &str) {
+    fn prune_all_but(&self, newest: &str) -> Vec<String> {
         let is_old = |time: SystemTime| time.elapsed().is_ok_and(|age| age > self.retention.time);
-        let mut bytes = 0;
+        let (mut bytes, mut dropped) = (0, Vec::new());
         for run in self.runs().filter(|run| run.held == 0) {
             bytes += run.bytes;
-            if run.id != newest && (bytes > self.retention.bytes || is_old(system_time(run.time))) {
+            if run.id == newest {
+                continue;
+            }
+            if is_old(system_time(run.time)) {
                 let _ = self.remove(&run.id);
+            } else if bytes > self.retention.bytes && !run.is_dropped {
+                dropped.push(run.id.clone());
+                let _ = self.drop_changes(run);
             }
         }
         // A crash can leave content without a record.
@@ -155,6 +164,16 @@ impl History {
         }
         let _ = File::create(self.folder.join("pruned"))
             .and_then(|it| it.set_modified(SystemTime::now()));
+        dropped
+    }
+
+    fn drop_changes(&self, run: About) -> io::Result<()> {
+        let about = About { bytes: 0, is_dropped: true, ..run };
+        match self.write_record(&about, &[], false) {
+            Ok(()) => fs::remove_dir_all(self.content(&about.id).0),
+            // A full disk needs the room all the more.
+            Err(_) => self.remove(&about.id),
+        }
     }
 
     fn is_pruning_due(&self) -> bool {
@@ -180,13 +199,14 @@ impl History {
         let sizes: std::collections::HashMap<_, _> =
             nodes.flatten().filter_map(|node| node.sha256().zip(node.size())).collect();
         record.about.bytes = sizes.values().sum();
-        publish(&self.record_file(&record.about.id), is_durable, |file| {
-            serde_json::to_writer(
-                &mut *file,
-                &Header { format: FORMAT, about: record.about.clone() },
-            )?;
+        self.write_record(&record.about, &record.changes, is_durable)
+    }
+
+    fn write_record(&self, about: &About, changes: &[Change], is_durable: bool) -> io::Result<()> {
+        publish(&self.record_file(&about.id), is_durable, |file| {
+            serde_json::to_writer(&mut *file, &Header { format: FORMAT, about: about.clone() })?;
             file.write_all(b"\n")?;
-            Ok(serde_json::to_writer(file, &record.changes)?)
+            Ok(serde_json::to_writer(file, changes)?)
         })
     }
 

@@ -31,6 +31,9 @@ pub struct About {
     pub held: usize,
     /// Of the contents that are kept.
     pub bytes: u64,
+    /// Its changes were dropped to make room. This line stays, so that `undo` can say so.
+    #[serde(default)]
+    pub is_dropped: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,6 +90,7 @@ impl About {
             applied: 0,
             held: 0,
             bytes: 0,
+            is_dropped: false,
         }
     }
 }

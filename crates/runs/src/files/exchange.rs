@@ -10,7 +10,7 @@ use skillpen_runner::{Ended, FileReport, ResolvedSkill, Returned, TRANSFER_TIMEO
 use skillpen_sandbox::{Ending, HOME, Item, Placement, Sandbox, SandboxSpec, WORKSPACE};
 use skillpen_store::Blobs;
 
-use super::report::{Reporter, held_notices, relative};
+use super::report::{Reporter, dropped_notice, held_notices, relative};
 use super::skill_folder::SkillFolder;
 use super::state::StateFolder;
 use super::{Projects, place_for, real_path, refusal};
@@ -198,6 +198,7 @@ impl Exchange {
             Ok(written) => {
                 self.shares.settle(&written.changes, self.reverts);
                 self.report(ended.id, &written.changes, &mut returned);
+                returned.notices.extend(dropped_notice(&written.dropped));
                 if !written.unlinked.is_empty() {
                     let paths = listed(written.unlinked.iter().map(|path| self.shown(path)));
                     returned.notices.push(format!(

@@ -87,6 +87,15 @@ pub(crate) fn short_id(id: &str) -> &str {
     &id[id.floor_char_boundary(id.len().saturating_sub(8))..]
 }
 
+pub(super) fn dropped_notice(ids: &[String]) -> Option<String> {
+    (!ids.is_empty()).then(|| {
+        format!(
+            "The undo data passed limits.undo_size, so the oldest runs can no longer be undone: {}. To keep more, raise that setting.",
+            listed(ids.iter().map(|id| short_id(id)))
+        )
+    })
+}
+
 /// One for each reason, and one that says what to do.
 pub(super) fn held_notices(id: &str, files: &[FileReport]) -> Vec<String> {
     const MOST: usize = 12;

@@ -9,7 +9,7 @@ use skillpen_policy::{Error, ErrorKind, Principal};
 use skillpen_project::{About, Action, Change, enclosing_project};
 use skillpen_runner::FileReport;
 
-use super::report::{Reporter, short_id};
+use super::report::{Reporter, dropped_notice, short_id};
 use super::{Projects, real_path};
 
 /// What a person means to do with a run.
@@ -58,6 +58,11 @@ impl Projects {
                 "An interrupted write to a project could not be completed yet: {error}"
             )],
         }
+    }
+
+    /// Removes the undo data that is past its limits, and says if any went before its time.
+    pub fn prune_changes(&self) -> Result<Option<String>, Error> {
+        Ok(dropped_notice(&self.history().prune().map_err(Error::internal)?))
     }
 
     pub fn has_run(&self, name: &str) -> bool {
@@ -153,7 +158,7 @@ impl Projects {
         fits: impl Fn(&About) -> bool,
     ) -> Result<Option<About>, Error> {
         let Some(name) = &review.run else {
-            return Ok(self.runs_at(&review.current_folder).find(fits));
+            return self.runs_at(&review.current_folder).find(fits).map(unless_dropped).transpose();
         };
         let days = self.policy.limits().keep_undo.as_secs() / 86_400;
         let found = self.history().runs().find(|run| is_called(run, name)).ok_or_else(|| {
@@ -161,7 +166,7 @@ impl Projects {
                 format!("A run that changed nothing has none, and others are kept for {days} days. Leave it out for the last run."),
             )
         })?;
-        Ok(Some(found))
+        unless_dropped(found).map(Some)
     }
 
     fn runs_at(&self, here: &Path) -> impl Iterator<Item = About> {
@@ -199,6 +204,19 @@ impl Projects {
             also_held: others.map(|other| short_id(&other.id).to_owned()).collect(),
         }
     }
+}
+
+fn unless_dropped(run: About) -> Result<About, Error> {
+    if !run.is_dropped {
+        return Ok(run);
+    }
+    Err(Error::not_found(
+        format!(
+            "the record of the run {} was dropped, because the undo data passed limits.undo_size",
+            short_id(&run.id)
+        ),
+        "It cannot be brought back. To keep more runs from now on, raise that setting.",
+    ))
 }
 
 fn is_called(run: &About, name: &str) -> bool {

@@ -149,6 +149,23 @@ fn old_records_make_way_but_held_changes_stay() {
 }
 
 #[test]
+fn dropped_undo_data_is_reported_and_undo_names_the_cause() {
+    let project = Project::new();
+    project.write("data/config.toml", "[limits]\nundo_size = '3M'");
+    let run =
+        |name: &str| project.sh_with(&format!("head -c 2000000 /dev/urandom >{name}"), &["--json"]);
+    let first = run("a");
+    assert!(!first.stderr.contains("undo_size"), "{first:#?}");
+    let id = first.json()["execution_id"].as_str().unwrap().to_owned();
+    run("b").says("can no longer be undone").says(&id[id.len() - 8..]);
+    project.skillpen(&["undo", "--yes", &id]).refuses("NOT_FOUND", "limits.undo_size");
+    project.skillpen(&["undo", "--yes"]).ok();
+    project.skillpen(&["undo", "--yes"]).refuses("NOT_FOUND", "limits.undo_size");
+    project.write("data/config.toml", "[limits]\nundo_size = '1M'");
+    project.skillpen(&["gc"]).says("can no longer be undone").ok();
+}
+
+#[test]
 fn a_huge_sparse_file_does_not_come_back_and_nothing_else_is_applied() {
     with_view_and_copy(|project| {
         project.write("project/a", "a");
