@@ -28,7 +28,24 @@ impl Service {
         };
         let making =
             async { Ok(self.policy.store().await?.back_up(output, add_environments).await?) };
-        self.policy.audited(who, "backup", "", json!({}), making).await
+        let mut contents: Contents =
+            self.policy.audited(who, "backup", "", json!({}), making).await?;
+        contents.left_out = [self.never_backed_up(), contents.left_out].concat();
+        Ok(contents)
+    }
+
+    fn never_backed_up(&self) -> Vec<String> {
+        let runs: Vec<_> = self.runs.projects.history().runs().collect();
+        let held = runs.iter().filter(|run| run.held > 0).count();
+        let undoable = runs.iter().filter(|run| run.applied > 0 && !run.is_dropped).count();
+        let changes = [("the held changes", held), ("the undo data", undoable)]
+            .into_iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(what, count)| format!("{what} of {count} run(s)"));
+        let written = ["config.toml", "subagents/"]
+            .into_iter()
+            .filter(|name| self.policy.settings.home.join(name).exists());
+        changes.chain(written.map(str::to_owned)).collect()
     }
 
     /// It blocks its thread.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
-use skillpen_policy::Error;
+use skillpen_policy::{Error, listed};
 use skillpen_store::Contents;
 
 use crate::context::Context;
@@ -31,7 +31,11 @@ pub fn back_up(context: &Context, Backup { file }: &Backup) -> Result<ExitCode, 
     let (service, who) = (context.service()?, wiring::operator());
     let write = |output: Box<dyn io::Write + '_>| {
         let making = service.back_up(&who, BufWriter::new(output));
-        wiring::serve_on_threads(wiring::then_leave(&service, making))
+        wiring::serve_on_threads(wiring::then_leave(&service, making)).inspect(|contents| {
+            if !contents.left_out.is_empty() {
+                output::say(&format!("The backup leaves out {}.", listed(&contents.left_out)));
+            }
+        })
     };
     if file == Path::new("-") {
         if context.json || io::stdout().is_terminal() {
@@ -79,7 +83,7 @@ pub fn restore(context: &Context, Restore { file, replace }: &Restore) -> Result
 }
 
 fn in_words(
-    Contents { skills, sessions, conversations, audit_records, files }: &Contents,
+    Contents { skills, sessions, conversations, audit_records, files, .. }: &Contents,
 ) -> String {
     format!(
         "{skills} skill(s), {sessions} session(s), {conversations} conversation(s), {audit_records} audit record(s) and {files} file(s)"

@@ -26,6 +26,9 @@ pub struct Contents {
     pub conversations: i64,
     pub audit_records: i64,
     pub files: usize,
+    /// What the installation has and the backup has not, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 impl Store {
@@ -66,9 +69,9 @@ impl Store {
             };
             archive.append_file(format!("blobs/{}/{hash}", &hash[..2]), &mut file)?;
         }
-        folders::pack(&self.home, &mut archive)?;
+        let left_out = folders::pack(&self.home, &mut archive)?;
         archive.into_inner()?.finish()?.flush()?;
-        Ok(contents)
+        Ok(Contents { left_out, ..contents })
     }
 
     async fn contents(&self) -> Result<Contents> {
@@ -79,7 +82,7 @@ impl Store {
         let (skills, sessions, conversations, audit_records) =
             query.fetch_one(&self.database.pool).await?;
         let files = self.blobs_in_use().await?.len();
-        Ok(Contents { skills, sessions, conversations, audit_records, files })
+        Ok(Contents { skills, sessions, conversations, audit_records, files, left_out: Vec::new() })
     }
 }
 

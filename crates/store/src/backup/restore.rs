@@ -88,7 +88,7 @@ impl Backup {
         sqlx::query(tick).bind(source.clock().await?.generation).execute(&mut *to).await?;
         to.commit().await?;
         tokio::time::sleep(UNTIL_NOTICED).await;
-        super::folders::move_in(&source.home, &target.home)?;
+        super::folders::move_in(&source.home, &target.home, replaces)?;
         source.contents().await
     }
 }
@@ -108,9 +108,19 @@ impl Store {
 
 fn unpack(input: impl Read, folder: &Path) -> io::Result<()> {
     let mut archive = tar::Archive::new(GzDecoder::new(input));
+    let folder = &folder.canonicalize()?;
     for entry in archive.entries()? {
         let mut entry = entry?;
-        if entry.header().entry_type().is_file() {
+        let (kind, path) = (entry.header().entry_type(), entry.path()?.into_owned());
+        // One link must not lead the next to another place.
+        let is_in_place = || {
+            let above = folder.join(path.parent().unwrap_or(&path));
+            above.canonicalize().is_ok_and(|real| real == above)
+        };
+        if kind.is_file()
+            || kind.is_dir()
+            || kind.is_symlink() && super::folders::may_be_link(&path) && is_in_place()
+        {
             entry.unpack_in(folder)?;
         }
     }

@@ -109,3 +109,22 @@ fn a_backup_brings_the_environments_that_were_approved() {
     assert!(place.starts_with("/env/"));
     assert_eq!(fresh.skillpen(&["run", "demo", "go.py"]).ok(), place);
 }
+
+#[test]
+fn a_backup_brings_a_skills_state_and_says_what_it_leaves_out() {
+    let world = World::with_script("printf x >>~/count; cat ~/count; touch made CLAUDE.md");
+    let count = || world.run(&["go.sh", "--workspace", "."]).ok().to_owned();
+    world.skillpen(&["token", "create", "ann"]).ok();
+    assert_eq!(count(), "x");
+    let made = world.skillpen(&["backup", "../all.tar.gz", "--json"]);
+    made.says("leaves out the held changes of 1 run(s), the undo data of 1 run(s)");
+    assert_eq!(made.json()["left_out"][0], "the held changes of 1 run(s)");
+
+    std::fs::remove_dir_all(world.path("data/state")).unwrap();
+    world.skillpen(&["restore", "../all.tar.gz"]).ok();
+    assert_eq!(count(), "xx");
+    world.skillpen(&["restore", "../all.tar.gz"]).ok();
+    assert_eq!(count(), "xxx");
+    world.skillpen(&["restore", "../all.tar.gz", "--replace"]).ok();
+    assert_eq!(count(), "xx");
+}
