@@ -52,7 +52,12 @@ fn excluding<'a>(
     Some((path, Some(list)))
 }
 
+/// The real path of the folder that has a work tree's hooks and config.
+pub fn git_folder(top: &Path) -> Option<PathBuf> {
+    Some(Repository::at(top)?.common)
+}
+
 /// Git's folder, where it lies outside a work tree, as that of a linked worktree does.
 pub fn git_folder_outside(top: &Path, bounds: &Bounds) -> Option<PathBuf> {
-    Some(Repository::at(top)?.common).filter(|it| !it.starts_with(top) && !bounds.is_private(it))
+    git_folder(top).filter(|it| !it.starts_with(top) && !bounds.is_private(it))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use skillpen_policy::{Error, ErrorKind, replace_file};
-use skillpen_project::{git_folder_outside, real_path, withheld_in};
+use skillpen_project::{git_folder, git_folder_outside, real_path, withheld_in};
 use skillpen_runner::{Backend, Workload};
 use skillpen_sandbox::{Mount, MountKind, System};
 
@@ -84,6 +84,7 @@ impl Servers {
         for (mount, source) in &folders {
             shown.add(source.clone(), &mount.path, mount.writable);
         }
+        self.protect_git(server, &mut shown);
         if backend.system == System::Host {
             self.show_own_code(own_code(&server.spec, line, project)?, &mut shown);
         }
@@ -115,6 +116,29 @@ impl Servers {
         }
         checkout.and_then(|it| it.folder.clone()).into_iter().for_each(|folder| add(folder, false));
         mounts
+    }
+
+    /// The user's git runs what its hooks and config name, outside any sandbox.
+    fn protect_git(&self, server: &Server, shown: &mut Shown) {
+        let top = server.spec.project.and_then(|_| self.client_project());
+        let Some(git) = top.and_then(|top| git_folder(&top)) else { return };
+        let is_by_project = |shown: &Shown, path: &Path| {
+            shown.grant_of(path).is_some_and(|it| it.writable && !server.spec.mounts.contains(it))
+        };
+        if !is_by_project(shown, &git) || self.is_own_data(&git) {
+            return;
+        }
+        // A mount cannot be renamed to make way for another folder.
+        shown.add(git.clone(), &git, true);
+        // Or the server could make it.
+        let _ = std::fs::create_dir(git.join("hooks"));
+        for path in ["hooks", "config"].map(|name| git.join(name)) {
+            // A link may be the server's, and lead anywhere.
+            if is_by_project(shown, &path) && path.exists() && !path.is_symlink() {
+                shown.add(path.clone(), &path, false);
+                shown.watch(path);
+            }
+        }
     }
 
     fn source_of(&self, mount: &ServerMount, all: &[ServerMount]) -> Result<PathBuf, Error> {
