@@ -120,11 +120,9 @@ impl Bucket {
         Ok(true)
     }
 
-    /// Returns the size of what it deleted.
-    pub async fn keep_only(&self, used: &UsedBlobs, grace: Duration) -> Result<u64> {
-        let is_old = |object: &ObjectMeta| {
-            SystemTime::from(object.last_modified).elapsed().is_ok_and(|age| age > grace)
-        };
+    /// Deletes only what was put before `before`, and returns its size.
+    pub async fn keep_only(&self, used: &UsedBlobs, before: SystemTime) -> Result<u64> {
+        let is_old = |object: &ObjectMeta| SystemTime::from(object.last_modified) < before;
         let delete_if_unused = async |object: ObjectMeta| -> Result<u64> {
             let is_used = object.location.filename().is_some_and(|hash| used.may_have(hash));
             // It may have been put again since this page of the list was made.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,38 +11,58 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::{Blobs, GRACE};
 use crate::{Result, Store, holds};
 
-/// With a million blobs in use, about one unused blob in a thousand stays until the next collection.
-const BITS: usize = 1 << 25;
+/// The filter takes from 4 to 64 MiB.
+const BITS: RangeInclusive<usize> = 1 << 25..=1 << 29;
+/// With so many, under 2% of the unused blobs stay until the next collection.
+const BITS_PER_NAME: usize = 10;
 /// The clock that stamps files may be this far behind.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 const WORTH_COLLECTING: u64 = 16 << 20;
 /// For a bucket's cache on a disk that is nearly full.
 const SHORT_GRACE: Duration = Duration::from_secs(60);
 
-/// A Bloom filter, so that its size does not grow with the store. It never misses a name.
+/// A Bloom filter over one part of all names. It never misses a name.
 pub(crate) struct UsedBlobs {
     bits: Vec<u64>,
     /// New for each collection, so that its mistakes are too.
     keys: RandomState,
+    part: u64,
+    parts: u64,
 }
 
 impl UsedBlobs {
     fn new() -> Self {
-        Self { bits: vec![0; BITS / 64], keys: RandomState::new() }
+        Self { bits: vec![0; BITS.start() / 64], keys: RandomState::new(), part: 0, parts: 1 }
+    }
+
+    /// As many empty filters as so many names need. Each is made only when it is asked for.
+    fn for_names(names: usize, most_bits: usize) -> impl Iterator<Item = Self> {
+        let (needed, keys) = (names * BITS_PER_NAME, RandomState::new());
+        let (words, parts) =
+            (needed.min(most_bits).div_ceil(64), needed.div_ceil(most_bits) as u64);
+        (0..parts).map(move |part| Self { bits: vec![0; words], keys: keys.clone(), part, parts })
+    }
+
+    fn covers(&self, hash: &str) -> bool {
+        self.keys.hash_one(hash) % self.parts == self.part
     }
 
     fn places(&self, hash: &str) -> [(usize, u64); 3] {
         [0, 1, 2]
-            .map(|round: u8| self.keys.hash_one((round, hash)) as usize % BITS)
+            .map(|round: u8| self.keys.hash_one((round, hash)) as usize % (self.bits.len() * 64))
             .map(|bit| (bit / 64, 1 << (bit % 64)))
     }
 
     fn add(&mut self, hash: &str) {
-        self.places(hash).into_iter().for_each(|(word, bit)| self.bits[word] |= bit);
+        if self.covers(hash) {
+            self.places(hash).into_iter().for_each(|(word, bit)| self.bits[word] |= bit);
+        }
     }
 
+    /// It is true of every name in another part.
     pub fn may_have(&self, hash: &str) -> bool {
-        self.places(hash).into_iter().all(|(word, bit)| self.bits[word] & bit != 0)
+        !self.covers(hash)
+            || self.places(hash).into_iter().all(|(word, bit)| self.bits[word] & bit != 0)
     }
 }
 
@@ -50,11 +71,35 @@ impl Store {
     pub async fn collect_blobs(&self) -> Result<u64> {
         let Some(_hold) = self.hold(holds::COLLECTION).await? else { return Ok(0) };
         self.blobs.dropped.store(0, Relaxed);
-        let (began, mut used) = (SystemTime::now(), UsedBlobs::new());
+        let mut used = UsedBlobs::new();
+        let (began, names) = self.mark(&mut used).await?;
+        if names * BITS_PER_NAME <= *BITS.start() {
+            return self.sweep(used, began).await;
+        }
+        let mut freed = 0;
+        for mut used in UsedBlobs::for_names(names, *BITS.end()) {
+            let (began, _) = self.mark(&mut used).await?;
+            freed += self.sweep(used, began).await?;
+        }
+        Ok(freed)
+    }
+
+    /// Returns when it began, and how many references it found.
+    async fn mark(&self, used: &mut UsedBlobs) -> Result<(SystemTime, usize)> {
+        let (began, mut names) = (SystemTime::now(), 0);
         tokio::time::sleep(CLOCK_TICK).await;
-        self.each_blob_in_use(&mut |hash| used.add(hash)).await?;
+        self.each_blob_in_use(&mut |hash| {
+            names += 1;
+            used.add(hash);
+        })
+        .await?;
+        Ok((began, names))
+    }
+
+    async fn sweep(&self, used: UsedBlobs, began: SystemTime) -> Result<u64> {
         match self.blobs.clone() {
-            Blobs { bucket: Some(bucket), .. } => bucket.keep_only(&used, GRACE).await,
+            // Listing a large bucket can take longer than the grace.
+            Blobs { bucket: Some(bucket), .. } => bucket.keep_only(&used, began - GRACE).await,
             folder => crate::blocking(move || folder.sweep(&used, GRACE, began)).await,
         }
     }
@@ -122,4 +167,18 @@ impl Blobs {
         }
         Ok(freed)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn filters_of_a_bounded_size_find_the_unused_among_any_number_of_names() {
+    let names = |kind: &str| (0..20_000).map(|at| format!("{kind}{at}")).collect::<Vec<_>>();
+    let (in_use, mut unused) = (names("used"), names("unused"));
+    for mut filter in UsedBlobs::for_names(in_use.len(), 1 << 15) {
+        assert_eq!(filter.bits.len() * 64, 1 << 15);
+        in_use.iter().for_each(|name| filter.add(name));
+        assert!(in_use.iter().all(|name| filter.may_have(name)));
+        unused.retain(|name| filter.may_have(name));
+    }
+    assert!(unused.len() < 400, "{} were spared", unused.len());
 }
