@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe, Executor};
 
-use crate::database::{now, retry_during_outage};
+use crate::database::{locking, now, retry_during_outage};
 use crate::{Entry, Result, Store, StoreError};
 
 /// PostgreSQL indexes no much longer text.
@@ -75,6 +75,13 @@ impl Store {
         mut quota: Quota,
     ) -> Result<Vec<Applied>> {
         let mut transaction = self.write(tree).await?;
+        // The owner's other trees must not grow meanwhile. SQLite has only one writer anyway.
+        if self.is_shared() && edits.iter().flat_map(|edit| &edit.after).any(|it| it.size() > 0) {
+            let owner = sqlx::query_scalar::<_, String>("SELECT owner FROM trees WHERE id = $1");
+            if let Some(owner) = owner.bind(tree).fetch_optional(&mut *transaction).await? {
+                transaction.execute(AssertSqlSafe(locking(&format!("trees of {owner}")))).await?;
+            }
+        }
         let state = sqlx::query_as(
             "SELECT version + 1, entries, bytes, \
              (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM trees AS other WHERE other.owner = trees.owner AND other.id <> $1) FROM trees WHERE id = $1",
