@@ -162,7 +162,7 @@ impl Principal {
 
     /// The token's own principal, if this is one of a chatbot's users.
     pub fn chatbot(&self) -> Option<&str> {
-        self.id.split_once('/').map(|(token, _)| token).filter(|id| id.starts_with("token:"))
+        chatbot_of(&self.id)
     }
 
     pub fn is_admin(&self) -> bool {
@@ -184,6 +184,11 @@ impl Principal {
     pub fn owns(&self, scope: &Scope) -> bool {
         self.is_admin() || *scope != Scope::Global && self.belongs_to(scope)
     }
+}
+
+/// The token's own principal, if `id` is one of a chatbot's users.
+pub fn chatbot_of(id: &str) -> Option<&str> {
+    id.split_once('/').map(|(token, _)| token).filter(|id| id.starts_with("token:"))
 }
 
 impl Policy {

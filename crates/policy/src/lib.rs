@@ -26,7 +26,7 @@ use std::sync::OnceLock;
 use skillpen_store::{Keys, Storage, Store, StoreError};
 use tokio::sync::{Notify, OnceCell};
 
-pub use access::{Ability, Access, Ceiling, LOCAL, Principal, Via};
+pub use access::{Ability, Access, Ceiling, LOCAL, Principal, Via, chatbot_of};
 pub use activity::{ACTIVITY_KEPT_FOR, Activity, Period};
 pub use audit::audit_csv;
 pub use blocks::{blocked, hidden};
@@ -37,8 +37,8 @@ pub use hint::Hint;
 pub use leases::{CALLER_STAYS, Route, name_for};
 pub use limits::Limits;
 pub use quotas::{
-    DailyTokens, Permit, Pool, Quota, Quotas, Reservation, Usage, in_own_thread, share,
-    yield_to_other_threads,
+    DailyTokens, Permit, Pool, Quota, Quotas, Reservation, Usage, chatbot_share, in_own_thread,
+    share, yield_to_other_threads,
 };
 pub use secrets::{OPERATOR, SECRET_BYTES, owner_for};
 pub use sign_ins::{SIGN_IN_SPAN, SignIn};

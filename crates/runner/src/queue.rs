@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use skillpen_policy::{Error, Principal};
+use skillpen_policy::{Error, Principal, chatbot_of, chatbot_share};
 use skillpen_sandbox::CpuWeight;
 use tokio::sync::oneshot;
 
@@ -17,7 +17,10 @@ struct State {
     slots: usize,
     places: usize,
     is_closed: bool,
+    total: usize,
     running: HashMap<String, usize>,
+    /// The same runs, with a chatbot's users counted together.
+    by_token: HashMap<String, usize>,
     waiting: VecDeque<(String, oneshot::Sender<Slot>)>,
     gauges: [Gauge; 2],
 }
@@ -37,7 +40,7 @@ impl Queue {
     /// The runs that hold a slot or wait for one.
     pub(crate) fn load(&self) -> usize {
         let state = self.0.lock();
-        state.total() + state.waiting.len()
+        state.total + state.waiting.len()
     }
 
     /// They count what is running and what is waiting.
@@ -55,13 +58,11 @@ impl Queue {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.0.lock();
         state.waiting.retain(|(_, sender)| !sender.is_closed());
-        let own_places = state.waiting.iter().filter(|(caller, _)| *caller == who.id).count();
         let can_start = state.can_start(&who.id);
         if state.is_closed {
             return Err(Error::busy("the server is stopping", "Try again in a moment."));
         }
-        if !can_start && (state.waiting.len() >= state.places || own_places >= share(state.places))
-        {
+        if !can_start && !state.has_place_for(&who.id) {
             return Err(Error::busy(
                 "too many runs are waiting",
                 "Try again in a moment. The limits are limits.concurrency and limits.queue.",
@@ -81,14 +82,15 @@ impl Queue {
         self.0.lock().is_closed
     }
 
-    /// Each free slot goes to the caller who holds the fewest.
+    /// Each free slot goes to the token that holds the fewest, and to its user who holds the fewest.
     fn fill(&self, state: &mut State, had_to_wait: bool) {
-        while state.total() < state.slots {
-            let held = state.waiting.iter().map(|(caller, _)| state.held_by(caller)).enumerate();
-            let next =
-                held.filter(|(_, held)| *held < share(state.slots)).min_by_key(|(_, held)| *held);
-            let Some((caller, sender)) = next.and_then(|(place, _)| state.waiting.remove(place))
-            else {
+        while state.total < state.slots {
+            let callers = state.waiting.iter().map(|(caller, _)| caller).enumerate();
+            let next = callers
+                .filter(|(_, caller)| state.can_start(caller))
+                .min_by_key(|(_, caller)| (state.held_by_token_of(caller), state.held_by(caller)))
+                .map(|(place, _)| place);
+            let Some((caller, sender)) = next.and_then(|place| state.waiting.remove(place)) else {
                 break;
             };
             match sender.send(Slot {
@@ -96,27 +98,45 @@ impl Queue {
                 caller: caller.clone(),
                 had_to_wait,
             }) {
-                Ok(()) => *state.running.entry(caller).or_default() += 1,
+                Ok(()) => {
+                    state.total += 1;
+                    *state.by_token.entry(token_of(&caller).to_owned()).or_default() += 1;
+                    *state.running.entry(caller).or_default() += 1;
+                }
                 Err(mut unwanted) => unwanted.queue = None,
             }
         }
-        state.gauges[0].set(state.total() as i64);
+        state.gauges[0].set(state.total as i64);
         state.gauges[1].set(state.waiting.len() as i64);
     }
 }
 
 impl State {
-    fn total(&self) -> usize {
-        self.running.values().sum()
+    fn can_start(&self, caller: &str) -> bool {
+        self.total < self.slots
+            && self.held_by(caller) < share(self.slots)
+            && self.held_by_token_of(caller) < chatbot_share(self.slots as u64) as usize
     }
 
-    fn can_start(&self, caller: &str) -> bool {
-        self.total() < self.slots && self.held_by(caller) < share(self.slots)
+    fn has_place_for(&self, caller: &str) -> bool {
+        let callers = || self.waiting.iter().map(|(other, _)| other.as_str());
+        let of_token = callers().filter(|other| token_of(other) == token_of(caller)).count();
+        self.waiting.len() < self.places
+            && callers().filter(|other| *other == caller).count() < share(self.places)
+            && of_token < chatbot_share(self.places as u64) as usize
+    }
+
+    fn held_by_token_of(&self, caller: &str) -> usize {
+        self.by_token.get(token_of(caller)).copied().unwrap_or(0)
     }
 
     fn held_by(&self, caller: &str) -> usize {
         self.running.get(caller).copied().unwrap_or(0)
     }
+}
+
+fn token_of(caller: &str) -> &str {
+    chatbot_of(caller).unwrap_or(caller)
 }
 
 fn share(whole: usize) -> usize {
@@ -135,10 +155,13 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let Some(queue) = self.queue.take() else { return };
         let mut state = queue.0.lock();
-        match state.running.get_mut(&self.caller) {
+        let give_back = |counts: &mut HashMap<String, usize>, id: &str| match counts.get_mut(id) {
             Some(held @ 2..) => *held -= 1,
-            _ => drop(state.running.remove(&self.caller)),
-        }
+            _ => drop(counts.remove(id)),
+        };
+        give_back(&mut state.running, &self.caller);
+        give_back(&mut state.by_token, token_of(&self.caller));
+        state.total -= 1;
         queue.fill(&mut state, true);
     }
 }

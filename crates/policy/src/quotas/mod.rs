@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 pub use self::bulk::{in_own_thread, yield_to_other_threads};
 pub use self::model_tokens::DailyTokens;
-pub use self::pool::{Permit, Pool, share};
+pub use self::pool::{Permit, Pool, chatbot_share, share};
 pub use self::storage::Reservation;
 use crate::{Ability, Error, LOCAL, Limits, Policy, Principal};
 
@@ -102,7 +102,8 @@ impl Policy {
         }
         let usage = stored.into_iter().map(|(principal, stored)| {
             let quota = |used, limit| Quota { used, limit: (principal != LOCAL).then_some(limit) };
-            let limit = storage::limit_for(stored.total(), limits.storage_bytes, store, &disk);
+            let limit =
+                storage::limit_for(&principal, stored.total(), limits.storage_bytes, store, &disk);
             Usage {
                 storage: quota(stored.total(), limit),
                 model_tokens: quota(

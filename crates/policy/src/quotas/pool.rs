@@ -6,6 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::chatbot_of;
+
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
@@ -20,6 +22,7 @@ struct Shared {
 struct Held {
     total: u64,
     by_caller: HashMap<String, u64>,
+    by_chatbot: HashMap<String, u64>,
 }
 
 /// Dropping it gives the amount back.
@@ -32,6 +35,12 @@ pub struct Permit {
 /// What one caller may hold of a whole, so that it never shuts the others out.
 pub fn share(whole: u64) -> u64 {
     whole - whole / 4
+}
+
+/// What all of a chatbot's users may hold. It is more than one's share, so that one of them cannot
+/// shut the rest out.
+pub fn chatbot_share(whole: u64) -> u64 {
+    whole - whole / 8
 }
 
 impl Pool {
@@ -52,7 +61,12 @@ impl Pool {
             None => held.total < *size,
             Some(own) => own + amount <= *each && held.total + amount <= *size,
         };
-        fits.then(|| {
+        let chatbot = chatbot_of(caller);
+        let together = chatbot.and_then(|it| held.by_chatbot.get(it));
+        (fits && together.is_none_or(|together| *together < chatbot_share(*size))).then(|| {
+            if let Some(chatbot) = chatbot {
+                *held.by_chatbot.entry(chatbot.to_owned()).or_default() += amount;
+            }
             held.total += amount;
             *held.by_caller.entry(caller.to_owned()).or_default() += amount;
             Permit { pool: self.clone(), caller: caller.to_owned(), amount }
@@ -74,9 +88,13 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut held = self.pool.0.held.lock();
         held.total -= self.amount;
-        match held.by_caller.get_mut(&self.caller) {
+        let give_back = |amounts: &mut HashMap<String, u64>, id: &str| match amounts.get_mut(id) {
             Some(own) if *own > self.amount => *own -= self.amount,
-            _ => drop(held.by_caller.remove(&self.caller)),
+            _ => drop(amounts.remove(id)),
+        };
+        give_back(&mut held.by_caller, &self.caller);
+        if let Some(chatbot) = chatbot_of(&self.caller) {
+            give_back(&mut held.by_chatbot, chatbot);
         }
         self.pool.0.freed.notify_waiters();
     }
@@ -92,4 +110,16 @@ fn a_caller_who_takes_all_that_it_can_leaves_room_for_another() {
     assert!(pool.try_take("bob", 1).is_none() && pool.try_take("lee", 1).is_none());
     drop(huge);
     assert!(pool.try_take("bob", 20).is_some() && pool.try_take("bob", 21).is_none());
+}
+
+#[cfg(test)]
+#[test]
+fn a_chatbots_users_together_leave_room_for_another() {
+    let pool = Pool::new(8, 1);
+    let mut held: Vec<_> =
+        (0..9).filter_map(|user| pool.try_take(&format!("token:bot/{user}"), 1)).collect();
+    assert_eq!(held.len(), 7);
+    assert!(pool.try_take("token:ann", 1).is_some());
+    held.pop();
+    assert!(pool.try_take("token:bot/late", 1).is_some());
 }

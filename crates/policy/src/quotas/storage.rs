@@ -10,11 +10,13 @@ use skillpen_skill::format_size;
 use skillpen_store::{BlobWriter, Disk, HeldBlob, Store, StoreError, bytes_of_file};
 
 use super::share;
-use crate::{Error, LOCAL, Policy};
+use crate::{Error, LOCAL, Policy, chatbot_of};
 
 /// A caller with this much room is not counted again for a while.
 const PLENTY: u64 = 4 << 30;
 const FRESH_FOR: Duration = Duration::from_secs(10);
+/// All chatbots' users leave this much, or a tenth of a small disk, to the other callers.
+const KEPT_FROM_CHATBOTS: u64 = 1 << 30;
 /// A count that takes longer is not repeated at once, even near the limit.
 const SLOW_COUNT: Duration = Duration::from_millis(20);
 
@@ -85,8 +87,10 @@ impl Accounts {
 
 /// The most that one caller may store, if it has so much already. It may fill three quarters of
 /// the room that the others have left.
-pub(super) fn limit_for(stored: u64, quota: u64, store: &Store, disk: &Disk) -> u64 {
-    let room = disk.space().room();
+pub(super) fn limit_for(owner: &str, stored: u64, quota: u64, store: &Store, disk: &Disk) -> u64 {
+    let space = disk.space();
+    let kept = chatbot_of(owner).map_or(0, |_| KEPT_FROM_CHATBOTS.min(space.total / 10));
+    let room = space.room().saturating_sub(kept);
     quota.min(if store.blobs().are_in_a_bucket() { stored + room } else { share(stored + room) })
 }
 
@@ -127,7 +131,7 @@ impl Reservation {
         if self.owner == LOCAL {
             return self.disk.space().free;
         }
-        let limit = limit_for(account.stored, self.quota, &self.store, &self.disk);
+        let limit = limit_for(&self.owner, account.stored, self.quota, &self.store, &self.disk);
         limit.saturating_sub(account.stored + account.reserved)
     }
 
@@ -146,7 +150,7 @@ impl Reservation {
         if self.owner == LOCAL || self.disk.space().room() == 0 {
             return StoreError::Full.into();
         }
-        let limit = limit_for(account.stored, self.quota, &self.store, &self.disk);
+        let limit = limit_for(&self.owner, account.stored, self.quota, &self.store, &self.disk);
         let bound = if limit == self.quota {
             "your quota (limits.storage)"
         } else {

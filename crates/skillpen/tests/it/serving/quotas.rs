@@ -88,3 +88,36 @@ fn deleting_a_result_keeps_a_file_that_another_has_too() {
     assert_eq!(admin.get(&format!("{kept}/files/two")).text, "same\n");
     admin.delete(&admin.begin_slow("write").0).refuses(409, "CONFLICT");
 }
+
+#[test]
+fn a_chatbots_users_together_leave_a_slot_and_a_place_in_the_queue_to_others() {
+    let world = World::new();
+    let served = Served::with_settings(&world, "[limits]\nconcurrency = 8\nqueue = 8");
+    served.admin.add("nap", &[("go.sh", "sleep 600"), ("quick.sh", "echo hi")]);
+    let (bot, nap) = (
+        served.token("bot", &["--delegate"]),
+        json!({ "skill": "nap", "script": "go.sh", "wait": false }),
+    );
+    let start =
+        |user: u32| bot.with("skillpen-user", &user.to_string()).post(EXECUTIONS, nap.clone());
+    for user in 0..14 {
+        start(user).ok();
+    }
+    start(14).refuses(429, "BUSY");
+    assert_eq!(served.user("ann").run("nap", "quick.sh").ok()["stdout"], "hi\n");
+}
+
+#[test]
+fn writes_to_several_sessions_at_once_stay_within_session_storage() {
+    let world = World::new();
+    let served = Served::with_settings(&world, "[limits]\nsession_storage = '10K'");
+    let ann = &served.user("ann");
+    let put = |at: usize| {
+        ann.send("PUT", &format!("/api/v1/sessions/s{at}/files/a"), "text/plain", vec![b'x'; 6000])
+    };
+    let stored = std::thread::scope(|scope| {
+        let puts: [_; 8] = std::array::from_fn(|at| scope.spawn(move || put(at).status));
+        puts.map(|put| put.join().unwrap()).into_iter().filter(|status| *status != 413).count()
+    });
+    assert_eq!(stored, 1);
+}
