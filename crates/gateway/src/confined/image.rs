@@ -164,8 +164,7 @@ impl Engine {
         let config = config.map_err(|error| pulled.clone().err().unwrap_or(error))?;
         publish(folder, |new| {
             self.in_container(&[], |id| self.unpack(&["export", id], &new.join("root"), 0o055))?;
-            fs::write(new.join(CONFIG), config).map_err(failed(new))?;
-            Ok(new.to_owned())
+            fs::write(new.join(CONFIG), config).map_err(failed(new))
         })?;
         Ok(pulled.err().map(|error| {
             format!("the engine's own copy of the image is used, since {}", error.message)
@@ -176,11 +175,12 @@ impl Engine {
     fn copy_volume(&self, (name, target): (&Path, &Path), kept: &Path) -> Result<(), Error> {
         let volume = format!("{}:{}", name.display(), target.display());
         publish(kept, |new| {
+            // Without the dot, Docker's archive holds the folder, and Podman's only its content.
             let copy = |id: &str| {
-                self.unpack(&["cp", &format!("{id}:{}", target.display()), "-"], new, 0o777)
+                self.unpack(&["cp", &format!("{id}:{}/.", target.display()), "-"], new, 0o777)
             };
             self.in_container(&["--volume", &volume], copy)?;
-            Ok(new.join(target.file_name().unwrap_or_default()))
+            fs::set_permissions(new, Permissions::from_mode(0o777)).map_err(failed(new))
         })
     }
 
@@ -229,19 +229,14 @@ impl Engine {
     }
 }
 
-/// `fill` is given an empty folder, and returns the one to put in place.
-fn publish(folder: &Path, fill: impl FnOnce(&Path) -> Result<PathBuf, Error>) -> Result<(), Error> {
+/// `fill` is given an empty folder, which is then put in place.
+fn publish(folder: &Path, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
     let above = folder.parent().unwrap_or(folder);
     let new = fs::create_dir_all(above)
         .and_then(|()| tempfile::tempdir_in(above))
         .map_err(failed(above))?;
-    let filled = fill(new.path())?;
-    let is_folder = filled.symlink_metadata().is_ok_and(|found| found.is_dir());
-    let moved = if is_folder {
-        fs::rename(filled, folder)
-    } else {
-        Err(io::ErrorKind::NotADirectory.into())
-    };
+    fill(new.path())?;
+    let moved = fs::rename(&new, folder);
     // Another start may have been quicker.
     moved.or_else(|error| if folder.exists() { Ok(()) } else { Err(failed(folder)(error)) })
 }
