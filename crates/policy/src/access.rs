@@ -187,8 +187,13 @@ impl Principal {
 }
 
 /// The token's own principal, if `id` is one of a chatbot's users.
-pub fn chatbot_of(id: &str) -> Option<&str> {
+pub(crate) fn chatbot_of(id: &str) -> Option<&str> {
     id.split_once('/').map(|(token, _)| token).filter(|id| id.starts_with("token:"))
+}
+
+/// Limits go by this where a chatbot could otherwise name any number of users.
+pub fn token_of(id: &str) -> &str {
+    chatbot_of(id).unwrap_or(id)
 }
 
 impl Policy {

@@ -26,7 +26,7 @@ use std::sync::OnceLock;
 use skillpen_store::{Keys, Storage, Store, StoreError};
 use tokio::sync::{Notify, OnceCell};
 
-pub use access::{Ability, Access, Ceiling, LOCAL, Principal, Via, chatbot_of};
+pub use access::{Ability, Access, Ceiling, LOCAL, Principal, Via, token_of};
 pub use activity::{ACTIVITY_KEPT_FOR, Activity, Period};
 pub use audit::audit_csv;
 pub use blocks::{blocked, hidden};

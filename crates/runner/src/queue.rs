@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use skillpen_policy::{Error, Principal, chatbot_of, chatbot_share};
+use skillpen_policy::{Error, Principal, chatbot_share, token_of};
 use skillpen_sandbox::CpuWeight;
 use tokio::sync::oneshot;
 
@@ -133,10 +133,6 @@ impl State {
     fn held_by(&self, caller: &str) -> usize {
         self.running.get(caller).copied().unwrap_or(0)
     }
-}
-
-fn token_of(caller: &str) -> &str {
-    chatbot_of(caller).unwrap_or(caller)
 }
 
 fn share(whole: usize) -> usize {

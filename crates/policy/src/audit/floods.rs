@@ -3,13 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use crate::token_of;
+
 const WINDOW: Duration = Duration::from_secs(60);
 const MOST_IN_A_WINDOW: u32 = 100;
-
-/// Limits go by this, since a chatbot can name any number of users.
-pub(super) fn token_of(actor: &str) -> &str {
-    actor.split_once('/').filter(|_| actor.starts_with("token:")).map_or(actor, |it| it.0)
-}
 
 #[derive(Default)]
 pub(super) struct Floods(HashMap<String, Window>);

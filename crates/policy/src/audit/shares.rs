@@ -5,8 +5,7 @@ use std::collections::HashMap;
 
 use skillpen_store::today;
 
-use super::floods::token_of;
-use crate::{Error, Policy, Principal};
+use crate::{Error, Policy, Principal, token_of};
 
 /// A caller may always cause this much, so that it can still stop its work on a full disk.
 const LEAST_SHARE: u64 = 256 << 10;

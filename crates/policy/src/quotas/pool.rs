@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::chatbot_of;
+use crate::access::chatbot_of;
 
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);

@@ -10,7 +10,8 @@ use skillpen_skill::format_size;
 use skillpen_store::{BlobWriter, Disk, HeldBlob, Store, StoreError, bytes_of_file};
 
 use super::share;
-use crate::{Error, LOCAL, Policy, chatbot_of};
+use crate::access::chatbot_of;
+use crate::{Error, LOCAL, Policy};
 
 /// A caller with this much room is not counted again for a while.
 const PLENTY: u64 = 4 << 30;
