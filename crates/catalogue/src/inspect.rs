@@ -335,11 +335,10 @@ pub(crate) fn zipped(
 ) -> Result<Vec<u8>, Error> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (path, file) in &package.files {
-        let options = SimpleFileOptions::default().unix_permissions(if file.executable {
-            0o755
-        } else {
-            0o644
-        });
+        // Without a time, one revision always gives the same bytes.
+        let options = SimpleFileOptions::default()
+            .last_modified_time(zip::DateTime::DEFAULT)
+            .unix_permissions(if file.executable { 0o755 } else { 0o644 });
         zip.start_file(format!("{}/{path}", package.id), options).map_err(Error::internal)?;
         zip.write_all(&content_of(path, file)).map_err(Error::internal)?;
     }
