@@ -31,7 +31,8 @@ await page.addInitScript(() => {
     });
   window.loaded = window.drawn();
 });
-await page.request.post("/console/sign-in", { data: { token } });
+const { key } = await (await page.request.post("/console/sign-in", { data: { token } })).json();
+await page.addInitScript((key) => localStorage.setItem("key", key), key);
 
 async function byLoading(name) {
   await page.goto(`/console/${name}`);

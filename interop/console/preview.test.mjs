@@ -66,11 +66,10 @@ test("a single-page app that forbids framing works in the console's frame, and r
   // Even with a ticket of its own, another site cannot frame it.
   const sandbox = /web\w+/.exec(frame.url())[0];
   const { url } = await page.evaluate(async (sandbox) => {
-    const { csrf } = await (await fetch("/console/sign-in")).json();
     return (
       await fetch("/console/api/tickets", {
         method: "POST",
-        headers: { "skillpen-csrf": csrf },
+        headers: { "skillpen-key": localStorage.getItem("key") },
         body: JSON.stringify({ sandbox, port: 3000 }),
       })
     ).json();

@@ -33,6 +33,7 @@ test("people sign in at an OIDC issuer, and get the role of their teams", async 
   const lead = await signIn("leads");
   await lead.getByRole("heading", { name: "Sessions" }).waitFor();
   await see(lead, "leads@example.com");
+  assert.equal(new URL(lead.url()).hash, "");
   assert.ok((await menu(lead)).includes("Audit"));
   const member = await signIn("staff");
   await see(member, "staff@example.com");
@@ -43,6 +44,24 @@ test("people sign in at an OIDC issuer, and get the role of their teams", async 
   await lead.goto("/console/oidc/callback?code=stolen&state=other");
   await see(lead, "did not begin in this browser");
   await inspect(lead, "sign-in-oidc");
+});
+
+test("what another port gets from the browser signs nobody in, and a new tab stays signed in", async (context) => {
+  const stage = await Stage.start(context);
+  const page = await stage.signIn();
+  let cookie;
+  const other = await listen(context, (request, response) => {
+    cookie ??= request.headers.cookie;
+    response.setHeader("content-type", "text/html").end("Another port");
+  });
+  const tab = await page.context().newPage();
+  await tab.goto(other.url);
+  assert.match(cookie, /skillpen-console/);
+  assert.equal((await fetch(`${stage.url}/api/v1/me`, { headers: { cookie } })).status, 401);
+  await tab.goto(`${stage.url}/console/tokens#key=wrong`);
+  await tab.getByRole("heading", { name: "Tokens" }).first().waitFor();
+  await tab.reload();
+  await see(tab, "Sign out");
 });
 
 test("a sign-in that has expired leads back to the page, with its draft and its files", async (context) => {

@@ -22,7 +22,7 @@ import { sidebar } from "./parts/sidebar.js";
 import { sites } from "./parts/sites.js";
 import { heading, problem } from "./parts/widgets.js";
 
-const isSignedIn = Boolean(me.csrf);
+const isSignedIn = Boolean(me.signed_in);
 /** @type {[string, string, Function, boolean][]} */
 const all = [
   ["overview", t("Overview"), overview, may("read")],

@@ -44,7 +44,7 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
         Ok(()) if method == Method::OPTIONS || route.starts_with(RESOURCE_METADATA) => Ok(()),
         Ok(()) if console::is_open(&route) || federation::is_open(&route) => Ok(()),
         Ok(()) if via == Via::Rest && has_only_cookies => {
-            Box::pin(admit_browser(&app, &method, &headers, &mut who)).await
+            Box::pin(admit_browser(&app, &method, (&route, &path), &headers, &mut who)).await
         }
         Ok(()) => admit(&app, &headers, &mut who).await,
         refused => refused,
@@ -106,10 +106,15 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
 async fn admit_browser(
     app: &App,
     method: &Method,
+    route_and_path: (&str, &str),
     headers: &HeaderMap,
     who: &mut Principal,
 ) -> Result<(), Error> {
-    let Some(sign_in) = console::session::admit(app, method, headers).await? else {
+    let sign_in = match console::session::admit(app, headers).await? {
+        None => console::downloads::admit(app, method, route_and_path, headers).await?,
+        found => found,
+    };
+    let Some(sign_in) = sign_in else {
         return admit(app, headers, who).await;
     };
     *who = Principal { request_id: who.request_id.take(), ..sign_in.who };

@@ -4,8 +4,24 @@ import { showProgress } from "./status.js";
 /** From this size on, an upload shows its progress. */
 const LARGE = 300_000;
 
+// The cookie reaches every port of this host, so it counts only with a key that this origin alone can read.
+const KEY = "key";
+export const keepKey = (key) => localStorage.setItem(KEY, key);
+export const forgetKey = () => localStorage.removeItem(KEY);
+const headersOf = (key) => ({ "skillpen-key": key ?? "" });
+const signInOf = async (key) => (await fetch("/console/sign-in", { headers: headersOf(key) })).json();
+
+// An OIDC sign-in ends at an address that has the key. Any link could have one, so it is tried first.
+const offered = /^#key=(\w+)$/.exec(location.hash)?.[1];
+if (offered) {
+  history.replaceState(null, "", location.pathname);
+  if ((await signInOf(offered)).signed_in) keepKey(offered);
+}
+const ownKey = localStorage.getItem(KEY);
+export const keyHeader = headersOf(ownKey);
+
 /** Who is signed in, and what they may do. */
-export const me = await (await fetch("/console/sign-in")).json();
+export const me = await signInOf(ownKey);
 export const may = (ability) => me.abilities?.includes(ability) ?? false;
 
 export class Refusal extends Error {
@@ -34,11 +50,14 @@ export function withQuery(address, values) {
   return query ? `${address}?${query}` : address;
 }
 
+/** The address for a link or an image, which cannot send the key. That of a page stays as it is. */
+export const ticketed = (address) => (address.startsWith("/api/") ? (me.downloads ?? "") + address : address);
+
 export const unreachable = () =>
   new Refusal({ message: t("The server cannot be reached"), hint: t("Check that it is running, and try again.") });
 
 export function refusal(status, text) {
-  if (status === 401 && me.csrf) {
+  if (status === 401 && me.signed_in) {
     sessionStorage.setItem("expired", "true");
     location.reload();
   }
@@ -56,7 +75,7 @@ export function request(method, address, body, signal) {
     signal?.throwIfAborted();
     signal?.addEventListener("abort", abort);
     exchange.open(method, address);
-    exchange.setRequestHeader("skillpen-csrf", me.csrf ?? "");
+    for (const [name, value] of Object.entries(keyHeader)) exchange.setRequestHeader(name, value);
     exchange.setRequestHeader("content-type", body instanceof Blob ? body.type : "application/json");
     if ((content instanceof Blob ? content.size : content?.length) > LARGE) showProgress(exchange);
     exchange.onload = () =>

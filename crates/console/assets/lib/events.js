@@ -1,7 +1,7 @@
 // Follows a stream of server-sent events. A browser has six connections to a host for all of its
 // tabs, so only the tab that was used last keeps one open. The others look in from time to time.
 
-import { refusal } from "./api.js";
+import { keyHeader, refusal } from "./api.js";
 import { pause } from "./dom.js";
 
 const PAUSE = 1500;
@@ -46,7 +46,8 @@ export async function follow(address, { handle, lost }, signal) {
 async function* connection(address, last, outer) {
   const leaving = new AbortController();
   const [signal, leave] = [AbortSignal.any([outer, leaving.signal]), () => leaving.abort()];
-  const response = await fetch(address, { headers: last ? { "last-event-id": last } : {}, signal }).catch(() => null);
+  const headers = last ? { ...keyHeader, "last-event-id": last } : keyHeader;
+  const response = await fetch(address, { headers, signal }).catch(() => null);
   if (!response || response.status >= 500 || response.status === 429) return;
   if (!response.ok) throw refusal(response.status, await response.text());
   yielding.addEventListener("yield", leave, { signal });

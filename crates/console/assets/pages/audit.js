@@ -1,4 +1,4 @@
-import { get, withQuery } from "../lib/api.js";
+import { get, ticketed, withQuery } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { digest, number, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
@@ -34,7 +34,12 @@ export default async function audit({ query, signal }) {
   const exporting = h(
     "a.button",
     {
-      href: withQuery("/api/v1/audit", { ...filter, before: null, limit: Number.MAX_SAFE_INTEGER, format: "csv" }),
+      href: withQuery(ticketed("/api/v1/audit"), {
+        ...filter,
+        before: null,
+        limit: Number.MAX_SAFE_INTEGER,
+        format: "csv",
+      }),
       download: "",
     },
     t("Export CSV"),

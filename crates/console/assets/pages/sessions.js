@@ -1,4 +1,4 @@
-import { get, path, post, send, withQuery } from "../lib/api.js";
+import { get, path, post, send, ticketed, withQuery } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { number, size, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
@@ -87,7 +87,7 @@ async function details(name, signal) {
 function listing(files, addressOf) {
   if (!files.length) return card(null, empty(t("It has no file.")));
   const row = (file) => [
-    file.kind === "file" ? h("a", { href: addressOf(file.path), download: "" }, file.path) : file.path,
+    file.kind === "file" ? h("a", { href: ticketed(addressOf(file.path)), download: "" }, file.path) : file.path,
     size(file.size),
     time(file.modified_at),
     h(

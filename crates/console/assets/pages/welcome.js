@@ -1,4 +1,4 @@
-import { me, post } from "../lib/api.js";
+import { keepKey, me, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
 import { form } from "../parts/actions.js";
@@ -8,7 +8,7 @@ import { card, code, field, problem } from "../parts/widgets.js";
 export default function welcome() {
   if (location.pathname !== "/console/welcome") sessionStorage.setItem("wanted", location.href);
   const signIn = async (credentials) => {
-    await post("/console/sign-in", credentials);
+    keepKey((await post("/console/sign-in", credentials)).key);
     location.assign("/");
   };
   const expired = sessionStorage.getItem("expired") && {

@@ -1,7 +1,9 @@
+import { me, post, ticketed } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { size } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { closer, dialog } from "./actions.js";
+import { problem } from "./widgets.js";
 
 const MOST_IMAGES = 12;
 
@@ -16,23 +18,34 @@ export function outputs(files, addressOf) {
     change === "deleted"
       ? h("span.chip", { title: t("deleted") }, h("del", path))
       : [
-          h("a.chip", { href: addressOf(path), download: "" }, path, h("small.muted", size(bytes))),
+          h("a.chip", { href: ticketed(addressOf(path)), download: "" }, path, h("small.muted", size(bytes))),
           viewer(path, addressOf),
         ];
   return [
     images.length > 0 &&
       h(
         "div.gallery",
-        images.map(({ path }) => h("img", { src: addressOf(path), alt: path, loading: "lazy" })),
+        images.map(({ path }) => h("img", { src: ticketed(addressOf(path)), alt: path, loading: "lazy" })),
       ),
     files.length > 0 && h("div.row", files.map(chip)),
   ];
 }
 
+/** A page can give its own address away, so its ticket is only for the files of its run, turn or session. */
+async function framed(address) {
+  const [folder] = /^(?:\/[^/]+){4,}?\/files\//.exec(address);
+  const { prefix } = me.signed_in ? await post("/console/api/folder-tickets", { folder }) : { prefix: "" };
+  return `${prefix}${address}?view=true`;
+}
+
 /** A button that shows an HTML file. The server sends it with a policy that lets nothing in it run. */
 export function viewer(path, addressOf) {
   const onclick = () => {
-    const frame = h("iframe", { title: path, sandbox: "allow-same-origin", src: `${addressOf(path)}?view=true` });
+    const frame = h("iframe", { title: path, sandbox: "allow-same-origin" });
+    framed(addressOf(path)).then(
+      (address) => frame.setAttribute("src", address),
+      (error) => frame.replaceWith(problem(error)),
+    );
     const help = h("small.muted", t("Its scripts are off, and it can load nothing from other sites."));
     dialog(path, h("div.row.between", help, closer()), frame).classList.add("large");
   };

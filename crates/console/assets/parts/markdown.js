@@ -1,6 +1,6 @@
 // The server parses Markdown into pieces, and this builds them from a few kinds of element.
 
-import { post } from "../lib/api.js";
+import { post, ticketed } from "../lib/api.js";
 import { fill, h, pause } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
 
@@ -73,7 +73,7 @@ function element({ kind, value, children }, parent, own) {
       const src = isRelative(value) && own.image?.(plainPath(value));
       const alt = h("span", children).textContent;
       return src
-        ? h("img", { src, alt, loading: "lazy" })
+        ? h("img", { src: ticketed(src), alt, loading: "lazy" })
         : anchor(value, t("[Image: {alt}]", { alt: alt || value }), own);
     }
     case "ol":
@@ -95,7 +95,7 @@ function anchor(address, children, own) {
     return h("a", { href: address, title: address, target: "_blank", rel: "noopener noreferrer" }, children);
   }
   const href = isRelative(address) && own.link?.(plainPath(address));
-  return href ? h("a", { href }, children) : h("span", children);
+  return href ? h("a", { href: ticketed(href) }, children) : h("span", children);
 }
 
 const isRelative = (address) => !/^([a-z][\w+.-]*:|\/\/|#|$)/i.test(address);

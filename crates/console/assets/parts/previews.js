@@ -21,7 +21,7 @@ export class Previews {
   /** Looks for a while, and ends an earlier search. */
   async look(session) {
     const round = ++this.round;
-    for (const wait of me.csrf && may("run") ? PAUSES : []) {
+    for (const wait of me.signed_in && may("run") ? PAUSES : []) {
       await pause(wait);
       if (this.signal.aborted || round !== this.round) return;
       const found = await get(path`/console/api/sessions/${session}/previews`, this.signal).catch(() => ({

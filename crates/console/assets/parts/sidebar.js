@@ -1,4 +1,4 @@
-import { me, send } from "../lib/api.js";
+import { forgetKey, me, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { forgetDrafts } from "../lib/drafts.js";
 import { language, t } from "../lib/i18n.js";
@@ -45,11 +45,12 @@ export function sidebar(pages) {
   const menu = h("button.menu", { onclick: () => unfold(menu.ariaExpanded !== "true") }, t("Menu"));
   const signOut = async () => {
     await send("DELETE", "/console/sign-in");
+    forgetKey();
     sessionStorage.clear();
     await forgetDrafts();
     location.assign("/");
   };
-  const account = me.csrf
+  const account = me.signed_in
     ? [h("div.row", h("strong.clipped", { title: me.id }, me.label), role(me.role)), action(t("Sign out"), signOut)]
     : h("a.button", { href: "/console/welcome" }, t("Sign in"));
   const mark = (current) => {

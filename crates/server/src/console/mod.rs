@@ -1,5 +1,6 @@
 //! The console's routes: its page and files, signing in, and the little that REST does not give.
 
+pub(crate) mod downloads;
 mod oidc;
 pub(crate) mod session;
 
@@ -33,6 +34,7 @@ pub(crate) fn routes() -> Router<App> {
         .route("/console/api/markdown", post(markdown))
         .route("/console/api/skills/{skill}/text", get(skill_text))
         .route("/console/api/sessions/{session}/previews", get(previews))
+        .route("/console/api/folder-tickets", post(downloads::folder_ticket))
         .route("/console/api/tickets", post(ticket))
         .route("/console/api/sites/{site}/tickets", post(site_ticket))
 }

@@ -68,14 +68,16 @@ pub(super) async fn callback(
         let label = ["email", "preferred_username", "name", "sub"]
             .into_iter()
             .find_map(|claim| claims[claim].as_str());
-        app.policy.sign_in(&who, label.unwrap_or_default(), None).await
+        let secret = app.policy.sign_in(&who, label.unwrap_or_default(), None).await?;
+        session::key_of(&app, secret.expose_secret()).await.map(|key| (secret, key))
     };
     match signing_in.await {
-        Ok(secret) => {
+        Ok((secret, key)) => {
             let signed_in =
                 session::cookie(&app, &headers).set(secret.expose_secret(), SIGN_IN_SPAN);
             let cookies = [(SET_COOKIE, signed_in), (SET_COOKIE, cookie.set("", Duration::ZERO))];
-            (AppendHeaders(cookies), Redirect::to("/")).into_response()
+            // A browser sends a fragment to no server.
+            (AppendHeaders(cookies), Redirect::to(&format!("/#key={key}"))).into_response()
         }
         Err(error) => fail(&app, &headers, &anonymous, error),
     }

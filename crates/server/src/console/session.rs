@@ -1,18 +1,23 @@
-//! Signing in with a token, signing out, and the checks on a request that has only the cookie.
+//! Signing in with a token, signing out, and the checks on a request of the console.
+//!
+//! A browser sends the cookie to every port of the host, so it counts only with the sign-in's key.
+//! The key is given once, and the page keeps it in its origin's storage.
 
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::SET_COOKIE;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skillpen_policy::{Ability, Error, ErrorKind, Principal, SIGN_IN_SPAN, SignIn, Via};
 use skillpen_runs::e2b::same_secret;
+use skillpen_store::Purpose;
 
+use super::downloads;
 use crate::app::App;
 use crate::cookies::Cookie;
 use crate::extract::{Caller, small_json};
@@ -38,27 +43,19 @@ pub(super) fn cookie(app: &App, headers: &HeaderMap) -> Cookie {
     Cookie::of_console(&app.names, headers, "console", "Strict")
 }
 
-/// Whose cookie it is, if a page of the console has sent the request.
-pub(crate) async fn admit(
-    app: &App,
-    method: &Method,
-    headers: &HeaderMap,
-) -> Result<Option<SignIn>, Error> {
-    // Another port of this host, or a preview under its domain, counts as the same site.
-    let is_own_page = matches!(text(headers, "sec-fetch-site"), "" | "none" | "same-origin");
-    let Some(secret) = cookie(app, headers).value(headers).filter(|_| is_own_page) else {
-        return Ok(None);
-    };
-    let Some(sign_in) = app.policy.signed_in(secret).await? else { return Ok(None) };
-    if !method.is_safe()
-        && !same_secret(text(headers, "skillpen-csrf"), &app.policy.csrf_token(&sign_in).await?)
-    {
-        return Err(Error::denied(
-            "the request does not come from a page of this sign-in",
-            "Reload the page.",
-        ));
+/// The key that goes with a cookie's secret.
+pub(super) async fn key_of(app: &App, secret: &str) -> Result<String, Error> {
+    Ok(app.policy.keys().await?.sign(Purpose::Console, format!("key {secret}").as_bytes()))
+}
+
+/// Whose cookie it is, if the request has its key too.
+pub(crate) async fn admit(app: &App, headers: &HeaderMap) -> Result<Option<SignIn>, Error> {
+    match cookie(app, headers).value(headers) {
+        Some(secret) if same_secret(text(headers, "skillpen-key"), &key_of(app, secret).await?) => {
+            app.policy.signed_in(secret).await
+        }
+        _ => Ok(None),
     }
-    Ok(Some(sign_in))
 }
 
 /// For a change that a token cannot make.
@@ -66,17 +63,18 @@ pub(super) async fn required(app: &App, headers: &HeaderMap) -> Result<SignIn, E
     let missing = || {
         Error::new(ErrorKind::Unauthenticated, "you are not signed in", "Sign in to the console.")
     };
-    admit(app, &Method::POST, headers).await?.ok_or_else(missing)
+    admit(app, headers).await?.ok_or_else(missing)
 }
 
 pub(super) async fn show(Caller(app, anonymous): Caller, headers: HeaderMap) -> Reply<Json<Value>> {
-    let sign_in = admit(&app, &Method::GET, &headers).await?;
+    let sign_in = admit(&app, &headers).await?;
     let who = sign_in.as_ref().map_or(&anonymous, |sign_in| &sign_in.who);
     let abilities = ABILITIES.iter().filter(|(_, ability)| app.policy.may(who, *ability));
     let abilities = abilities
         .map(|(name, _)| *name)
         .chain(app.moderation.is_moderator(who).then_some("moderate"));
     let mut document = json!({
+        "signed_in": sign_in.is_some(),
         "id": who.id,
         "role": who.role,
         "teams": who.teams,
@@ -86,8 +84,8 @@ pub(super) async fn show(Caller(app, anonymous): Caller, headers: HeaderMap) -> 
         "failure": super::oidc::failure(&app, &headers),
     });
     if let Some(sign_in) = &sign_in {
-        (document["label"], document["csrf"]) =
-            (json!(sign_in.label), json!(app.policy.csrf_token(sign_in).await?));
+        document["label"] = json!(sign_in.label);
+        document["downloads"] = json!(downloads::prefix(&app, sign_in, "/").await?);
         document["sites"] = json!(app.sites.listed_for(&app.policy, who).unwrap_or_default());
         document["notices"] = json!(app.moderation.notices(who).await?);
     }
@@ -114,11 +112,12 @@ pub(super) async fn begin(
         .map_or(Ok(()), |()| app.policy.require(&who, Ability::Read))?;
     let secret = app.policy.sign_in(&who, who.id.trim_start_matches("token:"), Some(token)).await?;
     let cookie = cookie(&app, &headers).set(secret.expose_secret(), SIGN_IN_SPAN);
-    Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie)]).into_response())
+    let key = key_of(&app, secret.expose_secret()).await?;
+    Ok(([(SET_COOKIE, cookie)], Json(json!({ "key": key }))).into_response())
 }
 
 pub(super) async fn end(State(app): State<App>, headers: HeaderMap) -> Reply<Response> {
-    if let Some(sign_in) = admit(&app, &Method::DELETE, &headers).await? {
+    if let Some(sign_in) = admit(&app, &headers).await? {
         app.policy.sign_out(&sign_in).await?;
     }
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &headers).set("", Duration::ZERO))])

@@ -81,7 +81,11 @@ pub(crate) fn router(app: &App) -> Router {
     let guarded = routes
         .layer(guard)
         .layer(middleware::from_fn_with_state(app.policy.clone(), commit::commit_audit));
-    guarded.merge(open()).with_state(app.clone())
+    let routes: Router = guarded.merge(open()).with_state(app.clone());
+    // A router's own layers run after it has chosen the route.
+    Router::new()
+        .fallback_service(routes)
+        .layer(middleware::map_request(console::downloads::move_ticket_to_header))
 }
 
 fn no_route(request: &Request) -> Refusal {

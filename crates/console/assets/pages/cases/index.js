@@ -1,6 +1,6 @@
 // The moderators' list of cases, and one case with its evidence.
 
-import { get, path, post, withQuery } from "../../lib/api.js";
+import { get, path, post, ticketed, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { digest, time } from "../../lib/format.js";
 import { t } from "../../lib/i18n.js";
@@ -68,7 +68,13 @@ function casePage(item) {
 
 function reportsIn({ reports }, api) {
   const download = (revision) =>
-    h("a", { href: withQuery(`${api}/export`, { revision }), download: "" }, t("Download"), " ", digest(revision));
+    h(
+      "a",
+      { href: ticketed(withQuery(`${api}/export`, { revision })), download: "" },
+      t("Download"),
+      " ",
+      digest(revision),
+    );
   const row = ({ reporter, reason, revision_id, created_at }) =>
     h(
       "li",

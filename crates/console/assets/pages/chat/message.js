@@ -1,6 +1,6 @@
 // A message of the user's, with what can be done about it.
 
-import { path, send } from "../../lib/api.js";
+import { path, send, ticketed } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { time } from "../../lib/format.js";
 import { t } from "../../lib/i18n.js";
@@ -17,7 +17,7 @@ export function message(chat, { turn, text, files, at }, addressOf, isLast) {
   ];
   const retry = () => (isLast() ? again({}) : ask(t("Retry"), warning(), again));
   const remove = () => send("DELETE", chat.api + path`/turns/${turn}`);
-  const chip = (name) => h("a.chip", { href: `${addressOf(name)}?attached=true`, download: "" }, name);
+  const chip = (name) => h("a.chip", { href: `${ticketed(addressOf(name))}?attached=true`, download: "" }, name);
   return [
     h("div.mine", h("p.plain", text), h("div.row", files.map(chip))),
     h(

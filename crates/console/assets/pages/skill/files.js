@@ -1,4 +1,4 @@
-import { get, path, withQuery } from "../../lib/api.js";
+import { get, path, ticketed, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { size } from "../../lib/format.js";
 import { t } from "../../lib/i18n.js";
@@ -10,7 +10,7 @@ import { card, empty, facts, sentence } from "../../parts/widgets.js";
 /** Lines around the one that is sought. More would make the page slow. */
 const MOST_LINES = 5000;
 
-const download = ({ api, revision }, file) => withQuery(api + path`/files/${file.split("/")}`, { revision });
+const download = ({ api, revision }, file) => withQuery(ticketed(api) + path`/files/${file.split("/")}`, { revision });
 
 export function textOf({ skill, revision, signal }, file) {
   return get(withQuery(path`/console/api/skills/${skill.skill_id}/text`, { path: file, revision }), signal);

@@ -1,6 +1,6 @@
 // One skill: its heading, and the tab that the address names.
 
-import { get, may, me, path, post, send, withQuery } from "../../lib/api.js";
+import { get, may, me, path, post, send, ticketed, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { t } from "../../lib/i18n.js";
 import { go, refresh } from "../../lib/navigation.js";
@@ -90,10 +90,10 @@ function buttons({ skill, api, page, revision, isOwner }) {
     go("/console/skills");
   };
   const author = skill.revisions.find((it) => it.revision_id === skill.revision_id)?.created_by;
-  const mayReport = me.csrf && ["global", "team"].includes(skill.scope) && author !== me.id;
+  const mayReport = me.signed_in && ["global", "team"].includes(skill.scope) && author !== me.id;
   const restore = () => post(`${api}/unarchive`).then(refresh);
   return [
-    h("a.button", { href: withQuery(`${api}/export`, { revision }), download: "" }, t("Download")),
+    h("a.button", { href: ticketed(withQuery(`${api}/export`, { revision })), download: "" }, t("Download")),
     mayReport && reportButton(t("Report"), { skill: `${skill.skill_id}@${revision ?? skill.revision_id}` }),
     isOwner && skill.has_source && action(t("Fetch an update"), update),
     isOwner &&

@@ -84,7 +84,7 @@ export default async function trying(view) {
     h(
       "div.columns",
       field(t("Script"), script),
-      me.csrf &&
+      me.signed_in &&
         field(t("Session"), session, t("Its files and web apps stay between runs. Leave it empty for a one-off run.")),
     ),
     missing,
@@ -101,7 +101,7 @@ export default async function trying(view) {
       kept(`input ${skill.skill_id}`, h("textarea.code", { name: "stdin", rows: 2, spellcheck: "false" })),
     ),
     h("div.row", uploads.button, uploads.list),
-    me.csrf && h("small.muted", t("Each run gets these files, in place of any of the same name in the session.")),
+    me.signed_in && h("small.muted", t("Each run gets these files, in place of any of the same name in the session.")),
   );
   showNeeds();
   if (query.run) watch(query.run, query.session, false);

@@ -10,6 +10,7 @@ use url::{Position, Url};
 
 use crate::served::{Answer, Client, Served};
 
+const KEY: &str = "skillpen-key";
 const SIGN_IN: &str = "/console/sign-in";
 
 /// What a browser sends back of the cookie that an answer set.
@@ -29,6 +30,11 @@ fn browser(served: &Served, name: &str, flags: &[&str]) -> Client {
     let token = served.world.skillpen(&[&["token", "create", name], flags].concat());
     let signed_in =
         served.anonymous.post(SIGN_IN, json!({ "token": format!(" {}\r\n", token.ok()) }));
-    let client = served.anonymous.with("cookie", cookie_of(&signed_in));
-    client.with("skillpen-csrf", client.get(SIGN_IN).ok()["csrf"].as_str().unwrap())
+    page_of(&served.anonymous, &signed_in)
+}
+
+/// The client with the cookie and the key of a sign-in.
+fn page_of(client: &Client, signed_in: &Answer) -> Client {
+    let client = client.with("cookie", cookie_of(signed_in));
+    client.with(KEY, signed_in.ok()["key"].as_str().unwrap())
 }

@@ -1,7 +1,7 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{SIGN_IN, browser};
-use crate::served::Served;
+use super::{KEY, SIGN_IN, browser, page_of};
+use crate::served::{Client, Served};
 use crate::support::World;
 
 const ME: &str = "/api/v1/me";
@@ -44,7 +44,7 @@ fn a_sign_in_has_its_tokens_rights_and_outlasts_a_restart_but_not_the_token() {
             && !cookie.contains(token.ok()),
         "{cookie}"
     );
-    let ann = served.anonymous.with("host", host).with("cookie", super::cookie_of(&signed_in));
+    let ann = page_of(&served.anonymous.with("host", host), &signed_in);
     assert_eq!(ann.get(SIGN_IN).ok()["abilities"], json!(["read"]));
     ann.get("/api/v1/tokens").refuses(403, "ACCESS_DENIED");
 
@@ -58,19 +58,16 @@ fn a_sign_in_has_its_tokens_rights_and_outlasts_a_restart_but_not_the_token() {
 }
 
 #[test]
-fn the_cookie_counts_only_from_the_consoles_own_pages_and_until_signing_out() {
+fn a_sign_in_counts_only_from_the_consoles_own_pages_and_until_signing_out() {
     let world = World::new();
     let served = Served::with_settings(&world, "[access]\ne2b = 'user'\n");
     let (ann, bob) = (browser(&served, "ann", &[]), browser(&served, "bob", &[]));
-    let change = |client: &crate::served::Client| {
-        client.put("/api/v1/secrets/key", json!({ "value": "sesame" }))
-    };
+    let change = |client: &Client| client.put("/api/v1/secrets/key", json!({ "value": "sesame" }));
     change(&ann).ok();
-    for wrong in ["", bob.get(SIGN_IN).ok()["csrf"].as_str().unwrap()] {
-        change(&ann.with("skillpen-csrf", wrong)).refuses(403, "ACCESS_DENIED");
-    }
+    let other = served.world.skillpen(&["token", "create", "eve"]);
+    let other = served.anonymous.post(SIGN_IN, json!({ "token": other.ok() })).ok();
+    change(&ann.with(KEY, other["key"].as_str().unwrap())).refuses(401, "UNAUTHENTICATED");
     change(&ann.with("origin", "http://localhost:1")).refuses(403, "ACCESS_DENIED");
-    ann.with("sec-fetch-site", "same-site").get(ME).refuses(401, "UNAUTHENTICATED");
     assert_eq!(ann.open_rpc("tools/list", json!({})).status(), 401);
     let mut elsewhere = ann.clone();
     elsewhere.url = served.announced["sandbox_url"].as_str().unwrap().to_owned();
@@ -81,6 +78,70 @@ fn the_cookie_counts_only_from_the_consoles_own_pages_and_until_signing_out() {
     bob.get(ME).ok();
     let records = served.admin.get("/api/v1/audit?actor=token:ann&action=secret").ok();
     assert_eq!(records["records"][0]["details"]["via"], "console");
+}
+
+#[test]
+fn the_cookie_alone_is_worth_nothing() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let boss = browser(&served, "boss", &["--role", "admin"]);
+    let thief = boss.with(KEY, "");
+    let document = boss.get("/api/v1/openapi.json").ok();
+    let documented = document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
+        item.as_object().unwrap().keys().map(move |method| (method.as_str(), path.as_str()))
+    });
+    let others = [
+        ("post", "/mcp"),
+        ("post", "/console/api/markdown"),
+        ("post", "/console/api/tickets"),
+        ("post", "/console/api/folder-tickets"),
+        ("post", "/console/api/sites/docs/tickets"),
+        ("get", "/console/api/skills/any/text"),
+        ("get", "/console/api/sessions/any/previews"),
+    ];
+    let routes: Vec<_> = documented
+        .chain(others)
+        .filter(|(_, path)| !["/healthz", "/readyz"].contains(path))
+        .collect();
+    assert!(routes.len() > 50);
+    for (method, path) in routes {
+        let answer = thief.json(&method.to_uppercase(), &path.replace(['{', '}'], ""), Value::Null);
+        assert_eq!(answer.status, 401, "{method} {path}");
+    }
+    assert_eq!(thief.get(SIGN_IN).ok(), served.anonymous.get(SIGN_IN).ok());
+    thief.delete(SIGN_IN);
+    assert_eq!(boss.get(ME).ok()["id"], "token:boss");
+}
+
+#[test]
+fn a_ticket_opens_only_downloads_in_its_folder_and_only_with_its_cookie() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let (ann, bob) = (browser(&served, "ann", &[]), browser(&served, "bob", &[]));
+    let (one, two) = ("/api/v1/sessions/one/files/a/b.txt", "/api/v1/sessions/two/files/a/b.txt");
+    for file in [one, two] {
+        assert!(ann.send("PUT", file, "text/plain", "sesame").status < 300);
+    }
+    let all = ann.get(SIGN_IN).ok()["downloads"].take();
+    let asked = json!({ "folder": "/api/v1/sessions/one/files/" });
+    let folder = ann.post("/console/api/folder-tickets", asked).ok()["prefix"].take();
+    let (all, folder) = (all.as_str().unwrap(), folder.as_str().unwrap());
+    let (link, bobs_link) = (ann.with(KEY, ""), bob.with(KEY, ""));
+    assert_eq!(link.get(&format!("{all}{two}")).text, "sesame");
+    assert_eq!(link.get(&format!("{folder}{one}?view=true")).text, "sesame");
+    for (client, method, prefix, path) in [
+        (&link, "GET", folder, two),
+        (&link, "GET", "/ticket/00", one),
+        (&link, "GET", all, ME),
+        (&link, "DELETE", all, one),
+        (&bobs_link, "GET", all, one),
+        (&served.anonymous, "GET", all, one),
+    ] {
+        let answer = client.json(method, &format!("{prefix}{path}"), Value::Null);
+        assert_eq!(answer.status, 401, "{method} {prefix}{path}");
+    }
+    ann.delete(SIGN_IN).ok();
+    link.get(&format!("{all}{one}")).refuses(401, "UNAUTHENTICATED");
 }
 
 #[test]

@@ -120,10 +120,8 @@ fn assert_callers_work(served: &Served, bot: &Client, revoked: &Client, known: &
 
     let port = served.anonymous.url.rsplit(':').next().unwrap();
     let cookie = format!("skillpen-console-{port}={}", known["sign_in"].as_str().unwrap());
-    let browser = served.anonymous.with("cookie", &cookie);
-    let csrf = browser.get("/console/sign-in").ok()["csrf"].take();
-    let me = browser.with("skillpen-csrf", csrf.as_str().unwrap()).get("/api/v1/me").ok();
-    assert_includes(&me, &known["answers"]["ann"]["me"], "the sign-in");
+    // A sign-in from before there were keys has only its cookie, which may have leaked.
+    served.anonymous.with("cookie", &cookie).get("/api/v1/me").refuses(401, "UNAUTHENTICATED");
 }
 
 fn assert_skills_work(admin: &Client, ann: &Client) {
