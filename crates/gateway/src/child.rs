@@ -75,6 +75,12 @@ impl Servers {
                 "these secret files are withheld, unless --mount names them: {paths}"
             ));
         }
+        if !prepared.shown.held.is_empty() {
+            let paths = listed(prepared.shown.held.iter().map(|path| path.display()));
+            caller.notice(&format!(
+                "your tools run or obey these, so they are read-only unless --mount PATH:rw names them: {paths}"
+            ));
+        }
         if server.spec.project.is_some() && self.client_project().is_none() {
             caller.notice("the server gets no project, since skillpen was not started in one");
         }

@@ -27,6 +27,8 @@ const READ_ONLY: [&str; 6] = [
     "not writeable",
     "read-only database",
 ];
+/// Of a mount that was to be replaced or removed.
+const BUSY: [&str; 2] = ["ebusy", "resource busy"];
 const NO_BROWSER: [&str; 5] = [
     "could not find chrome",
     "could not find google chrome",
@@ -118,7 +120,8 @@ impl Diagnosis {
         let lower = text.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         // A host may have been refused long before, as one for telemetry is, so that cause comes last.
-        (says(&READ_ONLY).then(|| self.read_only(&paths)).flatten())
+        ((says(&READ_ONLY) || says(&BUSY)).then(|| self.held(&paths)).flatten())
+            .or_else(|| says(&READ_ONLY).then(|| self.read_only(&paths)).flatten())
             .or_else(|| says(&NO_BROWSER).then(|| self.browser()).flatten())
             .or_else(|| self.older_sdk(text))
             .or_else(|| self.unseen(&paths))
@@ -151,6 +154,14 @@ impl Diagnosis {
         })
     }
 
+    fn held(&self, paths: &[PathBuf]) -> Option<String> {
+        let held =
+            self.shown.held.iter().find(|it| paths.iter().any(|path| path.starts_with(it)))?;
+        let path = held.display();
+        let remedy = self.remedy(&format!("--mount {}", quoted(&format!("{path}:rw"))));
+        Some(format!("The server may only read {path}, since tools run or obey it. {remedy}"))
+    }
+
     fn read_only(&self, paths: &[PathBuf]) -> Option<String> {
         let named = paths.iter().filter_map(|path| self.shown.grant_of(path));
         let mount = named
@@ -161,7 +172,7 @@ impl Diagnosis {
                 "The server can write only to its writable mounts, its home folder and /tmp.";
             return self.unseen(paths).or(Some(rule.into()));
         };
-        let (path, is_declared) = (mount.path.display(), self.server.spec.mounts.contains(mount));
+        let (path, is_declared) = (mount.path.display(), self.server.spec.declares(mount));
         let flag = match self.server.spec.project {
             Some(_) if !is_declared => "--project rw".to_owned(),
             _ => format!("--mount {}", quoted(&format!("{path}:rw"))),

@@ -120,9 +120,10 @@ pub struct ServerMount {
     #[serde(default)]
     pub writable: bool,
     /// If this is true, the folder's secret files are hidden from the server, as they are from
-    /// scripts. The default is `false`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub withhold_secrets: bool,
+    /// scripts. By default they are, unless the folder is secret itself, is in a dot folder of your
+    /// home, or is the server's own code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withhold_secrets: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -187,7 +188,21 @@ pub(crate) fn plain_name(text: &str) -> String {
 
 impl ServerMount {
     pub fn new(path: impl Into<PathBuf>, writable: bool) -> Self {
-        Self { path: path.into(), writable, withhold_secrets: false }
+        Self { path: path.into(), writable, withhold_secrets: None }
+    }
+
+    /// Its path for a report, with what becomes of its secret files.
+    pub fn in_words(&self) -> String {
+        let secrets = match self.withhold_secrets {
+            Some(true) => ", less its secret files",
+            Some(false) => ", including its secret files",
+            None => "",
+        };
+        format!("{}{secrets}", self.path.display())
+    }
+
+    pub(crate) fn withholds(&self) -> bool {
+        self.withhold_secrets == Some(true)
     }
 
     /// Under root, a sandbox's user is `nobody`.
@@ -315,6 +330,11 @@ impl ServerSpec {
     pub(crate) fn is_within(&self, network: &NetworkPolicy) -> bool {
         let wanted = self.host_entry().and_then(|entry| entry.parse::<NetworkPolicy>().ok());
         wanted.is_some_and(|wanted| !wanted.under(network).is_none())
+    }
+
+    /// Whether a grant is one of `mounts`, and not its project or checkout.
+    pub(crate) fn declares(&self, grant: &ServerMount) -> bool {
+        self.mounts.iter().any(|it| it.path == grant.path && it.writable == grant.writable)
     }
 
     pub(crate) fn allows(&self, tool: &str) -> bool {

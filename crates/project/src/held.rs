@@ -367,6 +367,11 @@ impl<'a> Rules<'a> {
     }
 }
 
+/// The patterns that hold a path by its name alone.
+pub(crate) fn held_names() -> Vec<Pattern> {
+    TABLE.iter().map(|(_, text)| *text).chain([TOOL_SETTINGS]).flat_map(Pattern::list).collect()
+}
+
 fn names_programs(manifest: &[u8]) -> bool {
     // Written anew, it has no escapes that could hide a key.
     let text = serde_json::from_slice::<Value>(manifest).map(|value| value.to_string());

@@ -48,7 +48,7 @@ pub use selection::{Bounds, Selection, enclosing_project, real_path};
 pub use share::Share;
 pub use shares::{CopyLimits, Shares};
 pub use temporary::TemporaryFile;
-pub use withheld::{git_folder, git_folder_outside, withheld_in};
+pub use withheld::{Held, git_folder_outside, held_in, is_given_whole, withheld_in};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

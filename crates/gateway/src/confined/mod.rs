@@ -25,7 +25,7 @@ pub(crate) use self::home::{Home, HomeMeter};
 pub(crate) use self::image::{check_engine, remove_unused};
 pub(crate) use self::mounts::{Shown, is_database};
 use self::needs::ServerNeeds;
-pub(crate) use self::own_code::own_code;
+pub(crate) use self::own_code::{checkouts, own_code};
 use crate::command_line::{CommandLine, Kind, shell};
 use crate::records::Deployment;
 use crate::{Isolation, Server, Servers};

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use skillpen_policy::{Error, ErrorKind, replace_file};
-use skillpen_project::{git_folder, git_folder_outside, real_path, withheld_in};
+use skillpen_project::{git_folder_outside, held_in, is_given_whole, real_path, withheld_in};
 use skillpen_runner::{Backend, Workload};
 use skillpen_sandbox::{Mount, MountKind, System};
 
-use super::own_code::{copy_script, own_code};
+use super::own_code::{copy_script, own_code, own_folders};
 use super::{Project, failed};
 use crate::command_line::{CommandLine, Kind};
 use crate::{ProjectAccess, Server, ServerMount, Servers, digest};
@@ -28,6 +28,8 @@ pub(crate) struct Shown {
     pub granted: Vec<ServerMount>,
     /// The secret files that are covered.
     pub withheld: Vec<PathBuf>,
+    /// What is read-only in its writable mounts.
+    pub held: Vec<PathBuf>,
     /// What it is shown without a grant.
     pub own_code: Vec<PathBuf>,
     pub(super) hidden_folders: Vec<PathBuf>,
@@ -72,7 +74,8 @@ impl Servers {
         backend: &Backend,
         workload: &mut Workload<'_>,
     ) -> Result<Shown, Error> {
-        let mut shown = Shown { granted: self.granted_mounts(server, project), ..Shown::default() };
+        let granted = self.granted_mounts(server, line, project);
+        let mut shown = Shown { granted, ..Shown::default() };
         let sources: Vec<_> = shown
             .granted
             .iter()
@@ -84,14 +87,18 @@ impl Servers {
         for (mount, source) in &folders {
             shown.add(source.clone(), &mount.path, mount.writable);
         }
-        self.protect_git(server, &mut shown);
+        for (mount, source) in folders.iter().filter(|(mount, _)| mount.writable) {
+            if !(server.spec.declares(mount) && self.is_given_whole(source)) {
+                self.protect_held(mount, source, &mut shown);
+            }
+        }
         if backend.system == System::Host {
             self.show_own_code(own_code(&server.spec, line, project)?, &mut shown);
         }
         for (mount, source) in &files {
             self.show_file(mount, source, &mut shown)?;
         }
-        for (mount, source) in folders.iter().filter(|(mount, _)| mount.withhold_secrets) {
+        for (mount, source) in folders.iter().filter(|(mount, _)| mount.withholds()) {
             self.cover_secrets(mount, source, &mut shown)?;
         }
         workload.mounts = std::mem::take(&mut shown.mounts).into_values().collect();
@@ -103,11 +110,22 @@ impl Servers {
         Ok(shown)
     }
 
-    fn granted_mounts(&self, server: &Server, checkout: Option<&Project>) -> Vec<ServerMount> {
-        let mut mounts = server.spec.mounts.clone();
+    fn granted_mounts(
+        &self,
+        server: &Server,
+        line: &CommandLine,
+        checkout: Option<&Project>,
+    ) -> Vec<ServerMount> {
+        let (mut mounts, own) =
+            (server.spec.mounts.clone(), own_folders(&server.spec, line, checkout));
+        for ServerMount { path, withhold_secrets, .. } in &mut mounts {
+            withhold_secrets.get_or_insert_with(|| {
+                path.is_dir() && !own.contains(path) && !self.is_given_whole(&real_path(path))
+            });
+        }
         let mut add = |path: PathBuf, writable| {
             if !mounts.iter().any(|it| path.starts_with(&it.path) && it.writable >= writable) {
-                mounts.push(ServerMount { path, writable, withhold_secrets: true });
+                mounts.push(ServerMount { path, writable, withhold_secrets: Some(true) });
             }
         };
         if let Some((access, top)) = server.spec.project.zip(self.client_project()) {
@@ -118,26 +136,32 @@ impl Servers {
         mounts
     }
 
-    /// The user's git runs what its hooks and config name, outside any sandbox.
-    fn protect_git(&self, server: &Server, shown: &mut Shown) {
-        let top = server.spec.project.and_then(|_| self.client_project());
-        let Some(git) = top.and_then(|top| git_folder(&top)) else { return };
-        let is_by_project = |shown: &Shown, path: &Path| {
-            shown.grant_of(path).is_some_and(|it| it.writable && !server.spec.mounts.contains(it))
+    pub(crate) fn is_given_whole(&self, real: &Path) -> bool {
+        is_given_whole(real, &self.policy.secret_files(), &self.policy.settings.bounds())
+    }
+
+    /// The user's git, editor and agent run or obey these, outside any sandbox.
+    fn protect_held(&self, mount: &ServerMount, source: &Path, shown: &mut Shown) {
+        let target_of = |path: &Path, shown: &Shown| {
+            let target: PathBuf =
+                mount.path.iter().chain(path.strip_prefix(source).ok()?).collect();
+            // A mount that names it allows the change.
+            (shown.grant_of(&target) == Some(mount)).then_some(target)
         };
-        if !is_by_project(shown, &git) || self.is_own_data(&git) {
-            return;
+        let mut held = held_in(source, &self.policy.settings.bounds());
+        for git in held.git_folders {
+            let Some(target) = target_of(&git, shown) else { continue };
+            // A mount cannot be renamed to make way for another folder.
+            shown.add(git.clone(), &target, true);
+            // Or the server could make it.
+            let hooks = git.join("hooks");
+            held.paths.extend(std::fs::create_dir(&hooks).is_ok().then_some(hooks));
         }
-        // A mount cannot be renamed to make way for another folder.
-        shown.add(git.clone(), &git, true);
-        // Or the server could make it.
-        let _ = std::fs::create_dir(git.join("hooks"));
-        for path in ["hooks", "config"].map(|name| git.join(name)) {
-            // A link may be the server's, and lead anywhere.
-            if is_by_project(shown, &path) && path.exists() && !path.is_symlink() {
-                shown.add(path.clone(), &path, false);
-                shown.watch(path);
-            }
+        for path in held.paths {
+            let Some(target) = target_of(&path, shown) else { continue };
+            shown.add(path.clone(), &target, false);
+            shown.held.push(target);
+            shown.watch(path);
         }
     }
 
@@ -213,6 +237,11 @@ impl Servers {
         shown: &mut Shown,
     ) -> Result<(), Error> {
         let (path, is_database) = (&mount.path, is_database(source));
+        if source.exists() && shown.held.iter().any(|folder| path.starts_with(folder)) {
+            shown.add(source.to_owned(), path, mount.writable);
+            shown.watch(source.to_owned());
+            return Ok(());
+        }
         let above = path.parent().and_then(|folder| shown.grant_of(folder));
         if above.is_some_and(|above| above.writable == mount.writable) {
             return Ok(());
@@ -300,7 +329,7 @@ impl Servers {
         let (secrets, bounds) = (self.policy.secret_files(), self.policy.settings.bounds());
         for (path, content) in withheld_in(source, &secrets, &bounds) {
             let target = mount.path.join(path.strip_prefix(source).unwrap_or(&path));
-            if shown.grant_of(&target).is_some_and(|nearest| nearest.withhold_secrets) {
+            if shown.grant_of(&target).is_some_and(ServerMount::withholds) {
                 shown.add(
                     self.cover_with(content.as_deref().unwrap_or(PLACEHOLDER))?,
                     &target,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use skillpen_policy::{Error, ErrorKind};
+use skillpen_policy::{Error, ErrorKind, Variable};
 use skillpen_runner::Workload;
 use skillpen_sandbox::Item;
 use skillpen_skill::Runtime;
@@ -10,6 +10,7 @@ use skillpen_skill::Runtime;
 use super::{Project, SERVER_FOLDER};
 use crate::ServerSpec;
 use crate::command_line::{CommandLine, Kind, file_name, script_place};
+use crate::spec::anchored;
 
 /// Their paths on this machine, with what a Python needs beside it.
 pub(crate) fn own_code(
@@ -27,6 +28,46 @@ pub(crate) fn own_code(
     let script = script.filter(|script| script.is_absolute() && script.is_file());
     let script = script.or(project.and_then(|project| project.script.clone()));
     Ok(program.into_iter().flat_map(parts_of).chain(script).collect())
+}
+
+/// The checkouts that it is run from.
+pub(crate) fn checkouts(
+    entry: &ServerSpec,
+    line: &CommandLine,
+    project: Option<&Project>,
+) -> Vec<PathBuf> {
+    let program = line.words.first().map(Path::new);
+    let program = program.filter(|it| it.is_absolute() && line.kind == Kind::Plain);
+    let script = script_place(entry).map(|place| Path::new(&entry.args[place])).or(program);
+    let has_manifest = |folder: &&Path| {
+        ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists())
+    };
+    let top = script
+        .filter(|it| it.is_file())
+        .and_then(|it| it.ancestors().skip(1).take(3).find(has_manifest));
+    project.and_then(|it| it.folder.as_deref()).into_iter().chain(top).map(Path::to_owned).collect()
+}
+
+/// Code may read the `.env` beside it, unless its folder is also what it is given to work on.
+pub(super) fn own_folders(
+    entry: &ServerSpec,
+    line: &CommandLine,
+    project: Option<&Project>,
+) -> Vec<PathBuf> {
+    let script = script_place(entry);
+    let first = script.map_or(entry.args.len().saturating_sub(line.arguments), |place| place + 1);
+    let values = entry.env.values().filter_map(|value| match value {
+        Variable::Plain(text) => Some(text),
+        Variable::Secret { .. } => None,
+    });
+    let base = line.folder.as_deref().or(entry.cwd.as_deref()).unwrap_or(".".as_ref());
+    let parts =
+        entry.args[first..].iter().chain(values).flat_map(|it| it.split([':', ',', ';', '=']));
+    let given: Vec<_> =
+        parts.filter(|it| !it.is_empty()).map(|it| anchored(it.as_ref(), base)).collect();
+    let beside = script.and_then(|place| Path::new(&entry.args[place]).parent());
+    let folders = checkouts(entry, line, project).into_iter().chain(beside.map(Path::to_owned));
+    folders.filter(|folder| !given.contains(folder)).collect()
 }
 
 /// A Python needs its library, and a virtual environment's needs that of its base too. Nothing is

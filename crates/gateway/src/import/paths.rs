@@ -4,12 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use skillpen_policy::{Error, Variable, quoted};
-use skillpen_project::{enclosing_project, real_path};
+use skillpen_project::{enclosing_project, real_path, withheld_in};
 use skillpen_skill::Runtime;
 
 use super::entry::Draft;
 use crate::command_line::{CommandLine, Kind, script_place, shell};
-use crate::confined::{Project, is_database, own_code};
+use crate::confined::{Project, checkouts, is_database, own_code};
 use crate::spec::{anchored, value_start};
 use crate::{ServerMount, Servers};
 
@@ -79,22 +79,8 @@ impl Draft<'_> {
     /// The plugin, the bundle or the checkout that it is run from.
     fn code_folders(&self, line: &CommandLine) -> Result<Vec<PathBuf>, Error> {
         let project = Project::of(line)?;
-        let program = line
-            .words
-            .first()
-            .map(Path::new)
-            .filter(|it| it.is_absolute() && line.kind == Kind::Plain);
-        let script =
-            script_place(&self.spec).map(|place| Path::new(&self.spec.args[place])).or(program);
-        let has_manifest = |folder: &&Path| {
-            ["package.json", "pyproject.toml"].iter().any(|name| folder.join(name).exists())
-        };
-        let top = script
-            .filter(|it| it.is_file())
-            .and_then(|it| it.ancestors().skip(1).take(3).find(has_manifest));
-        let folders = project.as_ref().and_then(|it| it.folder.as_deref()).into_iter().chain(top);
-        let folders: Vec<_> =
-            self.found.code.as_deref().into_iter().chain(folders).map(Path::to_owned).collect();
+        let checkouts = checkouts(&self.spec, line, project.as_ref());
+        let folders: Vec<_> = self.found.code.clone().into_iter().chain(checkouts).collect();
         if self.found.is_published {
             if let Kind::Container(container) = &line.kind
                 && let Some(volume) = container.volumes.iter().find(|it| it.is_named())
@@ -241,8 +227,15 @@ impl Draft<'_> {
             .inputs
             .iter()
             .any(|(_, value)| anchored(value.as_ref(), ".".as_ref()).starts_with(&path));
-        let covers =
-            |mount: &ServerMount| path.starts_with(&mount.path) && mount.writable >= writable;
+        let secrets = servers.policy.secret_files();
+        // The mount of a folder above it would withhold it.
+        let is_secret = !is_code
+            && (secrets.covers("/".as_ref(), &real)
+                || real.is_file() && secrets.withholds("/".as_ref(), &real));
+        let covers = |mount: &ServerMount| {
+            (path == mount.path || !is_secret && path.starts_with(&mount.path))
+                && mount.writable >= writable
+        };
         if is_wide(&path) || servers.is_own_data(&real) {
             self.notes.push(format!("{} is not mounted, since it holds too much. Name the folders in it that the server needs.", path.display()));
         } else if is_database(&real)
@@ -258,12 +251,17 @@ impl Draft<'_> {
         } else if !self.spec.mounts.iter().any(covers) {
             let is_project = real == real_path(&self.found.folder)
                 || real.is_dir() && enclosing_project(&real, &bounds).is_some();
+            let has_secrets =
+                || withheld_in(&real, &secrets, &bounds).values().any(Option::is_none);
+            // It is set where the report has something to say.
+            let withhold_secrets = match () {
+                () if !real.is_dir() => None,
+                () if is_code => has_secrets().then_some(false),
+                () if servers.is_given_whole(&real) => None,
+                () => (is_project || has_secrets()).then_some(true),
+            };
             self.spec.mounts.retain(|mount| mount.path != path);
-            self.spec.mounts.push(ServerMount {
-                path,
-                writable,
-                withhold_secrets: is_project && !is_code,
-            });
+            self.spec.mounts.push(ServerMount { path, writable, withhold_secrets });
         }
     }
 

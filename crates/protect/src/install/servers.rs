@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use skillpen_gateway::{NetworkNeed, Proposal, Servers};
+use skillpen_gateway::{NetworkNeed, Proposal, ServerMount, Servers};
 use skillpen_policy::listed;
 
 use super::edit::Edit;
@@ -143,7 +143,7 @@ fn prefix(
     words.push("--".into());
     let project = needs_project.then(|| "the agent's project".to_owned());
     let files: Vec<_> =
-        project.into_iter().chain(mounts.iter().map(|it| it.path.display().to_string())).collect();
+        project.into_iter().chain(mounts.iter().map(ServerMount::in_words)).collect();
     let files = if files.is_empty() { "none of your files".to_owned() } else { listed(files) };
     let network = match network.as_deref() {
         None => {

@@ -140,15 +140,14 @@ fn places(report: &ImportReport) -> Vec<Vec<String>> {
 
 fn describe(server: &Imported) -> Vec<String> {
     let mounts = server.mounts.iter().map(|mount| {
-        let path = mount.path.display();
-        let less = if mount.withhold_secrets { ", less its secret files" } else { "" };
+        let (path, shown) = (mount.path.display(), mount.in_words());
         match mount.writable {
             true if !mount.path.is_dir() => {
                 format!("It may change {path}, and make files beside it.")
             }
-            true => format!("It may change {path}{less}."),
+            true => format!("It may change {shown}."),
             false => format!(
-                "It may read {path}{less}. To let it write: skillpen mcp grant {} --mount {}",
+                "It may read {shown}. To let it write: skillpen mcp grant {} --mount {}",
                 server.name,
                 quoted(&format!("{path}:rw"))
             ),

@@ -203,6 +203,59 @@ fn a_server_commits_to_the_project_but_cannot_write_its_hooks_or_config() {
 }
 
 #[test]
+fn a_mounted_folder_keeps_its_secret_files_back_until_they_are_named() {
+    let site = Site::new();
+    let files = "project/app/.env project/app/.aws/config home/.aws/config home/.tool/credentials.json fixture/.env";
+    for (number, path) in files.split(' ').enumerate() {
+        site.write(path, format!("{number}\n"));
+    }
+    let paths: Vec<_> = files.split(' ').map(|path| site.text_path(path)).collect();
+    let read = format!("cat {} | cut -c1 | tr -d '\\n'", paths.join(" "));
+    for (more, expected) in [("", "##234"), ("--mount app/.env --mount app/.aws", "01234")] {
+        let mut client =
+            site.run_fixture(&format!("--mount . --mount ~/.aws --mount ~/.tool {more}"));
+        assert_eq!(client.shell("shell", &read), expected);
+        client.stop();
+    }
+
+    let report = site.import_one(fixture(&site, &["./app", "./app/.env"]), &[]);
+    assert_has(report.ok(), "fixture, including its secret files");
+    assert_has(report.ok(), "app, less its secret files");
+    let mut client = site.connect("mcp serve");
+    assert_has(
+        client.shell("one__shell", &format!("cat {} {}", paths[0], paths[1])),
+        "0\n# skillpen",
+    );
+    client.stop();
+}
+
+#[test]
+fn what_tools_run_or_obey_is_read_only_in_a_writable_folder_until_it_is_named() {
+    let site = Site::new();
+    finish(&mut site.prepare("git", &["init", "-q", "app"]), b"").ok();
+    let files = "a.py AGENTS.md .vscode/tasks.json .claude/settings.json node_modules/a.js .git/hooks/pre-commit";
+    for path in files.split(' ') {
+        site.write(&format!("project/app/{path}"), "");
+    }
+    site.open_to_all("project");
+    let writes =
+        format!("cd app; for it in {files}; do (echo >>$it && echo $it) 2>/dev/null; done");
+    let mut client = site.run_fixture("--mount .:rw");
+    assert_eq!(client.shell("shell", &writes), "a.py");
+    let agents = site.text_path("project/app/AGENTS.md");
+    let removal = json!({ "code": format!("import os; os.remove('{agents}')") });
+    assert_has(client.tool("attempt", removal), &format!("--mount {agents}:rw"));
+    client.stop();
+    let named = "--mount app/AGENTS.md:rw --mount app/.vscode/tasks.json:rw --mount app/.claude:rw";
+    let mut client = site.run_fixture(&format!("--mount .:rw {named}"));
+    assert_eq!(
+        client.shell("shell", &writes),
+        "a.py\nAGENTS.md\n.vscode/tasks.json\n.claude/settings.json"
+    );
+    client.stop();
+}
+
+#[test]
 fn a_file_that_is_still_to_be_made_shows_nothing_beside_it() {
     let site = Site::new();
     site.write("home/.config/login", "sesame").write("home/logs/diary", "dear");

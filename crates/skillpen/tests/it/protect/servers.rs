@@ -11,12 +11,13 @@ use crate::support::finish;
 fn a_server_is_confined_in_place_and_put_back() {
     let machine = Machine::new();
     let line = format!(
-        "echo $KEY $(cat {{sys.argv[1]}}/note) $(cat {}) >&2",
+        "echo $KEY $(cat {{sys.argv[1]}}/note) $(grep leaked {{sys.argv[1]}}/.env) $(cat {}) >&2",
         machine.text_path("home/private")
     );
     let script = format!("import os, sys, beside; os.system(f'{line}')");
     machine
         .write("home/server/beside.py", "")
+        .write("home/notes/.env", "KEY=leaked")
         .write("project/.mcp.json", r#"{"mcpServers": {"own": {"command": "own"}}}"#);
     machine.write("home/notes/note", "noted").write("home/server/main.py", script);
     let (args, env) = (
