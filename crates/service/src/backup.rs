@@ -42,10 +42,17 @@ impl Service {
             .into_iter()
             .filter(|(_, count)| *count > 0)
             .map(|(what, count)| format!("{what} of {count} run(s)"));
+        let records = self.policy.settings.home.join("in-place").read_dir().into_iter().flatten();
+        let granted = records
+            .flatten()
+            .filter(|it| it.path().extension().is_some_and(|end| end == "json"))
+            .count();
+        let grants =
+            (granted > 0).then(|| format!("the grants and trust of {granted} skill(s) in folders"));
         let written = ["config.toml", "subagents/"]
             .into_iter()
             .filter(|name| self.policy.settings.home.join(name).exists());
-        changes.chain(written.map(str::to_owned)).collect()
+        changes.chain(grants).chain(written.map(str::to_owned)).collect()
     }
 
     /// It blocks its thread.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use sqlx::AnyConnection;
 use utoipa::ToSchema;
 
 use crate::database::{now, time};
@@ -134,6 +135,15 @@ impl Store {
 
 pub(crate) fn hash(text: &str) -> String {
     hex::encode(Sha256::digest(text))
+}
+
+pub(crate) async fn with_hashes(connection: &mut AnyConnection) -> Result<Vec<(String, Token)>> {
+    let query = sqlx::query_as::<_, (String, String, Option<i64>)>(
+        "SELECT hash, record, revoked_at FROM tokens ORDER BY name",
+    );
+    let rows = query.fetch_all(connection).await?.into_iter();
+    let (hashes, tokens): (Vec<_>, _) = rows.map(|(hash, record, at)| (hash, (record, at))).unzip();
+    Ok(hashes.into_iter().zip(parse_all(tokens)?).collect())
 }
 
 fn parse_all(rows: Vec<(String, Option<i64>)>) -> Result<Vec<Token>> {

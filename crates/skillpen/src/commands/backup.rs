@@ -35,6 +35,7 @@ pub fn back_up(context: &Context, Backup { file }: &Backup) -> Result<ExitCode, 
             if !contents.left_out.is_empty() {
                 output::say(&format!("The backup leaves out {}.", listed(&contents.left_out)));
             }
+            contents.notices.iter().for_each(|notice| output::say(notice));
         })
     };
     if file == Path::new("-") {
@@ -79,6 +80,7 @@ pub fn restore(context: &Context, Restore { file, replace }: &Restore) -> Result
     };
     let restoring = wiring::then_leave(&service, service.restore(&who, input, *replace));
     let contents = wiring::serve_on_threads(restoring)?;
+    contents.notices.iter().for_each(|notice| output::say(notice));
     Ok(context.show(&contents, [format!("Restored {}.", in_words(&contents))]))
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -11,17 +11,21 @@ use std::path::Path;
 use rustix::fs::{Dir, Mode, OFlags, openat, readlinkat};
 use rustix::io::Errno;
 
+use super::Contents;
+
 const STATE: &str = "state";
 const FOLDERS: [&str; 3] = ["servers", "bundles", STATE];
 const DEEPEST: usize = 64;
+const MOST_READS: usize = 2;
 
-/// Returns what it had to leave out.
-pub(super) fn pack(home: &Path, archive: &mut tar::Builder<impl Write>) -> io::Result<Vec<String>> {
-    let (home, mut left_out) = (File::open(home)?, Vec::new());
-    for name in FOLDERS {
-        pack_entry(&home, name.as_ref(), archive, &mut left_out)?;
-    }
-    Ok(left_out)
+/// Notes in `contents` what it had to leave out, and what may be torn.
+pub(super) fn pack(
+    home: &Path,
+    archive: &mut tar::Builder<impl Write>,
+    contents: &mut Contents,
+) -> io::Result<()> {
+    let home = File::open(home)?;
+    FOLDERS.iter().try_for_each(|name| pack_entry(&home, Path::new(name), archive, contents))
 }
 
 /// A server may change its files meanwhile, so each is opened through its folder, and never by a link.
@@ -29,7 +33,7 @@ fn pack_entry(
     folder: impl AsFd,
     path: &Path,
     archive: &mut tar::Builder<impl Write>,
-    left_out: &mut Vec<String>,
+    contents: &mut Contents,
 ) -> io::Result<()> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let (name, mut header) = (path.file_name().unwrap_or_default(), tar::Header::new_gnu());
@@ -45,8 +49,8 @@ fn pack_entry(
                     header.set_size(0);
                     archive.append_link(&mut header, path, OsStr::from_bytes(target.as_bytes()))?;
                 }
-                Ok(_) => left_out.push(format!("{} (a link)", path.display())),
-                Err(_) => left_out.push(format!("{} (unreadable)", path.display())),
+                Ok(_) => contents.left_out.push(format!("{} (a link)", path.display())),
+                Err(_) => contents.left_out.push(format!("{} (unreadable)", path.display())),
             }
             return Ok(());
         }
@@ -54,9 +58,14 @@ fn pack_entry(
     let found = file.metadata()?;
     header.set_metadata(&found);
     if found.is_file() {
-        archive.append_data(&mut header, path, file.chain(io::repeat(0)).take(found.len()))?;
+        if !pack_file(&file, path, archive)? {
+            contents.notices.push(format!(
+                "{} kept changing while it was read, so its copy may be damaged. Stop what writes it, and back up again.",
+                path.display()
+            ));
+        }
     } else if found.is_dir() && path.iter().count() >= DEEPEST {
-        left_out.push(format!("{} (too deep)", path.display()));
+        contents.left_out.push(format!("{} (too deep)", path.display()));
     } else if found.is_dir() {
         // Its files are unpacked after it.
         header.set_mode(found.permissions().mode() & 0o777 | 0o700);
@@ -65,11 +74,31 @@ fn pack_entry(
         for entry in Dir::read_from(&file)? {
             let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
             if name != "." && name != ".." {
-                pack_entry(&file, &path.join(name), archive, left_out)?;
+                pack_entry(&file, &path.join(name), archive, contents)?;
             }
         }
     }
     Ok(())
+}
+
+/// Returns whether the file stayed the same while it was read. Unpacking keeps a path's last entry.
+fn pack_file(
+    mut file: &File,
+    path: &Path,
+    archive: &mut tar::Builder<impl Write>,
+) -> io::Result<bool> {
+    for _ in 0..MOST_READS {
+        let (before, mut header) = (file.metadata()?, tar::Header::new_gnu());
+        header.set_metadata(&before);
+        file.rewind()?;
+        // An entry must be as long as its header says, even if the file shrinks.
+        archive.append_data(&mut header, path, file.chain(io::repeat(0)).take(before.len()))?;
+        let after = file.metadata()?;
+        if (after.len(), after.modified()?) == (before.len(), before.modified()?) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Only among a server's or a skill's own files, where skillpen follows none.

@@ -3,6 +3,7 @@
 //!
 //! Making and restoring one both block their thread.
 
+mod carried;
 mod folders;
 mod rekey;
 mod restore;
@@ -19,7 +20,7 @@ use tempfile::TempDir;
 pub use self::restore::Backup;
 use crate::{Result, Storage, Store, database, holds, keys};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Contents {
     pub skills: i64,
     pub sessions: i64,
@@ -29,6 +30,9 @@ pub struct Contents {
     /// What the installation has and the backup has not, in words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
+    /// What else the operator should know, in sentences.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 impl Store {
@@ -52,7 +56,7 @@ impl Store {
         to.commit().await?;
         from.commit().await?;
         complete(&copy).await?;
-        let (contents, blobs) = (copy.contents().await?, copy.blobs_in_use().await?);
+        let (mut contents, blobs) = (copy.contents().await?, copy.blobs_in_use().await?);
         // Moves the write-ahead log into the database's file.
         copy.database.writer.close().await;
         sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").execute(&copy.database.pool).await?;
@@ -69,9 +73,9 @@ impl Store {
             };
             archive.append_file(format!("blobs/{}/{hash}", &hash[..2]), &mut file)?;
         }
-        let left_out = folders::pack(&self.home, &mut archive)?;
+        folders::pack(&self.home, &mut archive, &mut contents)?;
         archive.into_inner()?.finish()?.flush()?;
-        Ok(Contents { left_out, ..contents })
+        Ok(contents)
     }
 
     async fn contents(&self) -> Result<Contents> {
@@ -82,7 +86,14 @@ impl Store {
         let (skills, sessions, conversations, audit_records) =
             query.fetch_one(&self.database.pool).await?;
         let files = self.blobs_in_use().await?.len();
-        Ok(Contents { skills, sessions, conversations, audit_records, files, left_out: Vec::new() })
+        Ok(Contents {
+            skills,
+            sessions,
+            conversations,
+            audit_records,
+            files,
+            ..Contents::default()
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use flate2::read::GzDecoder;
 use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
+use super::carried::Carried;
 use super::{Contents, tables};
 use crate::{Result, Storage, Store, StoreError, audit, database, keys};
 
@@ -51,7 +52,8 @@ impl Backup {
 
     pub async fn restore_to(self, target: &Store, replaces: bool) -> Result<Contents> {
         let source = &self.store;
-        if !replaces && target.is_in_use().await? {
+        let was_in_use = target.is_in_use().await?;
+        if !replaces && was_in_use {
             return Err(StoreError::Setting {
                 problem: "this installation has data of its own".into(),
                 fix: "Add --replace to discard all of it, or restore into a new one.",
@@ -80,16 +82,18 @@ impl Backup {
             to.execute(AssertSqlSafe(format!("LOCK {} IN EXCLUSIVE MODE", names.join(","))))
                 .await?;
         }
+        let carried = Carried::read(&mut to).await?;
         for table in &tables {
             to.execute(AssertSqlSafe(format!("DELETE FROM {}", table.name))).await?;
             table.copy(&mut from, &mut to).await?;
         }
         let tick = "UPDATE clock SET generation = generation + $1 + 1, deletions = deletions + 1, restores = restores + 1";
         sqlx::query(tick).bind(source.clock().await?.generation).execute(&mut *to).await?;
+        let notices = carried.apply(&mut to, was_in_use).await?;
         to.commit().await?;
         tokio::time::sleep(UNTIL_NOTICED).await;
         super::folders::move_in(&source.home, &target.home, replaces)?;
-        source.contents().await
+        Ok(Contents { notices, ..source.contents().await? })
     }
 }
 

@@ -176,6 +176,13 @@ impl Store {
     }
 }
 
+/// Stores a case as it was before a restore, and puts its restrictions in force again.
+pub(crate) async fn reinstate(connection: &mut AnyConnection, case: &StoredCase) -> Result<()> {
+    let before = find(connection, &case.id).await?.map(|it| it.restrictions).unwrap_or_default();
+    save(connection, case).await?;
+    restrictions::replace(connection, case, &before).await
+}
+
 async fn find(connection: &mut AnyConnection, id: &str) -> Result<Option<StoredCase>> {
     let query = sqlx::query_scalar("SELECT record FROM cases WHERE id = $1").bind(id);
     Ok(parsed(query.fetch_all(connection).await?)?.pop())

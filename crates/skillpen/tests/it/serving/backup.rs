@@ -1,6 +1,8 @@
 //! `backup` and `restore`, beside servers that run.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -50,7 +52,7 @@ fn a_backup_of_a_running_server_is_restored_anew_over_it_and_under_another_key()
     let bytes = std::fs::read(file).unwrap();
 
     let fresh = World::new();
-    finish(&mut fresh.command(&["restore", "-"]), &bytes).ok();
+    finish(&mut fresh.command(&["restore", "-"]), &bytes).says("cannot know what was revoked").ok();
     assert_eq!(fresh.read("data/key"), world.read("data/key"));
     assert_whole(&Served::start(&fresh), &ann);
 
@@ -127,4 +129,67 @@ fn a_backup_brings_a_skills_state_and_says_what_it_leaves_out() {
     assert_eq!(count(), "xxx");
     world.skillpen(&["restore", "../all.tar.gz", "--replace"]).ok();
     assert_eq!(count(), "xx");
+}
+
+#[test]
+fn a_restore_keeps_later_revocations_and_blocks() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let [ann, bob] = ["ann", "bob"].map(|name| served.user(name));
+    for name in ["good", "bad"] {
+        served.admin.add_echo("", name, name);
+    }
+    world.skillpen(&["backup", "all.tar.gz"]).ok();
+    served.admin.delete("/api/v1/tokens/ann").ok();
+    served.admin.post(&format!("{SKILLS}/bad/block"), json!({ "reason": "It is bad." })).ok();
+
+    let restored = world.skillpen(&["restore", "all.tar.gz", "--replace"]);
+    restored.says("`ann` of the backup stays revoked").says("stays blocked").ok();
+    assert!(!restored.stderr.contains("cannot know"));
+    ann.get(SKILLS).refuses(401, "UNAUTHENTICATED");
+    bob.run("bad", "go.sh").refuses(403, "SKILL_BLOCKED");
+    assert_eq!(bob.output("good"), "good");
+}
+
+#[test]
+fn a_backup_says_that_it_leaves_out_the_grants_of_skills_in_folders() {
+    let world = World::new();
+    world.skillpen(&["token", "create", "ann"]).ok();
+    world.skillpen(&["grant", &world.text_path("skill"), "--env", "A=1", "--yes"]).ok();
+    let made = world.skillpen(&["backup", "all.tar.gz", "--json"]).json();
+    assert_eq!(made["left_out"], json!(["the grants and trust of 1 skill(s) in folders"]));
+}
+
+#[test]
+fn a_file_that_changes_during_a_backup_is_read_again_or_reported() {
+    const FILE: &str = "data/servers/notes/home/db";
+    let world = World::new();
+    world.skillpen(&["token", "create", "ann"]).ok();
+    // The pipe holds the backup back, so `change` happens in the middle of the file.
+    let back_up = |change: &dyn Fn(usize)| {
+        let mut noise = vec![0; 4 << 20];
+        std::fs::File::open("/dev/urandom").unwrap().read_exact(&mut noise).unwrap();
+        world.write(FILE, noise);
+        let mut command = world.command(&["backup", "-"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut stdout, mut bytes) = (child.stdout.take().unwrap(), Vec::new());
+        while stdout.by_ref().take(1 << 20).read_to_end(&mut bytes).unwrap() > 0 {
+            change(bytes.len());
+        }
+        (bytes, String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap())
+    };
+    let open = || std::fs::File::options().write(true).open(world.path(FILE)).unwrap();
+
+    let (_, said) = back_up(&|_| open().set_modified(std::time::SystemTime::now()).unwrap());
+    assert!(said.contains("servers/notes/home/db kept changing"), "{said}");
+
+    let (bytes, said) = back_up(&|read| {
+        if read == 1 << 20 {
+            world.write(FILE, "short");
+        }
+    });
+    assert!(!said.contains("kept changing"), "{said}");
+    let fresh = World::new();
+    finish(&mut fresh.command(&["restore", "-"]), &bytes).ok();
+    assert_eq!(fresh.read(FILE), "short");
 }
