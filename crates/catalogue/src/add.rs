@@ -165,6 +165,10 @@ impl Catalogue {
         }
 
         let (mut reports, mut revisions, mut digests) = (Vec::new(), Vec::new(), HashMap::new());
+        let hidden_content = match who.is_admin() {
+            true => Vec::new(),
+            false => store.hidden_revisions(&who.id).await?,
+        };
         for (mut report, (written, provenance)) in skills {
             let (digest, manifest) = written?;
             if destination.scanned.as_ref().is_some_and(|scanned| !scanned.contains(&digest)) {
@@ -203,6 +207,15 @@ impl Catalogue {
             {
                 return Err(hidden(&name));
             }
+            let mut originals = hidden_content.iter().filter(|it| it.revision_id == digest);
+            if !originals.clone().any(|it| it.subject == scope.subject(&name))
+                && let Some(original) = originals.next()
+            {
+                let hint = "This is a copy of it. Your notice has the reason, and you can appeal.";
+                return Err(hidden(&original.name).with_hint(hint));
+            }
+            let executables = manifest.files.iter().filter(|(_, file)| file.executable);
+            let executables: Vec<_> = executables.map(|(path, _)| path.clone()).collect();
             revisions.push(NewRevision {
                 scope,
                 name,
@@ -212,11 +225,15 @@ impl Catalogue {
                 source: provenance.map(|provenance| json!(provenance)),
                 published_by: is_published.then(|| who.trust()),
             });
-            reports.push(report);
+            reports.push((report, executables));
         }
         let (stored, mut added) = (store.add_revisions(revisions).await?, Vec::new());
         drop(room);
-        for (report, (skill, before)) in reports.into_iter().zip(stored) {
+        for ((mut report, executables), (skill, before)) in reports.into_iter().zip(stored) {
+            if before.is_some() && !executables.is_empty() {
+                let kept = store.manifest(&skill.id, &skill.latest).await?;
+                report.findings.extend(lost_executable_bits(&executables, &kept));
+            }
             let details = json!({ "skill_id": skill.id, "revision_id": skill.latest, "scope": skill.scope, "published": skill.published.last() == Some(&skill.latest), "source": skill.source });
             self.policy.record(who, "skill.add", &skill.name, "succeeded", details);
             let before =
@@ -253,6 +270,15 @@ impl Catalogue {
             stored_as: self.info(who, &Entry::stored(skill)).await?.name,
         })
     }
+}
+
+/// A revision never changes, and its digest leaves these bits out.
+fn lost_executable_bits(executables: &[String], kept: &Manifest) -> Vec<Finding> {
+    let message = "this is executable, but the same content was stored before without that bit";
+    let fix = "Scripts and programs run all the same. To store the bit, change any file too.";
+    let lost =
+        executables.iter().filter(|path| kept.files.get(*path).is_some_and(|it| !it.executable));
+    lost.map(|path| Finding::warning("executable-differs", message, fix).in_file(path)).collect()
 }
 
 fn scope_for(who: &Principal, given: Option<&str>) -> Result<Scope, Error> {

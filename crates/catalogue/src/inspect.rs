@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use skillpen_policy::{Error, Principal, listed};
-use skillpen_runner::{Backend, Dependencies, FileChange, ResolvedSkill, ScriptReport};
+use skillpen_runner::{Backend, Dependencies, FileChange, Origin, ResolvedSkill, ScriptReport};
 use skillpen_skill::{File, Finding, Package, PackagePath};
 use skillpen_store::Manifest;
 use utoipa::ToSchema;
@@ -201,8 +201,13 @@ impl Catalogue {
     ) -> Result<(String, Vec<u8>), Error> {
         let skill = self.open_to_review(who, reference, revision).await?;
         let name = format!("{}.zip", skill.package().id);
-        let zipping =
-            self.read_for(who, move || zipped(skill.package(), |_, file| file.content.clone()));
+        let policy = self.policy.clone();
+        let zipping = self.read_for(who, move || {
+            let zip = |package: &Package| zipped(package, |_, file| file.content.clone());
+            let Origin::Path(top, folder) = &skill.origin else { return zip(skill.package()) };
+            let package = policy.open_own_source(top)?.for_storing().skill_at(folder);
+            zip(&package.ok_or_else(|| crate::find::not_found(folder))??)
+        });
         Ok((name, zipping.await??))
     }
 

@@ -66,6 +66,11 @@ pub struct Clock {
 }
 
 impl Scope {
+    /// What a decision knows the skill of this name by.
+    pub fn subject(&self, name: &str) -> String {
+        format!("{}/{name}", self.key())
+    }
+
     fn key(&self) -> String {
         match self {
             Self::Global => "global".to_owned(),
@@ -83,7 +88,7 @@ impl StoredSkill {
 
     /// Its scope and name.
     pub fn subject(&self) -> String {
-        format!("{}/{}", self.scope.key(), self.name)
+        self.scope.subject(&self.name)
     }
 
     pub fn publish(&mut self, digest: &str) {

@@ -48,6 +48,8 @@ pub struct Source {
     linked: Linked,
     /// Set if this machine's user gave it. It may then be read where it leads, and with what is around it.
     is_secret: Option<Box<IsSecret>>,
+    /// Its skills are read to be handed to others, and not to run where they lie.
+    is_for_storing: bool,
     modules: OnceLock<Modules>,
 }
 
@@ -85,7 +87,16 @@ impl Source {
         };
         let linked = Linked::within(limits);
         let folder = is_folder.then_some(real);
-        Ok(Self { tree, name, folder, limits, linked, is_secret: None, modules: OnceLock::new() })
+        Ok(Self {
+            tree,
+            name,
+            folder,
+            limits,
+            linked,
+            is_secret: None,
+            is_for_storing: false,
+            modules: OnceLock::new(),
+        })
     }
 
     /// For a path that this machine's user gave. Installers fill such a folder with links to skills
@@ -97,6 +108,11 @@ impl Source {
         is_secret: Box<IsSecret>,
     ) -> Result<Self, Refusal> {
         Ok(Self { is_secret: Some(is_secret), ..Self::open(path, limits)? })
+    }
+
+    /// In a folder of this machine's user, leaves out the secret files that git ignores.
+    pub fn for_storing(self) -> Self {
+        Self { is_for_storing: true, ..self }
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -192,10 +208,17 @@ impl Source {
             return Err(Refusal::new("it was not read", "Send fewer skills at a time."));
         }
         let outside = self.linked_skill(path);
-        let (files, findings) = match &outside {
+        let (mut files, mut findings) = match &outside {
             Some(outside) => gather::gather(outside, "", self.limits, linked)?,
             None => gather::gather(self.tree.as_ref(), path, self.limits, linked)?,
         };
+        if self.is_for_storing
+            && let (Some(top), Some(is_secret)) = (&self.folder, self.is_secret.as_deref())
+        {
+            let (skill, top) =
+                outside.as_ref().map_or((top.join(path), top), |it| (it.0.clone(), &it.0));
+            findings.extend(shared::drop_secrets(&mut files, &skill, top, is_secret));
+        }
         let folder = if path.is_empty() {
             self.folder.as_ref().map(|_| self.name.as_str())
         } else {

@@ -167,8 +167,12 @@ fn describe(skill: &AddedSkill) -> Vec<String> {
         lines.extend(skill.report.scripts.iter().flat_map(check::script));
     } else {
         // These are news about the source, even if the files are the same.
-        let is_of_source =
-            |finding: &&Finding| matches!(finding.rule, "not-fetched" | "lock-differs");
+        let is_of_source = |finding: &&Finding| {
+            matches!(
+                finding.rule,
+                "not-fetched" | "lock-differs" | "secret-file" | "executable-differs"
+            )
+        };
         lines.extend(skill.report.findings.iter().filter(is_of_source).flat_map(check::finding));
     }
     lines

@@ -29,6 +29,22 @@ impl Store {
         self.read_package(manifest, digest).await.map(Some)
     }
 
+    /// The reported revisions of the skills that decisions about this owner hide.
+    pub async fn hidden_revisions(&self, owner: &str) -> Result<Vec<ReportedSkill>> {
+        let query = sqlx::query_as::<_, (String, Option<String>)>(
+            "SELECT DISTINCT record, digest FROM cases LEFT JOIN reported_revisions ON case_id = id \
+             WHERE owner = $1 AND id IN (SELECT case_id FROM restrictions)",
+        );
+        let mut hidden = Vec::new();
+        for (record, digest) in query.bind(owner).fetch_all(&self.database.pool).await? {
+            let Some(first) = serde_json::from_str::<StoredCase>(&record)?.skill else { continue };
+            hidden.extend(digest.map(|revision_id| ReportedSkill { revision_id, ..first.clone() }));
+            // The case names this one even after its files are forgotten.
+            hidden.push(first);
+        }
+        Ok(hidden)
+    }
+
     /// Those of the cases that await nothing, and whose last decision or ruling is this old.
     pub async fn forget_reported_revisions(&self, closed_for: Duration) -> Result<()> {
         let closed = sqlx::query_scalar(

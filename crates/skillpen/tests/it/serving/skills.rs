@@ -273,3 +273,41 @@ fn a_link_whose_folder_is_gone_is_named_by_add_and_by_update() {
         assert!(updated.stdout.contains("../skill"), "{updated:#?}");
     }
 }
+
+#[test]
+fn a_secret_file_that_git_ignores_is_not_stored_and_any_other_is_reported() {
+    let world = World::with_script("cd \"$(dirname \"$0\")\"; echo .e* .n* *.log");
+    world.write(".git/HEAD", "").write(".gitignore", ".env\n*.log\n");
+    for name in [".env", ".netrc", "run.log"] {
+        world.write(&format!("skill/{name}"), "KEY=sesame");
+    }
+    let mut added = world.skillpen(&["add", "../skill", "--json"]).json();
+    let findings = &mut added["skills"][0]["findings"];
+    findings.as_array_mut().unwrap().retain(|finding| finding["rule"] == "secret-file");
+    assert_eq!(column(findings, "file"), [".env", ".netrc"]);
+    let messages = column(findings, "message");
+    assert!(
+        messages[0].contains("left out") && messages[1].contains("can read it"),
+        "{messages:?}"
+    );
+
+    let stored = world.skillpen(&["run", "demo", "go.sh"]);
+    assert_eq!(stored.ok(), ".e* .netrc run.log\n");
+    assert!(!stored.stderr.contains("has changed since"), "{stored:#?}");
+    assert!(world.skillpen(&["update", "demo"]).ok().starts_with("unchanged"));
+    assert_eq!(world.run(&["go.sh"]).ok(), ".env .netrc run.log\n");
+}
+
+#[test]
+fn an_executable_bit_that_a_stored_revision_lacks_is_reported() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let world = World::with_script("true");
+    let add = || world.skillpen(&["add", "../skill"]).ok().to_owned();
+    world.write("skill/tool", "data");
+    add();
+    std::fs::set_permissions(world.path("skill/tool"), PermissionsExt::from_mode(0o755)).unwrap();
+    assert!(add().contains("stored before without that bit"));
+    world.write("skill/tool", "other data");
+    assert!(!add().contains("stored before without that bit"));
+}

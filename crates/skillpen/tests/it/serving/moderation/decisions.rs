@@ -161,3 +161,40 @@ fn the_third_warning_within_a_year_marks_the_user_for_review() {
     assert_eq!(team.owner.get(NOTICES).ok()["notices"].as_array().unwrap().len(), 4);
     assert_eq!(team.owner.output("tidy"), "tidied");
 }
+
+#[test]
+fn an_owner_cannot_add_a_hidden_skills_content_under_another_scope() {
+    let world = World::new();
+    let team = Team::new(&world, "");
+    let Team { owner, reporter, served, .. } = &team;
+    team.decide(json!({ "action": "hide" }));
+    let copy = json!({ "files": package("tidy", &[("go.sh", "echo tidied")]) });
+    owner.post("/api/v1/skills?scope=personal", copy.clone()).refuses(403, "SKILL_BLOCKED");
+    owner.post("/api/v1/skills?scope=team:staff", copy.clone()).ok();
+    owner.add_echo("?scope=personal", "tidy", "mended");
+    for other in [reporter, &served.admin] {
+        other.post("/api/v1/skills?scope=personal", copy.clone()).ok();
+    }
+}
+
+#[test]
+fn a_ban_outlasts_the_restore_of_an_earlier_backup_and_can_be_appealed() {
+    let world = World::new();
+    let team = Team::new(&world, "");
+    let Team { owner, reporter, served, moderator } = &team;
+    world.skillpen(&["backup", "all.tar.gz"]).ok();
+    let case = team.decide(json!({ "action": "ban" }));
+    served.token("late", &["--team", "staff"]).add_echo("?scope=team:staff", "later", "hi");
+    let ban = json!({ "action": "ban", "reason": "It breaks the rules." });
+    moderator.post(&format!("{}/decision", team.open("later")), ban).ok();
+
+    let restored = world.skillpen(&["restore", "all.tar.gz", "--replace"]);
+    restored.says("A sanction against token:late is dropped").ok();
+    owner.get("/api/v1/skills").refuses(403, "ACCESS_DENIED");
+    reporter.run("tidy", "go.sh").refuses(403, "SKILL_BLOCKED");
+    served.user("late").get("/api/v1/skills").ok();
+    team.appeal().ok();
+    let ruling = json!({ "outcome": "withdraw", "reason": "A mistake." });
+    served.admin.post(&format!("{case}/ruling"), ruling).ok();
+    assert_eq!(owner.output("tidy"), "tidied");
+}
