@@ -72,6 +72,27 @@ fn one_caller_cannot_fill_the_disk_and_what_it_deletes_is_freed() {
 }
 
 #[test]
+fn a_chatbots_users_leave_a_tenth_of_a_small_disk_to_other_callers() {
+    let world = World::on(None);
+    let served = on_a_small_disk(&world);
+    let bot = json!({ "name": "bot", "role": "user", "delegate": true });
+    let bot = served.admin.post("/api/v1/tokens", bot).ok();
+    let bot = served.admin.bearing(bot["token"].as_str().unwrap());
+    let ann = user(&served.admin, "ann");
+    served.admin.add("write", &[("go.sh", "head -c 1M /dev/urandom >out")]);
+    let run = |client: &Client| client.run("write", "go.sh");
+    assert_eq!(run(&bot.with("skillpen-user", "early")).ok()["files"][0]["size"], 1 << 20);
+
+    // No caller may fill the last 6.4 MiB, which leaves less than another tenth.
+    let disk = rustix::fs::statvfs(data_folder(&served)).unwrap();
+    let filler = vec![1; (disk.f_bavail * disk.f_frsize) as usize - (12 << 20)];
+    std::fs::write(format!("{}/filler", data_folder(&served)), filler).unwrap();
+    let refused = run(&bot.with("skillpen-user", "late"));
+    assert!(refused.text.contains("your share of the server's disk"), "{refused:?}");
+    assert_eq!(run(&ann).ok()["files"][0]["size"], 1 << 20);
+}
+
+#[test]
 fn one_caller_cannot_fill_the_disk_with_grants_or_with_their_records() {
     let world = World::on(None);
     let served = on_a_small_disk(&world);
