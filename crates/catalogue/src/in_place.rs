@@ -1,6 +1,7 @@
 //! What a person has given a skill that stays in its folder. It holds for the content that they saw.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,16 @@ struct Record {
     grant: Grant,
     any_code: bool,
     trusted: bool,
+    /// Of a trusted skill, which runs them although its digest leaves them out.
+    #[serde(default)]
+    dependencies: Snapshot,
+}
+
+impl Record {
+    fn holds_for(&self, skill: &ResolvedSkill, folder: &Path) -> bool {
+        self.digest == skill.contents.digest()
+            && (!self.trusted || self.dependencies == dependency_folders(folder))
+    }
 }
 
 /// By path: each file's hash, and its text unless it is binary or secret.
@@ -50,21 +61,25 @@ type Snapshot = BTreeMap<String, (String, Option<String>)>;
 impl Catalogue {
     /// With its grant, if that is in force. A folder without a SKILL.md is taken as a whole.
     pub fn open_in_place(&self, folder: &Path, via: Via) -> Result<ResolvedSkill, Error> {
+        let mut skill = self.open_without_terms(folder, via)?;
+        self.apply_terms(&mut skill)?;
+        Ok(skill)
+    }
+
+    fn open_without_terms(&self, folder: &Path, via: Via) -> Result<ResolvedSkill, Error> {
         let refused = |refusal: Refusal| Error::from(refusal).context(folder.display());
         let source = self.policy.open_own_source(folder).map_err(refused)?;
         let name = without_version(folder).file_name().unwrap_or_default().to_string_lossy();
         let package = source.runnable_at("").unwrap_or_else(|| source.as_one_skill(&name));
         let origin = Origin::Path(folder.to_owned(), String::new());
-        let mut skill = ResolvedSkill::new(Contents::new(package.map_err(refused)?), origin, via);
-        self.apply_terms(&mut skill)?;
-        Ok(skill)
+        Ok(ResolvedSkill::new(Contents::new(package.map_err(refused)?), origin, via))
     }
 
     pub(crate) fn apply_terms(&self, skill: &mut ResolvedSkill) -> Result<(), Error> {
         skill.in_place = skill.folder_on_host().filter(|_| !self.policy.settings.serves_others);
         let Some(folder) = &skill.in_place else { return Ok(()) };
         match self.read::<Record>(folder, "json")? {
-            Some(record) if record.digest == skill.contents.digest() => {
+            Some(record) if record.holds_for(skill, folder) => {
                 (skill.grant, skill.grants_any_code) = (record.grant, record.any_code);
             }
             Some(record) => skill.notices.push(format!(
@@ -87,24 +102,27 @@ impl Catalogue {
     pub fn is_trusted(&self, folder: &Path) -> bool {
         let record = self.read::<Record>(folder, "json").ok().flatten().filter(|it| it.trusted);
         record.is_some_and(|record| {
-            let skill = self.open_in_place(folder, Via::Hook);
-            skill.is_ok_and(|skill| skill.contents.digest() == record.digest)
+            let skill = self.open_without_terms(folder, Via::Hook);
+            skill.is_ok_and(|skill| record.holds_for(&skill, folder))
         })
     }
 
     pub fn terms_of(&self, folder: &Path) -> Result<InPlaceTerms, Error> {
         let (skill, record) =
-            (self.open_in_place(folder, Via::Cli)?, self.read::<Record>(folder, "json")?);
+            (self.open_without_terms(folder, Via::Cli)?, self.read::<Record>(folder, "json")?);
         let digest = skill.contents.digest().to_owned();
-        let in_force = record.as_ref().is_none_or(|record| record.digest == digest);
-        let changes = match in_force {
+        let in_force = record.as_ref().is_none_or(|record| record.holds_for(&skill, folder));
+        let mut changes = match in_force {
             true => Vec::new(),
             false => differences(
                 &self.read(folder, "files")?.unwrap_or_default(),
                 &self.snapshot(&skill, folder),
             ),
         };
-        let Record { grant, any_code, trusted, .. } = record.unwrap_or_default();
+        let Record { grant, any_code, trusted, dependencies, .. } = record.unwrap_or_default();
+        if trusted && !in_force {
+            changes.extend(differences(&dependencies, &dependency_folders(folder)));
+        }
         let (folder, asks) = (folder.to_owned(), skill.package().asks());
         Ok(InPlaceTerms { folder, grant, any_code, trusted, in_force, changes, asks, digest })
     }
@@ -114,7 +132,7 @@ impl Catalogue {
         let InPlaceTerms { folder, grant, any_code, trusted, digest, .. } = terms;
         self.policy.require(who, Ability::Administer)?;
         grant.check()?;
-        let skill = self.open_in_place(&folder, who.via)?;
+        let skill = self.open_without_terms(&folder, who.via)?;
         if skill.contents.digest() != digest {
             return Err(Error::conflict("the skill changed meanwhile", "Look at it again."));
         }
@@ -132,7 +150,9 @@ impl Catalogue {
                 json!(self.snapshot(&skill, &folder)).to_string().as_bytes(),
                 0o600,
             )?;
-            let record = Record { folder: folder.clone(), digest, grant, any_code, trusted };
+            let dependencies = if trusted { dependency_folders(&folder) } else { Snapshot::new() };
+            let record =
+                Record { folder: folder.clone(), digest, grant, any_code, trusted, dependencies };
             replace_file(&files[0], json!(record).to_string().as_bytes(), 0o600)?;
         }
         self.policy.record(who, "skill.grant", &skill.package().id, "succeeded", details);
@@ -195,6 +215,48 @@ fn without_version(folder: &Path) -> &Path {
     let is_version =
         folder.ancestors().nth(3).is_some_and(|cache| cache.ends_with("plugins/cache"));
     folder.parent().filter(|_| is_version).unwrap_or(folder)
+}
+
+/// A fingerprint of each `node_modules` and virtual environment in a skill.
+fn dependency_folders(skill: &Path) -> Snapshot {
+    let (mut found, mut pending) = (Snapshot::new(), vec![skill.to_owned()]);
+    while let Some(folder) = pending.pop() {
+        for entry in entries_of(&folder) {
+            let (name, path) = (entry.file_name(), entry.path());
+            if name.eq_ignore_ascii_case("node_modules") || path.join("pyvenv.cfg").exists() {
+                let shown = path.strip_prefix(skill).unwrap_or(&path).display().to_string();
+                found.extend(fingerprint(&path).map(|hash| (shown, (hash, None))));
+            } else if name != ".git" && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(path);
+            }
+        }
+    }
+    found
+}
+
+/// From the files' names, sizes and times, since reading them would slow each command. It leaves
+/// out the caches that a run rewrites, and is `None` if there is nothing else.
+fn fingerprint(top: &Path) -> Option<String> {
+    let (mut hash, mut pending) = (None::<Sha256>, vec![top.to_owned()]);
+    while let Some(folder) = pending.pop() {
+        for entry in entries_of(&folder) {
+            let (path, Ok(file)) = (entry.path(), entry.metadata()) else { continue };
+            if !file.is_dir() {
+                let name = path.strip_prefix(top).unwrap_or(&path).as_os_str().as_encoded_bytes();
+                let facts = format!("\0{} {} {}\0", file.len(), file.mtime(), file.mtime_nsec());
+                hash.get_or_insert_default().update([name, facts.as_bytes()].concat());
+            } else if !path.ends_with("__pycache__") && !path.ends_with("node_modules/.cache") {
+                pending.push(path);
+            }
+        }
+    }
+    hash.map(|hash| hex::encode(hash.finalize()))
+}
+
+fn entries_of(folder: &Path) -> Vec<std::fs::DirEntry> {
+    let mut entries: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().collect();
+    entries.sort_by_cached_key(std::fs::DirEntry::file_name);
+    entries
 }
 
 fn differences(old: &Snapshot, new: &Snapshot) -> Vec<FileDifference> {

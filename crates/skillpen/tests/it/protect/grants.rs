@@ -140,6 +140,25 @@ fn a_trusted_skill_runs_bare_until_it_changes() {
 }
 
 #[test]
+fn trust_ends_when_installed_packages_change_but_not_when_caches_do() {
+    let machine = Machine::protected("claude");
+    let write = |path: &str, text: &str| _ = machine.write(&format!("{SKILL}/{path}"), text);
+    let sees = || machine.claude("GO 'cat PRIVATE_FILE'");
+    write(".venv/pyvenv.cfg", "");
+    write("node_modules/a/index.js", "");
+    for (folder, file) in [("node_modules", "a/index.js"), (".venv", "lib/a.py")] {
+        machine.skillpen(&["trust", "nosy", "--yes"]).ok();
+        write("node_modules/.cache/a", folder);
+        write(".venv/lib/__pycache__/a.pyc", folder);
+        assert_eq!(sees().ok(), "PRIVATE");
+        write(&format!("{folder}/{file}"), "changed");
+        assert_eq!(sees().says("no longer trusted").stdout, "");
+        let terms = machine.skillpen(&["grant", "nosy", "--json"]).json();
+        assert_eq!(terms["changes"][0]["path"], folder);
+    }
+}
+
+#[test]
 fn a_plugins_update_finds_the_grant_of_its_last_version() {
     let machine = Machine::protected("claude");
     let folder =
