@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::reachable::{self, Code, ReachableCode};
-use super::{Evidence, NPM_LOCKS, NpmProject, Requirement, Survey};
+use super::{
+    Evidence, NPM_LOCKS, NpmProject, OTHER_NPM_LOCKS, OTHER_PYTHON_LOCKS, Requirement, Survey,
+};
 use crate::facts::Kind;
 use crate::path::{ancestors, join};
 use crate::{PackagePath, Runtime, Script};
@@ -62,17 +64,34 @@ impl Survey<'_> {
         Some(PythonLockFile { path, own_list: None, requires_python: None })
     }
 
-    /// The first thing that is passed over in each lock that an install would follow.
+    /// The first thing that is passed over in each lock that an install would follow, or else
+    /// the lock of another tool. `is_pinned` says that hashes or pins cover all of `python`.
     pub(super) fn unread_locks(
         &self,
         reachable: &ReachableCode<'_>,
         python: &[Requirement],
+        is_pinned: bool,
         npm: Option<&NpmProject>,
     ) -> Vec<Evidence> {
         let entry = first_python(reachable).filter(|_| !python.is_empty());
-        let python = entry.and_then(|entry| self.lock_for(entry)?.unread.first().cloned());
-        let npm = npm.and_then(|project| self.unread_npm_lock(project.lock.as_ref()?));
+        let python = entry.and_then(|entry| match self.lock_for(entry) {
+            Some(lock) => lock.unread.first().cloned(),
+            // A project's lock does not apply to a PEP 723 list.
+            None if is_pinned || self.inline(entry).is_some_and(|block| block.is_complete) => None,
+            None => self.other_lock(entry.folder(), &OTHER_PYTHON_LOCKS),
+        });
+        let npm = npm.and_then(|project| match &project.lock {
+            Some(lock) => self.unread_npm_lock(lock),
+            None if project.packages.is_empty() => None,
+            None => self.other_lock(&project.folder, &OTHER_NPM_LOCKS),
+        });
         python.into_iter().chain(npm).collect()
+    }
+
+    fn other_lock(&self, folder: &str, names: &[&str]) -> Option<Evidence> {
+        let in_folder = |folder: &str| names.iter().find_map(|name| self.file(folder, name));
+        let reason = "this kind of lock is not read; `skillpen lock` writes one that is";
+        Some(Evidence::at(ancestors(folder).find_map(in_folder)?, 1, reason))
     }
 
     pub(super) fn unread_npm_lock(&self, path: &PackagePath) -> Option<Evidence> {

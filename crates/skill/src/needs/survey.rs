@@ -50,8 +50,9 @@ impl<'a> Survey<'a> {
         }
         let (runtime, companions) = runtimes::of(self, script, &reachable, !python.is_empty());
         let npm = npm::project(self, &reachable);
+        let is_pinned = python.iter().all(|it| python_pins.iter().any(|pin| pin.name == it.name));
         Needs {
-            unread_locks: self.unread_locks(&reachable, &python, npm.as_ref()),
+            unread_locks: self.unread_locks(&reachable, &python, is_pinned, npm.as_ref()),
             npm,
             programs: programs::of(self, &reachable),
             variables: variables::of(self, &reachable),

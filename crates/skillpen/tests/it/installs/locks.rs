@@ -105,6 +105,24 @@ fn a_run_says_that_it_could_not_read_a_lock() {
 }
 
 #[test]
+fn a_run_names_another_tools_lock_only_if_it_would_have_applied() {
+    let mirror = Mirror::new();
+    mirror.write("skill/go.py", super::PLAIN).write("skill/go.cjs", "require('plain')");
+    mirror.write("skill/package.json", "{}").write("skill/bare.py", "print(1)");
+    mirror.write("skill/poetry.lock", "").write("skill/yarn.lock", "");
+    let named = |script: &str| {
+        let ran = mirror.run(&format!("{script} --yes"));
+        ran.ok();
+        ["poetry.lock", "yarn.lock"].map(|lock| ran.stderr.contains(lock))
+    };
+    assert_eq!(named("go.py"), [true, false]);
+    assert_eq!(named("go.cjs"), [false, true]);
+    assert_eq!(named("bare.py"), [false, false]);
+    mirror.write("skill/uv.lock", "version = 1");
+    assert_eq!(named("go.py"), [false, false]);
+}
+
+#[test]
 fn a_release_is_built_if_only_its_source_has_a_hash() {
     let mirror = Mirror::new();
     let listed = format!("plain==1.0 --hash={}", hash(&mirror, "plain-1.0.tar.gz"));
