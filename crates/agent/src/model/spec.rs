@@ -112,21 +112,32 @@ impl Provider {
     }
 }
 
+/// With the name that it knows the model by.
+fn implied_provider(given: &str) -> Option<(&'static Provider, &str)> {
+    let called = |name: &str| PROVIDERS.iter().find(|provider| provider.name == name);
+    let named = given.split_once('/').and_then(|(provider, name)| Some((called(provider)?, name)));
+    let kin = PROVIDERS.iter().find(|it| it.family.is_some_and(|family| given.starts_with(family)));
+    let is_openai = ["gpt-", "o1", "o3", "o4"].iter().any(|family| given.starts_with(family));
+    named.or(kin.or(is_openai.then_some(&PROVIDERS[0])).map(|provider| (provider, given)))
+}
+
+fn guessed_provider() -> &'static Provider {
+    PROVIDERS.iter().find(|provider| provider.is_set_up()).unwrap_or(&PROVIDERS[0])
+}
+
 impl ModelSpec {
+    /// Says which provider [`Self::from_environment`] takes, if the name leaves that open.
+    pub fn guess_notice(given: &str) -> Option<String> {
+        implied_provider(given).is_none().then(|| {
+            let provider = guessed_provider().name;
+            format!("The name `{given}` implies no provider, so {provider} is used. To choose one, write PROVIDER/{given}.")
+        })
+    }
+
     /// From `PROVIDER/NAME` or a bare name, and the provider's usual variables.
     pub fn from_environment(given: &str) -> Self {
-        let called = |name| PROVIDERS.iter().find(|provider| provider.name == name);
-        let named =
-            given.split_once('/').and_then(|(provider, name)| Some((called(provider)?, name)));
-        let (provider, name) = named.unwrap_or_else(|| {
-            let is_kin = |provider: &&Provider| {
-                provider.family.is_some_and(|family| given.starts_with(family))
-            };
-            let is_openai =
-                ["gpt-", "o1", "o3", "o4"].iter().any(|family| given.starts_with(family));
-            let set_up = || PROVIDERS.iter().find(|provider| !is_openai && provider.is_set_up());
-            (PROVIDERS.iter().find(is_kin).or_else(set_up).unwrap_or(&PROVIDERS[0]), given)
-        });
+        let (provider, name) =
+            implied_provider(given).unwrap_or_else(|| (guessed_provider(), given));
         let base_url = variable(&provider.variable("BASE_URL"));
         Self::at(provider, name, base_url.unwrap_or(provider.base_url.into()))
     }

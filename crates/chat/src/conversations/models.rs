@@ -52,9 +52,17 @@ impl Chat {
     }
 
     /// Whether the conversation has a model, with its key. The provider is not asked.
-    pub async fn check_model(&self, who: &Principal, conversation: &str) -> Result<(), Error> {
+    /// Returns a notice if the provider is a guess.
+    pub async fn check_model(
+        &self,
+        who: &Principal,
+        conversation: &str,
+    ) -> Result<Option<String>, Error> {
         let record = Record::of(&self.find_conversation(who, conversation).await?)?;
-        self.model(who, self.setup_of(&record)?.model.as_deref()).map(drop)
+        let name = self.setup_of(&record)?.model;
+        self.model(who, name.as_deref())?;
+        let (key, _) = self.model_spec(who, name.as_deref())?;
+        Ok(ModelSpec::guess_notice(key.trim()).filter(|_| !self.settings.models.contains_key(&key)))
     }
 
     pub fn has_default_model(&self, who: &Principal) -> bool {

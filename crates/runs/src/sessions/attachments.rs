@@ -39,6 +39,13 @@ impl Sessions {
     }
 }
 
+impl SessionFile {
+    /// As in `data (2).csv`, for a copy whose own name is taken.
+    pub fn numbered_path(&self, number: u32) -> String {
+        numbered(&self.path, number)
+    }
+}
+
 fn bytes(content: impl Read) -> impl Iterator<Item = u8> {
     BufReader::new(content).bytes().map_while(Result::ok)
 }

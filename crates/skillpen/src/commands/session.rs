@@ -190,7 +190,7 @@ pub(super) async fn upload(
     Ok(uploaded)
 }
 
-pub(super) async fn save(
+async fn save(
     service: &Service,
     who: &Principal,
     session: &str,
@@ -207,31 +207,44 @@ pub(super) async fn save(
             "Add --force, or choose another folder with --to.",
         ));
     }
-    for mut file in files {
-        let target = to.join(&file.path);
-        let passes_a_link = target.ancestors().take_while(|path| *path != to).any(Path::is_symlink);
-        if file.kind == "link"
-            || passes_a_link
-            || file.path.split('/').any(|part| part.eq_ignore_ascii_case(".git"))
-        {
-            output::say(&format!(
-                "{} was left out: no link is made or followed, and nothing under .git is written",
-                file.path
-            ));
-            continue;
-        }
-        let (mut content, _) = service.runs.sessions.session_file(who, session, &file.path).await?;
-        let opened = fs::create_dir_all(target.parent().unwrap_or(to)).and_then(|()| {
-            let mode = if file.executable { 0o777 } else { 0o666 };
-            File::options().write(true).create(true).truncate(true).mode(mode).open(&target)
-        });
-        opened
-            .and_then(|mut copy| io::copy(&mut content, &mut copy))
-            .map_err(|error| unusable(&target, &error))?;
-        file.path = target.display().to_string();
-        saved.push(file);
+    for file in files {
+        let name = file.path.clone();
+        saved.extend(save_as(service, who, session, file, to, &name).await?);
     }
     Ok(saved)
+}
+
+/// It replaces what is at `name` in `to`. `None` if the file was left out.
+pub(super) async fn save_as(
+    service: &Service,
+    who: &Principal,
+    session: &str,
+    mut file: SessionFile,
+    to: &Path,
+    name: &str,
+) -> Result<Option<SessionFile>, Error> {
+    let target = to.join(name);
+    let passes_a_link = target.ancestors().take_while(|path| *path != to).any(Path::is_symlink);
+    if file.kind == "link"
+        || passes_a_link
+        || file.path.split('/').any(|part| part.eq_ignore_ascii_case(".git"))
+    {
+        output::say(&format!(
+            "{} was left out: no link is made or followed, and nothing under .git is written",
+            file.path
+        ));
+        return Ok(None);
+    }
+    let (mut content, _) = service.runs.sessions.session_file(who, session, &file.path).await?;
+    let opened = fs::create_dir_all(target.parent().unwrap_or(to)).and_then(|()| {
+        let mode = if file.executable { 0o777 } else { 0o666 };
+        File::options().write(true).create(true).truncate(true).mode(mode).open(&target)
+    });
+    opened
+        .and_then(|mut copy| io::copy(&mut content, &mut copy))
+        .map_err(|error| unusable(&target, &error))?;
+    file.path = target.display().to_string();
+    Ok(Some(file))
 }
 
 fn unusable(path: &Path, error: &io::Error) -> Error {

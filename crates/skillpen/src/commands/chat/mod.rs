@@ -7,7 +7,8 @@ mod questions;
 mod stored;
 mod view;
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
@@ -19,6 +20,7 @@ use futures_util::StreamExt;
 use skillpen_chat::{Sending, Turn, TurnStatus};
 use skillpen_policy::{Error, Principal};
 use skillpen_runner::Consent;
+use skillpen_runs::SessionFile;
 use skillpen_service::Service;
 
 pub use self::choices::Choices;
@@ -124,7 +126,9 @@ fn with_maintenance<T>(
 
 impl ActiveChat<'_> {
     async fn run(&mut self, message: Option<String>) -> Result<ExitCode, Error> {
-        self.service.chat.check_model(&self.who, &self.name).await?;
+        if let Some(notice) = self.service.chat.check_model(&self.who, &self.name).await? {
+            output::say(&notice);
+        }
         self.attach(&self.arguments.file).await?;
         let Some(message) = message else { return self.prompt().await };
         let turn = self.say(message, self.arguments.retry).await?;
@@ -197,18 +201,50 @@ impl ActiveChat<'_> {
             turn.files.iter().map(|file| &file.path).collect();
         let mut files =
             self.service.runs.sessions.session_files(&self.who, &turn.session, "").await?;
-        files.retain(|file| changed.contains(&file.path));
-        match session::save(&self.service, &self.who, &turn.session, files, Path::new(OUT), true)
-            .await
-        {
-            Ok(saved) => saved.iter().for_each(|file| output::say(&format!("saved {}", file.path))),
-            Err(error) => output::say(&format!(
-                "{error}. The files are kept: skillpen session download {}",
-                turn.session
-            )),
+        files.retain(|file| file.kind != "folder" && changed.contains(&file.path));
+        let Self { service, who, .. } = self;
+        for file in files {
+            let name = self.name_for(turn, &file).await;
+            match session::save_as(service, who, &turn.session, file, Path::new(OUT), &name).await {
+                Ok(Some(saved)) => output::say(&format!("saved {}", saved.path)),
+                Ok(None) => {}
+                Err(error) => {
+                    output::say(&format!(
+                        "{error}. The files are kept: skillpen session download {}",
+                        turn.session
+                    ));
+                    break;
+                }
+            }
         }
         Ok(())
     }
+
+    /// The first name that is free, or that holds the file as this turn or the one before left it.
+    async fn name_for(&self, turn: &Turn, file: &SessionFile) -> String {
+        let (mut name, mut number) = (file.path.clone(), 1);
+        while let Ok(taken) = Path::new(OUT).join(&name).symlink_metadata() {
+            for after in [turn.turn.saturating_sub(1), turn.turn] {
+                let ours =
+                    self.service.chat.turn_file(&self.who, &self.name, after, &file.path, false);
+                if let Ok((ours, size)) = ours.await
+                    && taken.is_file()
+                    && taken.len() == size
+                    && File::open(Path::new(OUT).join(&name))
+                        .is_ok_and(|it| bytes(it).eq(bytes(ours)))
+                {
+                    return name;
+                }
+            }
+            number += 1;
+            name = file.numbered_path(number);
+        }
+        name
+    }
+}
+
+fn bytes(content: impl Read) -> impl Iterator<Item = u8> {
+    BufReader::new(content).bytes().map_while(Result::ok)
 }
 
 fn read_message() -> Result<String, Error> {

@@ -112,7 +112,12 @@ impl ActiveChat<'_> {
         match (word, rest.trim_start_matches('@')) {
             ("/skill", skill) if !skill.is_empty() => change("add_skills", json!([skill])).await?,
             ("/drop", skill) if !skill.is_empty() => change("drop_skills", json!([skill])).await?,
-            ("/model", model) if !model.is_empty() => change("model", json!(model)).await?,
+            ("/model", model) if !model.is_empty() => {
+                change("model", json!(model)).await?;
+                if let Ok(Some(notice)) = service.chat.check_model(who, name).await {
+                    output::say(&notice);
+                }
+            }
             ("/title", _) if !rest.is_empty() => change("title", json!(rest)).await?,
             ("/remove", "") => {
                 let last = service.chat.last_turn(who, name).await?;

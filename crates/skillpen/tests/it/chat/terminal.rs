@@ -45,6 +45,34 @@ fn a_key_and_a_model_are_all_that_it_takes_to_try_a_skill_on_a_file() {
 }
 
 #[test]
+fn a_saved_file_replaces_only_what_its_conversation_left_there() {
+    let (world, model) = (World::new(), Model::start(Api::OpenAi));
+    let write = |conversation: &str, text: &str| {
+        model.then([call("write", json!({ "path": "r.md", "content": text })), say("Done.")]);
+        finish(&mut chat(&world, &model, &["--conversation", conversation, "Write."]), b"").ok();
+        world.tree("project/skillpen-out")
+    };
+    assert_eq!(write("a", "one"), ["r.md=one"]);
+    assert_eq!(write("a", "two"), ["r.md=two"]);
+    assert_eq!(write("b", "other"), ["r (2).md=other", "r.md=two"]);
+    world.write("project/skillpen-out/r.md", "own");
+    assert_eq!(write("a", "three"), ["r (2).md=other", "r (3).md=three", "r.md=own"]);
+    assert_eq!(write("a", "four"), ["r (2).md=other", "r (3).md=four", "r.md=own"]);
+}
+
+#[test]
+fn a_provider_that_is_guessed_is_named() {
+    let (world, model) = (World::new(), Model::start(Api::Anthropic));
+    for (name, is_guess) in [("mystery", true), ("anthropic/mystery", false), ("claude-x", false)] {
+        model.then([say("Hello.")]);
+        let mut command = world.command(&["chat", "--model", name, "Hi."]);
+        command.env("ANTHROPIC_API_KEY", "key").env("ANTHROPIC_BASE_URL", &model.url);
+        let ran = finish(&mut command, b"");
+        assert_eq!((ran.ok(), ran.stderr.contains("so anthropic is used")), ("Hello.", is_guess));
+    }
+}
+
+#[test]
 fn an_attachment_replaces_no_file_of_the_same_name() {
     let (world, model) = (World::new(), Model::start(Api::OpenAi));
     world.write("project/f.csv", "precious");
