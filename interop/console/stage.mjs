@@ -58,8 +58,8 @@ export class Stage {
     });
     for await (const line of createInterface(server.stdout)) {
       stage.url ??= line.split(" ").at(-1);
-      stage.token = /skp_\w+/.exec(line)?.[0];
-      if (stage.token) return stage;
+      const file = /^The admin token is in (.+)/.exec(line)?.[1];
+      if (file) return Object.assign(stage, { token: fs.readFileSync(file, "utf8").trim() });
     }
     throw new Error("the server did not start");
   }

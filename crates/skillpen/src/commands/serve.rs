@@ -1,10 +1,12 @@
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Args;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use skillpen_agent::ModelSpec;
-use skillpen_policy::Error;
+use skillpen_policy::{Error, replace_file};
 use skillpen_server::Server;
 use skillpen_service::Service;
 
@@ -24,15 +26,17 @@ pub struct Serve {
     /// The model of conversations that name none, as for `chat`
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// Make no admin token at the first start, for when stdout goes to a log
+    /// Make no admin token at the first start
     #[arg(long)]
     no_admin_token: bool,
 }
 
 pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
     let mut settings = context.settings()?;
+    let mut guess = None;
     if let Some(name) = &arguments.model {
         let models = &mut settings.service.chat.models;
+        guess = ModelSpec::guess_notice(name).filter(|_| !models.contains_key(name));
         let model = models.get(name).cloned().unwrap_or_else(|| ModelSpec::from_environment(name));
         models.insert(skillpen_chat::DEFAULT.to_owned(), model);
     }
@@ -43,6 +47,9 @@ pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
     crate::handoff::keep_beside(&settings);
     let service = context.long_lived_service(settings);
     logs::start();
+    if let Some(notice) = guess {
+        tracing::warn!("{notice}");
+    }
     wiring::serve_on_threads(async {
         let terminal = Terminal::default();
         let mut stop = std::pin::pin!(terminal.interrupted());
@@ -56,7 +63,8 @@ pub fn serve(context: &Context, arguments: &Serve) -> Result<ExitCode, Error> {
             true => None,
             false => service.policy.first_token().await?,
         };
-        announce(&server, first_token.as_ref().map(ExposeSecret::expose_secret), context);
+        let first_token = first_token.as_ref().map(ExposeSecret::expose_secret);
+        announce(&server, first_token, &service.policy.settings.home, context);
         server.serve(stop).await?;
         Ok(ExitCode::SUCCESS)
     })
@@ -76,7 +84,7 @@ pub(super) async fn report_isolation(service: &std::sync::Arc<Service>) {
     }
 }
 
-fn announce(server: &Server, first_token: Option<&str>, context: &Context) {
+fn announce(server: &Server, first_token: Option<&str>, home: &Path, context: &Context) {
     let url = server.url();
     if url.starts_with("http:") && !server.address().ip().is_loopback() {
         tracing::warn!(
@@ -90,6 +98,20 @@ fn announce(server: &Server, first_token: Option<&str>, context: &Context) {
         format!("The console is there, MCP at {url}/mcp, and REST at {url}/api/v1"),
     ];
     lines.extend(sandbox_url.map(|url| format!("The E2B API is at {url}")));
-    lines.extend(first_token.map(|token| format!("Admin token, shown only this once: {token}")));
+    lines.extend(first_token.filter(|_| !context.json).map(|token| hand_over(token, home)));
     context.show(&document, lines);
+}
+
+/// Output that is not a terminal is likely to be kept in a log.
+fn hand_over(token: &str, home: &Path) -> String {
+    if io::stdout().is_terminal() {
+        return format!("Admin token, shown only this once: {token}");
+    }
+    let file = home.join("admin-token");
+    match replace_file(&file, format!("{token}\n").as_bytes(), 0o600) {
+        Ok(()) => format!("The admin token is in {}", file.display()),
+        Err(error) => format!(
+            "The admin token could not be saved: {error}. Make one with: skillpen token create NAME --role admin"
+        ),
+    }
 }

@@ -1,3 +1,6 @@
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::sql;
@@ -24,6 +27,25 @@ fn the_first_token_is_printed_once_and_kept_nowhere() {
         let content = std::fs::read(&path).unwrap_or_default();
         assert!(!String::from_utf8_lossy(&content).contains(&token), "{}", path.display());
     }
+}
+
+#[test]
+fn redirected_output_names_a_private_file_in_place_of_the_first_token() {
+    let world = World::new();
+    let mut server = world.command(&["serve", "--listen", "127.0.0.1:0"]).spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let line = lines.find(|line| line.contains("token"));
+    let _ = (server.kill(), server.wait());
+    let file = world.path("data/admin-token");
+    assert_eq!(line.unwrap(), format!("The admin token is in {}", file.display()));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let token = world.read("data/admin-token");
+    assert_eq!(Served::start(&world).anonymous.bearing(token.trim()).get(ME).ok()["role"], "admin");
+
+    world.skillpen(&["backup", "../backup"]).ok();
+    let restored = World::new();
+    restored.skillpen(&["restore", &world.text_path("backup")]).ok();
+    assert!(!restored.path("data/admin-token").exists());
 }
 
 #[test]
