@@ -29,8 +29,10 @@ const FOLDERS: &str = ".ssh .aws .azure .gnupg .secrets .password-store .config/
 /// Certificates, slides and source files have these names too, so the content decides.
 const MAYBE_KEYS: &str = "*.pem *.key *.asc *_key *-key *_rsa *_ecdsa *_ed25519 id_*";
 
-const TEMPLATES: &str =
-    "*example* *sample* *template* *.tmpl *.tpl *.dist *.defaults *.schema *.d.ts";
+const TEMPLATES: &str = "*.tmpl *.tpl *.dist *.defaults *.schema *.d.ts";
+
+/// These mark a template as the last word of a name, or as the last before its extension.
+const TEMPLATE_WORDS: [&str; 3] = ["example", "sample", "template"];
 
 /// A name with one of these at its end is judged without it.
 const BACKUPS: [&str; 6] = ["~", ".bak", ".backup", ".old", ".orig", ".save"];
@@ -111,13 +113,25 @@ impl Secrets {
         let is_in = |patterns: &[Pattern]| patterns.iter().any(|it| it.matches_in(folder, name));
         is_in(&self.added)
             || self.added.iter().any(|it| it.matches_in(folder, whole))
-            || (is_in(&self.dot_env) || is_in(&self.files)) && !is_in(&self.templates)
+            || (is_in(&self.dot_env) || is_in(&self.files))
+                && !is_in(&self.templates)
+                && !has_template_word(name)
             || is_in(&self.maybe_keys) && has_key()
     }
 
     pub(crate) fn is_dot_env(&self, path: &Path) -> bool {
-        any_matches(&self.dot_env, path) && !any_matches(&self.templates, path)
+        let name = || path.file_name().unwrap_or_default().to_ascii_lowercase();
+        any_matches(&self.dot_env, path)
+            && !any_matches(&self.templates, path)
+            && !has_template_word(name().as_encoded_bytes())
     }
+}
+
+/// `name` is in lower case.
+fn has_template_word(name: &[u8]) -> bool {
+    let parts = name.rsplit(|byte| *byte == b'.').take(2);
+    let mut words = parts.filter_map(|part| part.rsplit(|byte| matches!(byte, b'-' | b'_')).next());
+    words.any(|word| TEMPLATE_WORDS.iter().any(|it| it.as_bytes() == word))
 }
 
 pub(crate) fn holds_a_key(path: &Path) -> bool {
@@ -148,5 +162,6 @@ pub fn placeholder(path: &Path) -> Vec<u8> {
 #[test]
 fn the_manual_has_each_pattern() {
     crate::tests::assert_documented(&BACKUPS);
+    crate::tests::assert_documented(&TEMPLATE_WORDS);
     crate::tests::assert_documented(&[DOT_ENV, FILES, FOLDERS, MAYBE_KEYS, MCP_CONFIGS, TEMPLATES]);
 }

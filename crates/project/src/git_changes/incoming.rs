@@ -19,6 +19,7 @@ use crate::held::{GIT_SETTINGS, Rules};
 use crate::host::Host;
 use crate::node::Node;
 use crate::record::{Change, GitPart};
+use crate::secrets::placeholder;
 
 const MOST_OUTPUT: u64 = 64 << 20;
 /// Each costs a process.
@@ -82,6 +83,8 @@ fn objection(
             (host.node(&path).as_ref() != Some(&link)).then(|| rules.reason(&path, Some(&link)))
         } else if host.read(&path).is_ok_and(|own| own == blob) {
             None
+        } else if memchr::memmem::find(&blob, &placeholder(&path)).is_some() {
+            Some(Some("that withheld file has a placeholder in place of its content there"))
         } else {
             Some(rules.reason(&path, Some(&content.put(&blob[..], unread)?)))
         };

@@ -199,3 +199,23 @@ fn a_secret_is_removed_or_replaced_only_if_its_path_is_named() {
         assert_eq!(project.read("project/.env"), "N=1\n");
     });
 }
+
+#[test]
+fn a_word_such_as_example_makes_a_template_only_at_the_end_of_a_name() {
+    let project = Project::new();
+    let templates = [".env-template", ".env.sample.local", "example.env", "a.tfvars.example"];
+    for name in templates.iter().chain(&["example.com.env", "sample-app.tfvars", "resample.env"]) {
+        project.write(&format!("project/{name}"), "SECRET\n");
+    }
+    let shown = project.sh("grep -RIl SECRET . | LC_ALL=C sort | xargs");
+    assert_eq!(shown.ok(), "./.env-template ./.env.sample.local ./a.tfvars.example ./example.env");
+}
+
+#[test]
+fn a_commit_is_held_for_holding_a_placeholder() {
+    let project = Project::new();
+    project.write("project/.env", "SECRET\n");
+    project.sh("git add -f .env; git commit -qm second");
+    let changes = project.skillpen(&["changes", "--json"]).json().to_string();
+    assert!(changes.contains("a placeholder in place of its content"), "{changes}");
+}
