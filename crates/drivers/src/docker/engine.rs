@@ -96,8 +96,7 @@ impl Engine {
 
 pub(super) async fn connect(settings: &DockerSettings) -> Result<Docker, SandboxError> {
     let hint = "Start Docker, or Podman's socket, or name the engine in DOCKER_HOST or sandbox.docker.host.";
-    let from_variable = || std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
-    let host = settings.host.clone().or_else(from_variable).or_else(usual_socket);
+    let host = settings.host.clone().or_else(host_from_variable).or_else(usual_socket);
     let host =
         host.ok_or_else(|| SandboxError::unavailable("there is no container engine here", hint))?;
     let connecting = async {
@@ -111,6 +110,10 @@ pub(super) async fn connect(settings: &DockerSettings) -> Result<Docker, Sandbox
             hint,
         )
     })
+}
+
+pub(super) fn host_from_variable() -> Option<String> {
+    std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty())
 }
 
 fn usual_socket() -> Option<String> {

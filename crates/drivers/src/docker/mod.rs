@@ -82,6 +82,13 @@ impl Driver for DockerDriver {
         self.settings.level()
     }
 
+    /// `DOCKER_HOST` is set for other programs, so it is no consent to send files to another machine.
+    /// A port on loopback may be a tunnel to one.
+    fn is_automatic(&self) -> bool {
+        self.settings.host.is_some()
+            || engine::host_from_variable().is_none_or(|host| host.starts_with("unix://"))
+    }
+
     async fn system(&self) -> Result<System, SandboxError> {
         Ok(System::Image(self.engine().await?.image.clone()))
     }

@@ -2,6 +2,7 @@
 
 use super::world_with;
 use crate::served::Served;
+use crate::support::finish;
 
 const UNAVAILABLE: &str = "SANDBOX_UNAVAILABLE";
 
@@ -57,6 +58,18 @@ fn a_driver_that_is_not_there_is_named_with_the_fix() {
     ] {
         world.run(&["go.sh", "--driver", driver]).refuses(UNAVAILABLE, words);
     }
+}
+
+#[test]
+fn auto_does_not_dial_an_engine_that_only_docker_host_names() {
+    let engine = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    engine.set_nonblocking(true).unwrap();
+    let settings = "[sandbox]\nmin_level = 'user-kernel'\n[sandbox.docker]\nruntime = 'runsc'";
+    let world = world_with(settings, "echo ran");
+    let mut command = world.command(&["run", "../skill", "go.sh"]);
+    command.env("DOCKER_HOST", format!("tcp://{}", engine.local_addr().unwrap()));
+    finish(&mut command, b"").refuses(UNAVAILABLE, "to choose from gives `shared-kernel`");
+    assert!(engine.accept().is_err());
 }
 
 #[test]
