@@ -33,6 +33,8 @@ pub(super) struct Removal {
     pub first: PastTurn,
     pub history: Vec<Message>,
     spans: Vec<TurnSpan>,
+    /// Those that no other turn worked on.
+    tasks: Vec<String>,
     /// As the turns that stay would have made it.
     title: String,
 }
@@ -120,7 +122,10 @@ impl Chat {
         let title = staying
             .iter()
             .fold(String::new(), |title, it| titles::improved(title, &it.text, &it.files));
-        Ok(Removal { first, history, spans: spans.collect(), title })
+        let mut tasks = log.record.lock().tasks.clone();
+        tasks.retain(|_, task| turns.contains(&task.first_turn) && turns.contains(&task.last_turn));
+        let tasks = tasks.into_keys().collect();
+        Ok(Removal { first, history, spans: spans.collect(), tasks, title })
     }
 }
 
@@ -128,12 +133,19 @@ impl Removal {
     pub fn update(&self, record: &mut Record) {
         record.removed_turns += self.spans.len() as u32;
         workspace::forget_listing(&mut record.announced);
+        for (id, task) in &mut record.tasks {
+            task.is_removed |= self.tasks.contains(id);
+        }
         if !record.is_renamed {
             record.title.clone_from(&self.title);
         }
     }
 
     pub async fn store(&self, log: &Log) -> Result<(), Error> {
+        // First, so that a crash cannot leave them without a turn to remove them by.
+        for task in &self.tasks {
+            log.write(Addition { replaces_history: true, ..addition(task, &[]) }, false).await?;
+        }
         self.update(&mut log.record.lock());
         for span in &self.spans {
             log.tell("", &json!({ "type": "turn_removed", "turn": span.turn }));

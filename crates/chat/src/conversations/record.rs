@@ -40,12 +40,18 @@ pub(super) struct Record {
     pub tasks: BTreeMap<String, Task>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Task {
     pub subagent: String,
     /// The last call that worked on it.
     pub call: String,
     pub announced: Announced,
+    /// The turns that worked on it. The first is 0 if an older version began it.
+    pub first_turn: u32,
+    pub last_turn: u32,
+    /// It went with its turns, and stays listed so that its id is not used again.
+    pub is_removed: bool,
 }
 
 /// One message of the user's, and all that came of it.

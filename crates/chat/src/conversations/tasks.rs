@@ -64,7 +64,7 @@ impl ToolExecutor<'_> {
         };
         let (id, name) = match given(&request.task_id) {
             Some(id) => {
-                let Some(task) = record.tasks.get(&id) else {
+                let Some(task) = record.tasks.get(&id).filter(|task| !task.is_removed) else {
                     let hint = "Leave out task_id to start one.";
                     return Err(Error::not_found(format!("there is no task `{id}`"), hint));
                 };
@@ -95,8 +95,10 @@ impl ToolExecutor<'_> {
                 "Wait for its result.",
             ));
         }
-        let fresh = Task { subagent: name, call: String::new(), announced: Default::default() };
-        record.tasks.entry(id.clone()).or_insert(fresh).call = call.to_owned();
+        let turn = record.turns;
+        let fresh = Task { subagent: name, first_turn: turn, ..Task::default() };
+        let task = record.tasks.entry(id.clone()).or_insert(fresh);
+        (task.call, task.last_turn) = (call.to_owned(), turn);
         Ok((Busy(&self.shared.busy_tasks, id), subagent))
     }
 

@@ -74,6 +74,19 @@ fn a_child_has_a_fresh_context_and_the_workspace_and_only_its_last_message_retur
 }
 
 #[test]
+fn a_childs_history_goes_with_its_turn() {
+    in_both("", |fixture| {
+        let Fixture { model, talk, .. } = fixture;
+        model.then([call("task", json!({ "prompt": "A slip." })), say("Noted."), say("Done.")]);
+        talk.say("Go.");
+        model.then([say("Fine.")]);
+        talk.send(json!({ "text": "Never mind.", "replaces": 1 })).ok();
+        let resumed = fixture.results(&[("task", json!({ "task_id": "task-1", "prompt": "Hm?" }))]);
+        has(&resumed[0], "no task `task-1`");
+    });
+}
+
+#[test]
 fn a_child_has_no_right_that_its_parent_lacks_and_cannot_delegate() {
     in_both("[access]\nshell = 'user'\n", |fixture| {
         for name in ["shared", "parents", "nobodys"] {
