@@ -1,11 +1,11 @@
 //! Bounds how many runs go on at once, and shares the slots out fairly.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
-use skillpen_policy::{Error, Principal, chatbot_share, token_of};
+use skillpen_policy::{Error, Holdings, Principal, chatbot_share, share};
 use skillpen_sandbox::CpuWeight;
 use tokio::sync::oneshot;
 
@@ -14,13 +14,10 @@ pub struct Queue(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    slots: usize,
-    places: usize,
+    slots: u64,
+    places: u64,
     is_closed: bool,
-    total: usize,
-    running: HashMap<String, usize>,
-    /// The same runs, with a chatbot's users counted together.
-    by_token: HashMap<String, usize>,
+    running: Holdings,
     waiting: VecDeque<(String, oneshot::Sender<Slot>)>,
     gauges: [Gauge; 2],
 }
@@ -34,13 +31,14 @@ pub struct Slot {
 
 impl Queue {
     pub(crate) fn new(slots: usize, places: usize) -> Self {
+        let (slots, places) = (slots as u64, places as u64);
         Self(Arc::new(Mutex::new(State { slots, places, ..State::default() })))
     }
 
     /// The runs that hold a slot or wait for one.
     pub(crate) fn load(&self) -> usize {
         let state = self.0.lock();
-        state.total + state.waiting.len()
+        state.running.total() as usize + state.waiting.len()
     }
 
     /// They count what is running and what is waiting.
@@ -84,11 +82,13 @@ impl Queue {
 
     /// Each free slot goes to the token that holds the fewest, and to its user who holds the fewest.
     fn fill(&self, state: &mut State, had_to_wait: bool) {
-        while state.total < state.slots {
+        while state.running.total() < state.slots {
             let callers = state.waiting.iter().map(|(caller, _)| caller).enumerate();
             let next = callers
                 .filter(|(_, caller)| state.can_start(caller))
-                .min_by_key(|(_, caller)| (state.held_by_token_of(caller), state.held_by(caller)))
+                .min_by_key(|(_, caller)| {
+                    (state.running.of_token_of(caller), state.running.of(caller))
+                })
                 .map(|(place, _)| place);
             let Some((caller, sender)) = next.and_then(|place| state.waiting.remove(place)) else {
                 break;
@@ -98,52 +98,37 @@ impl Queue {
                 caller: caller.clone(),
                 had_to_wait,
             }) {
-                Ok(()) => {
-                    state.total += 1;
-                    *state.by_token.entry(token_of(&caller).to_owned()).or_default() += 1;
-                    *state.running.entry(caller).or_default() += 1;
-                }
+                Ok(()) => state.running.add(&caller, 1),
                 Err(mut unwanted) => unwanted.queue = None,
             }
         }
-        state.gauges[0].set(state.total as i64);
+        state.gauges[0].set(state.running.total() as i64);
         state.gauges[1].set(state.waiting.len() as i64);
     }
 }
 
 impl State {
     fn can_start(&self, caller: &str) -> bool {
-        self.total < self.slots
-            && self.held_by(caller) < share(self.slots)
-            && self.held_by_token_of(caller) < chatbot_share(self.slots as u64) as usize
+        has_room(&self.running, self.slots, caller)
     }
 
     fn has_place_for(&self, caller: &str) -> bool {
-        let callers = || self.waiting.iter().map(|(other, _)| other.as_str());
-        let of_token = callers().filter(|other| token_of(other) == token_of(caller)).count();
-        self.waiting.len() < self.places
-            && callers().filter(|other| *other == caller).count() < share(self.places)
-            && of_token < chatbot_share(self.places as u64) as usize
-    }
-
-    fn held_by_token_of(&self, caller: &str) -> usize {
-        self.by_token.get(token_of(caller)).copied().unwrap_or(0)
-    }
-
-    fn held_by(&self, caller: &str) -> usize {
-        self.running.get(caller).copied().unwrap_or(0)
+        let mut waiting = Holdings::default();
+        self.waiting.iter().for_each(|(other, _)| waiting.add(other, 1));
+        has_room(&waiting, self.places, caller)
     }
 }
 
-fn share(whole: usize) -> usize {
-    skillpen_policy::share(whole as u64) as usize
+fn has_room(held: &Holdings, whole: u64, caller: &str) -> bool {
+    held.total() < whole
+        && held.of(caller) < share(whole)
+        && held.of_token_of(caller) < chatbot_share(whole)
 }
 
 impl Slot {
     pub fn cpu_weight(&self) -> CpuWeight {
-        CpuWeight::shared_by(
-            self.queue.as_ref().map_or(1, |queue| queue.0.lock().held_by(&self.caller)),
-        )
+        let runs = self.queue.as_ref().map_or(1, |queue| queue.0.lock().running.of(&self.caller));
+        CpuWeight::shared_by(runs as usize)
     }
 }
 
@@ -151,13 +136,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let Some(queue) = self.queue.take() else { return };
         let mut state = queue.0.lock();
-        let give_back = |counts: &mut HashMap<String, usize>, id: &str| match counts.get_mut(id) {
-            Some(held @ 2..) => *held -= 1,
-            _ => drop(counts.remove(id)),
-        };
-        give_back(&mut state.running, &self.caller);
-        give_back(&mut state.by_token, token_of(&self.caller));
-        state.total -= 1;
+        state.running.give_back(&self.caller, 1);
         queue.fill(&mut state, true);
     }
 }

@@ -2,6 +2,7 @@
 //! except the queue of runs and the pools of live sandboxes, which also choose who goes next.
 
 mod bulk;
+mod holdings;
 mod model_tokens;
 mod pool;
 mod storage;
@@ -11,6 +12,7 @@ use skillpen_store::{Stored, today};
 use utoipa::ToSchema;
 
 pub use self::bulk::{in_own_thread, yield_to_other_threads};
+pub use self::holdings::Holdings;
 pub use self::model_tokens::DailyTokens;
 pub use self::pool::{Permit, Pool, chatbot_share, share};
 pub use self::storage::Reservation;

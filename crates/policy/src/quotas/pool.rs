@@ -1,11 +1,11 @@
 //! An amount that all callers draw on, of which none may hold more than its share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Holdings;
 use crate::access::chatbot_of;
 
 #[derive(Clone)]
@@ -14,15 +14,8 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     size: u64,
     each: u64,
-    held: Mutex<Held>,
+    held: Mutex<Holdings>,
     freed: Notify,
-}
-
-#[derive(Default)]
-struct Held {
-    total: u64,
-    by_caller: HashMap<String, u64>,
-    by_chatbot: HashMap<String, u64>,
 }
 
 /// Dropping it gives the amount back.
@@ -57,18 +50,14 @@ impl Pool {
     pub fn try_take(&self, caller: &str, amount: u64) -> Option<Permit> {
         let (Shared { size, each, .. }, mut held) = (&*self.0, self.0.held.lock());
         let amount = amount.clamp(1, *each);
-        let fits = match held.by_caller.get(caller) {
-            None => held.total < *size,
-            Some(own) => own + amount <= *each && held.total + amount <= *size,
+        let fits = match held.of(caller) {
+            0 => held.total() < *size,
+            own => own + amount <= *each && held.total() + amount <= *size,
         };
-        let chatbot = chatbot_of(caller);
-        let together = chatbot.and_then(|it| held.by_chatbot.get(it));
-        (fits && together.is_none_or(|together| *together < chatbot_share(*size))).then(|| {
-            if let Some(chatbot) = chatbot {
-                *held.by_chatbot.entry(chatbot.to_owned()).or_default() += amount;
-            }
-            held.total += amount;
-            *held.by_caller.entry(caller.to_owned()).or_default() += amount;
+        let chatbot_is_full =
+            chatbot_of(caller).is_some() && held.of_token_of(caller) >= chatbot_share(*size);
+        (fits && !chatbot_is_full).then(|| {
+            held.add(caller, amount);
             Permit { pool: self.clone(), caller: caller.to_owned(), amount }
         })
     }
@@ -86,16 +75,7 @@ impl Pool {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut held = self.pool.0.held.lock();
-        held.total -= self.amount;
-        let give_back = |amounts: &mut HashMap<String, u64>, id: &str| match amounts.get_mut(id) {
-            Some(own) if *own > self.amount => *own -= self.amount,
-            _ => drop(amounts.remove(id)),
-        };
-        give_back(&mut held.by_caller, &self.caller);
-        if let Some(chatbot) = chatbot_of(&self.caller) {
-            give_back(&mut held.by_chatbot, chatbot);
-        }
+        self.pool.0.held.lock().give_back(&self.caller, self.amount);
         self.pool.0.freed.notify_waiters();
     }
 }
