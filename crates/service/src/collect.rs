@@ -23,7 +23,6 @@ impl Service {
             store.sweep_process_holds();
             expired_bytes = self.collect_expired().await?;
         }
-        self.runs.projects.history().prune().map_err(Error::internal)?;
         let exists = |owner: &str| match owner.split_once(':') {
             // A skill in a zip has a path that leads into the file.
             Some(("path", path)) => {

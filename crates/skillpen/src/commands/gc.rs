@@ -20,7 +20,6 @@ pub struct Gc {
 
 pub fn gc(context: &Context, arguments: &Gc) -> Result<ExitCode, Error> {
     let service = context.service()?;
-    // Collecting would do this too, but in silence.
     service.runs.projects.prune_changes()?.iter().for_each(|notice| output::say(notice));
     let days = if arguments.all { 0 } else { arguments.unused_for };
     let collecting = service.collect(Duration::from_hours(24 * u64::from(days)));
