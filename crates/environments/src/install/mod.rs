@@ -33,7 +33,7 @@ pub trait InstallContext: Sync {
 #[derive(Default)]
 pub struct Installed {
     held: Vec<Arc<Environment>>,
-    /// What could not be had and the script may do without, and what stands in for a newer release.
+    /// What could not be had and the script may do without, and what the plan could not show.
     pub notices: Vec<String>,
 }
 
@@ -65,7 +65,9 @@ impl Environments {
                 InstallRequest::Python(request) => {
                     Some(job.python(request, &mut installed.notices).await?)
                 }
-                InstallRequest::Npm(request) => Some(job.npm(request).await?),
+                InstallRequest::Npm(request) => {
+                    Some(job.npm(request, &mut installed.notices).await?)
+                }
             };
             let Some((entry, environment)) = made else { continue };
             installed.notices.extend(

@@ -1,7 +1,7 @@
 //! npm's files. A skill's own package.json never reaches npm, and its lock gives only versions
 //! and hashes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -49,13 +49,15 @@ pub(super) fn with_install_scripts(lock: &str) -> BTreeMap<String, bool> {
     found
 }
 
-pub(super) fn has_urls(lock: &str) -> bool {
+/// Those that the packages themselves depend on.
+pub(super) fn urls(lock: &str) -> BTreeSet<String> {
     let packages = packages(lock);
     let lists = packages
         .iter()
         .filter(|(path, _)| !path.is_empty())
         .flat_map(|(_, package)| [&package["dependencies"], &package["optionalDependencies"]]);
-    lists.filter_map(Value::as_object).flat_map(Map::values).filter_map(Value::as_str).any(is_url)
+    let specs = lists.filter_map(Value::as_object).flat_map(Map::values).filter_map(Value::as_str);
+    specs.filter(|spec| is_url(spec)).map(str::to_owned).collect()
 }
 
 /// Also `owner/repo`, which means GitHub.

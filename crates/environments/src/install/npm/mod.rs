@@ -46,6 +46,7 @@ impl Job<'_> {
     pub(super) async fn npm(
         &self,
         request: &NpmRequest,
+        notices: &mut Vec<String>,
     ) -> Result<(Entry, Arc<Environment>), InstallError> {
         let (store, recipe) = (&self.environments.store, request.recipe());
         let _turn = self.turn(&recipe.id()).await?;
@@ -64,6 +65,9 @@ impl Job<'_> {
         let (resolved, left_out) = npm.solve(request).await?;
 
         let lock = Staging::read(&staging.root().join(LOCK))?;
+        notices.extend(manifest::urls(&lock).iter().map(|url| {
+            format!("An npm package depends on {url}, which is not from a registry and was installed too")
+        }));
         let with_scripts = manifest::with_install_scripts(&lock);
         let runs_code = resolved.apart || !with_scripts.is_empty();
         // What a package's code has touched must not be able to take a clean lock's key.
@@ -150,7 +154,7 @@ impl<'a> Npm<'a> {
         }
         let mut outcome = self.run(&self.download_step(UNNAMED), &words).await?;
         resolved.apart = match &outcome {
-            Ok(()) => manifest::has_urls(&Staging::read(&root.join(LOCK))?),
+            Ok(()) => !manifest::urls(&Staging::read(&root.join(LOCK))?).is_empty(),
             Err(output) => ["EALLOWGIT", "EALLOWREMOTE", "/bin/false"]
                 .iter()
                 .any(|words| output.mentions(words)),
