@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
-use rustix::fs::{CWD, FileType, Mode, OFlags, mkdirat, mknodat, openat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, mkdirat, mknodat, openat, openat2};
 use rustix::io::Errno;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
@@ -39,7 +39,9 @@ pub(crate) fn open_sources(
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
-        let restricted = open_tree(CWD, source, flags).map_err(io::Error::from).and_then(|tree| {
+        let tree = open_source(plan, source)
+            .and_then(|source| open_tree(source, "", flags | OpenTreeFlags::AT_EMPTY_PATH));
+        let restricted = tree.map_err(io::Error::from).and_then(|tree| {
             sys::restrict_mount(tree.as_fd(), c"", attributes | MOUNT_ATTR_NOSUID, true)?;
             Ok(tree)
         });
@@ -59,6 +61,22 @@ pub(crate) fn open_sources(
         _ => None,
     });
     sources.collect()
+}
+
+/// Another sandbox may be writing to a folder that this one can write to, so no link below one is followed.
+fn open_source(plan: &JailPlan<'_>, source: &Path) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let writable = plan.entries.iter().filter_map(|(_, entry)| match entry {
+        Entry::Host { source: above, writable: true } if above != source => {
+            Some((above, source.strip_prefix(above).ok()?))
+        }
+        _ => None,
+    });
+    let Some((above, below)) = writable.min() else {
+        return rustix::fs::open(source, flags, Mode::empty());
+    };
+    let above = rustix::fs::open(above, flags, Mode::empty())?;
+    openat2(above, below, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// Returns the views, in the order of their numbers.

@@ -1,7 +1,7 @@
 //! Host folders shown inside.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::{BoundaryKind, Subject, unique_word};
 use crate::{Mount, MountKind, SandboxError};
@@ -73,6 +73,21 @@ open('open/note', 'w').write('changed')";
         let seen = subject.words(sandbox.as_ref(), code, &[&data.to_string_lossy()]).await;
         assert_eq!(seen, ["text", "sealed", "ENOENT"]);
         assert_eq!(fs::read_to_string(data.join("open/note")).expect("it is there"), "changed");
+    }
+    // Another sandbox may put a link in a writable folder between the host's look and the start.
+    if subject.boundary == BoundaryKind::Namespaces {
+        let (source, target) = (data.join("open/swapped"), "/mnt/swapped".into());
+        spec.mounts.push(Mount {
+            source: source.clone(),
+            target,
+            ..spec.mounts[spec.mounts.len() - 2].clone()
+        });
+        fs::create_dir(&source).expect("a temporary folder");
+        subject.start_with(&spec).await.stop().await;
+        fs::remove_dir(&source)
+            .and_then(|()| symlink(data.join("shown/private"), &source))
+            .expect("a link");
+        assert!(subject.driver.start(&spec).await.is_err());
     }
     fs::remove_dir_all(data).expect("it is ours");
 }
