@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 use serde_json::json;
-use skillpen_store::{Identity, Purpose, StoredSignIn};
+use skillpen_store::{Identity, StoredSignIn};
 
 use crate::{Error, Policy, Principal};
 
@@ -49,11 +49,6 @@ impl Policy {
             Ok(self.store().await?.delete_sign_in(&sign_in.id).await?)
         })
         .await
-    }
-
-    /// What a page sends with each change, to show that it could read our answers.
-    pub async fn csrf_token(&self, sign_in: &SignIn) -> Result<String, Error> {
-        Ok(self.keys().await?.sign(Purpose::Console, format!("csrf {}", sign_in.id).as_bytes()))
     }
 }
 
