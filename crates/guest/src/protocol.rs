@@ -10,8 +10,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use skillpen_sandbox::{
-    Command, Destination, Exit, FileAttributes, FileEvent, FileStatus, Labels, Listener, Listing,
-    Signal, Survey, Window,
+    Command, Destination, Exit, FileAttributes, FileEvent, FileStatus, InputMode, Labels, Listener,
+    Listing, Signal, Survey, Window,
 };
 
 pub(crate) const WINDOW: usize = 256 << 10;
@@ -185,6 +185,7 @@ pub(crate) enum Operation {
     Launch { command: Command, terminal: Option<Window>, stdio: [StreamId; 3], exit: CallId },
     Signal { process: CallId, signal: Signal },
     Resize { process: CallId, window: Window },
+    InputMode { process: CallId },
     Dial { port: u16, streams: [StreamId; 2] },
     Status { path: String },
     Browse { folder: String, depth: u32 },
@@ -220,6 +221,7 @@ pub(crate) enum Reply {
     Refused(i32),
     Confined(Confined),
     Sample(SampleReport),
+    InputMode(InputMode),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

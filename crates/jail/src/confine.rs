@@ -10,6 +10,7 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{JailError, NAMESPACES_STEP, Step};
+use crate::oom::OomScore;
 use crate::plan::{Bounds, JailPlan, Report, namespace_ids};
 use crate::spawn::Entrypoint;
 use crate::view::ViewHandle;
@@ -97,6 +98,7 @@ pub(crate) fn seal(
 pub fn confine_in_place(writable: &[PathBuf], bounds: &Bounds) -> Result<bool, JailError> {
     set_limits(bounds).step("set resource limits")?;
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
+    OomScore::of_this_process().step("open the score for a shortage of memory")?;
     let landlock = landlock::restrict(writable).map_err(io::Error::other).step("apply Landlock")?;
     // Last, because the filter refuses calls that the steps above make.
     sys::install_filter(&seccomp::program(bounds)).step("install the seccomp filter")?;

@@ -25,8 +25,7 @@ pub(crate) fn restrict(writable: &[PathBuf]) -> Result<bool, Box<dyn Error + Sen
         .scope(Scope::from_all(NEWEST))?
         .create()?
         .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::from_read(NEWEST)))?
-        .add_rule(PathBeneath::new(PathFd::new("/dev")?, write_in_place))?
-        .add_rule(PathBeneath::new(PathFd::new("/proc")?, write_in_place))?;
+        .add_rule(PathBeneath::new(PathFd::new("/dev")?, write_in_place))?;
     for folder in writable {
         ruleset =
             ruleset.add_rule(PathBeneath::new(PathFd::new(folder)?, AccessFs::from_all(NEWEST)))?;

@@ -13,6 +13,7 @@ mod jail;
 mod landlock;
 mod launcher;
 mod network;
+mod oom;
 mod plan;
 mod root;
 mod seccomp;
@@ -28,6 +29,7 @@ pub use jail::{Confined, Jail};
 
 pub use launcher::{Launcher, serve_on_stdin};
 pub use network::lower_all_but_loopback;
+pub use oom::OomScore;
 pub use plan::{Bounds, Entry, JailPlan, NAMESPACES, Report, UpperEntry, namespace_ids};
 pub use seccomp::{Rename, Renames};
 pub use spawn::{Entrypoint, Init};

@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 use skillpen_environments::Planned;
-use skillpen_sandbox::Window;
+use skillpen_sandbox::{InputMode, Window};
 
 /// Whoever is waiting for a run or an install.
 #[async_trait]
@@ -28,6 +28,9 @@ pub trait Caller: Sync {
 
     /// Comes once the sandbox is frozen, and returns when the person goes on.
     fn suspend(&self) {}
+
+    /// Has the person's terminal do as the script asks. The last call gives the default again.
+    fn set_input_mode(&self, _mode: InputMode) {}
 }
 
 pub enum Control {

@@ -25,7 +25,7 @@ pub use caller::{Caller, Control, Unattended};
 pub use doctor::{Check, DoctorReport, DriverReport, SelfTest};
 pub use execute::{
     Ended, Execution, ExecutionError, FileChange, FileKind, FileReport, FileState, Job, LOCAL_PORT,
-    Place, Returned, Status, TRANSFER_TIMEOUT, Workspace,
+    OutputLog, Place, Returned, Status, TRANSFER_TIMEOUT, Workspace,
 };
 pub use install::{
     Approval, Consent, Dependencies, InstallRequest, Installed, Installer, Readiness, ScriptReport,

@@ -16,7 +16,7 @@ use skillpen_catalogue::Catalogue;
 use skillpen_policy::Policy;
 use skillpen_runner::Runner;
 
-pub use background::{Background, BackgroundRun, Port};
+pub use background::{Background, BackgroundLog, BackgroundRun, Port};
 pub use executions::{Event, ExecutionRequest, Executions, Live, SentPackage};
 pub use files::{
     HostFiles, Projects, Review, RunChanges, SkillState, Skipped, WorkspaceChoice, real_path,

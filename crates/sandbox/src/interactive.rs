@@ -23,6 +23,9 @@ pub trait Interactive: Send + Sync {
 
     async fn resize(&self, process: u64, window: Window) -> io::Result<()>;
 
+    /// For a process that has a keyboard.
+    async fn input_mode(&self, process: u64) -> io::Result<InputMode>;
+
     /// Connects to a port on the sandbox's loopback.
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Duplex>>;
 
@@ -65,6 +68,15 @@ pub type Labels = BTreeMap<String, String>;
 pub struct Window {
     pub cols: u16,
     pub rows: u16,
+}
+
+/// How a process has set up its keyboard. The default is a terminal's usual mode.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputMode {
+    pub hides_typing: bool,
+    pub takes_single_keys: bool,
+    /// The Enter key gives a carriage return, and not a line feed.
+    pub keeps_returns: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,9 @@ mod workspace;
 pub use driver::{CpuWeight, Driver, Placement, Sandbox, System};
 pub use error::SandboxError;
 pub use files::{FileAttributes, Kind, Listed, Listing, Survey};
-pub use interactive::{FileEvent, FileEventKind, FileStatus, Interactive, Labels, Signal, Window};
+pub use interactive::{
+    FileEvent, FileEventKind, FileStatus, InputMode, Interactive, Labels, Signal, Window,
+};
 pub use network::{Destination, Duplex, Listener, NoNetwork, Notes, SandboxNetwork};
 pub use path::WorkPath;
 pub use process::{Command, Exit, Process, Screen};
@@ -27,7 +29,7 @@ pub use receipt::{
 pub use spec::{
     Cover, HOME, Item, Limits, Mount, MountKind, PROVISIONED, SCRATCH, SandboxSpec, View, WORKSPACE,
 };
-pub use supervise::{Ending, Outcome, Streams, Tenancy, oversee, supervise};
+pub use supervise::{Ending, NO_PROCESS, Outcome, Streams, Tenancy, oversee, supervise};
 pub use workspace::{
     Baseline, Change, Changes, Given, ReturnLimits, Skipped, give_file, give_file_at,
 };

@@ -18,6 +18,8 @@ pub struct Command {
     /// Sends stderr down stdout's pipe, which keeps the order of the two.
     pub merge_output: bool,
     pub screen: Option<Screen>,
+    /// Makes stdin a terminal, so Ctrl-D ends its input. Closing it loses what is still unread.
+    pub has_keyboard: bool,
     pub umask: Option<u32>,
 }
 

@@ -14,6 +14,9 @@ const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 /// How long a sandbox gets to kill its processes, and a reader to take the output of a cut run.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 
+/// Releasing this one only counts a sandbox's processes.
+pub const NO_PROCESS: u64 = u64::MAX;
+
 /// Each output is shut down when the command's has ended.
 pub struct Streams<'a> {
     pub stdin: &'a mut (dyn AsyncRead + Send + Unpin),
@@ -38,6 +41,8 @@ pub enum Tenancy {
     Sole,
     /// What it leaves behind lives on, unless it was cut short.
     Shared,
+    /// The same, and its outputs stay open for whoever reads them next.
+    Background,
 }
 
 #[derive(Debug)]
@@ -76,7 +81,7 @@ pub async fn oversee(
     let mut input = pin!(feed(streams.stdin, stdin).fuse());
     let output =
         async { tokio::join!(drain(stdout, streams.stdout), drain(stderr, streams.stderr)) };
-    let mut output = pin!(futures_util::future::maybe_done(output));
+    let mut output = Box::pin(futures_util::future::maybe_done(output));
     let copying = async {
         tokio::join!(&mut input, &mut output);
         std::future::pending().await
@@ -106,18 +111,30 @@ pub async fn oversee(
         Tenancy::Sole => {
             timeout(CLEAN_UP, sandbox.end_processes()).await.ok().and_then(Result::ok).unwrap_or(0)
         }
-        Tenancy::Shared => timeout(CLEAN_UP, sandbox.release(id, counted.is_none()))
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(u32::MAX),
+        Tenancy::Shared | Tenancy::Background => {
+            let stays_open = matches!(tenancy, Tenancy::Background) && counted.is_some();
+            let released =
+                sandbox.release(if stays_open { NO_PROCESS } else { id }, counted.is_none());
+            timeout(CLEAN_UP, released).await.ok().and_then(Result::ok).unwrap_or(u32::MAX)
+        }
     };
-    // A finished command's output waits for its reader, as in a pipeline.
-    let patience = if counted.is_some() { limit.max(CLEAN_UP) } else { CLEAN_UP };
+    let patience = match (counted, tenancy) {
+        (Some(_), Tenancy::Background) if survivors > 0 => Duration::ZERO,
+        // A finished command's output waits for its reader, as in a pipeline.
+        (Some(_), _) => limit.max(CLEAN_UP),
+        (None, _) => CLEAN_UP,
+    };
     tokio::select! {
-        () = &mut output => {}
+        biased;
+        () = output.as_mut() => {}
         () = &mut cancel => {}
         () = sleep(patience) => {}
+    }
+    let is_cut = output.as_mut().take_output().is_none();
+    drop(output);
+    if is_cut && patience.is_zero() {
+        let closing = async { tokio::join!(streams.stdout.shutdown(), streams.stderr.shutdown()) };
+        let _ = timeout(CLEAN_UP, closing).await;
     }
 
     // An emulated process counts nothing.

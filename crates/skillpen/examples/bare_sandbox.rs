@@ -24,6 +24,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         folder: WORKSPACE.into(),
         merge_output: false,
         screen: None,
+        has_keyboard: false,
         umask: None,
     };
 

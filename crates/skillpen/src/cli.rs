@@ -47,6 +47,8 @@ pub enum Command {
     Apply(changes::Apply),
     /// List the background runs
     Ps,
+    /// Show what a background run has printed
+    Logs(background::Logs),
     /// End a background run
     Stop(background::Stop),
     /// List or clear what skills keep between runs

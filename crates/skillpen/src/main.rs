@@ -5,6 +5,7 @@ mod commands;
 mod context;
 #[cfg_attr(not(target_os = "linux"), path = "no_handoff.rs")]
 mod handoff;
+mod keyboard;
 mod logs;
 mod output;
 mod settings;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         Command::Undo(arguments) => commands::changes::undo(context, arguments),
         Command::Apply(arguments) => commands::changes::apply(context, arguments),
         Command::Ps => commands::background::ps(context),
+        Command::Logs(arguments) => commands::background::logs(context, arguments),
         Command::Stop(arguments) => commands::background::stop(context, arguments),
         Command::State(arguments) => commands::state::state(context, arguments),
         Command::Completions(arguments) => {

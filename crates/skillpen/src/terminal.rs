@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use skillpen_environments::Planned;
 use skillpen_policy::Error;
 use skillpen_runner::{Caller, Control};
-use skillpen_sandbox::Window;
+use skillpen_sandbox::{InputMode, Window};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;
@@ -21,6 +22,7 @@ pub struct Terminal {
     signal: AtomicU8,
     /// What is typed here comes from a model, which approves nothing.
     is_models: bool,
+    input_mode: Mutex<crate::keyboard::Mode>,
 }
 
 impl Terminal {
@@ -88,6 +90,10 @@ impl Caller for Terminal {
         if !crate::handoff::suspend_client() {
             let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
         }
+    }
+
+    fn set_input_mode(&self, mode: InputMode) {
+        let _ = self.input_mode.lock().set(mode);
     }
 
     async fn approve(&self, what: &str, plan: &[Planned]) -> bool {

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use async_trait::async_trait;
 use bytes::Bytes;
 use skillpen_sandbox::{
-    Command, Duplex, FileEvent, FileStatus, Interactive, Labels, Process, Signal, Window,
+    Command, Duplex, FileEvent, FileStatus, InputMode, Interactive, Labels, Process, Signal, Window,
 };
 use tokio::io::AsyncRead;
 
@@ -29,6 +29,10 @@ impl Interactive for Emulation {
     }
 
     async fn resize(&self, _: u64, _: Window) -> io::Result<()> {
+        refuse()
+    }
+
+    async fn input_mode(&self, _: u64) -> io::Result<InputMode> {
         refuse()
     }
 

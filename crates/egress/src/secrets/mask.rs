@@ -32,7 +32,7 @@ struct Form {
 }
 
 /// One stream's progress. It holds back only an end that could be the start of a value.
-pub(crate) struct Masking {
+pub struct Masking {
     mask: Mask,
     /// The last bytes that were passed on, and then those that are held back.
     recent: Vec<u8>,
@@ -104,7 +104,7 @@ impl Mask {
         self.forms.is_empty()
     }
 
-    pub(crate) fn stream(&self) -> Masking {
+    pub fn stream(&self) -> Masking {
         Masking { mask: self.clone(), recent: Vec::new(), shown: Vec::new() }
     }
 

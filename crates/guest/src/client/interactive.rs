@@ -5,8 +5,8 @@ use std::io;
 use async_trait::async_trait;
 use bytes::Bytes;
 use skillpen_sandbox::{
-    Command, Duplex, FileEvent, FileStatus, Interactive, Labels, Process, SandboxError, Signal,
-    Window,
+    Command, Duplex, FileEvent, FileStatus, InputMode, Interactive, Labels, Process, SandboxError,
+    Signal, Window,
 };
 use tokio::io::AsyncRead;
 
@@ -48,6 +48,11 @@ impl Interactive for GuestSandbox {
 
     async fn resize(&self, process: u64, window: Window) -> io::Result<()> {
         self.perform(Operation::Resize { process, window }).await
+    }
+
+    async fn input_mode(&self, process: u64) -> io::Result<InputMode> {
+        let reply = self.operate(Operation::InputMode { process }).await?;
+        if let Reply::InputMode(mode) = reply { Ok(mode) } else { unexpected_reply() }
     }
 
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Duplex>> {

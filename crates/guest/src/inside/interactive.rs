@@ -22,6 +22,9 @@ impl Guest {
             Operation::Resize { process, window } => {
                 self.processes.resize(process, window).map(done)
             }
+            Operation::InputMode { process } => {
+                self.processes.input_mode(process).map(Reply::InputMode)
+            }
             Operation::Dial { port, streams: [inward, outward] } => {
                 dial(port).and_then(|connection| {
                     self.streams.add_source(outward, connection.try_clone()?.into());

@@ -14,6 +14,7 @@ mod processes;
 mod renames;
 mod streams;
 mod survey;
+mod terminals;
 mod watches;
 
 use std::fs::File;

@@ -1,20 +1,21 @@
 //! Starts, reaps and kills the sandbox's processes.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
     DumpableBehavior, Pid, Signal, WaitOptions, WaitStatus, getpid, umask, wait,
 };
-use skillpen_sandbox::{Command, Exit, Screen, Window};
+use skillpen_jail::OomScore;
+use skillpen_sandbox::{Command, Exit, InputMode, Screen, Window};
 
+use super::terminals::{self, output, set_window};
 use super::{Role, lineage};
 use crate::protocol::{CallId, GuestFrame, Reply};
 
@@ -23,9 +24,9 @@ pub(super) struct Processes {
     /// For each process that the host started, the call that its end answers.
     awaited: BTreeMap<i32, CallId>,
     terminals: BTreeMap<CallId, OwnedFd>,
+    keyboards: BTreeMap<CallId, OwnedFd>,
     signals: UnixStream,
-    oom_score: File,
-    usual_oom_score: Vec<u8>,
+    oom_score: &'static OomScore,
     cpu_time_reported: Duration,
     /// While all are frozen, those that had been stopped before.
     stay_stopped: Option<Vec<Pid>>,
@@ -41,10 +42,7 @@ impl Processes {
             Role::Subreaper => rustix::process::set_child_subreaper(Some(getpid()))?,
             Role::Init | Role::Sidecar => {}
         }
-        let mut oom_score =
-            File::options().read(true).write(true).open("/proc/self/oom_score_adj")?;
-        let mut usual_oom_score = Vec::new();
-        oom_score.read_to_end(&mut usual_oom_score)?;
+        let oom_score = OomScore::of_this_process()?;
         // Scripts run as the same user. This keeps them from the guest's memory and descriptors.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
@@ -55,9 +53,9 @@ impl Processes {
             role,
             awaited: BTreeMap::new(),
             terminals: BTreeMap::new(),
+            keyboards: BTreeMap::new(),
             signals,
             oom_score,
-            usual_oom_score,
             cpu_time_reported: Duration::ZERO,
             stay_stopped: None,
         })
@@ -75,7 +73,8 @@ impl Processes {
         window: Option<Window>,
         exit: CallId,
     ) -> io::Result<(u32, [OwnedFd; 3])> {
-        let (their_stdin, stdin) = io::pipe()?;
+        let (stdin, their_stdin) = terminals::input(command.has_keyboard)?;
+        let keyboard = command.has_keyboard.then(|| their_stdin.try_clone()).transpose()?;
         let screen = |is_on: fn(&Screen) -> bool| command.screen.filter(is_on);
         let (stdout, their_stdout) = output(screen(|screen| screen.stdout))?;
         let (stderr, their_stderr) = output(screen(|screen| screen.stderr && !screen.stdout))?;
@@ -92,7 +91,7 @@ impl Processes {
             .stdout(their_stdout);
         let drawn_on = command.screen.map(|screen| if screen.stdout { &stdout } else { &stderr });
         let mut terminal = drawn_on.map(OwnedFd::try_clone).transpose()?;
-        let mut ends = [stdin.into(), stdout, stderr];
+        let mut ends = [stdin, stdout, stderr];
         if let Some(window) = window {
             let ours = terminal.insert(skillpen_jail::on_new_terminal(&mut process)?);
             set_window(ours, window)?;
@@ -104,15 +103,13 @@ impl Processes {
             rustix::io::ioctl_fionbio(end, true)?;
         }
 
-        // The child inherits this score, so a shortage of memory kills it before the guest.
-        self.oom_score.write_all(b"1000")?;
         let usual_umask = command.umask.map(|mask| umask(Mode::from_raw_mode(mask)));
-        let child = lineage::marked(exit, || process.spawn());
+        let child = self.oom_score.highest_during(|| lineage::marked(exit, || process.spawn()));
         usual_umask.map(umask);
-        self.oom_score.write_all(&self.usual_oom_score)?;
-        let pid = child?.id();
+        let pid = child??.id();
         self.awaited.insert(pid as i32, exit);
         self.terminals.extend(terminal.map(|terminal| (exit, terminal)));
+        self.keyboards.extend(keyboard.map(|keyboard| (exit, keyboard)));
         Ok((pid, ends))
     }
 
@@ -127,6 +124,10 @@ impl Processes {
 
     pub fn resize(&self, process: CallId, window: Window) -> io::Result<()> {
         set_window(self.terminals.get(&process).ok_or(Errno::INVAL)?, window)
+    }
+
+    pub fn input_mode(&self, process: CallId) -> io::Result<InputMode> {
+        terminals::input_mode(self.keyboards.get(&process).ok_or(Errno::INVAL)?)
     }
 
     fn leader(&self, process: CallId) -> Option<Pid> {
@@ -202,6 +203,7 @@ impl Processes {
     fn report(&mut self, pid: Pid, status: WaitStatus, outbox: &mut Vec<GuestFrame>) {
         let Some(call) = self.awaited.remove(&pid.as_raw_pid()) else { return };
         self.terminals.remove(&call);
+        self.keyboards.remove(&call);
         let is_by_signal = status.signaled();
         let status =
             status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)) as u8;
@@ -214,30 +216,6 @@ impl Processes {
     }
 }
 
-/// The guest's end of an output, and the process's.
-fn output(screen: Option<Screen>) -> io::Result<(OwnedFd, OwnedFd)> {
-    let Some(screen) = screen else {
-        return io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()));
-    };
-    let flags = OFlags::NOCTTY | OFlags::CLOEXEC;
-    let ours = rustix::fs::open("/dev/ptmx", flags | OFlags::RDWR, Mode::empty())?;
-    rustix::pty::unlockpt(&ours)?;
-    let name = rustix::pty::ptsname(&ours, Vec::new())?;
-    // A program that reads from its output, as pagers do, fails instead of waiting for ever.
-    let theirs = rustix::fs::open(name, flags | OFlags::WRONLY, Mode::empty())?;
-    // The user's own terminal ends the lines.
-    let mut settings = rustix::termios::tcgetattr(&theirs)?;
-    settings.output_modes -= rustix::termios::OutputModes::OPOST;
-    rustix::termios::tcsetattr(&theirs, rustix::termios::OptionalActions::Now, &settings)?;
-    set_window(&ours, screen.window)?;
-    Ok((ours, theirs))
-}
-
 fn is_stopped(pid: &Pid) -> bool {
     lineage::read(*pid, "status").is_ok_and(|status| status.contains("\nState:\tT"))
-}
-
-fn set_window(terminal: &OwnedFd, Window { cols, rows }: Window) -> io::Result<()> {
-    let size = rustix::termios::Winsize { ws_row: rows, ws_col: cols, ws_xpixel: 0, ws_ypixel: 0 };
-    Ok(rustix::termios::tcsetwinsize(terminal, size)?)
 }

@@ -14,7 +14,7 @@ use skillpen_skill::Script;
 use tokio_util::sync::CancellationToken;
 
 use super::process::ScriptProcess;
-use super::{Execution, Status, Workspace};
+use super::{Execution, OutputLog, Status, Workspace};
 use crate::install::{Consent, InstallRequest};
 use crate::launch::{NO_DEADLINE, RunningSandbox};
 use crate::script::{self, ScriptPlan, Stdio};
@@ -49,7 +49,7 @@ pub enum Place<'a> {
     /// In a sandbox of its own.
     Alone(&'a mut dyn Workspace),
     /// The same, and the sandbox is handed back if it still has processes.
-    Background(&'a mut dyn Workspace, &'a mut Option<Arc<RunningSandbox>>),
+    Background(&'a mut dyn Workspace, OutputLog, &'a mut Option<Arc<RunningSandbox>>),
     Shared(&'a mut dyn Workspace, Arc<dyn SharedSandbox>),
 }
 
@@ -146,11 +146,14 @@ impl Runner {
     ) -> Result<Execution, Error> {
         let Job { who, skill, script, .. } = job;
         let mut notices = std::mem::take(&mut plan.notices);
-        let (workspace, kept, shared) = match place {
-            Place::Alone(workspace) => (workspace, None, None),
-            Place::Background(workspace, kept) => (workspace, Some(kept), None),
-            Place::Shared(workspace, shared) => (workspace, None, Some(shared)),
+        let (workspace, tenancy, background, shared) = match place {
+            Place::Alone(workspace) => (workspace, Tenancy::Sole, None, None),
+            Place::Background(workspace, log, kept) => {
+                (workspace, Tenancy::Background, Some((log, kept)), None)
+            }
+            Place::Shared(workspace, shared) => (workspace, Tenancy::Shared, None, Some(shared)),
         };
+        let (background_log, kept) = background.unzip();
         let (mut key, mut arguments, mut of_workspace) = (None, Vec::new(), Vec::new());
         if kept.is_none()
             && let Some((start, own)) = self.start_of(&job, &plan, shared.is_some())
@@ -207,12 +210,8 @@ impl Runner {
         let process = ScriptProcess {
             sandbox: &sandbox,
             plan: &plan,
-            tenancy: if shared.is_some() || kept.is_some() {
-                Tenancy::Shared
-            } else {
-                Tenancy::Sole
-            },
-            is_background: kept.is_some(),
+            tenancy,
+            background_log,
             caller: job.caller,
             standby: standby.map(|standby| (standby, arguments)),
             execution: job.execution,
@@ -222,7 +221,7 @@ impl Runner {
             notices,
         };
         // A background run that goes on is recorded as `running` below.
-        let (mut block, is_background) = (None, process.is_background);
+        let (mut block, is_background) = (None, kept.is_some());
         let mut on_crash = self.policy.record_on_crash(who, &skill.package().id, details.clone());
         let ended = async {
             let long = async {

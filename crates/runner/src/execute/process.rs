@@ -1,6 +1,5 @@
 //! A script's time in a sandbox that is ready: files in, the script itself, files out.
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -8,32 +7,25 @@ use jiff::Timestamp;
 use skillpen_egress::MaskedWriter;
 use skillpen_policy::{Error, ErrorKind};
 use skillpen_sandbox::{
-    Command, Ending, Exit, Outcome, Process, Resource, SandboxError, Streams, Tenancy, oversee,
+    Command, Ending, Outcome, Resource, SandboxError, Streams, Tenancy, oversee,
 };
 use skillpen_skill::format_size;
-use tokio::time::sleep;
 
 use super::missing::FailedRun;
 use super::output_data::output_data;
 use super::recorder::Recorder;
-use super::{Ended, Execution, Status, Workspace, hint};
+use super::{Ended, Execution, OutputLog, Status, Workspace, background, controls, hint};
+use crate::Caller;
 use crate::launch::RunningSandbox;
 use crate::script::ScriptPlan;
 use crate::standby::Standby;
-use crate::{Caller, Control};
-
-const FREEZE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A script that does not end is left to itself after this long, or soon after it opens a port.
-const LONGEST_START: Duration = Duration::from_secs(10);
-const AFTER_FIRST_PORT: Duration = Duration::from_secs(3);
-const PORT_PACE: Duration = Duration::from_millis(100);
 
 pub(super) struct ScriptProcess<'a> {
     pub sandbox: &'a RunningSandbox,
     pub plan: &'a ScriptPlan,
     pub tenancy: Tenancy,
-    /// The script need not end.
-    pub is_background: bool,
+    /// With this, the script need not end.
+    pub background_log: Option<OutputLog>,
     pub caller: &'a dyn Caller,
     /// With the script's own arguments.
     pub standby: Option<(Standby, Vec<OsString>)>,
@@ -80,12 +72,17 @@ impl ScriptProcess<'_> {
                 false,
             ),
         };
-        let (id, (process, leave)) = (process.id, leavable(process));
-        let mut was_left = false;
+        let (id, mut was_left) = (process.id, false);
+        let (process, leave) = match self.background_log.take() {
+            Some(log) => {
+                let (process, leave) = background::leavable(process, log, &mask);
+                (process, Some(leave))
+            }
+            None => (process, None),
+        };
         let leaving = async {
-            let leave = leave;
-            if self.is_background {
-                started(self.sandbox).await;
+            if let Some(leave) = leave {
+                background::started(self.sandbox).await;
                 was_left = true;
                 drop(leave);
             }
@@ -115,7 +112,7 @@ impl ScriptProcess<'_> {
             biased;
             ended = async { tokio::join!(running, digest) } => ended,
             never = leaving => never,
-            never = self.follow_controls(id) => match never {},
+            never = controls::follow(self.sandbox, id, self.command.has_keyboard, self.caller) => match never {},
         };
         if let Some(before) = before.and_then(|usage| usage.cpu_time) {
             outcome.usage.cpu_time =
@@ -197,20 +194,6 @@ impl ScriptProcess<'_> {
         Ok((execution, outcome.survivors))
     }
 
-    async fn follow_controls(&self, process: u64) -> Infallible {
-        loop {
-            // A sandbox that does not answer is noticed by its supervisor.
-            match self.caller.control().await {
-                Control::Resize(window) => drop(self.sandbox.resize(process, window).await),
-                Control::Suspend => {
-                    let _ = tokio::time::timeout(FREEZE_TIMEOUT, self.sandbox.freeze(true)).await;
-                    self.caller.suspend();
-                    let _ = self.sandbox.freeze(false).await;
-                }
-            }
-        }
-    }
-
     fn survivors_notice(&self, outcome: &Outcome) -> Option<String> {
         let were_ended =
             matches!((self.tenancy, &outcome.ending), (Tenancy::Sole, Ending::Exited(_)));
@@ -250,27 +233,4 @@ impl ScriptProcess<'_> {
             error => error.into(),
         })
     }
-}
-
-/// Completes when a script that goes on has had the time to say where it can be reached.
-async fn started(sandbox: &RunningSandbox) {
-    let first_port = async {
-        while sandbox.listening_ports().await.is_empty() {
-            sleep(PORT_PACE).await;
-        }
-        sleep(AFTER_FIRST_PORT).await;
-    };
-    let _ = tokio::time::timeout(LONGEST_START, first_port).await;
-}
-
-/// Has a process count as ended once `leave` is dropped. It goes on, and its output is let go.
-fn leavable(process: Process) -> (Process, tokio::sync::oneshot::Sender<()>) {
-    let ((leave, left), exit) = (tokio::sync::oneshot::channel(), process.exit);
-    let exit = Box::pin(async move {
-        tokio::select! {
-            exit = exit => exit,
-            _ = left => Ok(Exit { status: 0, is_by_signal: false, cpu_time: Duration::ZERO, largest_process_bytes: 0 }),
-        }
-    });
-    (Process { exit, ..process }, leave)
 }

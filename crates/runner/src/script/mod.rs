@@ -38,6 +38,8 @@ pub struct Stdio {
     /// Sends stderr to stdout, in order, as a terminal would show them.
     pub merge_output: bool,
     pub screen: Option<Screen>,
+    /// A person types the input.
+    pub has_keyboard: bool,
     /// Those that describe the terminal.
     pub variables: Vec<(String, String)>,
     pub umask: Option<u32>,
@@ -61,7 +63,7 @@ impl ScriptPlan {
         args: Vec<OsString>,
         stdio: Stdio,
     ) -> Command {
-        let Stdio { merge_output, screen, variables: of_terminal, umask } = stdio;
+        let Stdio { merge_output, screen, has_keyboard, variables: of_terminal, umask } = stdio;
         let mut variables = sandbox.variables(&self.launch);
         variables
             .extend(of_terminal.into_iter().filter(|it| !self.skill.grant.env.contains_key(&it.0)));
@@ -72,6 +74,7 @@ impl ScriptPlan {
             folder: WORKSPACE.into(),
             merge_output,
             screen,
+            has_keyboard,
             umask,
         }
     }

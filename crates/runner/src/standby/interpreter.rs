@@ -115,8 +115,10 @@ impl Standby {
     }
 }
 
+/// Stdin may be a terminal, which passes on only whole, short lines of plain characters.
 async fn send(process: &mut Process, message: &[u8]) -> io::Result<()> {
-    process.stdin.write_all(&[format!("{:08}", message.len()).as_bytes(), message].concat()).await
+    let lines: String = message.chunks(1000).map(|part| hex::encode(part) + "\n").collect();
+    process.stdin.write_all(format!("{:07}\n{lines}", lines.len()).as_bytes()).await
 }
 
 async fn receive(process: &mut Process) -> io::Result<Vec<u8>> {

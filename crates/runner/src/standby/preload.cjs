@@ -134,7 +134,7 @@ function* standBy() {
     for (let at = 0; at < count; ) at += readSync(input, bytes, at, count - at, null) || process.reallyExit(0);
     return bytes.toString();
   };
-  const receive = () => exactly(Number(exactly(8)));
+  const receive = () => Buffer.from(exactly(Number(exactly(8))).replace(/\n/g, ""), "hex").toString();
   const send = (text) => writeSync(1, String(text.length).padStart(8, "0") + text);
 
   const folders = receive().split("\0");

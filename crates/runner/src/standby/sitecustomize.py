@@ -4,14 +4,14 @@ Python has been started on the script itself, and imports this module on its way
 script runs as it always does, and no frame of this module is ever below it.
 
 On stdin and stdout, before they become the script's, each side sends messages that are a length
-of eight digits and then that many bytes:
+of eight characters and then that many bytes:
   host: the folders whose files may change until the run, parted by NULs
   host: what an earlier standby learned about the script, or nothing
   here, once it is ready: the bytes of memory that it holds, and then what it knows
   host: the arguments, each ended by a NUL
   here: "warm". It ends without a word if something that the imports looked at has changed
 
-Stdout may be a terminal, which would alter a line break, so what is sent from here has none.
+Both may be terminals. So the host sends lines of hex digits, and what is sent from here has no line break.
 
 Only built-in modules are used, since the script must not find others in sys.modules.
 """
@@ -49,7 +49,7 @@ def receive() -> bytes:
             data += os.read(0, count - len(data)) or os._exit(0)
         return data
 
-    return exactly(int(exactly(8)))
+    return bytes.fromhex(exactly(int(exactly(8))).decode())
 
 
 def send(message: bytes) -> None:

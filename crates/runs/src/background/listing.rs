@@ -39,10 +39,7 @@ pub(super) struct Listing {
 
 impl Listing {
     pub fn new(runs: &Runs, run: BackgroundRun) -> io::Result<Self> {
-        let folder = runs.background_folder();
-        std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700)
-            .create(&folder)?;
-        let path = folder.join(&run.execution_id).with_extension("json");
+        let path = runs.background_folder().join(&run.execution_id).with_extension("json");
         let lock = File::create(path.with_extension("lock"))?;
         lock.lock()?;
         let listing = Self { run, path, _lock: lock };
@@ -66,7 +63,8 @@ fn remove(path: &Path) {
     let _ = fs::remove_file(path).and(fs::remove_file(path.with_extension("lock")));
 }
 
-fn is_alive(path: &Path) -> bool {
+/// `path` is any of the run's files.
+pub(super) fn is_alive(path: &Path) -> bool {
     let lock = File::open(path.with_extension("lock"));
     lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
@@ -113,7 +111,7 @@ impl Runs {
         Ok(run)
     }
 
-    fn background_folder(&self) -> PathBuf {
+    pub(super) fn background_folder(&self) -> PathBuf {
         self.policy.settings.home.join("background")
     }
 }

@@ -1,6 +1,7 @@
 //! A run whose sandbox stays for as long as it has processes.
 
 mod listing;
+mod logs;
 mod ports;
 
 use std::pin::pin;
@@ -10,12 +11,13 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use skillpen_policy::{Error, Principal};
 use skillpen_runner::{Ended, Execution, NO_DEADLINE, ResolvedSkill, RunningSandbox, Status};
-use skillpen_sandbox::Ending;
+use skillpen_sandbox::{Ending, NO_PROCESS};
 use skillpen_store::PendingEvent;
 use tokio::time::sleep;
 
 pub use self::listing::BackgroundRun;
 use self::listing::Listing;
+pub use self::logs::BackgroundLog;
 pub use self::ports::Port;
 use self::ports::Ports;
 use crate::Runs;
@@ -74,6 +76,7 @@ impl Background {
         execution
             .notices
             .push(format!("The run goes on in the background. End it with: skillpen stop {id}"));
+        execution.notices.push(format!("To see its later output, run: skillpen logs {id}"));
         let listing = Listing::new(runs, run).map_err(Error::internal)?;
         Ok(Self { who, skill, handover, ports, sandbox, listing, on_crash })
     }
@@ -95,7 +98,7 @@ impl Background {
                 ending = &mut ended => break ending,
                 () = sleep(PORT_PACE) => {}
             }
-            match sandbox.release(u64::MAX, false).await {
+            match sandbox.release(NO_PROCESS, false).await {
                 Ok(0) if watcher.passed.initialized() => continue,
                 Ok(0) => break Ending::Exited(0),
                 Ok(_) => {}

@@ -157,7 +157,10 @@ impl Runs {
         }
         let mut kept = None;
         let place = match request.background {
-            true => Place::Background(&mut handover, &mut kept),
+            true => {
+                let log = self.new_background_log(&job.execution.execution_id);
+                Place::Background(&mut handover, log.map_err(Error::internal)?, &mut kept)
+            }
             false => Place::Alone(&mut handover),
         };
         let mut execution = self.runner.run(job, place, streams, cancel).await?;

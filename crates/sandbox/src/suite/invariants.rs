@@ -61,6 +61,15 @@ print(resource.getrlimit(resource.RLIMIT_NPROC)[1] in range(24, 30))";
     };
     assert_eq!(is_forbidden, receipt.filesystem == crate::WriteProtection::Landlock);
 
+    let code = "
+score = '/proc/self/oom_score_adj'
+def lower():
+    with open(score, 'w') as file: file.write('500')
+attempt(lower); print(open(score).read())";
+    if is_forbidden {
+        assert_eq!(subject.words(sandbox.as_ref(), code, &[]).await, ["1000"]);
+    }
+
     // The kernel kills for a cgroup, and the host for a watchdog.
     let code = "a = b'x' * (300 << 20); time.sleep(60)";
     let ending = subject.run(sandbox.as_ref(), code, &[]).await.outcome.ending;

@@ -1,4 +1,4 @@
-//! `ps` and `stop`.
+//! `ps`, `logs` and `stop`.
 
 use std::process::ExitCode;
 
@@ -7,7 +7,9 @@ use serde_json::json;
 use skillpen_policy::Error;
 use skillpen_runner::FileReport;
 use skillpen_runs::{BackgroundRun, Review};
+use tokio::io::AsyncWriteExt;
 
+use super::stdio;
 use crate::context::Context;
 use crate::output;
 use crate::wiring;
@@ -16,6 +18,12 @@ use crate::wiring;
 pub struct Stop {
     /// A name from `skillpen ps`
     run: String,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// A name from `skillpen ps` [default: the run that has written last]
+    run: Option<String>,
 }
 
 pub fn ps(context: &Context) -> Result<ExitCode, Error> {
@@ -37,6 +45,20 @@ pub fn ps(context: &Context) -> Result<ExitCode, Error> {
     let table =
         output::table(["RUN", "STARTED", "PORTS", "FOLDER", "COMMAND"], runs.iter().map(row));
     Ok(context.show(&json!({ "runs": runs }), table.into_iter().chain(notices)))
+}
+
+pub fn logs(context: &Context, Logs { run }: &Logs) -> Result<ExitCode, Error> {
+    let log = context.service()?.runs.background_log(run.as_deref())?;
+    if context.json {
+        output::json(&log);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut stdout = stdio::writer(std::io::stdout()).map_err(Error::internal)?;
+    // The reader may stop early, as `head` does.
+    let _ = wiring::block_on(async {
+        Ok(stdout.write_all(log.output.as_bytes()).await.and(stdout.shutdown().await))
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn stop(context: &Context, Stop { run }: &Stop) -> Result<ExitCode, Error> {

@@ -7,18 +7,13 @@ use std::os::unix::fs::MetadataExt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use futures_util::stream;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
-use rustix::io::retry_on_intr;
 use skillpen_runner::Stdio;
 use skillpen_sandbox::Screen;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::io::StreamReader;
 
 use super::escapes::EscapeFilter;
-use crate::terminal;
+use crate::{keyboard, terminal};
 
 pub fn describe(as_json: bool) -> Stdio {
     // It can only be read by setting it. No other thread runs yet.
@@ -38,43 +33,17 @@ pub fn describe(as_json: bool) -> Stdio {
     // A pager could not read its keys.
     let variables =
         own.chain([("PAGER".into(), "cat".into())]).filter(|_| screen.is_some()).collect();
-    Stdio { merge_output: !as_json && outputs_are_one(), screen, variables, umask }
+    let has_keyboard = io::stdin().is_terminal() && !keyboard::is_in_background();
+    Stdio { merge_output: !as_json && outputs_are_one(), screen, has_keyboard, variables, umask }
 }
 
-/// With `ignores_keyboard`, a terminal gives no input.
-pub fn stdin(ignores_keyboard: bool) -> Box<dyn AsyncRead + Send + Unpin> {
-    if !io::stdin().is_terminal() {
-        return Box::new(tokio::io::stdin());
+/// A terminal gives input only to a script that has a keyboard.
+pub fn stdin(has_keyboard: bool) -> Box<dyn AsyncRead + Send + Unpin> {
+    match io::stdin().is_terminal() {
+        true if has_keyboard => Box::new(keyboard::typed()),
+        true => Box::new(tokio::io::empty()),
+        false => Box::new(tokio::io::stdin()),
     }
-    if ignores_keyboard || is_in_background() {
-        return Box::new(tokio::io::empty());
-    }
-    // Nothing is read until the script runs, since a question may come first.
-    let lines = stream::try_unfold((), async |()| {
-        let line = tokio::task::spawn_blocking(read_typed).await??;
-        io::Result::Ok((!line.is_empty()).then_some((line, ())))
-    });
-    Box::new(StreamReader::new(Box::pin(lines)))
-}
-
-fn read_typed() -> io::Result<Bytes> {
-    let (stdin, mut line) = (io::stdin(), [0; 4096]);
-    loop {
-        retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None))?;
-        if !is_in_background() {
-            let count = retry_on_intr(|| rustix::io::read(&stdin, &mut line))?;
-            return Ok(Bytes::copy_from_slice(&line[..count]));
-        }
-        // After `bg`, reading would stop the job, though the script may never ask to.
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
-}
-
-fn is_in_background() -> bool {
-    crate::handoff::is_client_in_background().unwrap_or_else(|| {
-        rustix::termios::tcgetpgrp(io::stdin())
-            .is_ok_and(|group| group != rustix::process::getpgrp())
-    })
 }
 
 /// Unbuffered, so that a prompt shows before its line ends.

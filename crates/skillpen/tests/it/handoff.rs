@@ -163,20 +163,31 @@ fn a_warm_script_has_the_terminal_of_its_command() {
     let _served = Served::start(&world);
     world.write(
         "skill/go.py",
-        format!("{PYTHON}print(sys.stdout.isatty(), os.get_terminal_size(), input())"),
+        format!("{PYTHON}print(os.isatty(0), os.isatty(1), os.get_terminal_size(), len(sys.argv[1]), input())"),
     );
+    // A terminal would act on these keys, and would cut a line of this length.
+    let long = "\x03\x04\x7f\r\na".repeat(5000);
     let typist = "import os, pty, sys, termios, fcntl, struct\npid, fd = pty.fork()\nif not pid:\n  fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack('4H', 31, 97, 0, 0)); os.execv(sys.argv[1], sys.argv[1:])\n\
         screen = open(fd, 'r+b', 0)\nprint(screen.readline().decode().strip()); screen.write(b'typed\\n'); screen.readline(); print(screen.readline().decode().strip()); os.waitpid(pid, 0)";
     let ran = warm(|| {
         finish(
             &mut world.prepare(
                 "python3",
-                &["-c", typist, binary().to_str().unwrap(), "run", "../skill", "go.py"],
+                &[
+                    "-c",
+                    typist,
+                    binary().to_str().unwrap(),
+                    "run",
+                    "../skill",
+                    "go.py",
+                    "--",
+                    &long,
+                ],
             ),
             b"",
         )
     });
-    assert_eq!(ran.ok(), "warm\nTrue os.terminal_size(columns=97, lines=31) typed");
+    assert_eq!(ran.ok(), "warm\nTrue True os.terminal_size(columns=97, lines=31) 30000 typed");
 }
 
 #[test]

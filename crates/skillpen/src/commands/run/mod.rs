@@ -261,7 +261,7 @@ impl<'a> Prepared<'a> {
 
 async fn execute(
     service: &Service,
-    request: RunRequest,
+    mut request: RunRequest,
     terminal: &Terminal,
     as_json: bool,
     cancel: impl Future<Output = ()> + Send,
@@ -273,7 +273,8 @@ async fn execute(
         false => [stdio::writer(io::stdout()), stdio::writer(io::stderr())],
     };
     let [stdout, stderr] = writers.map(|writer| writer.map_err(Error::internal));
-    let stdin = &mut stdio::stdin(is_emulated || request.background);
+    request.stdio.has_keyboard &= !is_emulated && !request.background;
+    let stdin = &mut stdio::stdin(request.stdio.has_keyboard);
     let streams = Streams { stdin, stdout: &mut stdout?, stderr: &mut stderr? };
     service.runs.run(request, streams, terminal, cancel).await
 }

@@ -6,6 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::Project;
+use crate::support::{binary, finish};
 
 /// Answers each connection with `site/page`, and notes that in `site/log`.
 const SERVER: &str = r#"use IO::Socket::INET;
@@ -172,4 +173,28 @@ fn the_audit_log_closes_a_background_run_once_however_it_ends() {
         eventually(|| outcomes().len() >= 2);
         assert_eq!(outcomes(), expected, "{script}");
     }
+}
+
+#[test]
+fn a_background_runs_later_output_is_kept_masked_and_bounded() {
+    let project = Project::new();
+    project.skillpen(&["logs"]).refuses("NOT_FOUND", "no background run");
+    let mut set = project.prepare(binary(), &["secret", "set", "KEY"]);
+    finish(&mut set, b"a-long-secret-value").ok();
+    let script = "echo early; (await() { until [ -e $1 ]; do sleep 0.05; done; }
+        await go; echo late $KEY >&2; await flood; seq 700000) &";
+    let flags = ["--background", "--json", "--workspace", ".", "--secret", "KEY"];
+    let running = Running(&project, project.sh_with(script, &flags).says("skillpen logs").json());
+    assert_eq!(running.1["stdout"], "early\n");
+    let log = || project.skillpen(&["logs", running.1["execution_id"].as_str().unwrap()]).stdout;
+
+    project.write("project/go", "");
+    eventually(|| log().lines().count() == 2);
+    assert!(log().starts_with("early\nlate *") && !log().contains("secret-value"), "{}", log());
+
+    project.write("project/flood", "");
+    eventually(|| listed(&project) == Value::Array(Vec::new()));
+    eventually(|| log().ends_with("699999\n700000\n"));
+    assert!(((1 << 20)..(9 << 18)).contains(&log().len()));
+    assert_eq!(project.skillpen(&["logs", "--json"]).json()["running"], false);
 }

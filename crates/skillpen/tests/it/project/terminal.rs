@@ -37,3 +37,37 @@ fn ctrl_z_stops_the_sandbox_too() {
     kill_process(pid, Signal::CONT).unwrap();
     assert_eq!(child.wait_with_output().unwrap().stdout, b"done\n");
 }
+
+/// What the terminal showed, its mode at the end, and the exit status.
+fn typed_at(script: &str, steps: &[&str]) -> String {
+    let (project, variable) = (Project::new(), format!("SCRIPT={script}"));
+    let mut command = project.world.prepare("python3", &["-c", include_str!("typist.py")]);
+    command
+        .args(steps)
+        .arg("--")
+        .arg(binary())
+        .args(["run", "../skill", "go.sh", "--env", &variable]);
+    finish(&mut command, b"").ok().to_owned()
+}
+
+#[test]
+fn a_password_is_not_shown_and_the_terminal_is_given_back_as_it_was() {
+    let script = r#"read -p Name: name; read -sp Password: word; echo "$name has ${#word}""#;
+    let shown = typed_at(script, &["Name:|lines|ann\n", "Password:|hidden|sesame\n"]);
+    assert!(
+        shown.starts_with("Name:ann\nPassword:ann has 6\n") && shown.ends_with("lines 0"),
+        "{shown}"
+    );
+    let shown = typed_at(script, &["Name:|lines|ann\n", "Password:|hidden|ses\x03"]);
+    assert!(!shown.contains("ses") && shown.ends_with("lines 130"), "{shown}");
+}
+
+#[test]
+fn a_script_gets_single_keys_and_each_end_of_input() {
+    let script = r#"read -sn1 -p Go? key; echo "[$key]"; echo "[$(cat)] [$(cat)]""#;
+    let shown = typed_at(script, &["Go?|keys|y", "[y]|lines|one\n\x04two\x04\x04"]);
+    assert!(
+        shown.contains("Go?[y]\none\ntwo[one] [two]\n") && shown.ends_with("lines 0"),
+        "{shown}"
+    );
+}
