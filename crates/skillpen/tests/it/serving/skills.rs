@@ -295,7 +295,7 @@ fn a_secret_file_that_git_ignores_is_not_stored_and_any_other_is_reported() {
     assert_eq!(stored.ok(), ".e* .netrc run.log");
     assert!(!stored.stderr.contains("has changed since"), "{stored:#?}");
     assert!(world.skillpen(&["update", "demo"]).ok().starts_with("unchanged"));
-    assert_eq!(world.run(&["go.sh"]).ok(), ".env .netrc run.log\n");
+    assert_eq!(world.run(&["go.sh"]).ok(), ".env .netrc run.log");
 }
 
 #[test]
