@@ -290,7 +290,7 @@ pub fn file_in<'a>(skill: &'a ResolvedSkill, given: &str) -> Result<&'a File, Er
         if path.as_str() == "SKILL.md" { package.skill_file.clone() } else { path }
     };
     let path = package.resolve(given).map(own_name);
-    if path.as_ref().is_some_and(|path| skill.withheld.contains_key(path.as_str())) {
+    if path.as_ref().is_some_and(|path| skill.unreadable.contains(path.as_str())) {
         return Err(Error::withheld(given));
     }
     path.and_then(|path| package.files.get(&path)).ok_or_else(|| {

@@ -149,6 +149,7 @@ impl Catalogue {
         let contents = known.unwrap_or_else(|| self.cache.keep(&key, fresh));
         let mut skill = ResolvedSkill::new(contents, Origin::Path(top, folder.to_owned()), who.via);
         self.apply_terms(&mut skill)?;
+        skill.unreadable = skill.secret_files(&self.policy).into_keys().collect();
         if let Some(project) = &self.policy.settings.workspace_folder {
             skill.withhold_secrets(&self.policy, Some(project), project);
         }

@@ -4,7 +4,7 @@ mod remedy;
 mod scripts;
 pub mod shell;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -55,6 +55,8 @@ pub struct ResolvedSkill {
     pub place: Option<String>,
     /// Its secret files that scripts are kept from, with their paths on the host.
     pub withheld: HashMap<String, PathBuf>,
+    /// Its secret files that a model or a client may not read, even where its scripts may.
+    pub unreadable: HashSet<String>,
     /// What a command line needs besides the skill's own packages.
     pub command_needs: Option<Arc<Needs>>,
     /// The folder that `skillpen grant` takes for it, if it is given a grant where it lies.
@@ -107,6 +109,7 @@ impl ResolvedSkill {
             has_short_timeout: false,
             place: None,
             withheld: HashMap::new(),
+            unreadable: HashSet::new(),
             command_needs: None,
             in_place: None,
             grants_any_code: false,
@@ -164,14 +167,21 @@ impl ResolvedSkill {
             workspace.starts_with(top.map_or(&**real, Path::new))
                 || project.is_some_and(|it| real.starts_with(it))
         };
-        let Some(real) = self.folder_on_host().filter(is_users) else { return };
+        if self.folder_on_host().as_ref().is_some_and(is_users) {
+            self.withheld = self.secret_files(policy);
+        }
+    }
+
+    /// Of a skill that is run from a folder, with their paths on the host.
+    pub fn secret_files(&self, policy: &Policy) -> HashMap<String, PathBuf> {
+        let Some(real) = self.folder_on_host() else { return HashMap::new() };
         let (secrets, folder) = (policy.secret_files(), real.to_string_lossy());
         let top = self.package().top_above(&folder).unwrap_or(&folder);
         let files = self
             .package()
             .files_in(&folder)
             .map(|(host, path, _)| (path.to_string(), PathBuf::from(host)));
-        self.withheld = files.filter(|(_, host)| secrets.withholds(top.as_ref(), host)).collect();
+        files.filter(|(_, host)| secrets.withholds(top.as_ref(), host)).collect()
     }
 
     /// What its environments are kept for.

@@ -90,3 +90,19 @@ fn a_served_skill_in_the_project_keeps_its_secret_files_back() {
     assert!(read.contains("withheld") && !read.contains("SECRET"), "{read}");
     server.stop();
 }
+
+#[test]
+fn only_its_scripts_read_the_secret_files_of_a_skill_that_is_served_from_elsewhere() {
+    let project = Project::new();
+    project
+        .write("skills/own/SKILL.md", "---\nname: own\ndescription: Reads.\n---\n")
+        .write("skills/own/go.sh", "grep -c SECRET $SKILL_DIR/.env")
+        .write("skills/own/.env", "SECRET");
+    let mut server = serve(&project, "../skills");
+    let ran = server.call("skill_run_script", json!({ "skill": "own", "script": "go.sh" }));
+    assert_eq!(ran["structuredContent"]["stdout"], "1\n", "{ran:#}");
+    let read =
+        server.call("skill_read_resource", json!({ "skill": "own", "path": ".env" })).to_string();
+    assert!(read.contains("withheld") && !read.contains("SECRET"), "{read}");
+    server.stop();
+}
