@@ -11,10 +11,11 @@ use skillpen_sandbox::{
 };
 use skillpen_skill::format_size;
 
+use super::controls::Controls;
 use super::missing::FailedRun;
 use super::output_data::output_data;
 use super::recorder::Recorder;
-use super::{Ended, Execution, OutputLog, Status, Workspace, background, controls, hint};
+use super::{Ended, Execution, OutputLog, Status, Workspace, background, hint};
 use crate::Caller;
 use crate::launch::RunningSandbox;
 use crate::script::ScriptPlan;
@@ -88,10 +89,12 @@ impl ScriptProcess<'_> {
             }
             std::future::pending().await
         };
+        let (sandbox, has_keyboard) = (self.sandbox, self.command.has_keyboard);
+        let controls = Controls { sandbox, process: id, has_keyboard, caller: self.caller };
         let running = async {
             let (stdout, stderr) = (
-                &mut MaskedWriter::new(&mut stdout, &mask),
-                &mut MaskedWriter::new(&mut stderr, &mask),
+                &mut controls.before_prompts(MaskedWriter::new(&mut stdout, &mask)),
+                &mut controls.before_prompts(MaskedWriter::new(&mut stderr, &mask)),
             );
             oversee(
                 self.sandbox.inner(),
@@ -112,7 +115,7 @@ impl ScriptProcess<'_> {
             biased;
             ended = async { tokio::join!(running, digest) } => ended,
             never = leaving => never,
-            never = controls::follow(self.sandbox, id, self.command.has_keyboard, self.caller) => match never {},
+            never = controls.follow() => match never {},
         };
         if let Some(before) = before.and_then(|usage| usage.cpu_time) {
             outcome.usage.cpu_time =

@@ -63,6 +63,13 @@ fn a_password_is_not_shown_and_the_terminal_is_given_back_as_it_was() {
 }
 
 #[test]
+fn a_password_that_is_typed_the_moment_its_prompt_shows_is_hidden() {
+    let script = r#"for n in 1 2 3; do stty -echo; printf $n:; read word; stty echo; echo ${#word}; sleep 0.1; done"#;
+    let shown = typed_at(script, &["1:||sesame\n", "2:||sesame\n", "3:||sesame\n"]);
+    assert!(shown.starts_with("1:6\n2:6\n3:6\n") && shown.ends_with("lines 0"), "{shown}");
+}
+
+#[test]
 fn a_script_gets_single_keys_and_each_end_of_input() {
     let script = r#"read -sn1 -p Go? key; echo "[$key]"; echo "[$(cat)] [$(cat)]""#;
     let shown = typed_at(script, &["Go?|keys|y", "[y]|lines|one\n\x04two\x04\x04"]);

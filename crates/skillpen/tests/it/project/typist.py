@@ -1,7 +1,7 @@
 """Runs a command on a terminal, types at it, and prints what the terminal showed.
 
 Each step before `--` is PROMPT|MODE|KEYS: the keys are typed once the prompt has been shown and the
-terminal is in that mode, which is `lines`, `hidden` or `keys`.
+terminal is in that mode, which is `lines`, `hidden` or `keys`. With no mode, they are typed at once.
 """
 
 import os
@@ -29,7 +29,7 @@ for step in steps:
     prompt, wanted, keys = step.split("|")
     while prompt.encode() not in shown:
         shown += os.read(terminal, 4096)
-    while mode() != wanted:
+    while wanted and mode() != wanted:
         time.sleep(0.01)
     os.write(terminal, keys.encode())
 try:
