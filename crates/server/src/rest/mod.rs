@@ -15,7 +15,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{any, get};
 use axum::{Router, middleware};
-use serde_json::json;
+use serde_json::{Value, json};
 use skillpen_policy::Error;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
@@ -115,5 +115,17 @@ pub fn openapi_document() -> String {
         paths.insert(path.replace("{*", "{"), item);
     }
     document["paths"] = paths.into();
+    open_flattened_schemas(&mut document);
     document.to_string()
+}
+
+/// A part of an `allOf` that allows no other fields would refuse those of the other parts.
+fn open_flattened_schemas(document: &mut Value) {
+    let schemas = document["components"]["schemas"].as_object().cloned().unwrap_or_default();
+    let parts = schemas.values().filter_map(|schema| schema["allOf"].as_array()).flatten();
+    for pointer in parts.filter_map(|part| part["$ref"].as_str()?.strip_prefix('#')) {
+        if let Some(Value::Object(part)) = document.pointer_mut(pointer) {
+            part.retain(|key, value| key != "additionalProperties" || *value != false);
+        }
+    }
 }

@@ -52,6 +52,14 @@ struct SkillSource {
     scanned: Option<Vec<String>>,
 }
 
+#[derive(ToSchema)]
+struct GrantChange {
+    #[serde(flatten)]
+    grant: Grant,
+    /// The version that was read. Without it, the grant is replaced whatever has changed since.
+    version: Option<u64>,
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Removal {
@@ -170,7 +178,7 @@ async fn show_grant(
 }
 
 /// Replace a skill's grant. With the `version` that was read, a change made meanwhile gives 409
-#[utoipa::path(put, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), request_body = Grant, responses((status = 200, body = GrantReport)))]
+#[utoipa::path(put, path = "/api/v1/skills/{skill}/grant", params(("skill" = String, Path)), request_body = GrantChange, responses((status = 200, body = GrantReport)))]
 async fn set_grant(
     Caller(app, who): Caller,
     Path(skill): Path<String>,
@@ -180,9 +188,10 @@ async fn set_grant(
     let mut fields: serde_json::Map<_, _> = small_json(&app, request).await?;
     fields.retain(|key, _| !["in_force", "missing_secrets"].contains(&&**key));
     let version = serde_json::from_value(fields.remove("version").unwrap_or_default());
-    let change =
-        version.and_then(|version| Ok((version, serde_json::from_value::<Grant>(fields.into())?)));
-    let (version, grant) = change.map_err(|error| {
+    let change = version.and_then(|version| {
+        Ok(GrantChange { version, grant: serde_json::from_value(fields.into())? })
+    });
+    let GrantChange { version, grant } = change.map_err(|error| {
         Error::invalid(
             format!("the grant is not valid: {error}"),
             "Correct that value, and save the grant again.",

@@ -127,3 +127,15 @@ fn no_route_answers_with_an_undescribed_object() {
         }
     }
 }
+
+#[test]
+fn no_part_of_a_joined_schema_refuses_the_fields_of_the_others() {
+    for (name, schema) in DOCUMENT["components"]["schemas"].as_object().unwrap() {
+        for part in schema["allOf"].as_array().into_iter().flatten() {
+            assert_ne!(resolved(part)["additionalProperties"], false, "{name}");
+        }
+    }
+    let put = &DOCUMENT["paths"]["/api/v1/skills/{skill}/grant"]["put"];
+    let body = &put["requestBody"]["content"]["application/json"]["schema"];
+    assert_eq!(fits(&serde_json::json!({ "network": "none", "version": 3 }), body), Ok(()));
+}
