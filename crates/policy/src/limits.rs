@@ -125,8 +125,8 @@ impl Limits {
         if args.iter().map(|argument| argument.len() as u64).sum::<u64>() > ALL_ARGUMENTS {
             return Err(Error::too_much(
                 format!(
-                    "the arguments together are past the limit of {}",
-                    format_size(ALL_ARGUMENTS)
+                    "the arguments together are past the limit of {} MiB",
+                    ALL_ARGUMENTS as f64 / f64::from(1 << 20)
                 ),
                 "Linux takes no longer command line. Send the data on stdin or as a file.",
             ));

@@ -155,7 +155,7 @@ fn arguments_that_linux_would_not_take_are_refused_by_a_stated_limit() {
     };
     assert_eq!(run(56).ok()["stdout"], "56\n");
     let error = run(64).refuses(413, "LIMIT_EXCEEDED");
-    assert_eq!(error["message"], "the arguments together are past the limit of 1.8 MiB");
+    assert_eq!(error["message"], "the arguments together are past the limit of 1.75 MiB");
 }
 
 #[test]
