@@ -83,7 +83,9 @@ impl Catalogue {
         let (wanted, policy) = (digest.clone(), self.policy.clone());
         let reading = self.read_for(who, move || {
             local.open(&policy).map(|source| {
-                source.read_all(|_, package| (package.digest() == wanted).then_some(package))
+                policy
+                    .for_storing(source)
+                    .read_all(|_, package| (package.digest() == wanted).then_some(package))
             })
         });
         let skills = reading.await??.skills;

@@ -123,7 +123,7 @@ impl Catalogue {
         };
         let limits = self.policy.limits().package;
         let source = match local.open(&self.policy) {
-            Ok(source) => source.for_storing(),
+            Ok(source) => self.policy.for_storing(source),
             Err(refusal) => {
                 let refused = vec![RefusedSkill::because(".".into(), refusal.into())];
                 return Checked { skills: Vec::new(), refused, archives: Vec::new() };

@@ -205,7 +205,7 @@ impl Catalogue {
         let zipping = self.read_for(who, move || {
             let zip = |package: &Package| zipped(package, |_, file| file.content.clone());
             let Origin::Path(top, folder) = &skill.origin else { return zip(skill.package()) };
-            let package = policy.open_own_source(top)?.for_storing().skill_at(folder);
+            let package = policy.for_storing(policy.open_own_source(top)?).skill_at(folder);
             zip(&package.ok_or_else(|| crate::find::not_found(folder))??)
         });
         Ok((name, zipping.await??))

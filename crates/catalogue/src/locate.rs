@@ -72,7 +72,7 @@ impl Catalogue {
         else {
             return None;
         };
-        let source = self.policy.open_own_source(&path).ok()?.for_storing();
+        let source = self.policy.for_storing(self.policy.open_own_source(&path).ok()?);
         (source.skill_at(&folder)?.ok()?.digest() != stored.latest).then(|| {
             format!(
                 "This is the stored copy, and {} has changed since. To store the change, run: skillpen update {}",

@@ -150,6 +150,12 @@ impl Policy {
         Source::open_own(path, self.limits().package, Box::new(is_secret))
     }
 
+    /// The same source, without the secret files that git ignores.
+    pub fn for_storing(&self, source: Source) -> Source {
+        let secrets = self.secret_files();
+        source.for_storing(Box::new(move |file, content| secrets.withholds_content(file, content)))
+    }
+
     /// What no sandbox may see.
     pub fn private_paths(&self) -> Vec<PathBuf> {
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());

@@ -80,6 +80,16 @@ impl Secrets {
             && !folder.ancestors().take_while(|above| *above != base).any(is_dependency_folder)
     }
 
+    /// As [`Self::withholds`], for a file that was sent. Its path is relative.
+    pub fn withholds_content(&self, file: &Path, content: &[u8]) -> bool {
+        let file = &Path::new("/").join(file);
+        file.parent().zip(file.file_name()).is_some_and(|(folder, name)| {
+            let (name, has_key) = (name.to_ascii_lowercase(), || is_key(file, content));
+            self.covers("/".as_ref(), folder)
+                || self.is_secret_file(folder, name.as_encoded_bytes(), has_key)
+        })
+    }
+
     /// By its path alone, for a file that is not on this machine.
     pub fn may_be_secret(&self, file: &Path) -> bool {
         file.parent().zip(file.file_name()).is_some_and(|(folder, name)| {
@@ -138,7 +148,11 @@ pub(crate) fn holds_a_key(path: &Path) -> bool {
     const ENOUGH: u64 = 64 << 10;
     let mut start = Vec::new();
     let read = Host::default().open(path).and_then(|it| it.take(ENOUGH).read_to_end(&mut start));
-    let has = |words: &str| memchr::memmem::find(&start, words.as_bytes()).is_some();
+    read.is_err() || is_key(path, &start)
+}
+
+fn is_key(path: &Path, start: &[u8]) -> bool {
+    let has = |words: &str| memchr::memmem::find(start, words.as_bytes()).is_some();
     // A `.key` file has no fixed format, but Keynote's slides are a zip.
     let is_bare_key = path.extension().is_some_and(|extension| extension == "key")
         && !start.starts_with(b"PK")
@@ -146,11 +160,7 @@ pub(crate) fn holds_a_key(path: &Path) -> bool {
     // A client keeps its MCP servers' keys there.
     let is_mcp_config = path.extension().is_some_and(|extension| extension == "json")
         && (has(r#""env""#) || has(r#""headers""#));
-    read.is_err()
-        || is_bare_key
-        || is_mcp_config
-        || has("PRIVATE KEY-----")
-        || has("PRIVATE KEY BLOCK-----")
+    is_bare_key || is_mcp_config || has("PRIVATE KEY-----") || has("PRIVATE KEY BLOCK-----")
 }
 
 /// What a script reads in a withheld file. It is a comment in most of their formats.

@@ -37,6 +37,6 @@ pub use package::{File, Package};
 pub use path::PackagePath;
 pub use runtime::Runtime;
 pub use script::{Script, Shebang};
-pub use source::{IsSecret, Reading, Source};
+pub use source::{HoldsSecret, IsSecret, Reading, Source};
 pub use tables::{Words, conda_package_for, npm_package_for, python_package_for};
 pub use version::{Version, VersionRange};

@@ -236,6 +236,7 @@ impl Tools {
             .files
             .iter()
             .filter(|(path, _)| !matches!(kind_of(package, path), "script" | "instructions"))
+            .filter(|(path, _)| !skill.unreadable.contains(path.as_str()))
             .map(|(path, file)| format!("{path} ({})", format_size(file.content.len() as u64)))
             .collect();
         if !others.is_empty() {

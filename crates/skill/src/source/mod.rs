@@ -5,6 +5,7 @@ mod discover;
 mod folder;
 mod gather;
 mod linked;
+mod secrets;
 mod shared;
 mod tree;
 
@@ -19,6 +20,7 @@ use self::archive::Archive;
 use self::discover::{Candidate, Discovery, discover, is_skill};
 use self::folder::Folder;
 use self::linked::Linked;
+pub use self::secrets::HoldsSecret;
 pub use self::shared::IsSecret;
 use self::shared::{Boundary, Modules, Private};
 use self::tree::{Destination, Node, Tree, follow};
@@ -48,8 +50,8 @@ pub struct Source {
     linked: Linked,
     /// Set if this machine's user gave it. It may then be read where it leads, and with what is around it.
     is_secret: Option<Box<IsSecret>>,
-    /// Its skills are read to be handed to others, and not to run where they lie.
-    is_for_storing: bool,
+    /// Set if its skills are read to be handed to others, and not to run where they lie.
+    holds_secret: Option<Box<HoldsSecret>>,
     modules: OnceLock<Modules>,
 }
 
@@ -94,7 +96,7 @@ impl Source {
             limits,
             linked,
             is_secret: None,
-            is_for_storing: false,
+            holds_secret: None,
             modules: OnceLock::new(),
         })
     }
@@ -110,9 +112,9 @@ impl Source {
         Ok(Self { is_secret: Some(is_secret), ..Self::open(path, limits)? })
     }
 
-    /// In a folder of this machine's user, leaves out the secret files that git ignores.
-    pub fn for_storing(self) -> Self {
-        Self { is_for_storing: true, ..self }
+    /// Leaves out the secret files that git ignores, and warns of the others.
+    pub fn for_storing(self, holds_secret: Box<HoldsSecret>) -> Self {
+        Self { holds_secret: Some(holds_secret), ..self }
     }
 
     /// The skill in one folder, if that is a skill's. The top is the empty string.
@@ -212,12 +214,15 @@ impl Source {
             Some(outside) => gather::gather(outside, "", self.limits, linked)?,
             None => gather::gather(self.tree.as_ref(), path, self.limits, linked)?,
         };
-        if self.is_for_storing
-            && let (Some(top), Some(is_secret)) = (&self.folder, self.is_secret.as_deref())
-        {
-            let (skill, top) =
-                outside.as_ref().map_or((top.join(path), top), |it| (it.0.clone(), &it.0));
-            findings.extend(shared::drop_secrets(&mut files, &skill, top, is_secret));
+        if let Some(holds_secret) = self.holds_secret.as_deref() {
+            findings.extend(match (&self.folder, self.is_secret.as_deref()) {
+                (Some(top), Some(is_secret)) => {
+                    let (skill, top) =
+                        outside.as_ref().map_or((top.join(path), top), |it| (it.0.clone(), &it.0));
+                    secrets::drop_from_folder(&mut files, &skill, top, is_secret)
+                }
+                _ => secrets::drop_from_source(&mut files, self, path, holds_secret),
+            });
         }
         let folder = if path.is_empty() {
             self.folder.as_ref().map(|_| self.name.as_str())

@@ -12,7 +12,7 @@ use self::boundary::is_hidden;
 pub(super) use self::boundary::{Boundary, around, is_one_authors};
 pub(super) use self::modules::Modules;
 pub use self::private::IsSecret;
-pub(super) use self::private::{Private, drop_secrets};
+pub(super) use self::private::{Private, is_ignored};
 use self::references::References;
 use super::linked::Linked;
 use super::tree::{Node, is_skipped, is_virtual_environment};

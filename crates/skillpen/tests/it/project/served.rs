@@ -101,6 +101,8 @@ fn only_its_scripts_read_the_secret_files_of_a_skill_that_is_served_from_elsewhe
     let mut server = serve(&project, "../skills");
     let ran = server.call("skill_run_script", json!({ "skill": "own", "script": "go.sh" }));
     assert_eq!(ran["structuredContent"]["stdout"], "1\n", "{ran:#}");
+    let loaded = server.call("skill_load", json!({ "skill": "own" })).to_string();
+    assert!(loaded.contains("go.sh") && !loaded.contains(".env"), "{loaded}");
     let read =
         server.call("skill_read_resource", json!({ "skill": "own", "path": ".env" })).to_string();
     assert!(read.contains("withheld") && !read.contains("SECRET"), "{read}");

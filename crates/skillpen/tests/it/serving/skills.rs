@@ -299,6 +299,33 @@ fn a_secret_file_that_git_ignores_is_not_stored_and_any_other_is_reported() {
 }
 
 #[test]
+fn an_upload_loses_the_secret_files_that_its_gitignore_lists_and_is_told_of_the_others() {
+    let world = World::new();
+    let served = Served::start(&world);
+    let key = "-----BEGIN PRIVATE KEY-----";
+    let files = [
+        ("go.sh", "cd $SKILL_DIR; echo .e* .n* *.log */*"),
+        (".gitignore", "\u{feff}.env\r\n*.log\r\n"),
+        (".env", "KEY=sesame"),
+        (".netrc", "password sesame"),
+        ("run.log", ""),
+        ("keys/.gitignore", "/*.pem"),
+        ("keys/own.pem", key),
+        ("keys/public.pem", "-----BEGIN CERTIFICATE-----"),
+    ];
+    let (ann, upload) = (served.user("ann"), json!({ "files": package("demo", &files) }));
+    let mut findings = ann.post(SKILLS, upload.clone()).ok()["skills"][0]["findings"].take();
+    findings.as_array_mut().unwrap().retain(|finding| finding["rule"] == "secret-file");
+    assert_eq!(column(&findings, "file"), [".env", ".netrc", "keys/own.pem"]);
+    let kept = ".e* .netrc run.log keys/public.pem\n";
+    assert_eq!(ann.run("demo", "go.sh").ok()["stdout"], kept);
+
+    let ticket = ann.post("/api/v1/skills/scan", upload.clone()).ok()["attestation"].take();
+    let sent = json!({ "package": upload, "attestation": ticket, "script": "go.sh" });
+    assert_eq!(ann.post(EXECUTIONS, sent).ok()["stdout"], kept);
+}
+
+#[test]
 fn an_executable_bit_that_a_stored_revision_lacks_is_reported() {
     use std::os::unix::fs::PermissionsExt;
 
