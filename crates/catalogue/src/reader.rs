@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use skillpen_policy::{Error, LOCAL, Principal, in_own_thread, yield_to_other_threads};
+use skillpen_policy::{Error, LOCAL, Principal, Priority, in_own_thread};
 use skillpen_runner::{ResolvedSkill, shell};
 use skillpen_skill::{Script, within_budget};
 
@@ -25,26 +25,33 @@ impl Catalogue {
         if who.id == LOCAL {
             return tokio::task::spawn_blocking(work).await.map_err(Error::internal);
         }
-        let permit = self.policy.quotas.readers.take(&who.id, 1).await;
+        // Many brief readings in a row are as much work as a long one.
+        let readers = &self.policy.quotas.readers;
+        let (permit, priority) = match readers.try_take(&who.id, 1) {
+            Some(permit) => (permit, Priority::Low),
+            None => (readers.take(&who.id, 1).await, Priority::Lowest),
+        };
         let waiting = Arc::new(());
         let (caller, is_limited) = (Arc::downgrade(&waiting), !who.is_admin());
         let is_spent = move || {
             let spent =
                 Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
             if spent > BRIEF {
-                yield_to_other_threads();
+                Priority::Lowest.give_to_this_thread();
             }
             caller.strong_count() == 0 || is_limited && spent > BUDGET
         };
-        in_own_thread(permit, move || within_budget(is_spent, work)).await?.ok_or_else(|| {
-            Error::too_much(
-                format!(
-                    "reading those files takes more than {} s of processor time",
-                    BUDGET.as_secs()
-                ),
-                "Send fewer skills at a time, or leave out generated code.",
-            )
-        })
+        in_own_thread(permit, priority, move || within_budget(is_spent, work)).await?.ok_or_else(
+            || {
+                Error::too_much(
+                    format!(
+                        "reading those files takes more than {} s of processor time",
+                        BUDGET.as_secs()
+                    ),
+                    "Send fewer skills at a time, or leave out generated code.",
+                )
+            },
+        )
     }
 
     /// Works out a script's needs beforehand, so that no thread of the server's is held by that.

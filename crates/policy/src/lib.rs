@@ -37,8 +37,8 @@ pub use hint::Hint;
 pub use leases::{CALLER_STAYS, Route, name_for};
 pub use limits::Limits;
 pub use quotas::{
-    DailyTokens, Holdings, Permit, Pool, Quota, Quotas, Reservation, Usage, chatbot_share,
-    in_own_thread, share, yield_to_other_threads,
+    DailyTokens, Holdings, Permit, Pool, Priority, Quota, Quotas, Reservation, Usage,
+    chatbot_share, in_own_thread, share,
 };
 pub use secrets::{OPERATOR, SECRET_BYTES, owner_for};
 pub use sign_ins::{SIGN_IN_SPAN, SignIn};

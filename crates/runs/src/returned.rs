@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use skillpen_egress::{Mask, MaskedFile};
-use skillpen_policy::Policy;
+use skillpen_policy::{Policy, Priority};
 use skillpen_sandbox::{Sandbox, SandboxError};
 use skillpen_store::BlobWriter;
 
 const PIECE: u64 = 2 << 20;
 /// A copy has a time limit, so it must get some of a busy processor.
-const COPY_PRIORITY: i32 = 10;
+const COPY_PRIORITY: Priority = Priority::Low;
 
 /// Returns the writer, and whether a secret was masked. A large file is written piece by piece, apart from
 /// the threads that serve everyone.

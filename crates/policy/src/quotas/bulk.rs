@@ -11,7 +11,23 @@ use crate::Error;
 const BULK_BYTES: usize = 64 << 10;
 /// Work that has taken this long may have freed much memory.
 const LONG: Duration = Duration::from_millis(50);
-const LOWEST_PRIORITY: i32 = 19;
+
+/// A thread's nice value.
+#[derive(Debug, Clone, Copy)]
+pub enum Priority {
+    /// About a tenth of the usual claim on the processor, as a served sandbox has.
+    Low = 10,
+    Lowest = 19,
+}
+
+impl Priority {
+    /// It cannot be taken back. Only on Linux has each thread a priority of its own.
+    pub fn give_to_this_thread(self) {
+        if cfg!(target_os = "linux") {
+            let _ = rustix::process::setpriority_process(None, self as i32);
+        }
+    }
+}
 
 impl Quotas {
     /// One piece at a time for each caller, after all other work.
@@ -24,31 +40,29 @@ impl Quotas {
         if bytes < BULK_BYTES {
             return Ok(work());
         }
-        self.in_bulk_at(LOWEST_PRIORITY, caller, work).await
+        self.in_bulk_at(Priority::Lowest, caller, work).await
     }
 
     /// The work takes turns with the caller's other bulk work, whatever its size.
     pub async fn in_bulk_at<T: Send + 'static>(
         &self,
-        nice: i32,
+        priority: Priority,
         caller: &str,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        in_own_thread(self.bulk.take(caller, 1).await, move || {
-            lower_priority(nice);
-            work()
-        })
-        .await
+        in_own_thread(self.bulk.take(caller, 1).await, priority, work).await
     }
 }
 
 /// The permit is held until the work has ended and its memory is back, even if the caller leaves.
 pub async fn in_own_thread<T: Send + 'static>(
     permit: Permit,
+    priority: Priority,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     let ((done, outcome), runtime) = (oneshot::channel(), tokio::runtime::Handle::current());
     let working = move || {
+        priority.give_to_this_thread();
         let (began, outcome) = (Instant::now(), work());
         if began.elapsed() < LONG {
             drop(permit);
@@ -64,15 +78,4 @@ pub async fn in_own_thread<T: Send + 'static>(
     };
     std::thread::Builder::new().spawn(working).map_err(Error::internal)?;
     outcome.await.map_err(Error::internal)
-}
-
-pub fn yield_to_other_threads() {
-    lower_priority(LOWEST_PRIORITY);
-}
-
-/// It cannot be taken back. Only on Linux has each thread a priority of its own.
-fn lower_priority(nice: i32) {
-    if cfg!(target_os = "linux") {
-        let _ = rustix::process::setpriority_process(None, nice);
-    }
 }

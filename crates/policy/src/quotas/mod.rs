@@ -11,7 +11,7 @@ use serde::Serialize;
 use skillpen_store::{Stored, today};
 use utoipa::ToSchema;
 
-pub use self::bulk::{in_own_thread, yield_to_other_threads};
+pub use self::bulk::{Priority, in_own_thread};
 pub use self::holdings::Holdings;
 pub use self::model_tokens::DailyTokens;
 pub use self::pool::{Permit, Pool, chatbot_share, share};
