@@ -55,6 +55,10 @@ class Model:
         try:
             while True:
                 lines = (await reader.readuntil(b"\r\n\r\n")).lower().split(b"\r\n")
+                # skillpen asks whether this is Ollama.
+                if lines[0].startswith(b"get "):
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 length = next(int(line.split()[1]) for line in lines if line.startswith(b"content-length:"))
                 await self.handler(await reader.readexactly(length), writer)
         except asyncio.IncompleteReadError:
