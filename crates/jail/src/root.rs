@@ -22,6 +22,7 @@ use crate::plan::{Entry, JailPlan};
 use crate::view::{VIEW_STEP, ViewHandle};
 use crate::{sys, view};
 
+const SOURCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// Any folder that every host has will do: by then the sources are open and it can be covered.
 const STAGING: &str = "/dev";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -63,20 +64,26 @@ pub(crate) fn open_sources(
     sources.collect()
 }
 
-/// Another sandbox may be writing to a folder that this one can write to, so no link below one is followed.
 fn open_source(plan: &JailPlan<'_>, source: &Path) -> rustix::io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    open_below_writable(plan, source)
+        .unwrap_or_else(|| rustix::fs::open(source, SOURCE, Mode::empty()))
+}
+
+/// Another sandbox may be writing to a folder that this one can write to, so no link below one is
+/// followed. `None` if the source lies in no such folder.
+pub(crate) fn open_below_writable(
+    plan: &JailPlan<'_>,
+    source: &Path,
+) -> Option<rustix::io::Result<OwnedFd>> {
     let writable = plan.entries.iter().filter_map(|(_, entry)| match entry {
         Entry::Host { source: above, writable: true } if above != source => {
             Some((above, source.strip_prefix(above).ok()?))
         }
         _ => None,
     });
-    let Some((above, below)) = writable.min() else {
-        return rustix::fs::open(source, flags, Mode::empty());
-    };
-    let above = rustix::fs::open(above, flags, Mode::empty())?;
-    openat2(above, below, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    let (above, below) = writable.min()?;
+    let above = rustix::fs::open(above, SOURCE, Mode::empty());
+    Some(above.and_then(|it| openat2(it, below, SOURCE, Mode::empty(), ResolveFlags::NO_SYMLINKS)))
 }
 
 /// Returns the views, in the order of their numbers.

@@ -14,7 +14,7 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, 
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
 use super::INIT_ARGUMENT;
-use super::arguments::Arguments;
+use super::arguments::{Arguments, Source};
 use crate::error::{JailError, NAMESPACES_STEP, Step};
 use crate::identity::{self, NOBODY};
 use crate::plan::{Entry, JailPlan};
@@ -68,22 +68,25 @@ fn start(plan: &JailPlan<'_>) -> Result<(Child, Pid, OwnedFd), JailError> {
 }
 
 /// Root hands `bwrap` to another user, who may not be able to reach the sources by their own paths.
-fn sources(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
+fn sources(plan: &JailPlan<'_>) -> Result<Vec<Source>, JailError> {
     const STAGING: &str = "/sys";
     if !rustix::process::geteuid().is_root() {
         let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
-            Entry::Host { source, .. } => Some(source.clone()),
-            Entry::Device => Some(path.clone()),
+            Entry::Host { source, .. } => Some(match root::open_below_writable(plan, source) {
+                Some(open) => open.map(Source::Open).step(&format!("open {}", source.display())),
+                None => Ok(Source::Path(source.clone())),
+            }),
+            Entry::Device => Some(Ok(Source::Path(path.clone()))),
             _ => None,
         });
-        return Ok(sources.collect());
+        return sources.collect();
     }
     sys::unshare(UnshareFlags::NEWNS).step(NAMESPACES_STEP)?;
     let trees = root::open_sources(plan, Vec::new())?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     mount("tmpfs", STAGING, "tmpfs", MountFlags::empty(), c"mode=755")
         .step("gather the sources")?;
-    let place = |(number, tree): (usize, OwnedFd)| -> io::Result<PathBuf> {
+    let place = |(number, tree): (usize, OwnedFd)| -> io::Result<Source> {
         let path = PathBuf::from(format!("{STAGING}/{number}"));
         if FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir() {
             fs::create_dir(&path)?;
@@ -91,7 +94,7 @@ fn sources(plan: &JailPlan<'_>) -> Result<Vec<PathBuf>, JailError> {
             root::create_file(&path, 0o644)?;
         }
         move_mount(&tree, "", CWD, &path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        Ok(path)
+        Ok(Source::Path(path))
     };
     let paths = trees.into_iter().enumerate().map(place).collect::<io::Result<_>>();
     identity::become_user(NOBODY)?;
