@@ -26,6 +26,7 @@ SCRIPTS = {
     "hello.py": "import argparse, json\nprint('hello')\n",
 }
 TICKS = os.sysconf("SC_CLK_TCK")
+SECRET = {"value": "a made-up value"}
 Call = Callable[..., Any]
 
 
@@ -129,7 +130,7 @@ def main() -> None:
             "bash, in sessions": lambda call, client: run(call, "hello.sh", f"s{client}"),
             "bash, writing 10 KB": lambda call, _: run(call, "write.sh"),
             "Python, json and argparse": lambda call, _: run(call, "hello.py"),
-            "An audit record alone": lambda call, _: call("/api/v1/nothing"),
+            "Setting a secret": lambda call, client: call(f"/api/v1/secrets/s{client}", SECRET, "PUT")["name"],
         }
         for name, work in loads.items():
             under_load(name, [first, second], url, options.seconds, work)

@@ -36,9 +36,9 @@ class Server:
     def connect(self) -> Callable[..., Any]:
         connection = http.client.HTTPConnection(self.address)
 
-        def call(path: str, body: object = None) -> Any:
+        def call(path: str, body: object = None, method: str = "POST") -> Any:
             data = None if body is None else json.dumps(body).encode()
-            connection.request("POST" if data else "GET", path, data, {"Authorization": f"Bearer {self.token}"})
+            connection.request(method if data else "GET", path, data, {"Authorization": f"Bearer {self.token}"})
             return json.loads(connection.getresponse().read() or "null")
 
         return call
