@@ -73,7 +73,7 @@ fn sources(plan: &JailPlan<'_>) -> Result<Vec<Source>, JailError> {
     if !rustix::process::geteuid().is_root() {
         let sources = plan.entries.iter().filter_map(|(path, entry)| match entry {
             Entry::Host { source, .. } => Some(match root::open_below_writable(plan, source) {
-                Some(open) => open.map(Source::Open).step(&format!("open {}", source.display())),
+                Some(open) => open.map(Source::Open).step(format!("open {}", source.display())),
                 None => Ok(Source::Path(source.clone())),
             }),
             Entry::Device => Some(Ok(Source::Path(path.clone()))),
