@@ -82,20 +82,22 @@ impl Secrets {
 
     /// As [`Self::withholds`], for a file that was sent. Its path is relative.
     pub fn withholds_content(&self, file: &Path, content: &[u8]) -> bool {
-        let file = &Path::new("/").join(file);
-        file.parent().zip(file.file_name()).is_some_and(|(folder, name)| {
-            let (name, has_key) = (name.to_ascii_lowercase(), || is_key(file, content));
-            self.covers("/".as_ref(), folder)
-                || self.is_secret_file(folder, name.as_encoded_bytes(), has_key)
-        })
+        self.is_secret_path(&Path::new("/").join(file), || is_key(file, content))
     }
 
     /// By its path alone, for a file that is not on this machine.
     pub fn may_be_secret(&self, file: &Path) -> bool {
+        self.is_secret_path(file, || true)
+    }
+
+    fn is_secret_path(&self, file: &Path, has_key: impl FnOnce() -> bool) -> bool {
         file.parent().zip(file.file_name()).is_some_and(|(folder, name)| {
             self.covers("/".as_ref(), folder)
-                || self
-                    .is_secret_file(folder, name.to_ascii_lowercase().as_encoded_bytes(), || true)
+                || self.is_secret_file(
+                    folder,
+                    name.to_ascii_lowercase().as_encoded_bytes(),
+                    has_key,
+                )
         })
     }
 
