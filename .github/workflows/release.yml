@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release. A run by hand only builds and tries the packages.
+# A tag such as v1.2.3 makes a draft release. A run by hand only builds and tries the packages.
 name: Release
 
 on:
