@@ -6,8 +6,10 @@ use super::{EXECUTIONS, SKILLS, sql};
 use crate::served::{Client, Served, text_of};
 use crate::support::{World, finish};
 
-/// Written by `freeze_format.py`, with the skillpen of commit 991d3ea.
+/// Written by `freeze_format.py`, with skillpen 0.1.0.
 const FORMAT_7: &[u8] = include_bytes!("format-7.tar.gz");
+/// Written by `freeze_format.py`, with skillpen 0.2.0.
+const FORMAT_8: &[u8] = include_bytes!("format-8.tar.gz");
 
 /// Sign-ins and counts of runs expire, and no setting keeps them.
 const AS_IF_WRITTEN_TODAY: &str = "
@@ -19,6 +21,12 @@ fn unpack(archive: &[u8]) -> (World, Value) {
     let world = World::on(None);
     finish(&mut world.prepare("tar", &["-xzf", "-", "-C", ".."]), archive).ok();
     sql(&world, AS_IF_WRITTEN_TODAY);
+    // The audit log would otherwise lose its records a year after they were written.
+    let settings = world.read("data/config.toml");
+    world.write(
+        "data/config.toml",
+        settings.replace("[limits]", "[limits]\nkeep_audit_days = 100000"),
+    );
     let known = world.read("known.json").parse().unwrap();
     (world, known)
 }
@@ -48,7 +56,16 @@ fn caller(url: &Value, known: &Value, name: &str) -> Client {
 
 #[test]
 fn each_record_of_format_7_reads_as_it_did() {
-    let (world, known) = unpack(FORMAT_7);
+    assert_reads_as_it_did(FORMAT_7);
+}
+
+#[test]
+fn each_record_of_format_8_reads_as_it_did() {
+    assert_reads_as_it_did(FORMAT_8);
+}
+
+fn assert_reads_as_it_did(archive: &[u8]) {
+    let (world, known) = unpack(archive);
     for (command, printed) in known["printed"].as_object().unwrap() {
         let words: Vec<_> = command.split(' ').chain(["--json"]).collect();
         assert_includes(&world.skillpen(&words).json(), printed, command);
@@ -85,7 +102,37 @@ fn each_record_of_format_7_reads_as_it_did() {
 
 #[test]
 fn each_record_of_format_7_still_works_and_does_so_after_a_backup() {
-    let (world, known) = unpack(FORMAT_7);
+    assert_works_and_does_so_after_a_backup(FORMAT_7, |served, known| {
+        // A sign-in from before there were keys has only its cookie, which may have leaked.
+        with_cookie(served, known).get("/api/v1/me").refuses(401, "UNAUTHENTICATED");
+    });
+}
+
+#[test]
+fn each_record_of_format_8_still_works_and_does_so_after_a_backup() {
+    assert_works_and_does_so_after_a_backup(FORMAT_8, |served, known| {
+        let key = known["sign_in_key"].as_str().unwrap();
+        with_cookie(served, known).with("skillpen-key", key).get("/api/v1/me").ok();
+
+        let [admin, ann] =
+            ["admin", "ann"].map(|name| caller(&served.announced["url"], known, name));
+        assert_eq!(text_of(&ann.tool("pin__calls", json!({}))), "2");
+        let state = ["run", "shell", "go.sh", "--no-workspace", "--", "cat ~/state"];
+        assert_eq!(served.world.skillpen(&state).ok(), "kept");
+
+        let case = |name: &str| format!("/api/v1/cases/{}", known["cases"][name].as_str().unwrap());
+        ann.run("rude", "go.sh").refuses(403, "SKILL_BLOCKED");
+        let ruling = json!({ "outcome": "withdraw", "reason": "I have looked again." });
+        served.admin.post(&format!("{}/ruling", case("rude")), ruling).ok();
+        assert_eq!(ann.output("rude"), "rude");
+        let decision = json!({ "action": "dismiss", "reason": "It breaks no rule." });
+        admin.post(&format!("{}/decision", case("odd")), decision).ok();
+    });
+}
+
+/// `assert_more` checks what is particular to the archive's format.
+fn assert_works_and_does_so_after_a_backup(archive: &[u8], assert_more: fn(&Served, &Value)) {
+    let (world, known) = unpack(archive);
     let restored = World::new();
     restored.write("data/config.toml", world.read("data/config.toml"));
     world.skillpen(&["backup", &restored.text_path("all.tar.gz")]).ok();
@@ -95,7 +142,7 @@ fn each_record_of_format_7_still_works_and_does_so_after_a_backup() {
         let served = Served::start(&world);
         let [admin, ann, bot, revoked] = ["admin", "ann", "bot", "revoked"]
             .map(|name| caller(&served.announced["url"], &known, name));
-        assert_callers_work(&served, &bot, &revoked, &known);
+        assert_callers_work(&bot, &revoked);
         assert_skills_work(&admin, &ann);
         assert_runs_work(&ann, &known);
         assert_sandbox_resumes(&served, &known);
@@ -103,6 +150,7 @@ fn each_record_of_format_7_still_works_and_does_so_after_a_backup() {
         // The tool answers with the length of the secret that it was started with.
         let lengths = [&admin, &ann].map(|client| text_of(&client.tool("pin__length", json!({}))));
         assert_eq!(lengths, ["21", "6"]);
+        assert_more(&served, &known);
         assert_eq!(admin.get("/api/v1/audit/verify").ok()["intact"], true);
         // No route shows a model's probe, and only a model at the old address would use it.
         sql(
@@ -113,15 +161,16 @@ fn each_record_of_format_7_still_works_and_does_so_after_a_backup() {
     }
 }
 
-fn assert_callers_work(served: &Served, bot: &Client, revoked: &Client, known: &Value) {
+fn assert_callers_work(bot: &Client, revoked: &Client) {
     revoked.get(SKILLS).refuses(401, "UNAUTHENTICATED");
     bot.with("skillpen-user", "bob").get(SKILLS).ok();
     bot.with("skillpen-user", "bob").run("greet", "go.sh").refuses(403, "ACCESS_DENIED");
+}
 
+fn with_cookie(served: &Served, known: &Value) -> Client {
     let port = served.anonymous.url.rsplit(':').next().unwrap();
     let cookie = format!("skillpen-console-{port}={}", known["sign_in"].as_str().unwrap());
-    // A sign-in from before there were keys has only its cookie, which may have leaked.
-    served.anonymous.with("cookie", &cookie).get("/api/v1/me").refuses(401, "UNAUTHENTICATED");
+    served.anonymous.with("cookie", &cookie)
 }
 
 fn assert_skills_work(admin: &Client, ann: &Client) {
@@ -165,11 +214,12 @@ fn assert_sandbox_resumes(served: &Served, known: &Value) {
 /// `restored` in the database. Without `--yes`, neither is built again.
 #[test]
 #[ignore = "interop/replicas.sh, on Debian 12 for x86-64"]
-fn the_environments_of_format_7_need_no_install() {
-    let (world, _) = unpack(FORMAT_7);
-    for name in ["installed", "restored"] {
-        let mut command = world.command(&["run", name, "go.py"]);
-        assert_eq!(finish(command.env("PATH", "/usr/bin:/bin"), b"").ok(), name);
+fn the_environments_of_each_format_need_no_install() {
+    for (world, _) in [FORMAT_7, FORMAT_8].map(unpack) {
+        for name in ["installed", "restored"] {
+            let mut command = world.command(&["run", name, "go.py"]);
+            assert_eq!(finish(command.env("PATH", "/usr/bin:/bin"), b"").ok(), name);
+        }
     }
 }
 

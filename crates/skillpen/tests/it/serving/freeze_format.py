@@ -3,8 +3,8 @@
 
     freeze_format.py BINARY format-N.tar.gz
 
-Run it once for each released format, on Debian 12 with uv on the PATH. The archive holds the folder as `data`, and
-`known.json` with its tokens and with what that skillpen answered about each record.
+Run it once for each released format, on Debian 12 with uv and faketime on the PATH. The archive holds the folder as
+`data`, and `known.json` with its tokens and with what that skillpen answered about each record.
 """
 
 import io
@@ -34,17 +34,27 @@ keep_sessions_days = 100000
 """
 MCP_SERVER = """
 import json, os, sys
+os.umask(0)  # The archive keeps no owners, and under root a sandbox is another user.
+def call(name):
+    if name == "length":
+        return str(len(os.environ["API_KEY"]))
+    with open(os.path.expanduser("~/diary"), "a+") as diary:
+        diary.write("x")
+        return str(diary.tell())
+tools = [{"name": name, "description": "Counts.", "inputSchema": {"type": "object"}} for name in ("length", "calls")]
 for request in map(json.loads, sys.stdin):
+    text = request["method"] == "tools/call" and call(request["params"]["name"])
     result = {
         "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "pin"}},
-        "tools/list": {"tools": [{"name": "length", "description": "Counts.", "inputSchema": {"type": "object"}}]},
-        "tools/call": {"content": [{"type": "text", "text": str(len(os.environ["API_KEY"]))}]},
+        "tools/list": {"tools": tools},
+        "tools/call": {"content": [{"type": "text", "text": text}]},
     }.get(request["method"])
     answer = {"result": result} if result else {"error": {"code": -32601, "message": "no"}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
 """
-POSTGRES_ONLY = {"replicas", "leases"}
+# Their rows last only for minutes, or for as long as a process does.
+SHORT_LIVED = {"replicas", "leases", "open_runs", "nonces"}
 
 
 class Peers(BaseHTTPRequestHandler):
@@ -181,7 +191,18 @@ def write_server(ann):
     skillpen("mcp", "update")
     ann("/api/v1/secrets/own", {"value": "of-ann"}, "PUT")
     ann("/api/v1/servers/pin/choice", {"enabled": True, "secrets": {"API_KEY": "own"}}, "PUT")
-    ann("/api/v1/servers/pin/tools", {"name": "length", "arguments": {}})
+    ann("/api/v1/servers/pin/tools", {"name": "calls", "arguments": {}})
+
+
+def write_cases(admin, ann, cy):
+    """Returns the ids of a case that hid a skill and awaits a ruling, and of one that awaits a decision."""
+    for name in ("rude", "odd"):
+        add(cy, name, f"echo {name}", "?scope=team:blue")
+        ann("/api/v1/reports", {"skill": name, "reason": "It insults its readers."})
+    cases = {case["skill"]["name"]: case["id"] for case in admin("/api/v1/cases")["cases"]}
+    admin(f"/api/v1/cases/{cases['rude']}/decision", {"action": "hide", "reason": "It breaks the rules."})
+    cy(f"/api/v1/notices/{cases['rude']}/appeal", {"reason": "It was only a joke."})
+    return cases
 
 
 def write_paused_sandbox(url, token):
@@ -201,8 +222,12 @@ def write(data, peers):
         "admin": "--role admin",
         "ann": "--role user --team blue",
         "bot": "--role user --delegate --scope read --expires 9000-01-01",
+        "cy": "--role user --team blue",
         "revoked": "--role user",
     }
+    # Removing this record leaves the log with a signed start.
+    subprocess.run(["faketime", "-f", "-400d", BINARY, "secret", "set", "old"], input=b"not-a-real-key", check=True)
+    skillpen("gc")
     tokens = {name: skillpen("token", "create", name, *words.split()) for name, words in flags.items()}
     skillpen("token", "revoke", "revoked")
 
@@ -214,18 +239,24 @@ def write(data, peers):
     skillpen("restore", "backup.tar.gz", "--replace")
 
     with serving() as server:
-        admin, ann = (client(server["url"], tokens[name]) for name in ("admin", "ann"))
+        admin, ann, cy = (client(server["url"], tokens[name]) for name in ("admin", "ann", "cy"))
         install(admin, "installed")
         write_skills(admin, ann)
         request, execution = write_runs(ann)
         write_server(ann)
+        cases = write_cases(admin, ann, cy)
         sandbox = write_paused_sandbox(server["sandbox_url"], tokens["ann"])
         ann("/api/v1/conversations/talk/messages", {"text": "@greet Say hello.", "files": {"sales.csv": "tea,3\n"}})
-        cookie = send(server["url"] + "/console/sign-in", {}, {"token": tokens["ann"]}).headers["Set-Cookie"]
+        ann("/api/v1/conversations/talk", {"title": "Tea sales"}, "PATCH")
+        sign_in = send(server["url"] + "/console/sign-in", {}, {"token": tokens["ann"]})
+        cookie, key = re.split("[=;]", sign_in.headers["Set-Cookie"])[1], json.load(sign_in)["key"]
+    skillpen("run", "shell", "go.sh", "--no-workspace", "--", "echo kept > ~/state")
     (data / "config.toml").write_text(SETTINGS)
     return {
         "tokens": tokens,
-        "sign_in": re.split("[=;]", cookie)[1],
+        "sign_in": cookie,
+        "sign_in_key": key,
+        "cases": cases,
         "request": request,
         "execution": execution,
         "sandbox": sandbox,
@@ -237,17 +268,21 @@ def read(known):
     known["printed"] = {command: json.loads(skillpen(*command.split(), "--json")) for command in commands}
     paths = {
         "admin": "audit?after=0&limit=1000 secrets skills/greet skills/greet/grant skills/greet/files/go.sh "
-        "servers/pin",
+        f"servers/pin cases cases/{known['cases']['rude']} cases/{known['cases']['odd']}",
         "ann": f"me secrets skills/mine skills/ours executions/{known['execution']} "
         f"executions/{known['execution']}/files/made.txt sessions sessions/work/files homes servers conversations "
         "conversations/talk conversations/talk/messages conversations/talk/events?after=0 "
-        "sessions/chat-talk/files/sales.csv",
+        "conversations/talk/turns/1/files/sales.csv?attached=true conversations?query=tea "
+        "sessions/chat-talk/files/sales.csv reports",
+        "cy": "notices",
     }
     with serving() as server:
         known["answers"] = {
             name: {path: client(server["url"], known["tokens"][name])(f"/api/v1/{path}") for path in line.split()}
             for name, line in paths.items()
         }
+        # This path changes when the folder is moved.
+        del known["answers"]["admin"]["servers/pin"]["home"]
         known["activity"] = client(server["url"], known["tokens"]["admin"])("/api/v1/activity?days=1")["total"]
         del known["activity"]["start"]
         known["sandboxes"] = client(server["sandbox_url"], known["tokens"]["ann"])("/v2/sandboxes")
@@ -257,7 +292,7 @@ def check(frozen, place):
     copy = shutil.copytree(frozen / "data", place / "checked", symlinks=True)
     with sqlite3.connect(copy / "skillpen.db") as database:
         for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            if table not in POSTGRES_ONLY and not database.execute(f"SELECT 1 FROM {table}").fetchone():
+            if table not in SHORT_LIVED and not database.execute(f"SELECT 1 FROM {table}").fetchone():
                 sys.exit(f"the table {table} is empty")
     private = re.compile(b"|".join(re.escape(bytes(path)) + b"/" for path in (place, Path.home(), BINARY.parent)))
     for path in frozen.rglob("*"):
@@ -266,7 +301,8 @@ def check(frozen, place):
 
 
 def without_owner(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return entry
 
 
 BINARY, OUTPUT = (Path(word).resolve() for word in sys.argv[1:])
@@ -281,7 +317,8 @@ with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 
     os.environ.clear()
     os.environ.update(variables, HOME=f"{place}/home", SKILLPEN_LOG="warn")
     known = write(place / "data", peers)
-    shutil.copytree(place / "data", place / "frozen/data", symlinks=True, ignore=shutil.ignore_patterns("cache"))
+    not_data = shutil.ignore_patterns("cache", "reserve", "standbys")
+    shutil.copytree(place / "data", place / "frozen/data", symlinks=True, ignore=not_data)
     read(known)
     (place / "frozen/known.json").write_text(json.dumps(known, indent=1, ensure_ascii=False))
     os.environ["HOME"] = home
