@@ -4,7 +4,7 @@ use std::process::Command;
 
 fn main() {
     let target = |key: &str| variable(&format!("CARGO_CFG_TARGET_{key}"));
-    if target("OS") == "linux" && target("ENV") == "gnu" {
+    if target("OS") == "linux" && target("ENV") == "gnu" && !cfg!(feature = "portable") {
         // The unwinder, linked in, spares opening libgcc_s.
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
         // This shrinks the megabyte of relocations that each start reads to a hundredth.
