@@ -42,7 +42,7 @@ has_guest "$place"/skillpen-*/skillpen
 "$place/pip/bin/pip" install -q --no-index "$wheel"
 runs_skills "$place/pip/bin/skillpen"
 has_guest "$place/pip/bin/skillpen"
-(cd "$top" && SKILLPEN=$place/pip/bin/skillpen interop/mcp.sh)
+(cd "$top" && export SKILLPEN=$place/pip/bin/skillpen && interop/docs.sh && interop/mcp.sh)
 
 uvx=("$place/tools/bin/uvx" --quiet --offline --from "$wheel" skillpen)
 runs_skills "${uvx[@]}"

@@ -37,8 +37,6 @@ jobs:
       # A profile covers one program, and the tests make namespaces from several, Python among them.
       - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo test --workspace --locked
-      - run: sudo apt-get update -q && sudo apt-get install -y -q python3-venv
-      - run: interop/install.sh
 
   # These runners have no container engine, so the virtual driver is the only one that can run.
   macos:
