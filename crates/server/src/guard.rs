@@ -71,6 +71,9 @@ pub(crate) async fn guard(State(app): State<App>, mut request: Request, next: Ne
                 })?;
                 let response =
                     next.run(request).instrument(tracing::info_span!("request", id)).await;
+                if method == Method::DELETE && response.status().is_success() {
+                    app.policy.note_deletion(&who.id);
+                }
                 answers::account_for(&app, (&who.id, permit), &method, response).await
             };
             handling.await.unwrap_or_else(|error| Refusal::from(error).into_response())

@@ -30,6 +30,8 @@ struct Account {
     stored: u64,
     /// When that was counted, and how long the count took.
     counted: Option<(Instant, Duration)>,
+    /// A count that began before the caller's last deletion is too high.
+    deleted_at: Option<Instant>,
     /// Being written, or waiting in temporary files.
     reserved: u64,
 }
@@ -69,6 +71,13 @@ impl Policy {
     /// Refuses a change that adds about so many bytes to the database.
     pub async fn check_room(&self, owner: &str, bytes: u64) -> Result<(), Error> {
         self.reserve(owner).await?.take(bytes)
+    }
+
+    /// So that what a caller has just deleted makes room for its next request.
+    pub fn note_deletion(&self, owner: &str) {
+        if let Some(account) = self.quotas.accounts.0.lock().get_mut(owner) {
+            account.deleted_at = Some(Instant::now());
+        }
     }
 
     pub fn disk(&self) -> Disk {
@@ -143,7 +152,7 @@ impl Reservation {
         else {
             return false;
         };
-        took > SLOW_COUNT && at.elapsed() < 10 * took
+        took > SLOW_COUNT && at.elapsed() < 10 * took && account.deleted_at < Some(at)
             || at.elapsed() < FRESH_FOR && self.room_of(account) > PLENTY
     }
 

@@ -72,6 +72,23 @@ fn results_skills_sessions_and_secrets_share_one_quota_for_each_caller() {
 }
 
 #[test]
+fn a_deletion_makes_room_at_once_for_a_caller_whose_use_is_slow_to_count() {
+    let world = World::new();
+    let served = Served::with_settings(&world, "[limits]\nstorage = '1M'");
+    let ann = served.user("ann");
+    super::sql(
+        &world,
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000)
+         INSERT INTO server_homes SELECT 'servers/' || n, 'token:ann', 0 FROM numbers",
+    );
+    for name in ["a", "b"] {
+        let files = package(name, &[("data", &name.repeat(600 << 10))]);
+        ann.post(SKILLS, json!({ "files": files })).ok();
+        ann.delete(&format!("{SKILLS}/{name}?purge=true")).ok();
+    }
+}
+
+#[test]
 fn deleting_a_result_keeps_a_file_that_another_has_too() {
     let world = World::new();
     let served = Served::start(&world);
