@@ -29,7 +29,7 @@ has_guest() {
 "$place/tools/bin/pip" install -q --retries 10 'maturin==1.17.*' 'uv==0.13.*'
 PATH=$place/tools/bin:$PATH packaging/release.sh "$@" "$place/dist"
 (cd "$place/dist" && shasum -a 256 --check ./*.sha256)
-# Ubuntu 22.04 and RHEL 9 can install nothing with a later tag.
+# RHEL 9 has glibc 2.34, so it could not install a wheel with a later tag.
 wheel=$(ls "$place"/dist/skillpen-*-py3-none-manylinux_2_34_*.whl)
 
 tar -xzf "$place"/dist/*.tar.gz -C "$place"
