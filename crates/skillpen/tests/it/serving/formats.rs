@@ -11,16 +11,12 @@ const FORMAT_7: &[u8] = include_bytes!("format-7.tar.gz");
 /// Written by `freeze_format.py`, with skillpen 0.2.0.
 const FORMAT_8: &[u8] = include_bytes!("format-8.tar.gz");
 
-/// Sign-ins and counts of runs expire, and no setting keeps them.
-const AS_IF_WRITTEN_TODAY: &str = "
-    UPDATE sign_ins SET expires_at = (strftime('%s') + 3600) * 1000;
-    UPDATE run_tallies SET hour = strftime('%s') / 3600 * 3600000";
-
 /// Returns the folder's tokens, and what the skillpen that wrote it answered about each record.
 fn unpack(archive: &[u8]) -> (World, Value) {
     let world = World::on(None);
     finish(&mut world.prepare("tar", &["-xzf", "-", "-C", ".."]), archive).ok();
-    sql(&world, AS_IF_WRITTEN_TODAY);
+    // Sign-ins expire, and no setting keeps them.
+    sql(&world, "UPDATE sign_ins SET expires_at = (strftime('%s') + 3600) * 1000");
     // The audit log would otherwise lose its records a year after they were written.
     let settings = world.read("data/config.toml");
     world.write(
@@ -70,6 +66,8 @@ fn assert_reads_as_it_did(archive: &[u8]) {
         let words: Vec<_> = command.split(' ').chain(["--json"]).collect();
         assert_includes(&world.skillpen(&words).json(), printed, command);
     }
+    // Counts of runs expire too. They are complete only now that `audit verify` has read the journal.
+    sql(&world, "UPDATE run_tallies SET hour = strftime('%s') / 3600 * 3600000");
 
     let served = Served::start(&world);
     for (name, answers) in known["answers"].as_object().unwrap() {
