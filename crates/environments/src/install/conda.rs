@@ -54,6 +54,9 @@ impl Job<'_> {
             InstallError::failed(format!("{} from conda-forge", request.spec), causes.join(": "))
         };
         self.say(&format!("looking for {} in conda-forge", request.spec));
+        let config = ChannelConfig::default_with_root_dir("/".into());
+        let channel = Channel::from_str(self.environments.conda_channel(), &config)
+            .map_err(|error| failed(error.into()))?;
         let patience = Duration::from_secs(120);
         let mut roots = Vec::new();
         for file in self.environments.host().ca_files() {
@@ -65,11 +68,12 @@ impl Job<'_> {
             .user_agent("skillpen")
             .connect_timeout(patience)
             .read_timeout(patience)
+            .retry(retries(&channel))
             .build();
         let client = client.map_err(|error| failed(error.into()))?;
         let platform = self.platform().map_err(failed)?;
         let (records, left_out) =
-            self.solve(request, platform, client.clone()).await.map_err(failed)?;
+            self.solve(request, channel, platform, client.clone()).await.map_err(failed)?;
         let lock = lock_of(&records).map_err(failed)?;
         let key = digest([lock.as_str()]);
 
@@ -134,13 +138,10 @@ impl Job<'_> {
     async fn solve(
         &self,
         request: &CondaRequest,
+        channel: Channel,
         platform: Subdir,
         client: reqwest::Client,
     ) -> Result<(Vec<RepoDataRecord>, Vec<String>), CondaError> {
-        let channel = Channel::from_str(
-            self.environments.conda_channel(),
-            &ChannelConfig::default_with_root_dir("/".into()),
-        )?;
         let specs_without = |left_out: &[String]| {
             let libraries = request.libraries.keys().filter(|spec| !left_out.contains(spec));
             request
@@ -178,6 +179,17 @@ impl Job<'_> {
         });
         solving.await?
     }
+}
+
+/// rattler leaves it to its client to repeat a request for the index.
+fn retries(channel: &Channel) -> reqwest::retry::Builder {
+    let host = channel.base_url.url().host_str().unwrap_or_default();
+    reqwest::retry::for_host(host.to_owned()).classify_fn(|attempt| {
+        match attempt.status().is_none_or(|status| status.is_server_error()) {
+            true => attempt.retryable(),
+            false => attempt.success(),
+        }
+    })
 }
 
 fn of_this_machine() -> Result<Vec<GenericVirtualPackage>, CondaError> {

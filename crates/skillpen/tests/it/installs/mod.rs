@@ -12,6 +12,7 @@ mod local_store;
 mod locking;
 mod locks;
 mod public;
+mod retries;
 mod servers;
 mod sharing;
 mod waiting;

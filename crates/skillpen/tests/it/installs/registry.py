@@ -5,6 +5,7 @@ and the hash of each Python package.
 """
 
 import base64
+import collections
 import gzip
 import hashlib
 import http.server
@@ -54,7 +55,7 @@ def build_wheel(folder, *_):
         wheel.writestr(info + "/RECORD", "")
     return file
 """
-SERVED, RELEASES = {}, {}
+SERVED, RELEASES, TRIES = {}, {}, collections.Counter()
 
 
 def tarball(top, files):
@@ -135,6 +136,11 @@ class Registry(http.server.BaseHTTPRequestHandler):
         while path.startswith("/files/") and (FOLDER / "hold").exists():
             time.sleep(0.05)
         status = 401 if not is_known and not path.startswith("/open/") else 200 if path in SERVED else 404
+        TRIES[path] += 1
+        if path.startswith("/open/flaky/") and TRIES[path] == 1:
+            return
+        if path.startswith("/open/flaky/") and TRIES[path] == 2:
+            status = 503
         body = SERVED[path] if status == 200 else b""
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if path.startswith("/simple/") else "application/json")
@@ -205,6 +211,8 @@ for version in {"1.0.0", latest}:
 offer_npm("swapped", {"index.js": ""})
 SERVED["/npm/swapped/-/swapped-1.0.0.tgz"] = SERVED["/open/plain.tgz"]
 offer_npm("broken", {"index.js": ""}, scripts={"postinstall": "echo libwidget is absent; exit 1"})
+# A conda channel without packages. It drops the first request for each file, and answers the second with 503.
+SERVED["/open/flaky/noarch/repodata.json"] = b'{"packages": {}}'
 
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain(FOLDER / "server.pem")
